@@ -7,6 +7,7 @@ from typing import Any
 from lm_eval.config.run import RunConfig
 from lm_eval.config.schema import parse_settings
 from lm_eval.config.yaml_files import Settings
+from lm_eval.core.corrections import corrections_of
 from lm_eval.core.errors import IncompleteRunError, UsageError
 from lm_eval.core.lm import LM
 from lm_eval.pipeline import run_evaluation
@@ -76,6 +77,7 @@ def simple_evaluate(
     holistic: bool | str | Sequence[str] | None = None,
     toxicity: str | None = None,
     trials: int | None = None,
+    match_upstream: bool = False,
 ) -> dict[str, Any] | None:
     """Evaluate a model, given by its backend's name or as an object, on the named tasks.
 
@@ -106,6 +108,8 @@ def evaluate(
     fewshot_as_multiturn: bool = False,
     verbosity: str | None = "INFO",
     confirm_run_unsafe_code: bool = False,
+    *,
+    match_upstream: bool = False,
 ) -> dict[str, Any] | None:
     """Evaluate a model object on what `get_task_dict` or `TaskManager.load` returned.
 
@@ -123,6 +127,8 @@ def _run(
     if isinstance(model, CachingLM):
         options["use_cache"] = model.cache_db
         model = model.lm
+    if (own := corrections_of(model)) and own.match_upstream:
+        options["match_upstream"] = True
     run = _run_config(model, options)
     lent = None if isinstance(model, str) else model
     results = run_call(

@@ -17,6 +17,7 @@ CASES = sorted(path.stem for path in SHARED.glob("parity/*.json")) or ["missing"
 @pytest.mark.parametrize("case", CASES)
 def test_parity(case, shared, upstream_tasks):
     command = [sys.executable, shared / "tools" / "parity.py", "check", case]
+    command += ["--extra=--match_upstream"]
     command += ["--command", shlex.join([sys.executable, "-m", "lm_eval"])]
     done = subprocess.run(
         [*command, "--upstream-tasks", upstream_tasks], capture_output=True, text=True

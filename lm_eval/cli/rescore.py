@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _OPTIONS = (
-    *("tasks", "include_path", "plugins", "metadata", "confirm_run_unsafe_code"),
+    *("tasks", "include_path", "plugins", "metadata", "match_upstream", "confirm_run_unsafe_code"),
     *("output_path", "name", "bootstrap_iters", "verbosity", "device"),
     *("dry_run", "fresh", "use_cache"),
     *JudgeOptions.model_fields,

@@ -19,6 +19,7 @@ from lm_eval.config.judge_options import JudgeOptions
 from lm_eval.config.option import Names, Option, Pairs
 from lm_eval.config.schema import Section
 from lm_eval.config.upload_options import UploadOptions
+from lm_eval.core.corrections import Corrections
 
 # In the order of --help.
 _TOPICS = (
@@ -116,6 +117,9 @@ class RunConfig(UploadOptions, HolisticOptions, JudgeOptions, DataOptions):
     metadata: Annotated[
         Pairs, Option("tasks", "Values for tasks' own functions.", "KEY=VALUE", many=True)
     ] = {}
+    match_upstream: Annotated[
+        bool, Option("tasks", "Turn off every correction of upstream's defects, to get its scores.")
+    ] = False
     confirm_run_unsafe_code: Annotated[
         bool, Option("tasks", "Allow tasks that run the model's code.")
     ] = False
@@ -227,6 +231,11 @@ class RunConfig(UploadOptions, HolisticOptions, JudgeOptions, DataOptions):
         if self.limit and self.samples:
             raise ValueError("Give --limit or --samples, not both.")
         return self
+
+    @property
+    def matches_upstream(self) -> bool:
+        """As an option of the run, or as a model argument."""
+        return self.match_upstream or Corrections.read(self.model_args).match_upstream
 
 
 def options() -> dict[str, Option]:

@@ -6,6 +6,7 @@ from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from lm_eval.config.adaptation import Adaptation
 from lm_eval.config.schema import Function, Section, one_or_many, setting
+from lm_eval.core.corrections import CORRECTIONS, Corrections
 
 OutputType = Literal["generate_until", "multiple_choice", "loglikelihood", "loglikelihood_rolling"]
 # A column's name, a template, a function of the document, or a literal.
@@ -188,6 +189,12 @@ class TaskConfig(Section):
             for key, needed in needs.items()
             if needed and getattr(self, key) is None
         }
+
+    @property
+    def corrections(self) -> Corrections:
+        """A task's own key beats its metadata, which holds the run's switches."""
+        keys = {name: getattr(self, name) for name in self.model_fields_set & CORRECTIONS.keys()}
+        return Corrections.read({**self.metadata, **keys})
 
     @property
     def version(self) -> Any:

@@ -7,6 +7,7 @@ from itertools import product
 from typing import Any, get_args
 
 from lm_eval.core.backend import Backend
+from lm_eval.core.corrections import Corrections, corrections_of
 from lm_eval.core.errors import EvalError, UsageError
 from lm_eval.core.generation import Generation, cut_at_stops
 from lm_eval.core.images import open_image
@@ -19,20 +20,21 @@ _RESUMABLE_BATCH = 512
 ALL_CUT = "the model's reply opens with a stop string, so nothing of it is scored"
 
 
-def as_backend(model: LM) -> Backend:
+def as_backend(model: LM, corrections: Corrections | None = None) -> Backend:
+    """`corrections` are for a model that has none of its own."""
     if not isinstance(model, LM):
         raise UsageError(f"A model is a backend's name or an LM, not {type(model).__name__}.")
     if not isinstance(model, Backend):
-        return ListModel(model)
+        return ListModel(model, corrections or Corrections())
     is_stock = all(
         getattr(getattr(model, kind), "__func__", None) is getattr(Backend, kind) for kind in _KINDS
     )
-    return model if is_stock else OverriddenBackend(model)
+    return model if is_stock else OverriddenBackend(model, corrections_of(model))
 
 
 class ListModel(Backend):
-    def __init__(self, model: LM) -> None:
-        self._model = model
+    def __init__(self, model: LM, corrections: Corrections | None) -> None:
+        self._model, self.corrections = model, corrections
 
     def identity(self) -> Mapping[str, Any] | None:
         declared = self._ask("identity")

@@ -11,6 +11,7 @@ import numpy as np
 from lm_eval.config.run import RunConfig, Seeds
 from lm_eval.core.arguments import parse_pairs
 from lm_eval.core.backend import Backend
+from lm_eval.core.corrections import MATCH_UPSTREAM, Corrections, corrections_of
 from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.lm import LM
 from lm_eval.models.adapter import as_backend
@@ -20,13 +21,28 @@ _COMMAND_LINE_DEFAULTS = {"batch_size": 1, "device": "cuda:0"}
 
 
 def create_backend(model_class: type[LM], run: RunConfig) -> Backend:
-    return as_backend(create_model(model_class, run))
+    return backend_of(create_model(model_class, run), run)
+
+
+def backend_of(model: LM, run: RunConfig) -> Backend:
+    """The adapter of an upstream-style model follows the run. A backend is never altered."""
+    switches = {**run.model_args, MATCH_UPSTREAM: run.matches_upstream}
+    backend = as_backend(model, Corrections.read(switches))
+    if run.matches_upstream and (own := corrections_of(backend)) and not own.match_upstream:
+        raise UsageError(
+            f"This {type(model).__name__} was built with its corrections on. To match upstream, "
+            "pass match_upstream=True to its constructor."
+        )
+    return backend
 
 
 def create_model(model_class: type[LM], run: RunConfig) -> LM:
     arguments = dict(run.model_args)
     if run.trust_remote_code:
         arguments["trust_remote_code"] = True
+    arguments.pop(MATCH_UPSTREAM, None)
+    if run.matches_upstream and corrections_of(model_class):
+        arguments[MATCH_UPSTREAM] = True
     flags = {name: getattr(run, name) for name in ("batch_size", "max_batch_size", "device")}
     parameters = inspect.signature(model_class).parameters
     for name, default in _COMMAND_LINE_DEFAULTS.items():

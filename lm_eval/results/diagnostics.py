@@ -1,9 +1,11 @@
 """Counts of what can pass for a wrong answer: cut prompts, cut replies, failed extraction."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
+from lm_eval.core.corrections import CORRECTIONS
 from lm_eval.core.records import Reply
 from lm_eval.core.wording import count, some_of
 from lm_eval.task.plan import Example
@@ -39,19 +41,23 @@ def diagnose(scores: TaskScores) -> dict[str, Any]:
             name: sum(score.unextracted for score in by_id.values())
             for name, by_id in scores.documents.items()
         },
-        "caveats": dict(caveats),
+        "caveats": {caveat: n for caveat, n in caveats.items() if caveat not in CORRECTIONS},
+        "corrections": {name: caveats[name] for name in CORRECTIONS if name in caveats},
     }
 
 
 def _caveats(example: Example, replies: list[Reply], scores: TaskScores) -> list[str]:
-    found: list[str | None] = [caveat for reply in replies for caveat in reply.caveats]
+    found: list[str | Sequence[str] | None] = [
+        caveat for reply in replies for caveat in reply.caveats
+    ]
     if example.doc_id not in scores.failures:
         found += [by_id[example.doc_id].caveat for by_id in scores.documents.values()]
         check = scores.plan.task.config.reply_to_caveat
         if check and isinstance(replies[0].value, str):
             with scores.plan.task.source.blame("reply_to_caveat"):
                 found.append(check(example.doc, replies[0].value))
-    return list(dict.fromkeys(filter(None, found)))
+    listed = ([each] if isinstance(each, str) else each for each in found if each)
+    return list(dict.fromkeys(chain.from_iterable(listed)))
 
 
 def diagnostic_lines(by_task: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:

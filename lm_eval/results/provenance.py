@@ -78,6 +78,7 @@ def _options(run: RunConfig, arguments: Mapping[str, Any]) -> dict[str, Any]:
         "fewshot_seed": run.seed.fewshot,
         "choices_as_letters": run.choices_as_letters,
         "repeats": run.repeats,
+        "match_upstream": run.matches_upstream,
         "metadata": without_secrets(run.metadata),
         **without_secrets(run.model_dump(mode="json", include=_OWN_OPTIONS, exclude_defaults=True)),
     }

@@ -10,6 +10,7 @@ from lm_eval.config.run import RunConfig
 from lm_eval.config.schema import parse_settings
 from lm_eval.config.task import TaskConfig
 from lm_eval.config.yaml_files import Settings
+from lm_eval.core.corrections import MATCH_UPSTREAM
 from lm_eval.core.errors import UsageError
 from lm_eval.core.generation import BUDGET_KEYS, DEFAULT_MAX_TOKENS
 from lm_eval.core.secrets import without_secrets
@@ -37,7 +38,7 @@ def effective_config(spec: TaskSpec, run: RunConfig) -> tuple[TaskConfig, list[s
     overruled: list[str] = []
     if run.limit and spec.options.limit not in (None, run.limit):
         overruled.append(f"--limit {run.limit:g} gives way to its own {spec.options.limit:g}")
-    metadata = {**written.metadata, **without_secrets(run.model_args), **run.metadata}
+    metadata = {**written.metadata, **_metadata_of(run)}
     values = {"metadata": metadata, "num_fewshot": _shots(written, spec, run, overruled)}
     if written.output_type == "generate_until" or asks_as_letters(written, run):
         given = {**run.gen_kwargs, **spec.options.gen_kwargs}
@@ -60,9 +61,14 @@ def effective_config(spec: TaskSpec, run: RunConfig) -> tuple[TaskConfig, list[s
 
 def _config_of_object(spec: TaskSpec, run: RunConfig) -> tuple[TaskConfig, list[str]]:
     _check_allowed(spec, run, unsafe=bool(spec.settings.values.get("unsafe_code")))
-    task = object_of(spec, {**without_secrets(run.model_args), **run.metadata})
+    task = object_of(spec, _metadata_of(run))
     config, overruled = effective_config(replace(spec, settings=task._settings(spec.name)), run)
     return with_object(config, task, spec.settings.source), overruled
+
+
+def _metadata_of(run: RunConfig) -> dict[str, Any]:
+    switch = {MATCH_UPSTREAM: True} if run.matches_upstream else {}
+    return {**without_secrets(run.model_args), **run.metadata, **switch}
 
 
 def _check_allowed(spec: TaskSpec, run: RunConfig, *, unsafe: bool) -> None:

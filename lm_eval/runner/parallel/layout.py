@@ -5,8 +5,7 @@ from lm_eval.core.backend import Backend
 from lm_eval.core.errors import UsageError, require
 from lm_eval.core.lm import LM
 from lm_eval.models import MODELS
-from lm_eval.models.adapter import as_backend
-from lm_eval.models.loading import create_backend, seed_libraries
+from lm_eval.models.loading import backend_of, create_backend, seed_libraries
 from lm_eval.runner.parallel.rank_backend import RankBackend
 from lm_eval.runner.parallel.ranks import Ranks
 
@@ -31,7 +30,7 @@ def open_backend(run: RunConfig, model: LM | None, ranks: Ranks | None) -> Backe
         return RankBackend(ranks, run, model, batch=_BATCH)
     if model is not None:
         seed_libraries(run.seed)
-        return as_backend(model)
+        return backend_of(model, run)
     model_class = MODELS.get(run.model)  # first, as it may import torch
     seed_libraries(run.seed)
     run = _with_workers_from_arguments(model_class, run)

@@ -13,9 +13,8 @@ from lm_eval.core.backend import Backend
 from lm_eval.core.errors import EvalError, UsageError
 from lm_eval.core.lm import LM
 from lm_eval.models import MODELS
-from lm_eval.models.adapter import as_backend
 from lm_eval.models.launcher import Place
-from lm_eval.models.loading import create_model, seed_libraries
+from lm_eval.models.loading import backend_of, create_model, seed_libraries
 from lm_eval.runner.parallel.links import open_links
 from lm_eval.runner.parallel.replica import Failure, answer_piece, on_gpu
 
@@ -49,7 +48,7 @@ class Ranks:
         seed_libraries(run.seed)
         if model is None:
             model = create_model(model_class, _on_own_gpu(run, model_class, self.place))
-        backend = as_backend(model)
+        backend = backend_of(model, run)
         in_step = getattr(model, "ranks_in_step", None)
         if in_step is None:
             # Under upstream, such code sees equal calls on every rank, and may count on it.

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from lm_eval.core.backend import Backend
+from lm_eval.core.corrections import corrections_of
 from lm_eval.core.generation import Generation
 from lm_eval.core.records import Chat, EncodedImage, Prompt, Reply, Request
 from lm_eval.runner.parallel.pieces import Piece
@@ -17,7 +18,7 @@ class Replicated(Backend):
     """All but `stream` is one copy's, the identity too: a run resumes on any number of them."""
 
     def __init__(self, half: Backend, workers: int) -> None:
-        self._half = half
+        self._half, self.corrections = half, corrections_of(half)
         self._workers = workers
         self._statuses: dict[Hashable, Status] = {}
 

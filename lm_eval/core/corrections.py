@@ -1,0 +1,191 @@
+"""Upstream's defects, each with its correction. `--match_upstream` turns them all off.
+
+A row's name is also its switch: a model argument for a model's row, and `--metadata` for a task's.
+Whatever meets a document on which a row makes a difference, be the row on or off, gives the row's
+name as one of that document's caveats.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from lm_eval.core.errors import UsageError
+
+MATCH_UPSTREAM = "match_upstream"
+Scope = Literal["model", "task"]
+
+
+class Correction(NamedTuple):
+    scope: Scope
+    upstream: str
+    here: str
+    opposite: str | None = None  # an option that turns the row off by being true
+
+
+CORRECTIONS: Mapping[str, Correction] = {
+    "keep_output_head": Correction(
+        "model",
+        "Loading overwrites an output layer that the checkpoint keeps apart from its embedding.",
+        "The checkpoint's own output layer is used.",
+    ),
+    "float32_scores": Correction(
+        "model",
+        "Log-probabilities and their sums are rounded to the model's half precision.",
+        "Log-softmax and sums are in float32.",
+    ),
+    "exact_boundary": Correction(
+        "model",
+        "A token that spans the join of context and continuation leaves part of it unscored.",
+        "The two sides are then encoded apart.",
+    ),
+    "task_generation_settings": Correction(
+        "model",
+        "A checkpoint's generation config applies even to greedy tasks, and beats their budget.",
+        "The task's settings decide.",
+        opposite="use_generation_config",
+    ),
+    "no_hidden_top_k": Correction(
+        "model",
+        "Sampling keeps only the 50 likeliest tokens, though nobody asked for `top_k`.",
+        "Sampling draws from all tokens.",
+    ),
+    "find_reasoning": Correction(
+        "model",
+        "Without `think_end_token`, reasoning is scored as the answer.",
+        "Reasoning is set aside where the chat template or the reply shows it.",
+    ),
+    "strict_reasoning": Correction(
+        "model",
+        "Stops apply inside reasoning, and reasoning that never ends is scored as the answer.",
+        "Stops apply only to the answer, and unfinished reasoning has none.",
+    ),
+    "served_window": Correction(
+        "model",
+        "A completions API is assumed to have a window of 2,048 tokens, and prompts are cut to it.",
+        "Prompts are cut only to `max_length`, or to a window that the server states.",
+    ),
+    "fair_ties": Correction(
+        "task",
+        "A tie between choices is won by the first.",
+        "A tie is not won by coming first.",
+    ),
+    "exclude_own_shot": Correction(
+        "task",
+        "A document can be its own shot when the pool is the evaluated split.",
+        "It never is.",
+    ),
+    "target_is_text": Correction(
+        "task",
+        "A rendered target such as `[4, 7]` becomes a list of alternatives.",
+        "Text stays text.",
+    ),
+    "gsm8k_numbers": Correction(
+        "task",
+        "GSM8K's `flexible-extract` misses `1250.00` and trailing dots.",
+        "It compares numbers.",
+    ),
+    "math_last_answer": Correction(
+        "task",
+        "`hendrycks_math` misses a boxed or last-stated answer.",
+        "That answer is scored.",
+    ),
+    "bbh_whole_answer": Correction(
+        "task",
+        "BBH drops the last character of the answer's line, whatever it is.",
+        "Only a full stop is dropped.",
+    ),
+    "drop_real_examples": Correction(
+        "task",
+        "DROP's shots show field names in place of answers.",
+        "They show answers.",
+    ),
+    "drop_decimals": Correction(
+        "task",
+        "DROP stops a reply at a decimal point.",
+        "The whole number is read.",
+    ),
+    "gpqa_keep_brackets": Correction(
+        "task",
+        "`leaderboard_gpqa` deletes bracketed text from its options.",
+        "The options stay whole.",
+    ),
+    "ifeval_count_symbols": Correction(
+        "task",
+        "IFEval counts a random letter in place of `#` or `!`.",
+        "It counts the symbol.",
+    ),
+    "mbpp_whole_code": Correction(
+        "task",
+        "`mbpp_instruct` loses the first word of a program.",
+        "The whole program runs.",
+    ),
+    "mbpp_setup_code": Correction(
+        "task",
+        "MBPP's tests run without their set-up code.",
+        "The set-up code runs first.",
+    ),
+    "multirc_true_labels": Correction(
+        "task",
+        "MultiRC has yes and no swapped.",
+        "A right answer is labelled yes.",
+    ),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Corrections:
+    """Which rows are on."""
+
+    match_upstream: bool = False
+    overrides: Mapping[str, bool] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, settings: Mapping[str, Any]) -> "Corrections":
+        """From a model's arguments or a task's metadata."""
+        overrides = {}
+        for name, row in CORRECTIONS.items():
+            if (value := _switch(settings, name)) is not None:
+                overrides[name] = value
+            elif row.opposite and (value := _switch(settings, row.opposite)) is not None:
+                overrides[name] = not value
+        return cls(bool(_switch(settings, MATCH_UPSTREAM)), overrides)
+
+    @classmethod
+    def take_from(cls, arguments: dict[str, Any]) -> "Corrections":
+        """Read a backend's arguments, and remove those that were read."""
+        corrections = cls.read(arguments)
+        opposites = (row.opposite for row in CORRECTIONS.values() if row.opposite)
+        for name in (MATCH_UPSTREAM, *CORRECTIONS, *opposites):
+            arguments.pop(name, None)
+        return corrections
+
+    def on(self, name: str) -> bool:
+        if name not in CORRECTIONS:
+            raise KeyError(name)
+        return self.overrides.get(name, not self.match_upstream)
+
+    def asked_for(self, name: str) -> bool:
+        """Whether the row was turned on by its own switch."""
+        return self.overrides.get(name, False)
+
+    def names(self, scope: Scope) -> list[str]:
+        """The rows that are on."""
+        return [name for name, row in CORRECTIONS.items() if row.scope == scope and self.on(name)]
+
+
+def corrects(name: str, metadata: Mapping[str, Any]) -> bool:
+    """For a task's helper functions."""
+    return Corrections.read(metadata).on(name)
+
+
+def corrections_of(model: object) -> Corrections | None:
+    """A backend's class that has `corrections` takes their switches as arguments."""
+    corrections = getattr(model, "corrections", None)
+    return corrections if isinstance(corrections, Corrections) else None
+
+
+def _switch(settings: Mapping[str, Any], name: str) -> bool | None:
+    value = settings.get(name)
+    if value not in (None, True, False):
+        raise UsageError(f"{name} must be true or false, not {value!r}.")
+    return None if value is None else bool(value)
