@@ -40,6 +40,10 @@ class Backend(LM):
         """
         return None
 
+    def is_pinned(self) -> bool:
+        """Whether the model's name is one that its provider never gives to other weights."""
+        return False
+
     def render_chat(self, chat: Chat, *, template: str | None, now: datetime) -> Prompt:
         """The prompt to send for a chat: its text, or itself if the model takes messages.
 

@@ -80,6 +80,7 @@ class Reply:
     timing: Timing | None = None
     logprob: float | None = None  # of a generated text, where calibration asked for it
     served_model: str | None = None
+    system_fingerprint: str | None = None  # the server's name for its weights and set-up
     # Short fixed phrases. The summary counts the documents that have each, as
     # "3 documents: <phrase>".
     caveats: tuple[str, ...] = ()

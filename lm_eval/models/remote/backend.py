@@ -22,6 +22,7 @@ from lm_eval.models.remote.draws import warn_if_draws_coincide
 from lm_eval.models.remote.endpoint import Endpoint
 from lm_eval.models.remote.failures import Failure, Fault
 from lm_eval.models.remote.images import check_images, illustrated
+from lm_eval.models.remote.names import is_snapshot
 from lm_eval.models.remote.options import read_options
 from lm_eval.models.remote.prices import listed_price
 from lm_eval.models.remote.replies import blank_replies, combined, finish_reason, with_answer
@@ -121,6 +122,9 @@ class RemoteBackend(Backend):
             **self.options.model_dump(include=_DECISIVE),
         }
         return self._images.added_to(identity)
+
+    def is_pinned(self) -> bool:
+        return is_snapshot(self.model or "")
 
     def render_chat(self, chat: Chat, *, template: str | None, now: datetime) -> Prompt:
         return chat

@@ -54,6 +54,7 @@ class Draft:
     tokens_out: int | None = None
     reasoned: bool = False  # true also where the reasoning itself is withheld
     model: str | None = None
+    fingerprint: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

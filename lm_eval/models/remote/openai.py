@@ -25,6 +25,7 @@ def generation_fields(query: Query, stream: bool) -> Json:
 
 def read_usage(event: Json, draft: Draft) -> None:
     draft.model = event.get("model") or draft.model
+    draft.fingerprint = event.get("system_fingerprint") or draft.fingerprint
     if not (usage := event.get("usage")):
         return
     details = usage.get("completion_tokens_details") or {}

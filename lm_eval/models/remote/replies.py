@@ -30,11 +30,15 @@ def finish_reason(choice: Choice) -> FinishReason | None:
 def blank_replies(draft: Draft, timing: Timing, prompt_sizes: Sequence[int]) -> list[Reply]:
     """All but the value, for each prompt. A batch reports only totals, which are shared out."""
     sizes_out = [len(draft.choices[place].text) for place in range(len(prompt_sizes))]
-    model = redact_known(_well_formed(str(draft.model))) if draft.model else None
+    model, fingerprint = (
+        redact_known(_well_formed(str(name))) if name else None
+        for name in (draft.model, draft.fingerprint)
+    )
+    blank = Reply(timing=timing, served_model=model, system_fingerprint=fingerprint)
     shares = zip(
         _share(draft.tokens_in, prompt_sizes), _share(draft.tokens_out, sizes_out), strict=True
     )
-    return [Reply(tokens_in=i, tokens_out=o, timing=timing, served_model=model) for i, o in shares]
+    return [replace(blank, tokens_in=i, tokens_out=o) for i, o in shares]
 
 
 def with_answer(

@@ -49,6 +49,7 @@ class Say:
     finish: str = "stop"
     usage: dict | None = None  # by default, 10 tokens in and 5 out for each prompt
     model: str = "served-model"
+    fingerprint: str | None = None
     delay: float = 0.0
     ignores_stops: bool = False
     ignores_stream: bool = False
@@ -187,7 +188,7 @@ def _openai(says, call, streamed):
             content = {"text": text, "logprobs": say.logprobs}
         return {"index": index, "finish_reason": finish, **content}
 
-    model = {"model": says[0].model}
+    model = {"model": says[0].model, "system_fingerprint": says[0].fingerprint}
     if not streamed:
         choices = [choice(i, s, s.text, s.reasoning, s.finish) for i, s in enumerate(says)]
         return {**model, "choices": choices[::-1], "usage": usage}

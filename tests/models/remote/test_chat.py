@@ -32,6 +32,27 @@ def test_a_reply_records_its_tokens_finish_model_and_timing(name, streamed):
     assert len(server.calls) == 1
 
 
+@pytest.mark.parametrize("name", ["api", "local-completions"])
+@pytest.mark.parametrize("streamed", [True, False])
+def test_a_reply_records_the_servers_fingerprint(name, streamed):
+    with serve(lambda call: Say("7", fingerprint="fp_1")) as server:
+        assert ask_one(backend(server, name, stream=streamed)).system_fingerprint == "fp_1"
+
+
+PINNED = """gpt-4o-2024-05-13 gpt-4-0613 o3-mini-2025-01-31 openai/gpt-5-2025-08-07
+    ft:gpt-4o-2024-08-06:acme::9aBc claude-3-5-sonnet-20241022 claude-haiku-4-5@20251001
+    claude-opus-4-20250514 claude-sonnet-4-6 claude-opus-5 us.anthropic.claude-opus-4-6-v1"""
+MOVING = """gpt-4o gpt-5.5 gpt-5-chat-latest claude-sonnet-4-5 claude-3-7-sonnet-latest
+    claude-opus-5-latest gpt-oss-120b checkpoint-2026-10-01 gpt-neo-2000 my-claude-opus-5"""
+
+
+def test_only_a_providers_snapshot_is_pinned():
+    with serve() as server:
+        names = (PINNED + " " + MOVING).split()
+        pinned = [name for name in names if backend(server, model=name).is_pinned()]
+    assert pinned == PINNED.split()
+
+
 def test_plain_text_is_one_user_message_and_settings_reach_the_server():
     with serve() as server:
         ask_one(backend(server), "2+5?", until=list("abcde"), max_gen_toks=9, top_p=0.5)
