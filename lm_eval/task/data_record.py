@@ -8,6 +8,7 @@ from lm_eval.config.run import RunConfig
 from lm_eval.config.task import TaskConfig
 from lm_eval.core.wording import count, some_of
 from lm_eval.data.splits import Split
+from lm_eval.data.tables.roles import listed
 from lm_eval.data.tables.splits import TableSplit
 
 log = logging.getLogger(__name__)
@@ -42,6 +43,8 @@ def announce(record: Mapping[str, Any]) -> None:
     name, reading = record["name"], "".join(f", {fact}" for fact in _unusual_facts(record))
     roles = "; ".join(f"{role} {header!r}" for role, header in record.get("columns", {}).items())
     columns = f" Columns: {roles}." if roles else ""
+    if others := record.get("other_columns"):
+        columns += f" Other columns: {listed(others)}."
     log.info("%s: %s%s.%s", name, count(record["rows"], "row"), reading, columns)
     by_reason: dict[str, list[int]] = {}
     for excluded in record["excluded"]:

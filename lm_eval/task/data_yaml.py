@@ -14,9 +14,10 @@ _ABOVE = {
         "`table` keeps every cell as text. `columns` gives each role's header, and templates\n"
         "use the role's name. Other columns keep their own."
     ),
+    "description": "Each row's system prompt.",
     "output_type": "What the model is asked for.",
-    "doc_to_text": "The prompt, a Jinja2 template. `description: ...` would add a system prompt.",
-    "doc_to_messages": "The conversation to send. `description: ...` would add a system prompt.",
+    "doc_to_text": "The prompt, a Jinja2 template. `description` is the system prompt.",
+    "doc_to_messages": "The conversation to send. `description` is the system prompt.",
     "doc_to_choice": "The model chooses among the letters.",
     "doc_to_target": "The right answer.",
     "generation_kwargs": "`until` lists stop strings. To sample, set do_sample and temperature.",

@@ -12,9 +12,9 @@ from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.records import Doc
 from lm_eval.data.conversations import read_list
 from lm_eval.data.tables.files import blaming, read_table
+from lm_eval.data.tables.guessing import guess_roles
 from lm_eval.data.tables.headers import folded
-from lm_eval.data.tables.questions import with_last_reply
-from lm_eval.data.tables.roles import Roles, asked_in, guess_roles
+from lm_eval.data.tables.roles import Roles, asked_in
 from lm_eval.data.tables.splits import READING_KEYS, TABLE, TableSplit, by_roles
 from lm_eval.scoring.metrics import METRICS, known_metric
 from lm_eval.scoring.written_forms import essential_words
@@ -73,8 +73,7 @@ def data_task(file: Path, run: RunConfig, *, logged: bool) -> DataTask:
     table = read_table(path, asked_in=asked_in(run.columns), **reading)
     labels = [run.judge_labels] if run.judge_labels else []
     with blaming(path):
-        header = with_last_reply(table, _messages_column(table.header, run.columns)).header
-        roles = guess_roles(header, run.columns, logged=logged, reserved=labels)
+        roles = guess_roles(table, run.columns, logged=logged, reserved=labels)
         split = by_roles(table, roles)
         if "answer" not in run.columns:
             _check_not_verdicts(split, roles)
@@ -87,6 +86,7 @@ def data_task(file: Path, run: RunConfig, *, logged: bool) -> DataTask:
             "columns": roles,
         },
         "test_split": "test",
+        **({"description": "system", "requires_chat": True} if "system" in roles else {}),
         **(_choice_keys(roles, run) if "choices" in roles else _generation_keys(roles, run)),
         "exclude_own_shot": True,
         "metadata": {"version": 1},
@@ -96,7 +96,7 @@ def data_task(file: Path, run: RunConfig, *, logged: bool) -> DataTask:
 
 def _check_not_verdicts(docs: Sequence[Doc], roles: Roles) -> None:
     """Beside responses, `label` is a reference only if they are labels too."""
-    header = roles.get("answer", "")
+    header = str(roles.get("answer", ""))
     if folded(header) not in ("label", "correct") or "response" not in roles or "choices" in roles:
         return
     labels = {tuple(essential_words(str(doc["answer"]))) for doc in docs}
@@ -106,11 +106,6 @@ def _check_not_verdicts(docs: Sequence[Doc], roles: Roles) -> None:
             "If references, name it with --columns answer=HEADER. If verdicts, give --columns "
             "answer=none, or check a judge against them with --judge_labels."
         )
-
-
-def _messages_column(header: Sequence[str], given: Roles) -> str | None:
-    only_asking = given | dict.fromkeys(("answer", "response", "context", "choices"))
-    return guess_roles(header, only_asking, logged=False).get("messages")
 
 
 def _generation_keys(roles: Roles, run: RunConfig) -> dict[str, Any]:
@@ -184,9 +179,10 @@ def _spare_headers(task: DataTask) -> Sequence[str]:
 
 
 def _advice(task: DataTask, run: RunConfig, is_log: bool) -> Iterator[str]:
+    is_chat = task.roles.keys() & {"messages", "system"}
     if is_log:
         yield f"Scoring the answers logged in {task.roles['response']!r}. No model is asked."
-    elif run.model in _CONTINUE_TEXT and not (run.apply_chat_template or "messages" in task.roles):
+    elif run.model in _CONTINUE_TEXT and not (run.apply_chat_template or is_chat):
         yield "The questions are sent as plain text. For a chat model, add --apply_chat_template."
     if all(isinstance(a := doc.get("answer"), str) and read_list(a) for doc in task.split):
         yield (

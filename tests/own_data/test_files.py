@@ -28,6 +28,13 @@ from tests.support import ask, run_cli, write_task
 
 TITLED = [["Questions, March 2024"], [], HEADER, *ROWS]
 NUMBERS = {"4": 4.0, "2.5": 2.5}
+COLUMNS = dict(zip(HEADER, zip(*ROWS, strict=True), strict=True))
+
+
+def by_id(items):
+    return dict(enumerate(items))
+
+
 FORMS = {
     "clean.csv": as_csv,
     "semicolons.csv": lambda: as_csv(delimiter=";"),
@@ -57,7 +64,12 @@ FORMS = {
     "lines.json": lambda: as_lines(as_records()),
     "list.json": lambda: json.dumps(as_records({"4": 4}), indent=2),
     "wrapped.json": lambda: json.dumps({"version": 1, "data": as_records()}).encode("utf-16"),
-    "table.parquet": lambda: as_parquet(dict(zip(HEADER, zip(*ROWS, strict=True), strict=True))),
+    "by_id.json": lambda: json.dumps(by_id(as_records())),
+    "wrapped_by_id.json": lambda: json.dumps({"version": 1, "data": by_id(as_records())}),
+    "columns.json": lambda: json.dumps(COLUMNS),
+    "columns_by_id.json": lambda: json.dumps({name: by_id(c) for name, c in COLUMNS.items()}),
+    "split.json": lambda: json.dumps({"columns": HEADER, "index": [*range(7)], "data": ROWS}),
+    "table.parquet": lambda: as_parquet(COLUMNS),
     "book.xlsx": lambda: as_workbook(Quiz=[HEADER, *ROWS]),
     "later_sheet.xlsx": lambda: as_workbook(Notes=[["Read me", "first"]], Quiz=TITLED),
 }

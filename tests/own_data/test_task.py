@@ -5,7 +5,8 @@ import pytest
 
 from lm_eval.core.errors import UsageError
 from lm_eval.core.records import Message
-from lm_eval.data.tables.roles import guess_roles
+from lm_eval.data.tables.cells import Table
+from lm_eval.data.tables.guessing import guess_roles
 from tests.own_data.saving import as_csv, as_lines, ask_file, docs_of, save, task_of
 from tests.support import ask, read_results, read_samples, run_cli
 
@@ -34,12 +35,14 @@ QUIZ = "question,A,B,C,answer\nSky?,red,blue,green,{}\nSnow?,white,black,,{}\n"
     ],
 )
 def test_columns_are_found_by_their_usual_names(header, logged, roles):
-    found = guess_roles(header.split(","), {}, logged=logged)
+    found = guess_roles(Table(header.split(","), [], {}), {}, logged=logged)
     assert ",".join(f"{role}={name}" for role, name in found.items()) == roles
 
 
 def test_the_column_of_labels_is_never_taken_for_the_reference():
-    roles = guess_roles(["q", "response", "Label"], {}, logged=True, reserved=["label"])
+    roles = guess_roles(
+        Table(["q", "response", "Label"], [], {}), {}, logged=True, reserved=["label"]
+    )
     assert "answer" not in roles
 
 
@@ -63,6 +66,11 @@ def test_the_column_of_labels_is_never_taken_for_the_reference():
         (QUIZ.format(1, 1), {}, "positions from 0 or positions from 1"),
         ("q,options,a\nq,x|y,0\nq,x|y,1\nq,x|y,2\nq,x|y,2", {}, "positions from"),
         ("q,options,a\nq,B|A,A", {}, "the choices' text or letters"),
+        ("q,end0,end1,label\nq,x,y,0\nr,x,y,1", {}, r"'choices=end0\+end1'.*choices=none"),
+        ("q,name 1,name 2,answer\nq,x,y,y", {}, "could hold the options"),
+        ("q,endings,answer\nq,\"['x', 'y']\",B", {}, "'choices=endings'"),
+        ("q,system,a\nq,Online shop,x", {}, "system prompts, or the names of systems"),
+        (as_csv([["input", "context", "a"], [CHAT, "c", "x"]]), {}, "context=none"),
     ],
 )
 def test_what_is_ambiguous_names_the_option_that_settles_it(tmp_path, content, options, message):
@@ -131,6 +139,61 @@ def test_the_right_choice_may_be_named_in_any_way(tmp_path, answers):
     assert [sample["acc"] for sample in results["samples"]["quiz"]] == [1, 0]
 
 
+@pytest.mark.parametrize(
+    "form", ["op{}", "Antwort {}", "选项{}", "{}_text", "Option ({})", "sol{n}", "option {} (EN)"]
+)
+def test_options_are_found_under_any_name(tmp_path, form):
+    header = ",".join(form.format(letter, n=n) for n, letter in enumerate("abc", 1))
+    path = save(tmp_path, QUIZ.replace("A,B,C", header).format("B", "A"))
+    _, model = ask_file(path)
+    assert model.prompts[0] == "Sky?\nA. red\nB. blue\nC. green\nAnswer:"
+
+
+def test_a_series_that_the_answers_dont_name_is_listed_and_not_sent(tmp_path, capsys):
+    path = save(tmp_path, "q,note 1,note 2,answer\nSky?,easy,old,blue\n")
+    assert ask_file(path)[1].prompts == ["Sky?"]
+    said = run_cli(capsys, "run", "--model", "dummy", "--data", path).err
+    assert "Other columns: 'note 1', 'note 2'." in said
+
+
+@pytest.mark.parametrize("header", ["system", "System prompt"])
+def test_a_rows_system_prompt_is_sent(tmp_path, header):
+    rows = [
+        {header: "Say {{little}}.", "query": "Hi", "answer": "x"},
+        {"query": "Yo", "answer": "x"},
+    ]
+    _, model = ask_file(save(tmp_path, as_lines(rows), "quiz.jsonl"))
+    assert model.prompts == [(("system", "Say {{little}}."), ("user", "Hi")), (("user", "Yo"),)]
+
+
+def test_the_name_of_a_system_is_no_prompt(tmp_path):
+    path = save(tmp_path, "q,system,a\nq,billing-v2,x\n")
+    assert docs_of(path) == [{"question": "q", "answer": "x", "system": "billing-v2"}]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [{"input": CHAT, "target": "4"}, {"input": [CHAT[1]], "target": "5"}],
+        [{"input": json.dumps(CHAT), "target": "4"}, {"input": "Hi", "target": "5"}],
+        [{"messages": CHAT, "answer": "4"}, {"query": "Hi", "answer": "5"}],
+        [{"messages": CHAT, "prompt": "2 + 2?", "ideal": "4"}, {"prompt": "Hi", "gold": "5"}],
+        [{"messages": [*CHAT, {"role": "assistant", "content": "4"}]}, {"q": "Hi", "answer": "5"}],
+    ],
+)
+def test_each_row_is_asked_in_its_own_form(tmp_path, rows):
+    results, model = ask_file(save(tmp_path, as_lines(rows), "quiz.jsonl"))
+    assert model.prompts == [tuple(Message(**turn) for turn in CHAT), (("user", "Hi"),)]
+    assert [sample["target"] for sample in results["samples"]["quiz"]] == ["4", "5"]
+
+
+@pytest.mark.parametrize("columns", ["", "question=query+input,answer=answer+expected"])
+def test_rows_may_have_different_names_for_one_thing(tmp_path, columns):
+    rows = [{"query": "q", "answer": "x"}, {"input": "r", "expected": "y"}]
+    docs = docs_of(save(tmp_path, as_lines(rows), "quiz.jsonl"), columns=columns)
+    assert docs == [{"question": "q", "answer": "x"}, {"question": "r", "answer": "y"}]
+
+
 def test_choices_may_share_a_cell(tmp_path):
     rows = [["q", "choices", "a"], ["1", '["x", "y"]', 2], ["2", "x | y", 1], ["3", "x", 1]]
     docs = docs_of(save(tmp_path, as_csv(rows)))
@@ -139,7 +202,9 @@ def test_choices_may_share_a_cell(tmp_path):
 
 @pytest.mark.parametrize("spell", [json.dumps, repr])
 def test_messages_are_sent_as_a_conversation(tmp_path, spell):
-    path = save(tmp_path, as_csv([["messages", "answer"], [spell(CHAT), "4"], ["Hi", "4"]]))
+    path = save(
+        tmp_path, as_csv([["messages", "answer"], [spell(CHAT), "4"], [spell(CHAT)[:40], "4"]])
+    )
     results, model = ask_file(path, lambda request: "4")
     assert model.prompts == [tuple(Message(**turn) for turn in CHAT)]
     assert results["results"]["quiz"]["exact_match,none"] == 1
@@ -181,6 +246,11 @@ def test_a_log_cannot_answer_twice(capsys, more):
         ("2024.csv", 'No,"On: {x}",context\nq,a,c\nr,b,\n', {"columns": "question=No,answer=on x"}),
         ("quiz.csv", QUIZ.format("B", "A"), {}),
         ("quiz.jsonl", as_lines([{"messages": CHAT, "answer": 4}]), {}),
+        (
+            "quiz.jsonl",
+            as_lines([{"input": CHAT, "a": 4}, {"q": "?", "system": "Hi!", "a": 4}]),
+            {},
+        ),
     ],
 )
 def test_init_writes_the_task_of_data(tmp_path, capsys, name, content, options):

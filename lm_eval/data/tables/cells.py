@@ -1,7 +1,7 @@
 """A table as it was read, the text of its cells, and the limits on both."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, time
 from decimal import Decimal
@@ -26,6 +26,15 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Row]  # each as long as the header
     facts: Mapping[str, Any]  # how it was read, for the record
+
+    def column(self, *names: str) -> list[Any]:
+        """Of several columns, each row's first cell that isn't blank."""
+        places = list(map(self.header.index, names))
+        return [first_filled(row.cells[i] for i in places) for row in self.rows]
+
+
+def first_filled(cells: Iterable[Any]) -> Any:
+    return next(filter(None, cells), "")
 
 
 def check_size(*, rows: int = 0, columns: int = 0, unpacked: int = 0) -> None:

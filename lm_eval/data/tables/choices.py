@@ -1,7 +1,9 @@
 """A row's choices, and which of them its answer names."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from string import ascii_uppercase
 from typing import Any
@@ -13,6 +15,7 @@ from lm_eval.data.tables.cells import as_text
 # From an answer and its choices to the position that it names.
 Reading = Callable[[str, Sequence[str]], int | None]
 
+_ROWS_TRIED = 1000
 _LETTER = re.compile(r"(?:(?:option|choice)[ _]?)?\(?([a-z])[.)]?", re.IGNORECASE | re.ASCII)
 
 
@@ -51,12 +54,27 @@ def _within(position: int, choices: Sequence[str]) -> int | None:
     return position if 0 <= position < len(choices) else None
 
 
+LETTERS = "letters"
 _READINGS: dict[str, Reading] = {
     "the choices' text": _as_choice_text,
-    "letters": _as_letter,
+    LETTERS: _as_letter,
     "positions from 0": partial(_as_number, 0),
     "positions from 1": partial(_as_number, 1),
 }
+
+
+def fitting_readings(answers: Sequence[Any], cells: Sequence[Any]) -> list[str]:
+    """Those under which nearly every answer names one of the choices that its cell may hold."""
+    rows = [(str(answer), cell) for answer, cell in zip(answers, cells, strict=True) if answer]
+    rows = rows[:: len(rows) // _ROWS_TRIED + 1]
+    fits = Counter[str]()
+    for answer, cell in rows:
+        with suppress(UsageError):
+            choices = read_choices(read_list(cell))  # any prose has line breaks
+            fits.update(
+                name for name, read in _READINGS.items() if read(answer, choices) is not None
+            )
+    return [name for name in fits if fits[name] >= 0.9 * len(rows)]
 
 
 def right_letters(rows: Sequence[tuple[str, Sequence[str]]]) -> tuple[list[str | None], str]:

@@ -62,7 +62,7 @@ def read_table(
         else:
             text, facts["encoding"] = decode(content, encoding)
             if kind in ("json", "jsonl"):
-                table = read_json(text, may_be_wrapped=kind == "json")
+                table = read_json(text, asking, may_be_wrapped=kind == "json")
             else:
                 table = read_delimited(text, delimiter, asking)
     return replace(table, facts={**facts, "bytes": len(content), "format": kind, **table.facts})

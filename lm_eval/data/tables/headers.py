@@ -28,6 +28,7 @@ USUAL_NAMES: Mapping[str, tuple[str, str]] = {
     ),
     "context": ("context contexts passage retrievedcontexts", "input document"),
     "choices": ("choices options", ""),
+    "system": ("systemprompt systemmessage systeminstruction systeminstructions", "system"),
 }
 ASKING_NAMES = frozenset(" ".join((*USUAL_NAMES["messages"], *USUAL_NAMES["question"])).split())
 _SURE_NAMES, _UNSURE_NAMES = (

@@ -1,5 +1,6 @@
 """A table's rows as documents with fixed keys, and the rows that can't be used."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -7,13 +8,14 @@ from typing import Any, NamedTuple
 
 from lm_eval.core.errors import UsageError
 from lm_eval.core.records import Doc
-from lm_eval.data.conversations import read_chat
-from lm_eval.data.tables.cells import Row, Table, as_text
+from lm_eval.data.conversations import read_chat, read_list
+from lm_eval.data.tables.cells import Row, Table, as_text, first_filled
 from lm_eval.data.tables.choices import read_choices, right_letters
 from lm_eval.data.tables.headers import distinct
-from lm_eval.data.tables.roles import ROLES, Roles, headers_of
+from lm_eval.data.tables.roles import ASKING_ROLES, ROLES, Roles, headers_of, names_of
 
 LAST_REPLY = "last reply"
+_JSON = re.compile(r"""\[\s*]|(\[\s*)?\{\s*["']""")
 
 
 class Questions(NamedTuple):
@@ -21,15 +23,20 @@ class Questions(NamedTuple):
     record: dict[str, Any]  # what was chosen and what was left out
 
 
-def with_last_reply(table: Table, messages: str | None) -> Table:
+def is_chat(cell: Any) -> bool:
+    turns = read_list(cell) or [None]
+    return all(isinstance(turn, Mapping) and {"role", "from"} & turn.keys() for turn in turns)
+
+
+def with_last_reply(table: Table, messages: str | list[str] | None) -> Table:
     """The reply that ends a conversation is not asked. It becomes a column of its own."""
     if messages is None:
         return table
-    position, rows = table.header.index(messages), []
-    for number, cells in table.rows:
+    rows = []
+    for (number, cells), chat in zip(table.rows, table.column(*names_of(messages)), strict=True):
         reply = ""
         with suppress(UsageError):  # reported when the row is read
-            last = read_chat(cells[position])[-1]
+            last = read_chat(chat)[-1]
             reply = as_text(last.content) if last.role == "assistant" else ""
         rows.append(Row(number, [*cells, reply]))
     if not any(row.cells[-1] for row in rows):
@@ -40,12 +47,17 @@ def with_last_reply(table: Table, messages: str | None) -> Table:
 def questions_of(table: Table, roles: Roles) -> Questions:
     unused = [name for name in table.header if name not in headers_of(roles)]
     # A spare column that is called `answer` must not pass for the answer.
-    keys = dict(zip(unused, distinct([*ROLES, *unused])[len(ROLES) :], strict=True))
+    taken = [role for role in ROLES if role != "system" or role in roles]
+    keys = dict(zip(unused, distinct([*taken, *unused])[len(taken) :], strict=True))
+    has_chats = "messages" in roles and any(
+        map(is_chat, table.column(*names_of(roles["messages"])))
+    )
     docs, excluded, record = dict[int, Doc](), dict[int, str](), dict[str, Any]()
     for number, cells in table.rows:
         row = dict(zip(table.header, cells, strict=True))
         try:
-            docs[number] = _by_role(row, roles) | {key: row[name] for name, key in keys.items()}
+            doc = _by_role(row, roles, has_chats)
+            docs[number] = doc | {key: row[name] for name, key in keys.items()}
         except UsageError as error:
             excluded[number] = str(error)
     if "choices" in roles and docs:
@@ -60,20 +72,24 @@ def questions_of(table: Table, roles: Roles) -> Questions:
         raise UsageError(_explain_no_rows(excluded))
     _even_out_answers(list(docs.values()))
     reasons = [{"row": number, "reason": excluded[number]} for number in sorted(excluded)]
-    record |= {"rows": len(docs), "columns": roles, "excluded": reasons}
+    record |= {"rows": len(docs), "columns": roles, "other_columns": unused, "excluded": reasons}
     return Questions(list(docs.values()), {**table.facts, **record})
 
 
-def _by_role(row: Mapping[str, Any], roles: Roles) -> Doc:
+def _by_role(row: Mapping[str, Any], roles: Roles, has_chats: bool) -> Doc:
     """Raises the reason for which the row can't be used."""
     if len(names := headers_of(roles)) > 1 and all(row[name] == name for name in names):
         raise UsageError("it repeats the header")
     doc: Doc = {}
     for role, name in roles.items():
-        cell = row[name] if isinstance(name, str) else [row[each] for each in name]
-        if not cell and role in ("question", "messages"):
+        cells = [row[each] for each in names_of(name)]
+        cell = cells if role == "choices" and len(cells) > 1 else first_filled(cells)
+        if not cell and role in ASKING_ROLES:
             raise UsageError("the question is blank")
         match role:
+            # Among conversations, a bare question is one of a single turn.
+            case "messages" if has_chats and isinstance(cell, str) and not _JSON.match(cell):
+                doc[role] = [{"role": "user", "content": cell}]
             case "messages":
                 chat = read_chat(cell)
                 asked = chat[:-1] if chat[-1].role == "assistant" else chat

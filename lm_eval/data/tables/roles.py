@@ -1,26 +1,31 @@
-"""Which column is the question, which the answer, and so on."""
+"""The roles that columns have, and the names by which a user gives them."""
 
-import re
-from collections.abc import Collection, Mapping, Sequence
-from string import ascii_lowercase
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lm_eval.core.errors import UsageError, did_you_mean
-from lm_eval.data.tables.headers import USUAL_NAMES, folded
+from lm_eval.data.tables.headers import folded
 
-# From a role to its header. Choices may have one for each.
+# From a role to its header, or to several. Each of several is a choice. For any other role, a
+# row's first one that isn't blank counts.
 Roles = dict[str, Any]
 
-ROLES = ("question", "messages", "context", "choices", "answer", "response")
-_ONE_CHOICE = re.compile(r"(?:(?:option|choice|answer)(?=.)|(?=[a-z]$))([a-z]|\d\d?)")
+ROLES = ("question", "messages", "context", "choices", "answer", "response", "system")
+ASKING_ROLES = ("question", "messages")
 
 
 def asked_in(given: Mapping[str, Any]) -> list[str]:
-    return [str(given[role]) for role in ("question", "messages") if not _is_none(given.get(role))]
+    named = (given[role] for role in ASKING_ROLES if not _is_none(given.get(role)))
+    names = [name for each in named for name in names_of(each)]
+    return [*names, *(part for name in names for part in name.split("+"))]
 
 
 def _is_none(name: Any) -> bool:
     return name is None or name in ("", "none", "None")
+
+
+def names_of(named: Any) -> list[str]:
+    return list(map(str, named)) if isinstance(named, list) else [str(named)]
 
 
 def named_roles(header: Sequence[str], given: Mapping[str, Any]) -> Roles:
@@ -33,70 +38,32 @@ def named_roles(header: Sequence[str], given: Mapping[str, Any]) -> Roles:
     for role in ROLES:
         if _is_none(name := given.get(role)):
             continue
-        if role == "choices" and isinstance(name, str) and "+" in name and name not in header:
+        if isinstance(name, str) and "+" in name and folded(name) not in map(folded, header):
             name = name.split("+")
-        if role == "choices" and isinstance(name, list):
-            roles[role] = [header_named(str(each), header) for each in name]
-        else:
-            roles[role] = header_named(str(name), header)
+        found = [header_named(each, header) for each in names_of(name)]
+        roles[role] = found if isinstance(name, list) else found[0]
     return roles
 
 
-def guess_roles(
-    header: Sequence[str], given: Mapping[str, Any], *, logged: bool, reserved: Collection[str] = ()
-) -> Roles:
-    """In a log, `output` is what the model said; otherwise it is what the model should say."""
-    roles = named_roles(header, given)
-    taken = {
-        *headers_of(roles),
-        *(name for name in header if folded(name) in map(folded, reserved)),
-    }
-    if "choices" not in given and (lettered := _choice_columns(header, taken)):
-        roles["choices"] = lettered
-        taken.update(lettered)
-    answers = ("response", "answer") if logged else ("answer", "response")
-    for sureness in (0, 1):
-        for role in ("messages", "question", *answers, "context", "choices"):
-            if role in roles or role in given or _is_covered(role, roles):
-                continue
-            usual = USUAL_NAMES[role][sureness].split()
-            found = [name for name in header if folded(name) in usual and name not in taken]
-            if len(found) > 1:
-                raise UsageError(
-                    f"the {role} could be {' or '.join(map(repr, found))}. Say which with "
-                    f"--columns {role}=HEADER." + _LOGGED_HINT * (role == "answer")
-                )
-            if found:
-                roles[role] = found[0]
-                taken.add(found[0])
-    return {role: roles[role] for role in ROLES if role in roles}
-
-
-_LOGGED_HINT = " If the other holds a model's logged answers, add response=HEADER."
-
-
-def _is_covered(role: str, roles: Roles) -> bool:
-    """A conversation holds all that is asked."""
-    if role == "messages":
-        return "question" in roles
-    return "messages" in roles and role in ("question", "context", "choices")
-
-
 def check_roles(roles: Roles, header: Sequence[str]) -> None:
-    if not roles.keys() & {"question", "messages"}:
+    if not roles.keys() & ASKING_ROLES:
         raise UsageError(
-            f"none of its columns ({_listed(header)}) has a usual name for the question. Name it "
+            f"none of its columns ({listed(header)}) has a usual name for the question. Name it "
             "with --columns question=HEADER,answer=HEADER. If those aren't the headers, give the "
             "file a header row, or give --delimiter."
         )
-    if "messages" in roles and roles.keys() & {"question", "context", "choices"}:
-        raise UsageError("messages are sent as they are, without a question, context or choices.")
+    for role in ("question", "context", "choices"):
+        if "messages" in roles and role in roles:
+            raise UsageError(
+                f"messages are sent as they are, so the {role} in {listed(names_of(roles[role]))} "
+                f"would not be. Put it into the messages, or give --columns {role}=none."
+            )
     if "choices" in roles and "answer" not in roles:
         raise UsageError("its choices need the right one: name it with --columns answer=HEADER.")
 
 
 def headers_of(roles: Roles) -> list[str]:
-    return [name for named in roles.values() for name in ([named] if type(named) is str else named)]
+    return [name for named in roles.values() for name in names_of(named)]
 
 
 def header_named(name: str, header: Sequence[str]) -> str:
@@ -104,26 +71,10 @@ def header_named(name: str, header: Sequence[str]) -> str:
         if len(found := [each for each in header if same(each) == same(name)]) == 1:
             return found[0]
     raise UsageError(
-        f"{name!r} is not one of its columns, which are {_listed(header)}."
+        f"{name!r} is not one of its columns, which are {listed(header)}."
         + did_you_mean(name, header, most=1)
     )
 
 
-def _choice_columns(header: Sequence[str], taken: Collection[str]) -> list[str]:
-    """Such as A, B, C, or `option 1` and `option 2`. `answer 1` may as well be an alternative."""
-    marks = {
-        match[1]: name
-        for name in header
-        if name not in taken and (match := _ONE_CHOICE.fullmatch(folded(name)))
-        if not re.fullmatch(r"answer(\d+|s)|options|choices", folded(name))
-    }
-    numbers = list(map(str, range(len(ascii_lowercase) + 1)))
-    for series in (list(ascii_lowercase), numbers[:-1], numbers[1:]):
-        size = next((i for i, mark in enumerate(series) if mark not in marks), len(series))
-        if size > 1:
-            return [marks[mark] for mark in series[:size]]
-    return []
-
-
-def _listed(header: Sequence[str]) -> str:
+def listed(header: Sequence[str]) -> str:
     return ", ".join(f"{name!r:.40}" for name in header[:30]) + ", …" * (len(header) > 30)

@@ -9,7 +9,7 @@ from lm_eval.core.records import Doc
 from lm_eval.data.tables.cells import Table
 from lm_eval.data.tables.files import blaming, read_table
 from lm_eval.data.tables.questions import questions_of, with_last_reply
-from lm_eval.data.tables.roles import asked_in, check_roles, header_named, named_roles
+from lm_eval.data.tables.roles import asked_in, check_roles, named_roles
 
 TABLE = "table"
 READING_KEYS = ("sheet", "encoding", "delimiter")
@@ -50,8 +50,8 @@ def _as_headed(table: Table) -> TableSplit:
 
 def by_roles(table: Table, columns: Mapping[str, Any]) -> TableSplit:
     """Nothing is guessed: a role that `columns` leaves out has no column."""
-    if messages := columns.get("messages"):
-        table = with_last_reply(table, header_named(str(messages), table.header))
+    asking = named_roles(table.header, {"messages": columns.get("messages")})
+    table = with_last_reply(table, asking.get("messages"))
     roles = named_roles(table.header, columns)
     check_roles(roles, table.header)
     return TableSplit(*questions_of(table, roles))

@@ -10,7 +10,7 @@ from typing import Any
 from lm_eval.core.errors import UsageError
 from lm_eval.data.tables import cells
 from lm_eval.data.tables.cells import Table, cell_too_long, check_size, row_of
-from lm_eval.data.tables.headers import MOST_ROWS_ABOVE, likeness_to_header, table_of
+from lm_eval.data.tables.headers import MOST_ROWS_ABOVE, folded, likeness_to_header, table_of
 
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t ]*(\r\n|\r|\n)', re.IGNORECASE)
 _DELIMITERS = ",;\t|"
@@ -100,8 +100,8 @@ def _delimited_rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]
         ) from error
 
 
-def read_json(text: str, *, may_be_wrapped: bool) -> Table:
-    """An object a line, a list of objects, or an object that holds one such list."""
+def read_json(text: str, asking: Collection[str], *, may_be_wrapped: bool) -> Table:
+    """An object a line, a list of objects, or, if it may be wrapped, an object that holds rows."""
     check_size(rows=text.count("\n{"))  # before the slow parsing
     try:
         values = list(_json_values(text))
@@ -110,8 +110,11 @@ def read_json(text: str, *, may_be_wrapped: bool) -> Table:
         raise UsageError(f"it is not valid JSON at {where}: {error.msg}.") from error
     except ValueError as error:  # a number of thousands of digits
         raise UsageError(f"it is not valid JSON: {error}") from error
-    if len(values) == 1 and (listed := _listed_records(values[0][1], may_be_wrapped)) is not None:
-        values = list(enumerate(listed, 1))
+    only = values[0][1] if len(values) == 1 else None
+    if may_be_wrapped and isinstance(only, dict):
+        only = _rows_within(only, asking)
+    if isinstance(only, list):
+        values = list(enumerate(only, 1))
     elif len(dict(values)) < len(values):  # rows that share a line can't be known by it
         values = [(number, value) for number, (_, value) in enumerate(values, 1)]
     return table_of_records(values)
@@ -127,16 +130,43 @@ def _json_values(text: str) -> Iterator[tuple[int, Any]]:
         yield line, value
 
 
-def _listed_records(value: Any, may_be_wrapped: bool) -> list[Any] | None:
-    if not (may_be_wrapped and isinstance(value, dict)):
-        return value if isinstance(value, list) else None
-    lists = [
-        item
-        for item in value.values()
-        if isinstance(item, list) and item and isinstance(item[0], dict)
-        if not {"role", "from"} & item[0].keys()
-    ]
-    return lists[0] if len(lists) == 1 else None
+def _rows_within(whole: dict[str, Any], asking: Collection[str]) -> list[Any] | None:
+    """None if the object is itself a row."""
+    if (rows := _rows_of_columns(whole, asking)) is not None:
+        return rows
+    parts = list(whole.values())
+    lists = [p for p in parts if isinstance(p, list) and _are_all(dict, p[:1])]
+    lists = [p for p in lists if not {"role", "from"} & p[0].keys()]
+    if len(lists) == 1:
+        return list(lists[0])
+    if any(folded(key) in asking for key in whole):
+        return None
+    keyed = [p for p in parts if isinstance(p, dict) and _are_all(dict, list(p.values()))]
+    if len(keyed) == 1:
+        return _rows_within(keyed[0], asking)
+    if not _are_all(dict, parts):
+        return None
+    return parts
+
+
+def _rows_of_columns(whole: dict[str, Any], asking: Collection[str]) -> list[Any] | None:
+    """As pandas saves a table: each column by row's id or as a list, or `columns` with `data`."""
+    columns, names, rows = list(whole.values()), whole.get("columns", []), whole.get("data", [])
+    asked = next((column for name, column in whole.items() if folded(name) in asking), None)
+    if _are_all(dict, columns):
+        ids = dict.fromkeys(key for column in columns for key in column)
+        is_indexed = all(column.keys() == ids.keys() for column in columns)
+        if is_indexed and (asked is not None or all(map(str.isdecimal, ids))):
+            names, rows = list(whole), [[column[key] for column in columns] for key in ids]
+    elif _are_all(list, columns) and _are_all(str, asked) and len({*map(len, columns)}) == 1:
+        names, rows = list(whole), list(map(list, zip(*columns, strict=True)))
+    if not (_are_all(str, names) and _are_all(list, rows) and {*map(len, rows)} == {len(names)}):
+        return None
+    return [dict(zip(names, row, strict=True)) for row in rows]
+
+
+def _are_all(kind: type, items: Any) -> bool:
+    return isinstance(items, list) and bool(items) and all(isinstance(i, kind) for i in items)
 
 
 def table_of_records(records: Iterable[tuple[int, Any]]) -> Table:
