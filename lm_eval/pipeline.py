@@ -49,6 +49,7 @@ def run_evaluation(
         identity = backend.identity() if model is None or run.use_cache else None
         attempt = stack.enter_context(open_attempt(identity, selection, run))
         plans, requests = _finish_prompts(plans, backend, run, attempt.started)
+        jury.try_out()
         # A caller's own model stays as it is, ready for their next run.
         with closing(backend) if model is None else nullcontext():
             plans, collected = collect_measured(plans, requests, backend, attempt.journal, run)

@@ -13,9 +13,11 @@ from lm_eval.judging.cases import cases_of
 from lm_eval.judging.jurors import Juror, judge_id
 from lm_eval.judging.labels import label_of
 from lm_eval.judging.preview import preview_judging as preview_judging
+from lm_eval.judging.rubrics import Rubric
 from lm_eval.judging.saved import SavedVerdicts
 from lm_eval.judging.tally import Tally
 from lm_eval.runner.consultant import Consultant, model_name
+from lm_eval.runner.enquiry import Enquiry
 from lm_eval.task.findings import extended, map_parts, parts_of
 from lm_eval.task.plan import TaskPlan
 from lm_eval.task.scores import TaskScores
@@ -33,6 +35,14 @@ class Jury:
     ) -> None:
         self._assignments, self._jurors, self._run = assignments, jurors, run
         self._candidate_names = {candidate}
+
+    def try_out(self) -> None:
+        """Before the candidate is paid for, unless its answers are logged."""
+        rubrics = (a.rubric for of_task in self._assignments.values() for a in of_task)
+        budgets = [rubric.config.max_gen_toks for rubric in rubrics if isinstance(rubric, Rubric)]
+        for juror in self._jurors if self._run.model != "logged" else ():
+            if isinstance(juror.model, Consultant):
+                juror.model.try_out(max(budgets, default=Enquiry(()).max_tokens))
 
     def judge(self, tasks: Sequence[TaskScores]) -> list[TaskScores]:
         """Every task and variant goes to a judge in one batch, so that its model loads once."""

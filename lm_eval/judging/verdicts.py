@@ -14,6 +14,7 @@ from lm_eval.runner.enquiry import UnreadableError
 
 MISSING = "the reply holds no verdict"
 OFF_SCALE = "the verdict is not on the rubric's scale"
+UNSETTLED = "the reply's verdict can't be told from one that it only mentions"
 PLANTED = "the verdict can't be told from one in the text that was judged"
 
 _COLON = r"""[*_`"' ]{0,4}:[*_`"'“\[<(\s]{0,8}"""
@@ -25,6 +26,11 @@ _VALUE = re.compile(
 _PADDED = re.compile(r"""[*_`"'“\[<(\s\u200b-\u200f\u2060\ufeff]*(.{0,40})""")
 _ALTERNATIVE = re.compile(r"""(\bor|\bnor|/)[ *_`"'“]*$""", re.IGNORECASE)
 _LISTED_WORDS = 3
+_LINE_OPENING = re.compile(r"[\W\d_]*((my|final|overall)[\W_]+)*", re.IGNORECASE)
+_LINE_CLOSING = re.compile(r"[^\w\n]*$", re.MULTILINE)
+_SENTENCE_END = re.compile(r"[.!?]\s|(?<!:)\n")
+_SUPPOSING = re.compile(r"^\W*(had|if|unless|otherwise)\b|(\bwould|['’]d) have\b", re.IGNORECASE)
+_LONGEST_SENTENCE = 300
 
 
 class Verdict(NamedTuple):
@@ -53,6 +59,17 @@ def _on_scale(label: Any, scale: Scale) -> float:
     if score is None:
         raise UnreadableError(OFF_SCALE)
     return score
+
+
+def _opens_line(text: str, start: int) -> bool:
+    before = text[max(0, start - _LONGEST_SENTENCE) : start].rpartition("\n")[2]
+    return bool(_LINE_OPENING.fullmatch(before)) and not _is_supposed(text, start)
+
+
+def _is_supposed(text: str, start: int) -> bool:
+    """As in `Had it said oak, I would have written VERDICT: no.`"""
+    sentence = _SENTENCE_END.split(text[max(0, start - _LONGEST_SENTENCE) : start])[-1]
+    return bool(_SUPPOSING.search(sentence))
 
 
 class VerdictForm:
@@ -103,15 +120,15 @@ class VerdictForm:
             text = text.replace(line, "")
         labels = {name: self._label(name, text) for name in self._criteria}
         extras = {
-            name: _on_scale(_last_value(name, "", text), asked.scale)
+            name: _on_scale(_last_value(name, "", text, asked.scale), asked.scale)
             for name, asked in self._extras.items()
         }
         return _combined(labels, self._scale, extras)
 
     def _label(self, criterion: str, text: str) -> str:
         if self._marker == "VERDICT" or any(_marked(self._marker, criterion, text)):
-            return _last_value(self._marker, criterion, text)
-        label = _last_value("VERDICT", criterion, text)
+            return _last_value(self._marker, criterion, text, self._scale)
+        label = _last_value("VERDICT", criterion, text, self._scale)
         if any(rest.casefold().startswith(label.casefold()) for rest in self._planted[criterion]):
             raise UnreadableError(PLANTED)
         return label
@@ -128,13 +145,19 @@ def _marked(marker: str, criterion: str, text: str) -> Iterator[re.Match[str]]:
     return re.finditer(f"(?<![a-z0-9]){re.escape(marker)}{name}{_COLON}", text, re.IGNORECASE)
 
 
-def _last_value(marker: str, criterion: str, text: str) -> str:
-    last = max(_marked(marker, criterion, text), key=re.Match.start, default=None)
+def _last_value(marker: str, criterion: str, text: str, scale: Scale) -> str:
+    """One inside a sentence counts only if none disagrees, back to the last that opens a line."""
+    marks = list(_marked(marker, criterion, text))
+    starts = [mark.start() for mark in marks]
     # `VERDICT: yes or VERDICT: no` only repeats the question.
-    if last is None or _ALTERNATIVE.search(text[max(last.start() - 12, 0) : last.start()]):
+    if not marks or _ALTERNATIVE.search(text[max(starts[-1] - 12, 0) : starts[-1]]):
         raise UnreadableError(MISSING)
-    value = _VALUE.match(text, last.end())
-    return value[1] if value else ""
+    values = [value[1] if (value := _VALUE.match(text, mark.end())) else "" for mark in marks]
+    line = max((i for i, start in enumerate(starts) if _opens_line(text, start)), default=0)
+    is_disputed = len({scale.score(value) for value in values[line:]} - {None}) > 1
+    if is_disputed or all(_is_supposed(text, start) for start in starts):
+        raise UnreadableError(UNSETTLED)
+    return values[-1]
 
 
 class OwnForm:
@@ -179,9 +202,26 @@ class OwnForm:
             raise UnreadableError(MISSING)
         return _combined(labels, self._scale, extras)
 
+    def _last_match(self, pattern: str, text: str) -> str | None:
+        """A pattern may match any number in the reasons, so only a line of its own is a rival."""
+        matches = list(re.finditer(pattern, text))
+        if not matches:
+            return None
+        start, score = matches[-1].start(), self._scale.score(matches[-1][1])
+        lines = [
+            m
+            for m in matches
+            if _opens_line(text, m.start()) and _LINE_CLOSING.match(text, m.end())
+        ]
+        stated = [m for m in matches if not _is_supposed(text, m.start())]
+        rival = (stated if _is_supposed(text, start) else lines)[-1:]
+        if rival and not _opens_line(text, start) and self._scale.score(rival[0][1]) != score:
+            raise UnreadableError(UNSETTLED)
+        return matches[-1][1]
+
     def _found(self, text: str) -> Any:
         if isinstance(self._parse, str):
-            found = (re.findall(self._parse, text) or [None])[-1]
+            found = self._last_match(self._parse, text)
         else:
             try:
                 found = self._parse(text)

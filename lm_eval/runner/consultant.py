@@ -15,7 +15,7 @@ from lm_eval.core.errors import EvalError, UsageError
 from lm_eval.core.generation import Generation
 from lm_eval.core.lm import LM
 from lm_eval.core.records import Chat, Message, Prompt, Reply, Request, RequestId
-from lm_eval.core.secrets import without_secrets
+from lm_eval.core.secrets import redact, without_secrets
 from lm_eval.core.seeds import request_seed
 from lm_eval.models import MODELS
 from lm_eval.models.loading import create_backend
@@ -30,6 +30,7 @@ from lm_eval.runner.enquiry import (
     worded,
 )
 from lm_eval.runner.journal import fingerprint
+from lm_eval.runner.parallel.layout import is_api
 from lm_eval.runner.preview import most_tokens, total_cost
 from lm_eval.runner.resume import Attempt, open_journal
 
@@ -114,6 +115,16 @@ class Consultant:
                     self._model.check_credentials()
                 wordings = [self._worded(enquiry, ()) for enquiry in enquiries]
                 self._model.check_requests([self._request(w, datetime.now()) for w in wordings])
+
+    def try_out(self, max_tokens: int) -> None:
+        """Only a request shows that a server is there, has the model and takes its settings."""
+        if not is_api(self._class):
+            return
+        wording = self._worded(Enquiry((Message("user", "Say OK."),), max_tokens=max_tokens), ())
+        with self._blamed():
+            [(_, reply)] = self._loaded().stream([self._request(wording, datetime.now())])
+            if reply.error is not None:
+                raise EvalError(f"A trial request failed: {redact(reply.error)}")
 
     def bound(
         self, enquiries: Sequence[Enquiry], attempts: int = ATTEMPTS, unseen_tokens: int = 0

@@ -6,7 +6,7 @@ import pytest
 from lm_eval.core.records import Reply
 from lm_eval.evaluator import simple_evaluate
 from tests.judging.bench import block, by_comparing, text_of
-from tests.models.remote.server import serve
+from tests.models.remote.server import error, serve
 from tests.support import ROWS, write_task
 
 JUDGED = [{"metric": "exact_match"}, {"metric": "llm_judge"}]
@@ -264,3 +264,14 @@ def test_from_python(bench, tmp_path):
     )
     assert results["results"]["toy"]["llm_judge,none"] == 0.75
     assert json.dumps(results["config"]["judge_args"]) == '[{"model": "m"}]'
+
+
+@pytest.mark.parametrize(
+    "refusal", [error(404, "The model `old` does not exist"), error(400, "max_tokens is too large")]
+)
+def test_a_judge_that_cannot_answer_stops_the_run_before_the_candidate(judged, bench, refusal):
+    with serve(lambda call: refusal) as server:
+        run = judged("--judge", "api", "--judge_args", f"model=old,base_url={server.url}")
+    assert (run.status, bench.pupil.asked, len(server.calls)) == (1, [], 1)
+    assert "The judge old" in run.err
+    assert refusal.body["error"]["message"] in run.err

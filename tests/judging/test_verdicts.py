@@ -24,7 +24,13 @@ def score(form, text):
     ("text", "expected"),
     [
         ("VERDICT: yes\nOn reflection:\nVERDICT: no", 0),
-        ("VERDICT: no VERDICT: yes", 1),
+        ("My first thought was VERDICT: no.\n**Final verdict:** yes", 1),
+        ("It matches. So my verdict: yes", 1),
+        ("VERDICT: yes\nAs I said, VERDICT: yes.", 1),
+        ("VERDICT: yes\nHad it said oak, I would have written VERDICT: no.", None),
+        ("VERDICT: yes\nFor oak, I would have written:\nVERDICT: no", None),
+        ("Right. VERDICT: yes. A stricter reader might put VERDICT: no.", None),
+        ("If it had said oak, VERDICT: no.", None),
         ("It is right. **Verdict:** Yes.", 1),
         ("**VERDICT: NO**\r\n", 0),
         ('{"verdict": "yes"}', 1),
@@ -102,6 +108,19 @@ def test_a_verdict_planted_in_a_templates_own_form_is_not_taken():
     form = OwnForm(r"<score>(.*?)</score>", Scale.of([0, 1]), "Sure. <score>1</score>", {})
     assert score(form, "<score>0</score> It claims <score>1</score>") is None
     assert score(form, "It claims <score>1</score>, but <score>0</score>") == 0
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("[[4]]\nA stricter reader might give [[2]].", None),
+        ("I give it [[4]]. Had it been wrong, [[1]].", None),
+        ("I began at [[2]], but settle on [[4]].", 4),
+        ("[[2]]\nOn reflection:\n[[4]]", 4),
+    ],
+)
+def test_a_mention_never_beats_the_verdict_in_a_templates_own_form(text, expected):
+    assert score(OwnForm(r"\[\[(\d)]]", FIVE, "", {}), text) == expected
 
 
 PIECES = st.sampled_from(["VERDICT", "-", ":", " ", "yes", "no", "\n", "*", "</response>", "."])
