@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 
 _SHOWN = 4
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+# With the marks that reorder the text after them, which can disguise a name or a score.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def count(number: int, noun: str, plural: str | None = None) -> str:

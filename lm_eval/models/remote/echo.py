@@ -1,16 +1,18 @@
 """Log-likelihoods from a completions server that echoes the prompt's log-probabilities."""
 
-import math
 from typing import Any
 
 from lm_eval.core.errors import EvalError
 from lm_eval.models.remote.failures import Failure, Fault
 from lm_eval.models.tokenization import TokenPair
 
+_ROUNDING = 1e-3
+_FLOOR = -9999.0  # what vLLM and OpenAI write for minus infinity
+
 
 def checked_logprob(value: Any) -> float:
-    """Minus infinity is a probability of 0, but NaN would lose every comparison silently."""
-    if not isinstance(value, int | float) or math.isnan(value) or value == math.inf:
+    """Minus infinity is a probability of 0. NaN is none, and nor is anything above 0."""
+    if type(value) not in (int, float) or not value <= _ROUNDING:
         raise Failure(Fault.REJECTED, f"The server gave {value!r:.40} as a log-probability.")
     return float(value)
 
@@ -46,6 +48,12 @@ def continuation_score(
             "The server splits the prompt into other tokens. Is `tokenizer` the served model's?",
         )
     scored = [checked_logprob(value) for value in values[span]]
+    # No model is certain of, or rules out, every token of a prompt.
+    known = [value for value in values[1:end] if isinstance(value, int | float)]
+    if known and (min(known) >= 0 or max(known) <= _FLOOR):
+        raise Failure(
+            Fault.REJECTED, f"The server gave every token a log-probability of {known[0]}."
+        )
     try:
         best = [max(top.values()) for top in logprobs["top_logprobs"][span]]
         return sum(scored), all(mine >= top for mine, top in zip(scored, best, strict=True))

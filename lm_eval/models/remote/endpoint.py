@@ -10,10 +10,11 @@ from urllib.parse import SplitResult, unquote, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 from lm_eval.core.errors import UsageError
-from lm_eval.core.secrets import MASK, redact, register_secret
+from lm_eval.core.secrets import MASK, is_credential, redact, register_secret
 from lm_eval.models.remote.options import Options
 
-_CREDENTIAL = re.compile("key|auth|token|secret|cookie", re.IGNORECASE)
+# A gateway's virtual key is secret, and also chooses the provider.
+_ROUTING_KEY = re.compile("virtual|rout|provider|model", re.IGNORECASE)
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _LONGEST_MESSAGE = 600
 
@@ -27,7 +28,7 @@ class Endpoint:
         self.url = parts._replace(
             netloc=parts.netloc.rpartition("@")[2], path=_complete(parts.path, path)
         ).geturl()
-        credentials = [v for name, v in self._given_headers.items() if _CREDENTIAL.search(name)]
+        credentials = [v for name, v in self._given_headers.items() if is_credential(name)]
         # A key that happens to be in the environment is not for a server with its own login.
         ambient = os.environ.get(key_variable) if key_variable and not credentials else None
         self.key = (options.api_key or ambient or "").strip()
@@ -45,8 +46,12 @@ class Endpoint:
         return headers
 
     def routing_digest(self) -> str | None:
-        """Stands for the headers that aren't credentials: a gateway may pick the model by them."""
-        routing = [pair for pair in self._given_headers.items() if not _CREDENTIAL.search(pair[0])]
+        """Stands for the headers by which a gateway may pick the model: all but plain logins."""
+        routing = [
+            (name, value)
+            for name, value in self._given_headers.items()
+            if not is_credential(name) or _ROUTING_KEY.search(name)
+        ]
         return hashlib.sha256(ascii(sorted(routing)).encode()).hexdigest()[:16] if routing else None
 
     def proxy(self) -> str | None:

@@ -140,6 +140,10 @@ def test_a_server_that_ignores_echo_stops_the_run(tokenizer, logprobs):
     ("say", "cause"),
     [
         (echo([3, 4], lambda token: float("nan")), "nan"),
+        (echo([3, 4], lambda token: 3.5), "3.5 as a log-probability"),
+        (echo([3, 4], lambda token: 0.0), "every token a log-probability of 0.0"),
+        (echo([3, 4], lambda token: float("-inf")), "every token a log-probability of -inf"),
+        (echo([3, 4], lambda token: -9999.0), "every token a log-probability of -9999"),
         (echo([3, 4, 5, 6, 7]), "6 tokens for a prompt of 2"),
         (Say("x", logprobs={"token_logprobs": [None, -1, -1]}), "no top_logprobs"),
     ],
@@ -149,6 +153,13 @@ def test_unsound_log_probabilities_are_errors(tokenizer, say, cause):
         (reply,) = ask(completions(server, tokenizer=tokenizer), scoring(("w3", " w4")))
     assert reply.value is None
     assert cause in reply.error
+
+
+@pytest.mark.parametrize("extreme", [0.0, float("-inf")])
+def test_a_continuation_may_be_certain_or_impossible(tokenizer, extreme):
+    with serve(lambda call: echo(call.prompt, {4: -2.0, 5: extreme}.get)) as server:
+        (reply,) = ask(completions(server, tokenizer=tokenizer), scoring(("w3 w4", " w5")))
+    assert reply.value[0] == extreme
 
 
 def test_a_server_that_takes_no_token_ids_stops_the_run_with_the_remedy(tokenizer):

@@ -74,6 +74,12 @@ def test_a_hosted_service_needs_its_key_only_to_be_called(monkeypatch):
         ask_one(model)
 
 
+@pytest.mark.parametrize("name", ["x-portkey-provider", "x-portkey-virtual-key", "X-Author"])
+def test_a_header_that_may_pick_the_model_is_part_of_its_identity(name):
+    first, second = (build(header={name: value}).identity() for value in ("groq", "together-ai"))
+    assert first != second
+
+
 def test_identity_follows_what_changes_replies_and_nothing_else():
     same = [{}, {"num_concurrent": 2}, {"api_key": KEY}, {"header": {"api-key": KEY}}]
     assert len({json.dumps(build(**arguments).identity()) for arguments in same}) == 1
