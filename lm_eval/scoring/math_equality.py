@@ -2,13 +2,19 @@
 
 import signal
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from concurrent import futures
+from contextlib import suppress
+from functools import lru_cache
 from importlib.metadata import version
+from typing import Any, TypeVar
 
 from lm_eval.core.errors import UsageError, install_hint, require
 
+T = TypeVar("T")
+
 _MATH_VERIFY_SECONDS = 5
+_ONE_AT_A_TIME = threading.Lock()
 
 
 class _OutOfTime(BaseException):
@@ -29,27 +35,64 @@ def check_packages() -> None:
         ) from error
 
 
-def verified(solution: str, reply: str, *, gold_is_latex: bool = False) -> bool:
-    """The verdict of `math-verify`, which finds the answer in both texts itself."""
+def verified(
+    solution: str, reply: str, *, gold_is_latex: bool = False, small_values: bool = True
+) -> bool:
+    """The verdict of `math-verify`, which finds the answer in both texts itself.
+
+    It rounds to fixed decimal places, so that all small values are equal. With `small_values`,
+    they are told apart.
+    """
+    rounded, exact = _verdicts(solution, reply, gold_is_latex)
+    return exact if small_values else rounded
+
+
+@lru_cache(maxsize=1024)
+def _verdicts(solution: str, reply: str, gold_is_latex: bool) -> tuple[bool, bool]:
+    # Two texts to parse, and two comparisons.
+    seconds = 4 * _MATH_VERIFY_SECONDS
+    return _within(seconds, _verify, solution, reply, gold_is_latex) or (False, False)
+
+
+def _verify(solution: str, reply: str, gold_is_latex: bool) -> tuple[bool, bool]:
     from math_verify import LatexExtractionConfig, parse, verify
 
     seconds = _MATH_VERIFY_SECONDS if _receives_signals() else None
     only_latex = {"extraction_config": [LatexExtractionConfig()]} if gold_is_latex else {}
     gold = parse(solution, parsing_timeout=seconds, **only_latex)
-    return bool(verify(gold, parse(reply, parsing_timeout=seconds), timeout_seconds=seconds))
+    answer = parse(reply, parsing_timeout=seconds)
+    rounded = bool(verify(gold, answer, timeout_seconds=seconds))
+    if not rounded or gold[-1:] == answer[-1:] or (zeros := _leading_zeros(gold + answer)) < 3:
+        return rounded, rounded
+    places = {"float_rounding": zeros + 4, "numeric_precision": zeros + 15}
+    return True, bool(verify(gold, answer, timeout_seconds=seconds, **places))
+
+
+def _leading_zeros(parsed: list[Any]) -> int:
+    """How many zeros follow the point in the smallest number that these answers hold."""
+    from sympy import Basic, Float, log, preorder_traversal
+
+    zeros = 0
+    for part in (part for answer in parsed for part in preorder_traversal(answer)):
+        with suppress(Exception):  # SymPy fails in many ways on what has no value
+            if isinstance(part, Basic) and isinstance(size := abs(part.evalf(chop=False)), Float):
+                zeros = max(zeros, int(-log(size, 10).evalf()))
+    return zeros
 
 
 def difference_is_zero(answer: str, gold: str, *, seconds: float) -> bool:
+    return bool(_within(seconds, _simplifies_to_zero, answer, gold))
+
+
+def _simplifies_to_zero(answer: str, gold: str) -> bool:
     from sympy import simplify
     from sympy.parsing.latex import parse_latex
 
     try:
-        with _processor_time_limit(seconds):
-            return bool(simplify(parse_latex(answer) - parse_latex(gold)) == 0)
+        return bool(simplify(parse_latex(answer) - parse_latex(gold)) == 0)
     except ImportError:
         raise
-    except (Exception, _OutOfTime):
-        # A reply can be any text, and SymPy fails on it in many ways.
+    except Exception:  # a reply can be any text, and SymPy fails on it in many ways
         return False
 
 
@@ -57,20 +100,36 @@ def _receives_signals() -> bool:
     return hasattr(signal, "setitimer") and threading.current_thread() is threading.main_thread()
 
 
-@contextmanager
-def _processor_time_limit(seconds: float) -> Iterator[None]:
-    """Count processor time, so that a busy machine gives the same scores as an idle one."""
+def _within(seconds: float, function: Callable[..., T], *arguments: Any) -> T | None:
+    """None if it runs out of time."""
     if not _receives_signals():
-        yield
-        return
+        return _in_worker(seconds, function, *arguments)
 
     def interrupt(*_: object) -> None:
         raise _OutOfTime
 
+    # Processor time, so that a busy machine gives the same scores as an idle one.
     previous = signal.signal(signal.SIGVTALRM, interrupt)
     try:
         signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
-        yield
+        return function(*arguments)
+    except _OutOfTime:
+        return None
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, previous)
+
+
+def _in_worker(seconds: float, function: Callable[..., T], *arguments: Any) -> T | None:
+    """Windows and threads get no timer's signal, so there only a process can be stopped."""
+    from loky import get_reusable_executor
+
+    with _ONE_AT_A_TIME:
+        worker = get_reusable_executor(max_workers=1)
+        worker.submit(check_packages).result()
+        try:
+            result: T = worker.submit(function, *arguments).result(seconds)
+        except futures.TimeoutError:
+            worker.shutdown(kill_workers=True)
+            return None
+    return result

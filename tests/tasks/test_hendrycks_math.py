@@ -138,6 +138,11 @@ def test_answers_are_compared_outside_the_main_thread_too():
         assert thread.submit(difference_is_zero, "2", "1+1", seconds=1).result()
 
 
+def test_an_endless_comparison_is_stopped_where_there_is_no_timer(monkeypatch):
+    monkeypatch.delattr("signal.setitimer")
+    assert not difference_is_zero("9^{9^{9^{9}}}", "2", seconds=0.2)
+
+
 @pytest.mark.mirror
 def test_the_leaderboards_examples_are_rebuilt_byte_for_byte(shared):
     recipe = json.loads((shared / "hub/_extra/minerva_exemplar_edits.json").read_text())

@@ -49,7 +49,10 @@ def with_normalised_answers(dataset: Dataset) -> list[Doc]:
 def score(doc: Doc, results: Sequence[str]) -> dict[str, int]:
     answer, gold = normalise_amended(final_answer(results[0]) or ""), doc["answer"]
     same = bool(answer) and (answer == gold or difference_is_zero(answer, gold, seconds=5))
-    return {"exact_match": int(same), "math_verify": int(verified(doc["solution"], results[0]))}
+    return {
+        "exact_match": int(same),
+        "math_verify": int(verified(doc["solution"], results[0], small_values=False)),
+    }
 
 
 def score_for_leaderboard(doc: Doc, results: Sequence[str]) -> dict[str, int]:
@@ -58,7 +61,9 @@ def score_for_leaderboard(doc: Doc, results: Sequence[str]) -> dict[str, int]:
         answer, gold = normalise(stated), normalise(doc["answer"])
         same = answer.strip() == gold.strip() or difference_is_zero(answer, gold, seconds=1)
     return {
-        "exact_match": int(verified(doc["solution"], results[0], gold_is_latex=True)),
+        "exact_match": int(
+            verified(doc["solution"], results[0], small_values=False, gold_is_latex=True)
+        ),
         "exact_match_original": int(same),
     }
 
