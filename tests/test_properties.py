@@ -19,7 +19,7 @@ from lm_eval.scoring.filters import (
     MultiChoiceRegexFilter,
     RegexFilter,
 )
-from lm_eval.scoring.letters import extract_letter
+from lm_eval.scoring.letters import chosen_letter
 from lm_eval.scoring.math_answers import boxed_answer, plain_number, stated_answer
 
 SYNTAX = [*"=,'\"[]{}()\\ \n$:.*#", "{{", "}}", "{%", "%}", "a", "k=", "1", "e9", "\\boxed", "\0"]
@@ -89,13 +89,13 @@ def test_a_vote_gives_the_first_of_the_commonest(replies):
 
 @given(TRICKY, st.lists(TRICKY, min_size=2, max_size=6))
 def test_an_extracted_letter_is_an_option(reply, options):
-    assert extract_letter(reply, options) in (None, *ascii_uppercase[: len(options)])
+    assert chosen_letter(reply, options) in (None, *ascii_uppercase[: len(options)])
 
 
 @given(WORDS, st.sampled_from("ABCD"), st.sampled_from("ABCD"))
 def test_the_last_stated_answer_counts(reasoning, first, last):
     reply = f"Hmm. The answer is {first}. {reasoning}\nAnswer: {last}"
-    assert extract_letter(reply, ["w", "x", "y", "z"]) == last
+    assert chosen_letter(reply, ["w", "x", "y", "z"]) == last
 
 
 @given(WORDS, BALANCED, BALANCED)

@@ -1,43 +1,101 @@
 """Finds the option that a reply to a lettered question chose."""
 
 import re
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Iterator, Sequence
 from string import ascii_uppercase
+from typing import NamedTuple
 
-_DECORATION = " \t*_`$()[].:\"'"
-# "A" and "I" are words too, so before most other words they don't count.
-_LETTER = r"(?![AI] (?!(?:is|because|since|as|and|given|which|due)\b)[a-z])([A-Z])(?![\w'’])"
-_LEAD_IN = r"[\s*_`$(\[\"']{0,12}(?i:(?:option|choice|letter) )?\(?"
-_RIVALS = ("wrong", "incorrect", "other", "tempting", "closest", "second best", "next best")
-_NOT_A_RIVAL = "".join(f"(?<!{word} )" for word in _RIVALS)
-_ANSWER = re.compile(
-    rf"(?:(?i:{_NOT_A_RIVAL}\banswer\b[*_ ]{{0,4}}(?:is\b:?|:|would be\b)){_LEAD_IN}"
-    rf"|\\boxed\{{(?:\\text(?:bf)?\{{)?\(?){_LETTER}"
+from lm_eval.scoring.statements import ANSWER_IS, boxes, is_conditional, statements, without_styling
+
+_PUNCTUATION = str.maketrans("。、【】「」“”،", '.,[][]"",')
+_DELIMITER = re.compile(r"\\[()\[\]]|</?(?:b|strong|em)>")
+_DECORATION = " \t*_`$()[]{}.:\"'"
+_OPEN, _CLOSE = r"[*_`$(\[{<\"' ]", r"[*_`$)\]}>\"' ]"
+_NAMED = r"(?i:option|choice|letter|opción|opção|l'option|la|die|вариант|选项|選項)"
+_REASON = r"(?:because|since|as|is|given|which|due)\b"
+# Not the start of a word or a formula, the article, or the pronoun.
+_CAPITAL = (
+    rf"(?![AI] (?!{_REASON}|and\b|or\b)[a-z])[A-Z](?![A-Za-zÀ-ɏ0-9]|[_'’^-][A-Za-z0-9{{]| ?[=+?])"
 )
-_RIGHT_OPTION = re.compile(
-    rf"(?i:\b(?:correct|right|best|my|final) (?:option|choice|letter)\b[*_ ]{{0,4}}(?:is\b:?|:))"
-    rf"{_LEAD_IN}{_LETTER}"
+_SMALL = rf"[a-z](?=[*_`$)\]}}\"']*(?: *\r?$|[.,](?!\w))|\)|(?<![ai]) {_REASON}| (?:or|and) )"
+_LETTER = rf"(?P<letter>{_CAPITAL}|{_SMALL})"
+
+_ANOTHER = rf"{_OPEN}{{0,6}}(?:{_NAMED} ?\(?)?[A-Za-z](?![A-Za-z0-9'’])"
+_OR = r"(?:or(?: maybe| perhaps| possibly)?|and/or|oder|ou|o|или|/|或者?|または)"
+_AND = r"(?:,? ?(?:and|und|et|y|и|&|和|与|及|と)|[,; ])"
+_LIST_ENDS = rf"{_CLOSE}*(?:[.;,!]|\r?$|(?!is){_REASON}|are (?:both |all )?(?:correct|right))"
+# What follows the first letter of "A or B", of "A, B and C", or of "A) red or B) green".
+_SEVERAL = re.compile(
+    rf"(?!\) [A-Z]\b){_CLOSE}{{0,6}}(?:[,(]? ?{_OR}(?! a \w){_ANOTHER}"
+    rf"|(?:{_AND}{_ANOTHER}{_CLOSE}{{0,4}}){{1,3}}?(?:{_AND}{_ANOTHER})?{_LIST_ENDS}"
+    r"(?!(?<=,) ?(?:and )?[A-Z]\b))"
+    r"|\)[^\n.()]{1,60}(?: or| and|,) \(?[A-Z]\)(?! (?:is|are|was|does|has)\b)",
+    re.MULTILINE,
 )
-_OPENING = re.compile(r"[*_(\[]{0,3}([A-Z])[*_]{0,2}[.):\]](?!\w\.)")
-# A base model answers, and then goes on to make up and answer more questions.
-_NEXT_QUESTION = re.compile(r"(?<=\S)\s*\n(?:Q|Question|Problem):|Reply with the letter")
+_BOXES_IN_A_ROW = re.compile(rf"\}}[$ ]{{0,3}}(?:{_OR}|{_AND})[$ ]{{0,3}}\\boxed\{{")
+_STATED = re.compile(
+    rf"(?P<cue>{ANSWER_IS})(?:[*_\s]*{_NAMED}(?![a-z]))?(?:\s|{_OPEN})*{_LETTER}", re.MULTILINE
+)
+_BOXED = re.compile(rf"{_OPEN}*(?:(?i:answer:)|{_NAMED}(?![a-z]))?{_OPEN}*{_LETTER}")
+_ENDS_A_LABEL = re.compile(rf"[).:]|{_CLOSE}*$")
+_OPENING = re.compile(r"[*_$(\[]{0,3}([A-Z])[*_$]{0,2}(?=[.):\]](?!\w\.))")
 
 
-def extract_letter(reply: str, options: Sequence[str]) -> str | None:
-    """None if the reply states no answer. A stray capital is never taken for one."""
-    letters = tuple(ascii_uppercase[: len(options)])
-    text = _NEXT_QUESTION.split(reply.strip(), maxsplit=1)[0]
+class _Statement(NamedTuple):
+    """The greatest counts: the last of the firm ones, if there are any."""
+
+    is_firm: bool
+    position: int
+    letter: str
+    names_several: bool
+
+
+def chosen_letter(reply: str, options: Sequence[str]) -> str | None:
+    """None if the reply gives no answer, or several. A stray capital is never taken for one."""
+    letters, text = tuple(ascii_uppercase[: len(options)]), _plain(reply).strip()
     lines = text.splitlines() or [""]
-    if (alone := lines[0].strip(_DECORATION).upper()) in letters:
-        return alone
-    if stated := _ANSWER.findall(text) or _RIGHT_OPTION.findall(text):
-        return stated[-1] if stated[-1] in letters else None
-    if (alone := lines[-1].strip(_DECORATION)) in letters:
-        return alone
+    alone = [line.strip(_DECORATION) for line in lines if line.strip(_DECORATION)] or [""]
+    if alone[0].upper() in letters and not (alone[1:] and alone[1].upper() in letters):
+        return alone[0].upper()
+    if stated := _last_statement(text, letters):
+        return None if stated.names_several else stated.letter
+    if alone[-1] in letters and not (alone[1:] and alone[-2] in letters):
+        return alone[-1]
     # One line that opens with a letter is an answer; several are the options, repeated.
-    opened = {found[1] for line in lines if (found := _OPENING.match(line.strip()))}
-    if len(opened) == 1 and opened <= set(letters):
-        return opened.pop()
-    texts = [option.strip(_DECORATION).lower() for option in options]
-    first_line = lines[0].strip(_DECORATION).lower()
+    opened = [found for line in lines if (found := _OPENING.match(line.strip()))]
+    if len({found[1] for found in opened}) == 1 and opened[0][1] in letters:
+        return None if _SEVERAL.match(opened[0].string, opened[0].end()) else opened[0][1]
+    texts = [_plain(option).strip(_DECORATION).lower() for option in options]
+    first_line = alone[0].lower()
     return letters[texts.index(first_line)] if first_line and first_line in texts else None
+
+
+def stated_letter(reply: str, offered: Sequence[str]) -> str | None:
+    """For a task that asks for a box or for "the answer is", and takes nothing less."""
+    stated = _last_statement(_plain(reply), offered)
+    return stated.letter if stated and not stated.names_several else None
+
+
+def _plain(reply: str) -> str:
+    text = unicodedata.normalize("NFKC", reply).translate(_PUNCTUATION)
+    text = re.sub(" {2,}", " ", _DELIMITER.sub("$", without_styling(text)))
+    return _BOXES_IN_A_ROW.sub(" or ", re.sub(r"\\boxed ([A-Z])\b", r"\\boxed{\1}", text))
+
+
+def _last_statement(text: str, offered: Sequence[str]) -> _Statement | None:
+    return max((each for each in _statements(text) if each.letter in offered), default=None)
+
+
+def _statements(text: str) -> Iterator[_Statement]:
+    # Without a colon, a small letter may well be a variable: "so the answer is c".
+    for found in statements(_STATED, text):
+        is_clear = found["letter"].isupper() or ":" in found["cue"]
+        several = bool(_SEVERAL.match(text, found.end()))
+        is_firm = is_clear and not is_conditional(found)
+        yield _Statement(is_firm, found.start(), found["letter"].upper(), several)
+    for position, content in boxes(text):
+        if boxed := _BOXED.match(content):
+            letter, several = boxed["letter"], bool(_SEVERAL.match(content, boxed.end()))
+            if several or _ENDS_A_LABEL.match(content, boxed.end()):
+                yield _Statement(letter.isupper(), position, letter.upper(), several)

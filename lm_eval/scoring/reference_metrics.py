@@ -1,20 +1,22 @@
 """Metrics that grade a reply from 0 to 1 against each reference, and keep the best grade."""
 
 import inspect
-import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
+from types import SimpleNamespace
 from typing import Any
+
+import regex
 
 from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.data.nltk_data import ready_nltk
-from lm_eval.scoring.token_overlap import answer_words, bag_f1, same_words, word_f1
-from lm_eval.scoring.written_forms import essential_words, numbers_in
+from lm_eval.scoring.numbers import last_number, numbers_in
+from lm_eval.scoring.token_overlap import answer_words, bag_f1, same_words
+from lm_eval.scoring.written_forms import essential_words, is_unspaced, spaced
 
-_BEYOND_ASCII = re.compile(r"[^\W\x00-\x7f]")
-_ASCII_LETTER = re.compile(r"[A-Za-z]")
+_OTHER_SCRIPT = regex.compile(r"((?:[^\P{L}\p{Latin}\p{Common}]\p{M}*)+)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,24 +69,30 @@ def _normalized_match(reference: str, reply: str) -> float:
 
 
 def _token_f1(reference: str, reply: str) -> float:
-    # Normalising leaves nothing of the answer "A", which would then equal the reply "the".
-    if not answer_words(reference):
-        return _normalized_match(reference, reply)
-    return word_f1(reply, reference)
+    wanted, given = _words(reference, reply)
+    return bag_f1(Counter(given), Counter(wanted))
+
+
+def _words(reference: str, reply: str) -> list[list[str]]:
+    """SQuAD's words, unless its rules would lose the label A, a sign, or a script's words."""
+    texts, kept = (reference, reply), essential_words(reference)
+    is_label = "a" in kept and all(len(word) == 1 or word in ("and", "or") for word in kept)
+    is_number = len(answer_words(reference)) == len(numbers_in(reference)) == 1
+    is_lost = is_label or is_number or is_unspaced(reference) or not answer_words(reference)
+    return list(map(essential_words if is_lost else answer_words, texts))
 
 
 def _word_set_f1(reference: str, reply: str) -> float:
-    wanted, given = (Counter(set(answer_words(text))) for text in (reference, reply))
+    split = essential_words if is_unspaced(reference) else answer_words
+    wanted, given = (Counter(set(split(text))) for text in (reference, reply))
     return bag_f1(given, wanted) if wanted else 0
 
 
 def _numeric_match(reference: str, reply: str, tolerance: float = 0) -> float:
-    wanted, given = numbers_in(reference), numbers_in(reply)
-    if not (wanted and given):
+    wanted, given = last_number(reference), last_number(reply)
+    if wanted is None or given is None:
         return 0
-    return wanted[-1] == given[-1] or (
-        bool(wanted[-1]) and abs(given[-1] / wanted[-1] - 1) <= tolerance * (1 + 1e-12)
-    )
+    return wanted == given or (bool(wanted) and abs(given / wanted - 1) <= tolerance * (1 + 1e-12))
 
 
 def _doubt_number(reference: str) -> str | None:
@@ -99,18 +107,21 @@ def _doubt_number(reference: str) -> str | None:
 @cache
 def _rouge_scorer(kind: str) -> Any:
     from rouge_score.rouge_scorer import RougeScorer
+    from rouge_score.tokenizers import DefaultTokenizer
 
-    return RougeScorer([kind], use_stemmer=True)
+    latin = DefaultTokenizer(use_stemmer=True).tokenize  # it drops all but a-z and 0-9
+
+    def tokenize(text: str) -> list[str]:
+        pieces = enumerate(_OTHER_SCRIPT.split(spaced(text)))
+        return [
+            word for i, piece in pieces for word in ([piece.lower()] if i % 2 else latin(piece))
+        ]
+
+    return RougeScorer([kind], tokenizer=SimpleNamespace(tokenize=tokenize))
 
 
 def _rouge(kind: str, reference: str, reply: str) -> float:
     return float(_rouge_scorer(kind).score(reference, reply)[kind].fmeasure)
-
-
-def _doubt_script(reference: str) -> str | None:
-    if len(_BEYOND_ASCII.findall(reference)) > len(_ASCII_LETTER.findall(reference)):
-        return "ROUGE reads only a-z and 0-9, and so misses most of the reference; use chrf"
-    return None
 
 
 def _nltk() -> Any:
@@ -119,7 +130,8 @@ def _nltk() -> Any:
 
 def _bleu_4(reference: str, reply: str) -> float:
     """NLTK's sentence BLEU with the weights (0, 0, 0, 1), without its warning at every zero."""
-    wanted, given = map(_nltk().word_tokenize, (reference, reply))
+    split = spaced if is_unspaced(reference) else str
+    wanted, given = (_nltk().word_tokenize(split(text)) for text in (reference, reply))
     bleu = _nltk().translate.bleu_score
     precision = bleu.modified_precision([wanted], given, 4)
     return float(bleu.brevity_penalty(len(wanted), len(given)) * float(precision))
@@ -134,8 +146,5 @@ REFERENCE_METRICS: Mapping[str, ReferenceMetric] = {
     "token_f1": ReferenceMetric(_token_f1),
     "word_set_f1": ReferenceMetric(_word_set_f1),
     "bleu_4": ReferenceMetric(_bleu_4, prepare=_nltk),
-    **{
-        kind: ReferenceMetric(partial(_rouge, kind), _doubt_script)
-        for kind in ("rouge1", "rouge2", "rougeL")
-    },
+    **{kind: ReferenceMetric(partial(_rouge, kind)) for kind in ("rouge1", "rouge2", "rougeL")},
 }

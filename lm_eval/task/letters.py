@@ -12,7 +12,7 @@ from lm_eval.core.errors import UsageError
 from lm_eval.core.records import Doc, Prompt
 from lm_eval.prompts.assembly import Exchange, PromptStyle, worked_exchange
 from lm_eval.scoring.filters import UNEXTRACTED, EachReplyFilter, TakeFirstFilter
-from lm_eval.scoring.letters import extract_letter
+from lm_eval.scoring.letters import chosen_letter
 from lm_eval.scoring.metrics import Metric
 from lm_eval.scoring.pipelines import Pipeline
 from lm_eval.task.base import AnswerKey, Query
@@ -27,6 +27,8 @@ LETTER_GENERATION = {"until": [], "max_gen_toks": 1024}
 
 _INSTRUCTION = "Reply with the letter of the right option.\nAnswer:"
 _ANSWER_CUE = re.compile(r"\s*\n(Answer|A):\s*$")
+# A base model answers, and then goes on to make up and answer more questions.
+_NEXT_QUESTION = re.compile(r"\n(?:Q|Question|Problem):|Reply with the letter")
 _NOT_CHOSEN = -1e4
 
 
@@ -104,7 +106,7 @@ class _LetterFilter(EachReplyFilter):
 
     def filter_reply(self, reply: str, doc: Doc) -> str:
         options = self._task.options(self._task.reader, self._task.answer_key(doc))
-        return extract_letter(reply, options) or UNEXTRACTED
+        return chosen_letter(_NEXT_QUESTION.split(reply.strip())[0], options) or UNEXTRACTED
 
 
 def _are_letters(choices: Sequence[str]) -> bool:

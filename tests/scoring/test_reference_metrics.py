@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from lm_eval.core.errors import UsageError
 from lm_eval.scoring.metrics import METRICS, known_metric
+from lm_eval.scoring.numbers import numbers_in
 from lm_eval.scoring.reference_metrics import REFERENCE_METRICS
-from lm_eval.scoring.written_forms import numbers_in
 from tests.support import ask, write_task
 
 
@@ -81,10 +81,61 @@ def test_a_normalized_match_forgives_form_but_not_meaning(reference, reply, expe
         ("3/4 is .75, or 7.5e-1", ["0.75"] * 3),
         ("1/0", ["1", "0"]),
         ("9" * 5000, []),
+        (r"\boxed{4{,}200}, 4,\!200, 4\,200 or 4" + "\u202f200", ["4200"] * 4),
+        ("1,2,3,4 or (5,6) or 1,00,000 or ১৮", ["1", "2", "3", "4", "5", "6", "100000", "18"]),
+        (r"−6, –6, -\$6, $-6, -€6, x = - 6, $-\,6$, -**6**, \approx-6", ["-6"] * 9),
+        ("- 6", ["-6"]),
+        ("3–4, 3 - 4, 3 − 4, $3-$4, 3%-4%", ["3", "4"] * 5),
+        ("Items:\n- 6 eggs\nTotal — 6, or—6", ["6"] * 3),
+        (r"\frac{3}{4}, \dfrac34, \frac{1.5}{2}, ¾, \frac{3}{2^2}", ["0.75"] * 5),
+        (r"-\frac{3}{2}, \frac{-3}{2}, -1\frac{1}{2}, -1½, -1 1/2", ["-1.5"] * 5),
+        (r"10^3, 10^{3}, 10³, 0.1 \times 10^{4}, 1e4/10, \sqrt{10^6}", ["1000"] * 6),
+        (r"2^{-2}, 2⁻², 25 × 10^-2", ["0.25"] * 3),
+        (r"90^\circ, 90^{\circ}, 90\text{ cm}^2, x_1 = 90, 90^{\text{th}}", ["90"] * 5),
+        (r"\frac{x}{2}, \frac{1}{0}, 2^n, \sqrt{-4}, 9^{9^{9}}", []),
     ],
 )
 def test_numbers_are_read_as_people_write_them(text, expected):
     assert numbers_in(text) == list(map(Fraction, expected))
+
+
+@pytest.mark.parametrize(
+    ("metric", "reference", "reply", "expected"),
+    [
+        ("numeric_match", "0.75", r"\frac{3}{4}", 1),
+        ("numeric_match", r"\frac{1}{4}", r"\frac{3}{4}", 0),
+        ("numeric_match", r"2\sqrt{3}", r"\sqrt{12}", 1),
+        ("numeric_match", r"\frac{\pi}{2}", "2", 0),
+        ("numeric_match", "200", r"\boxed{4{,}200}", 0),
+        ("numeric_match", "7", "–7", 0),
+        ("normalized_match", "$5", "-$5", 0),
+        ("normalized_match", "$-5", "−$5", 1),
+        ("normalized_match", "7", "–7", 0),
+        ("normalized_match", "10-15", "10–15", 1),
+        ("normalized_match", "A, C", "C", 0),
+        ("normalized_match", "A C", "C", 0),
+        ("normalized_match", "A. Paris", "Paris", 0),
+        ("normalized_match", "A, C", "a,c", 1),
+        ("normalized_match", "A cat", "cat", 1),
+        ("token_f1", "A, C", "C", 2 / 3),
+        ("token_f1", "5", "-5", 0),
+        ("token_f1", "长江", "是长江。", 0.8),
+        ("token_f1", "แมว", "แมวดำ", 0.75),
+        ("word_set_f1", "长江", "是长江", 0.8),
+        ("rouge1", "长江", "是长江", 0.8),
+        ("rougeL", "Город Москва", "москва", 2 / 3),
+    ],
+)
+def test_signs_labels_and_scripts_are_read(metric, reference, reply, expected):
+    assert grade(metric, reference, reply) == pytest.approx(expected)
+
+
+PIECES = [*"0129 .,-−/^_{}()[]²½√π", r"\frac", r"\sqrt", r"\times 10^", "e", "999"]
+
+
+@given(st.lists(st.sampled_from(PIECES), max_size=20).map("".join))
+def test_any_formula_can_be_read(text):
+    assert all(isinstance(number, Fraction) for number in numbers_in(text))
 
 
 def test_numeric_match_compares_last_numbers_by_value():
@@ -111,15 +162,11 @@ def test_the_best_of_several_references_counts(tmp_path):
     assert ask(task, lambda request: " blue\n")[0]["results"]["toy"]["exact_match,none"] == 1
 
 
-@pytest.mark.parametrize(
-    ("name", "reference", "phrase"),
-    [("numeric_match", "none", "holds no number"), ("rougeL", "Москва", "use chrf")],
-)
-def test_a_reference_that_the_metric_cannot_read_is_counted(tmp_path, name, reference, phrase):
-    rows = [{"q": "q", "a": reference}, {"q": "r", "a": "7"}]
-    results, _ = ask(write_task(tmp_path, rows, metric_list=[{"metric": name}]))
+def test_a_reference_that_holds_no_number_is_counted(tmp_path):
+    rows = [{"q": "q", "a": "none"}, {"q": "r", "a": "7"}]
+    results, _ = ask(write_task(tmp_path, rows, metric_list=[{"metric": "numeric_match"}]))
     [(caveat, number)] = results["diagnostics"]["toy"]["caveats"].items()
-    assert phrase in caveat
+    assert "holds no number" in caveat
     assert number == 1
 
 

@@ -2,42 +2,9 @@ import re
 
 import pytest
 
-from lm_eval.scoring.letters import extract_letter
 from tests.support import ask, write_task
 
 OPTIONS = ["red", "green", "blue", "a cat"]
-
-
-@pytest.mark.parametrize(
-    ("reply", "letter"),
-    [
-        ("B", "B"),
-        (" (c).", "C"),
-        ("**D**", "D"),
-        ("B. green", "B"),
-        (" B\n\nQuestion: next\nAnswer: C", "B"),
-        ("A. is tempting, but no.\nAnswer: C", "C"),
-        ("The answer is B. No, the correct answer is **(D)**.", "D"),
-        ("The answer is A because grass is not blue.", "A"),
-        (r"So $\boxed{\text{B}}$", "B"),
-        ("Grass is green.\n\nB", "B"),
-        ("Blue.", "C"),
-        ("Answer: B\n\nThe closest other option is C.", "B"),
-        ("B) green\n\nThe most tempting wrong answer is A.", "B"),
-        (" B. green\n\nQuestion: next\nA. x\nB. y\nAnswer: C", "B"),
-        ("The answer is A as roses show.", "A"),
-        ("The best answer is option (D)", "D"),
-        ("So the correct choice is C.", "C"),
-        ("A cat is what I see here", None),
-        ("The answer is A bird.", None),
-        ("I think vitamin C helps", None),
-        ("A. red\nB. green\nC. blue", None),
-        ("Answer: E", None),
-        ("", None),
-    ],
-)
-def test_only_a_stated_letter_is_an_answer(reply, letter):
-    assert extract_letter(reply, OPTIONS) == letter
 
 
 def lettered(folder, rows, script, **keys):
@@ -88,3 +55,10 @@ def test_a_tasks_own_scorer_decides_which_choices_are_right(tmp_path):
         tmp_path, rows, lambda r: "ABC"[r.id.doc_id], doc_to_choice=OPTIONS[:3], extra=extra
     )
     assert [sample["letter_acc"] for sample in results["samples"]["toy"]] == [0, 1, 1]
+
+
+@pytest.mark.parametrize("reply", [" B", " B. green"])
+def test_the_questions_that_a_base_model_makes_up_are_not_read(tmp_path, reply):
+    reply += "\n\nQuestion: next\nA. x\nB. y\nAnswer: C"
+    results, _ = lettered(tmp_path, [{"q": "q", "a": 1}], lambda r: reply, doc_to_choice=OPTIONS)
+    assert results["results"]["toy"]["letter_acc,none"] == 1

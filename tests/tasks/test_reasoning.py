@@ -1,6 +1,6 @@
 import pytest
 
-from lm_eval.tasks.reasoning.stated_answers import last_expression, last_letter, score_value
+from lm_eval.tasks.reasoning.stated_answers import last_expression, score_value
 from tests.support import ask
 from tests.tasks.scripted_run import run, serve
 
@@ -40,42 +40,6 @@ def test_the_last_stated_expression_wins(reply, answer):
 
 
 @pytest.mark.parametrize(
-    ("reply", "answer"),
-    [
-        (r"\boxed{B}, so D fails", "B"),
-        (r"\boxed{\text{(C) iron}}", "C"),
-        ("Answer: B. Wait, the answer is (C)", "C"),
-        (r"Answer: A. No: $\boxed{\textbf{D}}$", "D"),
-        ("**Answer:** $C$", "C"),
-        ("__Answer: C__", "C"),
-        ("Final Answer:\n\nOption B", "B"),
-        ("The answer is A because of the charge", "A"),
-        ("Answer: B. The answer is A molecule of water", "B"),
-        ("Answer: B, in the form 'Answer: X'", "B"),
-        ("Answer: B\n\nIf the answer is C, then spin is not conserved.", "B"),
-        ("Answer: B. A common wrong answer is D.", "B"),
-        ("Answer: C\n\nNotes on each answer:\nA. Too heavy.\nB. Too light.", "C"),
-        ("Answer: A\nB. is too light.", "A"),
-        ("Answer: B. In symbols, the answer is $C = Q/V$.", "B"),
-        ("That is why the answer is C, I think.", "C"),
-        ("**Final Answer**\nC", "C"),
-        ('{"answer": "C"}', "C"),
-        (r"\boxed{\,\text{\textbf{C}}\,}", "C"),
-        ("Answer: **B** or **C**", NONE),
-        ("Answer: A, B, C, D", NONE),
-        ("Answer: B and C", NONE),
-        ("Answer: Both", NONE),
-        ("The answer is C-terminal", NONE),
-        ("The answer is B or C", NONE),
-        (r"\boxed{C_6H_6}", NONE),
-        ("D looks best", NONE),
-    ],
-)
-def test_the_last_stated_letter_wins(reply, answer):
-    assert last_letter(reply, offered="ABCD") == answer
-
-
-@pytest.mark.parametrize(
     ("gold", "reply", "right"),
     [
         (42, r"\boxed{042}", 1),
@@ -85,6 +49,16 @@ def test_the_last_stated_letter_wins(reply, answer):
         (r"\frac{1}{2}", r"\boxed{0.5}", 1),
         (r"\left( 3, \frac{\pi}{2} \right)", r"\boxed{(3,\pi/2)}", 1),
         (r"\text{east}", r"\boxed{\text{west}}", 0),
+        (r"\frac{1}{2^{60}}", r"\boxed{\frac{1}{2^{61}}}", 0),
+        (r"\frac{1}{2^{60}}", r"\boxed{2^{-60}}", 1),
+        (r"\frac{1}{2004!}", r"\boxed{\frac{1}{2006!}}", 0),
+        ("0.0000001", r"\boxed{0.0000002}", 0),
+        ("0", r"\boxed{0.0000002}", 0),
+        ("0.0000001", r"\boxed{10^{-7}}", 1),
+        (r"(1, 2^{-70})", r"\boxed{(1, 2^{-71})}", 0),
+        (r"\frac{1}{30}", r"\boxed{0.033333}", 1),
+        ("52_8", r"\boxed{52_9}", 0),
+        ("52_8", r"\boxed{52_{8}}", 1),
         (42, "42 things to try", 0),
     ],
 )

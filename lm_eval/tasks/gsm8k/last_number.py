@@ -3,19 +3,15 @@
 import re
 
 from lm_eval.core.records import Doc
+from lm_eval.scoring import numbers
 from lm_eval.scoring.filters import UNEXTRACTED, EachReplyFilter
-from lm_eval.scoring.math_answers import plain_number
 
-# After a word or a bracket, a hyphen is a subtraction or a range, not a sign.
-_NUMBER = re.compile(
-    r"(?:(?<![\w)])-)?\$?(?:\d+(?:,\d{3}(?!\d))*(?:\.\d+)?|(?<![\w.])\.\d+)", re.ASCII
-)
 _FLEXIBLE_EXTRACT = re.compile(r"-?[$0-9.,]{2,}|-?[0-9]+")
 
 
 def last_number(text: str) -> str:
-    numbers = _NUMBER.findall(text)
-    return plain_number(numbers[-1].replace("$", "").replace(",", "")) if numbers else UNEXTRACTED
+    number = numbers.last_number(text)
+    return UNEXTRACTED if number is None else numbers.as_decimal(number)
 
 
 class LastNumber(EachReplyFilter):
