@@ -37,7 +37,7 @@ class Examiner:
         for seat, model in enumerate(self._cast.panel):
             replies = model.say(asked, prompts.PANEL_MAX_TOKENS, stops=prompts.PANEL_STOPS)
             for question, reply in zip(questions, replies, strict=True):
-                if reply.error is None:
+                if reply.failure is None:
                     attempts[question, seat] = question, str(reply.value or "")
         marks = dict(zip(attempts, grade(self._cast.judge, list(attempts.values())), strict=True))
         seats = range(len(self._cast.panel))

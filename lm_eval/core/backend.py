@@ -119,8 +119,8 @@ class Backend(LM):
         self.check_requests(requests)
         values = {}
         for request, reply in self.stream(requests):
-            if reply.error is not None:
-                raise EvalError(reply.error)
+            if reply.failure is not None:
+                raise EvalError(reply.failure)
             values[request] = reply.value
         return [values[request] for request in requests]
 

@@ -2,13 +2,13 @@
 
 import hashlib
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypedDict
 
 from lm_eval.core.generation import Generation
 
 Doc = dict[str, Any]
 RequestKind = Literal["loglikelihood", "loglikelihood_rolling", "generate_until"]
-FinishReason = Literal["stop", "length", "blocked"]
+FinishReason = Literal["stop", "length", "blocked", "tool_calls"]
 
 
 class Message(NamedTuple):
@@ -54,6 +54,13 @@ class Request:
     doc: Doc | None = None  # upstream-style models may look at it
     images: tuple[EncodedImage, ...] = ()  # one for each `<image>` in the task's prompt, in order
     continuation_tokens: int | None = None  # counted only for a task that scores per token
+    unanswerable: str | None = None  # why no model is asked, and the document is unscored
+
+
+class ToolCall(TypedDict):
+    id: str | None
+    name: str
+    arguments: str  # as the model wrote them, usually JSON
 
 
 class Timing(NamedTuple):
@@ -84,4 +91,11 @@ class Reply:
     # Short fixed phrases. The summary counts the documents that have each, as
     # "3 documents: <phrase>".
     caveats: tuple[str, ...] = ()
+    tool_calls: tuple[ToolCall, ...] = ()
+    unscored: str | None = None  # why it counts in no score, though it is paid for and saved
     error: str | None = None
+
+    @property
+    def failure(self) -> str | None:
+        """Why there is no answer to score, if there is none."""
+        return self.error or self.unscored

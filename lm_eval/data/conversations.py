@@ -14,6 +14,9 @@ _ROLES = {
     **dict.fromkeys(("user", "human"), "user"),
     **dict.fromkeys(("assistant", "gpt"), "assistant"),
 }
+TOOL = "tool"  # the role that a tool call and its result both get, with the turn as JSON text
+_TOOL_ROLES = {TOOL, "function", "function_call", "observation"}
+_TOOL_PARTS = ("tool_use", "tool_result", "function_call", "function_call_output")
 _FORM = '[{"role": "user", "content": "..."}]'
 
 
@@ -32,18 +35,32 @@ def read_chat(value: Any) -> Chat:
         raise UsageError(f"a conversation looks like {_FORM}, not {value!r:.60}")
     chat = tuple(map(_message, turns))
     roles = [turn.role for turn in chat]
-    if roles[-1:] != ["user"] and roles[-2:] != ["user", "assistant"]:
+    uses_tools = TOOL in roles and "user" in roles
+    if roles[-1:] != ["user"] and roles[-2:] != ["user", "assistant"] and not uses_tools:
         raise UsageError("a conversation ends with a user's turn, or with the reply to one")
     return chat
 
 
 def _message(turn: Mapping[str, Any]) -> Message:
     role = str(turn.get("role") or turn.get("from")).lower()
-    if role not in _ROLES:
-        raise UsageError(f"a turn's role is system, user or assistant, not {role!r:.30}")
     content = turn.get("content", turn.get("value"))
     parts = content if isinstance(content, list) else [content]
+    if role in _TOOL_ROLES or any(map(_is_tool_use, [turn, *parts])):
+        is_plain = role == TOOL and isinstance(content, str)
+        return Message(TOOL, str(content) if is_plain else _as_json(turn))
+    if role not in _ROLES:
+        raise UsageError(f"a turn's role is system, user or assistant, not {role!r:.30}")
     texts = [part.get("text") if isinstance(part, Mapping) else part for part in parts]
-    if turn.get("tool_calls") or not all(isinstance(text, str) for text in texts):
-        raise UsageError("a turn holds something other than text, such as a tool call or image")
+    if not all(isinstance(text, str) for text in texts):
+        raise UsageError("a turn holds something other than text, such as an image")
     return Message(_ROLES[role], "\n".join(map(str, texts)))
+
+
+def _is_tool_use(part: Any) -> bool:
+    if not isinstance(part, Mapping):
+        return False
+    return part.get("type") in _TOOL_PARTS or any(map(part.get, ("tool_calls", "function_call")))
+
+
+def _as_json(turn: Mapping[str, Any]) -> str:
+    return json.dumps(turn, ensure_ascii=False, default=str)

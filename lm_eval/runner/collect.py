@@ -73,7 +73,8 @@ def _ask(
 
 def _replies(backend: Backend, requests: list[Request]) -> Stream:
     """A generator, whatever kind of iterator the backend gives."""
-    yield from backend.stream(requests)
+    yield from backend.stream([request for request in requests if not request.unanswerable])
+    yield from ((r, Reply(error=r.unanswerable)) for r in requests if r.unanswerable)
 
 
 def _drain(stream: Stream, keep: Callable[[Request, Reply], None], total: int) -> None:

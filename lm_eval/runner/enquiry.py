@@ -75,6 +75,8 @@ def _value(enquiry: Enquiry, reply: Reply) -> Any:
         raise UnreadableError(f"the request failed: {reply.error}")
     if reply.truncated:
         raise UnreadableError(TOO_LONG)
+    if reply.unscored:
+        raise UnreadableError(reply.unscored)
     if enquiry.whole and reply.finish_reason == "length":
         raise UnreadableError(CUT_OFF)
     try:

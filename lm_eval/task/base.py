@@ -38,6 +38,7 @@ class Question(NamedTuple):
     queries: Sequence[Query]
     caveats: Sequence[str] = ()
     images: tuple[EncodedImage, ...] = ()
+    unanswerable: str | None = None
 
 
 class Task(ABC):

@@ -1,18 +1,21 @@
 """A task whose documents hold conversations."""
 
+from collections.abc import Iterator, Sequence
+
 from lm_eval.config.problems import Source
 from lm_eval.config.task import TaskConfig
 from lm_eval.core.errors import UsageError
 from lm_eval.core.records import Chat, Doc, Message, Prompt
-from lm_eval.data.conversations import read_chat
+from lm_eval.data.conversations import TOOL, read_chat
 from lm_eval.data.splits import take_rows
 from lm_eval.prompts.assembly import PromptStyle, join_unless_spaced
 from lm_eval.prompts.fields import DocField
-from lm_eval.task.base import AnswerKey, Query
+from lm_eval.task.base import AnswerKey, Query, Question
 from lm_eval.task.documents import Documents
 from lm_eval.task.yaml_task import YamlTask
 
 _KEY = "doc_to_messages"
+_USES_TOOLS = "the conversation holds a tool call, and tool calls are not scored"
 
 
 class ConversationTask(YamlTask):
@@ -40,6 +43,16 @@ class ConversationTask(YamlTask):
         except UsageError as error:
             raise self._messages.error(f"{error}.") from error
 
+    def pose_copies(
+        self, copies: Sequence[Doc], originals: Sequence[Doc], style: PromptStyle
+    ) -> Iterator[Question]:
+        questions = super().pose_copies(copies, originals, style)
+        for doc, question in zip(copies, questions, strict=True):
+            yield question._replace(unanswerable=_USES_TOOLS) if self._uses_tools(doc) else question
+
+    def _uses_tools(self, doc: Doc) -> bool:
+        return any(turn.role == TOOL for turn in self.conversation(doc))
+
     def _last_question(self, doc: Doc) -> str:
         chat = self.conversation(doc)
         return chat[_last_user_turn(chat)].content
@@ -47,6 +60,8 @@ class ConversationTask(YamlTask):
     def _queries(
         self, doc: Doc, key: AnswerKey, contexts: list[Prompt], style: PromptStyle
     ) -> list[Query]:
+        if self._uses_tools(doc):  # never asked, and a chat template might refuse its turns
+            return super()._queries(doc, key, contexts, style)
         chat = self.conversation(doc)
         return super()._queries(doc, key, [self._within(chat, c) for c in contexts], style)
 

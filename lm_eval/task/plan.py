@@ -3,13 +3,14 @@
 import random
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from lm_eval.config.problems import ConfigError, Problem, Source, describe
 from lm_eval.config.run import RunConfig
 from lm_eval.config.task import TaskConfig
 from lm_eval.core.errors import UsageError, did_you_mean
-from lm_eval.core.records import Chat, Doc, EncodedImage, Prompt, Request, RequestId
+from lm_eval.core.records import Chat, Doc, Prompt, Request, RequestId
 from lm_eval.core.seeds import request_seed
 from lm_eval.core.wording import some_of
 from lm_eval.data.splits import DataLoader, take_rows, use_mirrored_nltk_data
@@ -155,7 +156,7 @@ def plan_questions(
     try:
         for doc_id, doc, question in zip(doc_ids, docs, questions, strict=True):
             requests = tuple(
-                _draws(query, RequestId(task.name, doc_id, i), doc, question.images, repeats, seed)
+                _draws(query, RequestId(task.name, doc_id, i), doc, question, repeats, seed)
                 for i, query in enumerate(question.queries)
             )
             examples.append(Example(doc_id, doc, question.key, requests))
@@ -175,14 +176,15 @@ def _draws(
     query: Query,
     first: RequestId,
     doc: Doc,
-    images: tuple[EncodedImage, ...],
+    question: Question,
     repeats: int,
     seed: int,
 ) -> tuple[Request, ...]:
+    request = partial(Request, doc=doc, images=question.images, unanswerable=question.unanswerable)
     if query.generation is None:
-        return (Request(first, *query, 0, doc, images),)
+        return (request(first, *query),)
     ids = [first, *(first._replace(draw=draw) for draw in range(1, repeats))]
-    return tuple(Request(each, *query, request_seed(seed, each), doc, images) for each in ids)
+    return tuple(request(each, *query, request_seed(seed, each)) for each in ids)
 
 
 def render_chats(plan: TaskPlan, render: Callable[[Chat], Prompt]) -> TaskPlan:

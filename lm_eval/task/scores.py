@@ -61,7 +61,7 @@ def score_task(
     plan: TaskPlan, replies: Replies, *, bootstrap_iters: int, predict_only: bool = False
 ) -> TaskScores:
     task = plan.task
-    failures = {r.id.doc_id: error for r in plan.own_requests if (error := replies[r].error)}
+    failures = {r.id.doc_id: error for r in plan.own_requests if (error := replies[r].failure)}
     answered = [example for example in plan.examples if example.doc_id not in failures]
     documents: dict[str, dict[int, DocScore]] = {}
     for pipeline in task.pipelines if answered else ():

@@ -28,7 +28,7 @@ def test_our_instruction_joins_the_conversations_own(tmp_path):
 @pytest.mark.parametrize(
     ("turns", "keys", "message"),
     [
-        ([("tool", "x"), *TURNS], {}, "not 'tool'"),
+        ([("critic", "x"), *TURNS], {}, "not 'critic'"),
         ([("system", "x")], {}, "ends with a user's turn"),
         ([("user", None)], {}, "other than text"),
         (TURNS, {"doc_to_messages": "talk"}, "no column 'talk'"),

@@ -37,7 +37,7 @@ def with_last_reply(table: Table, messages: str | list[str] | None) -> Table:
         reply = ""
         with suppress(UsageError):  # reported when the row is read
             last = read_chat(chat)[-1]
-            reply = as_text(last.content) if last.role == "assistant" else ""
+            reply = as_text(last.content) if last.role != "user" else ""
         rows.append(Row(number, [*cells, reply]))
     if not any(row.cells[-1] for row in rows):
         return table
