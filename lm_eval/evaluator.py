@@ -10,7 +10,9 @@ from lm_eval.config.yaml_files import Settings
 from lm_eval.core.corrections import corrections_of
 from lm_eval.core.errors import IncompleteRunError, UsageError
 from lm_eval.core.lm import LM
+from lm_eval.models.loading import random_state_kept
 from lm_eval.pipeline import run_evaluation
+from lm_eval.results.corrections import corrected_lines
 from lm_eval.results.remarks import caution_lines, explain_failures
 from lm_eval.results.summary import Results
 from lm_eval.runner.parallel.entry import run_call
@@ -131,9 +133,10 @@ def _run(
         options["match_upstream"] = True
     run = _run_config(model, options)
     lent = None if isinstance(model, str) else model
-    results = run_call(
-        lambda ranks: run_evaluation(select(run), run, model=lent, ranks=ranks), run, lent
-    )
+    with random_state_kept(run.seed):
+        results = run_call(
+            lambda ranks: run_evaluation(select(run), run, model=lent, ranks=ranks), run, lent
+        )
     if results is None:
         return None
     return _as_returned(results, with_samples=run.log_samples or run.predict_only)
@@ -175,6 +178,8 @@ def _name_of(model: str | LM) -> str:
 
 def _as_returned(results: Results, *, with_samples: bool) -> dict[str, Any]:
     returned = results.with_samples() if with_samples else dict(results.summary)
+    for line in corrected_lines(returned):
+        log.info("%s.", line)
     for line in caution_lines(returned):
         log.warning("%s.", line)
     if not results.complete:

@@ -20,6 +20,7 @@ from lm_eval.results.provenance import provenance_of
 from lm_eval.results.summary import Results, summarise
 from lm_eval.results.usage import usage_of_run
 from lm_eval.runner.briefing import brief
+from lm_eval.runner.chat_only import as_implied_chats, with_chats
 from lm_eval.runner.parallel.layout import check_model, open_backend
 from lm_eval.runner.parallel.ranks import Ranks
 from lm_eval.runner.preview import TaskPreview, preview
@@ -41,14 +42,16 @@ def run_evaluation(
 ) -> Results:
     """`model` replaces `run.model`. The replies stay in the journal until `save` has returned."""
     started = time.time()
+    check_model(run, model)
+    given, run = run, with_chats(run, model)
     plans = _plan(selection, run, model)
     with ExitStack() as stack:
         jury = stack.enter_context(open_jury(plans, run))
         backend = open_backend(run, model, ranks)
         # Nothing tells us whether a caller's object still holds the weights that it held last time.
         identity = backend.identity() if model is None or run.use_cache else None
-        attempt = stack.enter_context(open_attempt(identity, selection, run))
-        plans, requests = _finish_prompts(plans, backend, run, attempt.started)
+        attempt = stack.enter_context(open_attempt(identity, selection, given))
+        plans, requests = _finish_prompts(plans, backend, run, given, attempt.started)
         jury.try_out()
         # A caller's own model stays as it is, ready for their next run.
         with closing(backend) if model is None else nullcontext():
@@ -67,16 +70,17 @@ def run_evaluation(
 def preview_evaluation(
     selection: Selection, run: RunConfig, ranks: Ranks | None = None
 ) -> list[TaskPreview]:
+    check_model(run, None)
+    given, run = run, with_chats(run, None)
     plans = _plan(selection, run, None)
     backend = open_backend(run, None, ranks)
-    plans, _ = _finish_prompts(plans, backend, run, datetime.now())
+    plans, _ = _finish_prompts(plans, backend, run, given, datetime.now())
     asked = [preview(plan, backend) for plan in plans]
     return [*asked, *preview_confidence(plans, backend, run), *preview_judging(plans, run)]
 
 
 def _plan(selection: Selection, run: RunConfig, model: LM | None) -> list[TaskPlan]:
     """Tasks come before the backend, since a plugin's constructor may load its weights."""
-    check_model(run, model)
     check_scorer(run)
     plans = add_copies([with_trials(plan, run) for plan in plan_tasks(selection, run)], run)
     warn_of_missing_metrics(selection, {plan.task.name: plan.task for plan in plans})
@@ -86,11 +90,13 @@ def _plan(selection: Selection, run: RunConfig, model: LM | None) -> list[TaskPl
 
 
 def _finish_prompts(
-    plans: Sequence[TaskPlan], backend: Backend, run: RunConfig, now: datetime
+    plans: Sequence[TaskPlan], backend: Backend, run: RunConfig, given: RunConfig, now: datetime
 ) -> tuple[list[TaskPlan], list[Request]]:
     template = run.apply_chat_template if isinstance(run.apply_chat_template, str) else None
     render = partial(backend.render_chat, template=template, now=now)
     rendered = [render_chats(fit_prompts(plan, backend, render), render) for plan in plans]
+    if run.apply_chat_template and not given.apply_chat_template:
+        rendered = list(map(as_implied_chats, rendered))
     requests = [request for plan in rendered for request in plan.requests]
     backend.check_requests(requests)
     brief(rendered, backend, run)

@@ -1,7 +1,7 @@
 """Scores a saved run's replies again, with today's task files."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +10,7 @@ from lm_eval.config.holistic_options import HolisticOptions
 from lm_eval.config.judge_options import JudgeOptions
 from lm_eval.config.run import RunConfig
 from lm_eval.config.task import TaskConfig
+from lm_eval.core.corrections import CORRECTIONS, MATCH_UPSTREAM, Corrections
 from lm_eval.core.errors import UsageError
 from lm_eval.core.records import Doc, Reply, Request
 from lm_eval.core.secrets import without_secrets
@@ -20,6 +21,7 @@ from lm_eval.holistic.toxicity import check_scorer
 from lm_eval.judging.jury import open_jury
 from lm_eval.judging.preview import preview_judging
 from lm_eval.judging.saved import SavedVerdicts
+from lm_eval.results.corrections import corrections_on
 from lm_eval.results.encoding import to_json
 from lm_eval.results.runs import SavedRun
 from lm_eval.results.samples import SavedDocument, read_samples
@@ -37,6 +39,7 @@ from lm_eval.task.shots import FEW_SHOTS, OWN_SHOT
 
 PROMPT_CHANGED = "the task now words its question otherwise; the reply answers the saved prompt"
 _OF_ASKING = (SHOTS_DROPPED, ALL_SHOTS_DROPPED, PER_CHARACTER, FEW_SHOTS, OWN_SHOT)
+_OF_SCORING = frozenset(Corrections().names("task"))
 _RECOMPUTED = (
     *("results", "groups", "group_subtasks", "configs", "versions", "n-shot", "higher_is_better"),
     *("n-samples", "task_hashes", "leaderboard_scores", "suites", "trials", "holistic"),
@@ -77,19 +80,47 @@ def _recover(
     use_mirrored_nltk_data()
     loader = DataLoader() if reload_data else None
     replies: dict[Request, Reply] = {}
-    plans, documents = [], {}
+    plans, documents, asked = [], {}, _with_prompts_as_saved(run, saved)
     for spec in selection.tasks.values():
         name = _saved_name(spec.name, saved, selection)
         documents[spec.name] = read_samples(saved.samples[name], spec.name)
-        plan = _saved_plan(spec, name, saved, documents[spec.name], run, loader)
+        plan = _saved_plan(spec, name, saved, documents[spec.name], asked, loader)
         plans.append(_with_variants(plan, documents[spec.name], replies))
+    _refuse_defective(saved, replies.values(), run)
     return plans, replies, SavedVerdicts(saved, documents)
+
+
+def _with_prompts_as_saved(run: RunConfig, saved: SavedRun) -> RunConfig:
+    was_on = corrections_on(saved.summary)
+    switches = {
+        name: name in was_on
+        for name, row in CORRECTIONS.items()
+        if row.scope == "prompt" and run.task_corrections.on(name) != (name in was_on)
+    }
+    return run.model_copy(update={"metadata": {**run.metadata, **switches}})
+
+
+def _refuse_defective(saved: SavedRun, replies: Iterable[Reply], run: RunConfig) -> None:
+    """A run that records its corrections had the others off by choice."""
+    if "corrections" in saved.summary:
+        return
+    found = {caveat for reply in replies for caveat in reply.caveats}
+    if wanted := [name for name in run.task_corrections.names("model") if name in found]:
+        raise UsageError(
+            f"The saved replies have a defect that only a new run corrects. "
+            f"{CORRECTIONS[wanted[0]].upstream} To score them as they are, add --metadata "
+            f"{','.join(f'{name}=false' for name in wanted)}."
+        )
 
 
 def _provenance(saved: SavedRun, run: RunConfig) -> dict[str, Any]:
     provenance = {
         "model_name": "unknown",
         **{key: value for key, value in saved.summary.items() if key not in _RECOMPUTED},
+        "corrections": [
+            *(name for name in corrections_on(saved.summary) if name not in _OF_SCORING),
+            *run.task_corrections.names("task"),
+        ],
         "rescored": {"from": str(saved.path), "date": time.time(), "lm_eval_version": __version__},
     }
     # Without --judge, the verdicts are still those of the saved run's judges.
@@ -102,6 +133,8 @@ def _provenance(saved: SavedRun, run: RunConfig) -> dict[str, Any]:
     # The new run is one of our own, so it must not carry what was left out as a stranger's.
     if run.metadata or "metadata" in kept:
         own["metadata"] = without_secrets(run.metadata)
+    if run.matches_upstream or MATCH_UPSTREAM in kept:
+        own[MATCH_UPSTREAM] = run.matches_upstream
     return {**provenance, "config": kept | own} if kept or own else provenance
 
 
@@ -136,6 +169,9 @@ def _saved_plan(
         )
     sizes = saved.summary.get("n-samples", {}).get(saved_name, {})
     caveats = _lasting_caveats(task, examples, saved, saved_name)
+    for document in documents:
+        for name in document.corrections - _OF_SCORING:
+            caveats.setdefault(name, []).append(document.doc_id)
     caveats |= {PROMPT_CHANGED: changed} if changed else {}
     if len(examples) < sizes.get("effective", 0):
         raise UsageError(

@@ -9,13 +9,14 @@ from pathlib import Path
 from lm_eval.config.json_schema import task_file_schema
 from lm_eval.config.option import Option
 from lm_eval.config.run import options
+from lm_eval.core.corrections import CORRECTIONS
 from lm_eval.core.wording import some_of
 from lm_eval.task.catalogue import Benchmark, benchmarks
 from lm_eval.task.index import BUNDLED, TaskIndex
 
 ROOT = Path(__file__).resolve().parent.parent
 REAL, SAMPLE = "real data", "a sample of real data"
-OPTIONS = re.compile(r"(?<=<!-- options -->).*(?=<!-- /options -->)", re.DOTALL)
+SCOPES = {"model": "The model's replies", "prompt": "What is asked", "task": "Scoring"}
 
 CATALOGUE = """\
 # Catalogue
@@ -45,9 +46,10 @@ def generated_files() -> dict[Path, str]:
         ROOT / "docs" / "catalogue.md": catalogue(),
         ROOT / "lm_eval" / "task.schema.json": json.dumps(task_file_schema(), indent=1) + "\n",
     }
-    page = ROOT / "docs" / "command-line.md"
-    if page.exists():
-        files[page] = with_options(page.read_text(encoding="utf-8"))
+    fillers = {"command-line.md": with_options, "upstream-differences.md": with_corrections}
+    for name, fill in fillers.items():
+        page = ROOT / "docs" / name
+        files[page] = fill(page.read_text(encoding="utf-8"))
     return files
 
 
@@ -80,15 +82,29 @@ def _benchmark_row(benchmark: Benchmark, best: str | None) -> list[str]:
 
 
 def with_options(page: str) -> str:
-    if not OPTIONS.search(page):
-        raise ValueError("docs/command-line.md lacks <!-- options --> and <!-- /options -->.")
     rows, topic = [], None
     for name, option in options().items():
         if option.topic != topic:
             topic = option.topic
             rows.append([f"**{topic.capitalize()}**", ""])
         rows.append([_flags(name, option), option.help])
-    return OPTIONS.sub(lambda _: f"\n{_table(['Option', 'Meaning'], rows)}\n", page)
+    return _filled(page, "options", _table(["Option", "Meaning"], rows))
+
+
+def with_corrections(page: str) -> str:
+    rows = []
+    for scope, title in SCOPES.items():
+        rows.append([f"**{title}**", "", ""])
+        within = ((name, row) for name, row in CORRECTIONS.items() if row.scope == scope)
+        rows += [[f"`{name}`", row.upstream, row.here] for name, row in within]
+    return _filled(page, "corrections", _table(["Correction", "Upstream", "Here"], rows))
+
+
+def _filled(page: str, name: str, text: str) -> str:
+    between = re.compile(rf"(?<=<!-- {name} -->).*(?=<!-- /{name} -->)", re.DOTALL)
+    if not between.search(page):
+        raise ValueError(f"The page lacks <!-- {name} --> and <!-- /{name} -->.")
+    return between.sub(lambda _: f"\n{text}\n", page)
 
 
 def _flags(name: str, option: Option) -> str:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from lm_eval.analysis.comparison import Comparison
-from lm_eval.analysis.differences import unlike_scoring
+from lm_eval.analysis.differences import differing_corrections, unlike_scoring
 from lm_eval.analysis.pairing import Pairing
 from lm_eval.analysis.runs import Run
 from lm_eval.analysis.scope import Scope, key_label
@@ -74,11 +74,14 @@ def about_pair(pair: Pairing, scope: Scope, comparisons: Sequence[Comparison]) -
         ]:
             yield f"{one.label} has no finite score for {some_of(lacking)}, so that is left out."
     unfair: dict[str | None, list[str]] = {}
-    for task in (name for name in names if name in a.tasks):
+    leaves = [name for name in names if name in a.tasks]
+    for task in leaves:
         for what in dict.fromkeys(unlike_scoring(a, b, task, k) for k in scope.keys((a, b), task)):
             unfair.setdefault(what, []).append(task)
     for what in filter(None, unfair):
         yield f"{both} had different {what} on {some_of(unfair[what])}, which may be the gap."
+    if rows := [row.name for row in differing_corrections(pair.runs, leaves)]:
+        yield f"{both} had different corrections ({some_of(rows)}), which may be the gap."
     own = [c for c in comparisons if (c.a, c.b) == (a.label, b.label) and c.task in tasks]
     if opaque := [key_label(c.metric, c.filter) for c in own if c.method == "unpaired"]:
         yield (

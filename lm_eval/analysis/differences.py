@@ -12,7 +12,10 @@ from lm_eval.analysis.pairing import Pairing
 from lm_eval.analysis.runs import Run
 from lm_eval.config.holistic_options import PERTURBATIONS
 from lm_eval.core.arguments import parse_pairs
+from lm_eval.core.corrections import CORRECTIONS
 from lm_eval.core.secrets import without_secrets
+from lm_eval.core.wording import count
+from lm_eval.results.corrections import corrections_on, in_words
 from lm_eval.task.scores import ScoreKey
 
 _RUN_SETTINGS = {
@@ -31,6 +34,7 @@ _RUN_SETTINGS = {
 _IGNORED_OPTIONS = {
     *("model", "model_args", "model_dtype", "model_revision", "model_sha", "batch_sizes"),
     *("bootstrap_iters", "use_cache", "model_num_parameters", "gen_kwargs", "repeats"),
+    "match_upstream",
 }
 _IGNORED_TASK_KEYS = {"task", "task_alias", "tag", "metadata", "num_fewshot", "withhold_text"}
 # Upstream words its other keys in its own way, even for the same task.
@@ -77,7 +81,27 @@ def differing_settings(runs: Sequence[Run], tasks: Sequence[str]) -> list[Settin
                 values = dict.fromkeys(values, "withheld")
             by_values.setdefault((name, tuple(values.items())), []).append(task)
     found += [Setting(n, tuple(where), dict(v)) for (n, v), where in by_values.items()]
+    found += differing_corrections(runs, tasks)
     return found if is_mixed else [*found, *_differing_counts(runs, tasks)]
+
+
+def differing_corrections(runs: Sequence[Run], tasks: Sequence[str]) -> Iterator[Setting]:
+    """Each correction that changed documents in one run and was off in another."""
+    on = {run.label: corrections_on(run.summary) for run in runs}
+    for name in CORRECTIONS:
+        counts = {
+            task: {r.label: r.number("diagnostics", task, "corrected", name) or 0 for r in runs}
+            for task in tasks
+        }
+        off = [label for label in on if name not in on[label]]
+        if off and (where := tuple(task for task in tasks if any(counts[task].values()))):
+            totals = {label: int(sum(counts[task][label] for task in where)) for label in on}
+            values = {
+                label: "off" if label in off and not n else f"on, {count(n, 'document')}"
+                for label, n in totals.items()
+            }
+            if len(set(values.values())) > 1:
+                yield Setting(name, where, values)
 
 
 def _differing_counts(runs: Sequence[Run], tasks: Sequence[str]) -> Iterator[Setting]:
@@ -100,6 +124,7 @@ def _run_settings(run: Run) -> dict[str, Any]:
         settings[digest] = str(settings[digest] or "")[:12]
     if settings["chat template"]:
         settings["fewshot_as_multiturn"] = run.lookup("fewshot_as_multiturn")
+    settings["corrections"] = in_words(corrections_on(run.summary))
     settings["judges"] = _judges(run)
     arguments = run.lookup("config", "model_args")
     if isinstance(arguments, str):  # as upstream once wrote them

@@ -13,6 +13,7 @@ from lm_eval.core.secrets import without_secrets
 from lm_eval.core.wording import count
 from lm_eval.holistic.remarks import remarks as holistic_remarks
 from lm_eval.judging.remarks import remarks as judging_remarks
+from lm_eval.results.corrections import corrected_lines
 from lm_eval.results.encoding import to_json
 from lm_eval.results.files import save_results
 from lm_eval.results.remarks import caution_lines, execution_lines, explain_failures
@@ -72,8 +73,9 @@ def report_run(results: Results, run: RunConfig, path: Path) -> ExitStatus:
     if "rescored" not in summary:
         for line in (*usage_lines(summary["usage"]), *execution_lines(summary["execution"])):
             log.info("%s.", line)
-    for line in (*trial_lines(summary), *judging_remarks(summary), *holistic_remarks(summary)):
-        log.info("%s.", line)
+    for remarks in (corrected_lines, trial_lines, judging_remarks, holistic_remarks):
+        for line in remarks(summary):
+            log.info("%s.", line)
     for line in caution_lines(summary):
         log.warning("%s.", line)
     log.info("Saved %s", path)

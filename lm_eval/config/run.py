@@ -19,7 +19,7 @@ from lm_eval.config.judge_options import JudgeOptions
 from lm_eval.config.option import Names, Option, Pairs
 from lm_eval.config.schema import Section
 from lm_eval.config.upload_options import UploadOptions
-from lm_eval.core.corrections import Corrections
+from lm_eval.core.corrections import MATCH_UPSTREAM, Corrections
 
 # In the order of --help.
 _TOPICS = (
@@ -234,8 +234,18 @@ class RunConfig(UploadOptions, HolisticOptions, JudgeOptions, DataOptions):
 
     @property
     def matches_upstream(self) -> bool:
-        """As an option of the run, or as a model argument."""
-        return self.match_upstream or Corrections.read(self.model_args).match_upstream
+        """As an option of the run, or beside the switches of single rows."""
+        given = (Corrections.read(switches) for switches in (self.model_args, self.metadata))
+        return self.match_upstream or any(each.match_upstream for each in given)
+
+    @property
+    def model_corrections(self) -> Corrections:
+        return Corrections.read({**self.model_args, MATCH_UPSTREAM: self.matches_upstream})
+
+    @property
+    def task_corrections(self) -> Corrections:
+        switches = {**self.model_args, **self.metadata, MATCH_UPSTREAM: self.matches_upstream}
+        return Corrections.read(switches)
 
 
 def options() -> dict[str, Option]:

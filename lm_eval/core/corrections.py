@@ -12,7 +12,8 @@ from typing import Any, Literal, NamedTuple
 from lm_eval.core.errors import UsageError
 
 MATCH_UPSTREAM = "match_upstream"
-Scope = Literal["model", "task"]
+# What a row changes: the model's replies, what a task asks, or how a task scores.
+Scope = Literal["model", "prompt", "task"]
 
 
 class Correction(NamedTuple):
@@ -64,13 +65,18 @@ CORRECTIONS: Mapping[str, Correction] = {
         "A completions API is assumed to have a window of 2,048 tokens, and prompts are cut to it.",
         "Prompts are cut only to `max_length`, or to a window that the server states.",
     ),
+    "chat_prompts": Correction(
+        "model",
+        "A chat API needs `--apply_chat_template`.",
+        "It gets a chat anyway: a system message, and a turn for each shot.",
+    ),
     "fair_ties": Correction(
         "task",
         "A tie between choices is won by the first.",
         "A tie is not won by coming first.",
     ),
     "exclude_own_shot": Correction(
-        "task",
+        "prompt",
         "A document can be its own shot when the pool is the evaluated split.",
         "It never is.",
     ),
@@ -95,17 +101,17 @@ CORRECTIONS: Mapping[str, Correction] = {
         "Only a full stop is dropped.",
     ),
     "drop_real_examples": Correction(
-        "task",
+        "prompt",
         "DROP's shots show field names in place of answers.",
         "They show answers.",
     ),
     "drop_decimals": Correction(
-        "task",
+        "prompt",
         "DROP stops a reply at a decimal point.",
         "The whole number is read.",
     ),
     "gpqa_keep_brackets": Correction(
-        "task",
+        "prompt",
         "`leaderboard_gpqa` deletes bracketed text from its options.",
         "The options stay whole.",
     ),
@@ -168,9 +174,10 @@ class Corrections:
         """Whether the row was turned on by its own switch."""
         return self.overrides.get(name, False)
 
-    def names(self, scope: Scope) -> list[str]:
-        """The rows that are on."""
-        return [name for name, row in CORRECTIONS.items() if row.scope == scope and self.on(name)]
+    def names(self, *scopes: Scope) -> list[str]:
+        """The rows that are on, of these scopes or of all."""
+        within = (name for name, row in CORRECTIONS.items() if not scopes or row.scope in scopes)
+        return list(filter(self.on, within))
 
 
 def corrects(name: str, metadata: Mapping[str, Any]) -> bool:

@@ -7,6 +7,14 @@ from typing import Any
 from lm_eval.core.records import Reply, Timing
 
 _DEFAULTS = {field.name: field.default for field in fields(Reply)}
+# 0.5.0 kept these defects and warned of each, in words that began so.
+_WARNINGS_OF_0_5 = {
+    "the checkpoint's own output layer was overwritten": "keep_output_head",
+    "a token spans context and continuation": "exact_boundary",
+    "the checkpoint's generation config applied": "task_generation_settings",
+    "a stop string ended the reasoning": "strict_reasoning",
+    "the reply stopped before think_end_token": "strict_reasoning",
+}
 
 
 def reply_to_json(reply: Reply) -> dict[str, Any]:
@@ -25,4 +33,11 @@ def reply_from_json(stored: Mapping[str, Any]) -> Reply:
     values = {name: tuple(v) if isinstance(v, list) else v for name, v in stored.items()}
     timing = Timing(**stored["timing"]) if "timing" in stored else None
     known: dict[str, Any] = {name: values[name] for name in values.keys() & _DEFAULTS.keys()}
+    if "caveats" in known:
+        known["caveats"] = tuple(map(_as_named_today, known["caveats"]))
     return Reply(**{**known, "timing": timing})
+
+
+def _as_named_today(caveat: str) -> str:
+    names = (name for start, name in _WARNINGS_OF_0_5.items() if caveat.startswith(start))
+    return next(names, caveat)

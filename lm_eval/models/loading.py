@@ -3,7 +3,8 @@
 import inspect
 import random
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from lm_eval.config.run import RunConfig, Seeds
 from lm_eval.core.arguments import parse_pairs
 from lm_eval.core.backend import Backend
-from lm_eval.core.corrections import MATCH_UPSTREAM, Corrections, corrections_of
+from lm_eval.core.corrections import MATCH_UPSTREAM, corrections_of
 from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.lm import LM
 from lm_eval.models.adapter import as_backend
@@ -26,8 +27,7 @@ def create_backend(model_class: type[LM], run: RunConfig) -> Backend:
 
 def backend_of(model: LM, run: RunConfig) -> Backend:
     """The adapter of an upstream-style model follows the run. A backend is never altered."""
-    switches = {**run.model_args, MATCH_UPSTREAM: run.matches_upstream}
-    backend = as_backend(model, Corrections.read(switches))
+    backend = as_backend(model, run.model_corrections)
     if run.matches_upstream and (own := corrections_of(backend)) and not own.match_upstream:
         raise UsageError(
             f"This {type(model).__name__} was built with its corrections on. To match upstream, "
@@ -71,6 +71,33 @@ def seed_libraries(seeds: Seeds, offset: int = 0) -> None:
         np.random.seed((seeds.numpy + offset) % 2**32)
     if seeds.torch is not None and (torch := sys.modules.get("torch")):
         torch.manual_seed(seeds.torch + offset)
+
+
+@contextmanager
+def random_state_kept(seeds: Seeds) -> Iterator[None]:
+    """A generator that the run doesn't seed moves on, or two runs would draw the same samples."""
+    with ExitStack() as stack:
+        if seeds.python is not None:
+            stack.callback(random.setstate, random.getstate())
+        if seeds.numpy is not None:
+            stack.callback(np.random.set_state, np.random.get_state())
+        if seeds.torch is not None:
+            _keep_torch_state(stack)
+        yield
+
+
+def _keep_torch_state(stack: ExitStack) -> None:
+    if (torch := sys.modules.get("torch")) is None:
+        # The run may import it, and must not leave it with a seed that the caller never chose.
+        stack.callback(lambda: "torch" in sys.modules and sys.modules["torch"].seed())
+        return
+    stack.callback(torch.set_rng_state, torch.get_rng_state())
+    if torch.cuda.is_initialized():
+        stack.callback(torch.cuda.set_rng_state_all, torch.cuda.get_rng_state_all())
+    else:  # nothing has been drawn there yet, and to ask would start CUDA
+        stack.callback(torch.cuda.manual_seed_all, torch.initial_seed())
+    if torch.backends.mps.is_available():
+        stack.callback(torch.mps.set_rng_state, torch.mps.get_rng_state())
 
 
 def _overrides(model_class: type[LM], method: str) -> bool:

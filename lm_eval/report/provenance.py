@@ -15,6 +15,7 @@ from lm_eval.judging.remarks import remarks as judging_remarks
 from lm_eval.report.charts import Model
 from lm_eval.report.holdout import holdout_uses
 from lm_eval.report.reading import reading
+from lm_eval.results.corrections import corrections_on, in_words
 from lm_eval.results.encoding import to_json
 
 Fact = tuple[str, Any]  # left out if its value is None or empty
@@ -74,6 +75,7 @@ def _run_facts(run: Run) -> Iterator[Fact]:
     yield "Chat template's SHA-256", run.lookup("chat_template_sha")
     options = ("limit", "shuffle", "repeats", "trials", "choices_as_letters", "perturb")
     yield "Options", {name: config[name] for name in options if config.get(name)}
+    yield "Corrections of upstream's defects", in_words(corrections_on(run.summary))
     yield "Seeds", {k.removesuffix("_seed"): v for k, v in config.items() if k.endswith("_seed")}
     maker = "lm_eval" if "format_version" in run.summary else "lm-evaluation-harness"
     yield "Made by", f"{maker} {run.lookup('lm_eval_version') or ''}".strip()
@@ -143,6 +145,7 @@ def _data_facts(run: Run, task: str) -> Iterator[Fact]:
         yield "Documents", f"{sizes['effective']:,} of {sizes['original']:,}"
     yield "Task version", run.lookup("configs", task, "metadata", "version")
     yield "Shots", run.lookup("n-shot", task)
+    yield "Documents corrected", run.section("diagnostics", task, "corrected")
     yield "Generation", dict(sorted(run.section("configs", task, "generation_kwargs").items()))
     yield "SHA-256 of documents and prompts", run.lookup("task_hashes", task)
 

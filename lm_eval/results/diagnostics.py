@@ -22,15 +22,13 @@ _REPLY_COUNTS: Mapping[str, tuple[Callable[[Reply], bool], str]] = {
 
 def diagnose(scores: TaskScores) -> dict[str, Any]:
     plan, counts = scores.plan, Counter[str]()
-    caveats = Counter({caveat: len(doc_ids) for caveat, doc_ids in plan.caveats.items()})
+    caveats = Counter(chain.from_iterable(caveats_by_document(scores).values()))
     for example in plan.examples:
         replies = [scores.replies[request] for draws in example.requests for request in draws]
         counts["truncated_prompts"] += any(reply.truncated for reply in replies)
         for reply in replies:
             if isinstance(reply.value, str):
                 counts.update(key for key, (test, _) in _REPLY_COUNTS.items() if test(reply))
-        if found := _caveats(example, replies, scores):
-            caveats.update(found)
     generation = plan.examples[0].requests[0][0].generation if plan.examples else None
     if generation and generation.max_tokens == 1:
         counts["cut_off_replies"] = 0  # such a task asks for one letter, and no more
@@ -42,11 +40,19 @@ def diagnose(scores: TaskScores) -> dict[str, Any]:
             for name, by_id in scores.documents.items()
         },
         "caveats": {caveat: n for caveat, n in caveats.items() if caveat not in CORRECTIONS},
-        "corrections": {name: caveats[name] for name in CORRECTIONS if name in caveats},
     }
 
 
-def _caveats(example: Example, replies: list[Reply], scores: TaskScores) -> list[str]:
+def caveats_by_document(scores: TaskScores) -> dict[int, list[str]]:
+    found = {example.doc_id: _caveats(example, scores) for example in scores.plan.examples}
+    for caveat, doc_ids in scores.plan.caveats.items():
+        for doc_id in doc_ids:
+            found.setdefault(doc_id, []).append(caveat)
+    return {doc_id: list(dict.fromkeys(caveats)) for doc_id, caveats in found.items()}
+
+
+def _caveats(example: Example, scores: TaskScores) -> list[str]:
+    replies = [scores.replies[request] for draws in example.requests for request in draws]
     found: list[str | Sequence[str] | None] = [
         caveat for reply in replies for caveat in reply.caveats
     ]
@@ -57,7 +63,7 @@ def _caveats(example: Example, replies: list[Reply], scores: TaskScores) -> list
             with scores.plan.task.source.blame("reply_to_caveat"):
                 found.append(check(example.doc, replies[0].value))
     listed = ([each] if isinstance(each, str) else each for each in found if each)
-    return list(dict.fromkeys(chain.from_iterable(listed)))
+    return list(chain.from_iterable(listed))
 
 
 def diagnostic_lines(by_task: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:

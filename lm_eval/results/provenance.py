@@ -14,6 +14,7 @@ from lm_eval.config.holistic_options import HolisticOptions
 from lm_eval.config.judge_options import JudgeOptions
 from lm_eval.config.run import RunConfig
 from lm_eval.core.backend import Backend
+from lm_eval.core.corrections import corrections_of
 from lm_eval.core.secrets import without_secrets
 from lm_eval.core.version import __version__
 from lm_eval.results.encoding import sha256
@@ -37,6 +38,10 @@ def provenance_of(
     versions = _library_versions()
     return {
         "config": {**_options(run, arguments), **without_secrets(backend.get_model_info())},
+        "corrections": [
+            *(corrections_of(backend) or run.model_corrections).names("model"),
+            *run.task_corrections.names("prompt", "task"),
+        ],
         "git_hash": _git_hash(),
         "upper_git_hash": None,
         "date": started,

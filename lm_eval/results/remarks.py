@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from lm_eval.core.wording import count, some_of
+from lm_eval.results.corrections import uncorrected_lines
 from lm_eval.results.data_remarks import data_lines
 from lm_eval.results.diagnostics import diagnostic_lines
 
@@ -21,6 +22,7 @@ def execution_lines(execution: Mapping[str, Any]) -> Iterator[str]:
 
 def caution_lines(summary: Mapping[str, Any]) -> Iterator[str]:
     yield from diagnostic_lines(summary["diagnostics"])
+    yield from uncorrected_lines(summary)
     sizes = summary["n-samples"].values()
     evaluated, available = (sum(size[key] for size in sizes) for key in ("effective", "original"))
     if evaluated < available:

@@ -13,6 +13,7 @@ from lm_eval.core.generation import Generation
 from lm_eval.core.records import Doc, Prompt, Reply, Request, RequestId, RequestKind
 from lm_eval.core.secrets import without_secrets
 from lm_eval.core.stored import reply_from_json, reply_to_json
+from lm_eval.results.corrections import touched_documents
 from lm_eval.results.encoding import sha256, to_json, with_images_hashed
 from lm_eval.task.plan import Example
 from lm_eval.task.scores import DocScore, TaskScores
@@ -23,8 +24,10 @@ _UNSCORED = DocScore([], {})
 
 def samples_of(scores: TaskScores) -> Iterator[Sample]:
     """As `simple_evaluate` returns them: by filter, then by document."""
+    touched = {"corrections": touched_documents(scores)}
     for pipeline in scores.plan.task.pipelines:
-        yield from _samples_under(pipeline.name, scores)
+        for sample in _samples_under(pipeline.name, scores):
+            yield sample | _of_document(sample["doc_id"], touched)
 
 
 def _samples_under(filter_name: str, scores: TaskScores) -> Iterator[Sample]:
@@ -141,6 +144,7 @@ class SavedDocument(NamedTuple):
     replies: list[dict[Request, Reply]]  # for each query, its draws
     variants: Mapping[str, "SavedDocument"]
     verdicts: Any
+    corrections: frozenset[str]  # the rows that touched it
 
 
 def read_samples(path: Path, task: str) -> list[SavedDocument]:
@@ -173,7 +177,8 @@ def _saved_document(sample: Sample, task: str) -> SavedDocument:
             }
         )
     variants = {name: _saved_document(v, task) for name, v in sample.get("variants", {}).items()}
-    return SavedDocument(doc_id, doc, replies, variants, sample.get("verdicts"))
+    touched = frozenset(sample.get("corrections", ()))
+    return SavedDocument(doc_id, doc, replies, variants, sample.get("verdicts"), touched)
 
 
 def _saved_request(request_id: RequestId, arguments: Mapping[str, Any], doc: Doc) -> Request:

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from lm_eval.config.functions import function_source
 from lm_eval.core.secrets import without_secrets
+from lm_eval.results.corrections import count_touched
 from lm_eval.results.diagnostics import diagnose
 from lm_eval.results.leaderboard import leaderboard_scores
 from lm_eval.results.samples import TaskHash, samples_of
@@ -83,7 +84,10 @@ def summarise(
         "format_version": FORMAT_VERSION,
         "complete": not failures,
         "failures": without_secrets(failures),
-        "diagnostics": {name: diagnose(scores) for name, scores in by_name.items()},
+        "diagnostics": {
+            name: diagnose(scores) | count_touched(scores, provenance["corrections"])
+            for name, scores in by_name.items()
+        },
     }
     for name, scores in by_name.items():
         for section, details in scores.details.items():

@@ -8,6 +8,7 @@ from typing import Any
 
 from lm_eval.config.run import RunConfig
 from lm_eval.core.backend import Backend
+from lm_eval.core.corrections import CORRECTIONS
 from lm_eval.core.errors import UsageError
 from lm_eval.core.generation import Generation
 from lm_eval.core.secrets import without_secrets
@@ -92,4 +93,6 @@ def _warnings(plan: TaskPlan, used: Mapping[str, Any] | None, run: RunConfig) ->
     if used and budget and budget != used["max_gen_toks"]:
         yield f"the model's max_gen_toks={budget} gives way to the task's; use --gen_kwargs"
     for caveat, doc_ids in plan.caveats.items():
-        yield f"{caveat} ({'document' if len(doc_ids) == 1 else 'documents'} {some_of(doc_ids)})"
+        if caveat not in CORRECTIONS:
+            noun = "document" if len(doc_ids) == 1 else "documents"
+            yield f"{caveat} ({noun} {some_of(doc_ids)})"

@@ -14,9 +14,6 @@ from lm_eval.task.yaml_task import YamlTask
 SHOTS_DROPPED = "some shots were dropped to fit the window"
 ALL_SHOTS_DROPPED = "all shots were dropped to fit the window"
 PER_CHARACTER = "the model has no tokenizer to count with, so choices are scored per character"
-LINE_LEFT_OUT = (
-    "without --apply_chat_template, the model is not told what form its answer must have"
-)
 # No tokenizer joins this to the text that follows it.
 _ANCHOR = "a\n"
 _MOST_SPECIAL_TOKENS = 8
@@ -24,12 +21,8 @@ _MOST_SPECIAL_TOKENS = 8
 
 def fit_prompts(plan: TaskPlan, backend: Backend, render: Callable[[Chat], Prompt]) -> TaskPlan:
     """Drops shots from the prompts that are too long, and measures the choices that need it."""
-    if not (adaptation := plan.task.config.adaptation):
+    if not plan.task.config.adaptation:
         return plan
-    is_plain = all(isinstance(request.prompt, str) for request in plan.own_requests)
-    # A chat API takes plain text too, so nothing else would show that the flag was forgotten.
-    if adaptation.chat_instruction and is_plain and getattr(backend, "is_chat", False):
-        plan = replace(plan, overruled=[*plan.overruled, LINE_LEFT_OUT])
     originals = {example.doc_id: example.doc for example in plan.examples}
     return _fit(plan, originals, backend, cache(render))
 

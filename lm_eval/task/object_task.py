@@ -137,7 +137,8 @@ class ObjectTask(YamlTask):
         elif _MARK in text:
             raise UsageError(
                 "the class edits a prompt after the chat template. Move that edit to doc_to_text "
-                "or gen_prefix, or drop --apply_chat_template."
+                "or gen_prefix, or drop --apply_chat_template (for a chat API, set the model "
+                "argument chat_prompts=false)."
             )
         else:
             prompt = text

@@ -61,7 +61,8 @@ def test_trouble_with_replies_is_counted_apart_from_wrong_answers(tmp_path, capl
         "blocked_replies": 1,
         "unextracted_replies": {"none": 0},
         "caveats": {"odd": 1},
-        "corrections": {},
+        "corrected": {},
+        "uncorrected": {},
     }
     assert results["samples"]["toy"][1]["replies"][0][0]["reasoning"] == "hm"
     assert "1 prompt truncated to fit the window (toy)" in caplog.text

@@ -11,7 +11,7 @@ from lm_eval.evaluator import simple_evaluate
 from lm_eval.prompts.assembly import Exchange, PromptStyle, assemble, with_first_shots
 from lm_eval.prompts.fewshot import balanced_draw
 from lm_eval.task.downsampling import seeded_sample
-from lm_eval.task.fitting import ALL_SHOTS_DROPPED, LINE_LEFT_OUT, SHOTS_DROPPED
+from lm_eval.task.fitting import ALL_SHOTS_DROPPED, SHOTS_DROPPED
 from lm_eval.task.shots import FEW_SHOTS
 from tests.models.remote.server import serve
 from tests.support import Scripted, ask, read_results, read_samples, run_cli, write_task
@@ -111,20 +111,21 @@ def test_only_a_chat_gets_the_line_on_the_answers_form(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("model", "flags", "warns"),
+    ("model", "flags", "is_told"),
     [
         ("local-chat-completions", [], True),
-        ("local-chat-completions", ["--apply_chat_template"], False),
+        ("local-chat-completions", ["--apply_chat_template"], True),
+        ("local-chat-completions", ["--match_upstream"], False),
         ("local-completions", [], False),
     ],
 )
-def test_a_chat_api_without_that_line_is_warned_of(tmp_path, capsys, model, flags, warns):
+def test_a_chat_api_always_gets_that_line(tmp_path, capsys, model, flags, is_told):
     task = adapted(tmp_path, shots=0, chat_instruction="Be brief.")
     with serve(lambda _: "y") as server:
         arguments = f"model=m,base_url={server.url},tokenizer_backend=none"
         run = run_cli(capsys, "--model", model, "--model_args", arguments, "--tasks", task, *flags)
     assert run.status == 0
-    assert (LINE_LEFT_OUT in run.err) == warns
+    assert ("Be brief." in str(server.calls[0].body)) == is_told
 
 
 def test_joint_shots_are_balanced_by_the_right_options_text_not_its_letter(tmp_path):

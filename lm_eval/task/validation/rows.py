@@ -9,6 +9,7 @@ from lm_eval.config.functions import resolve_functions
 from lm_eval.config.problems import Key, Problem, Source
 from lm_eval.config.run import RunConfig
 from lm_eval.config.task import TaskConfig
+from lm_eval.core.corrections import CORRECTIONS
 from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.records import Doc
 from lm_eval.core.wording import count, some_of
@@ -33,7 +34,7 @@ def check_plan(plan: TaskPlan, findings: Findings) -> None:
     """What a run would only warn of, or not mention."""
     config, source = plan.task.config, plan.task.source
     for caveat, doc_ids in plan.caveats.items():
-        if not caveat.startswith((BAD_TARGET, NULL_TARGET)):
+        if caveat not in CORRECTIONS and not caveat.startswith((BAD_TARGET, NULL_TARGET)):
             cause = f"{caveat} ({_rows(doc_ids)})."
             findings.warnings.append(Problem(cause, source.path, key=config.task))
     if not (config.process_results or config.is_only_judged):
