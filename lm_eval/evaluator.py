@@ -69,6 +69,8 @@ def simple_evaluate(
     choices_as_letters: bool = False,
     repeats: int | None = None,
     fresh: bool = False,
+    resume: bool = False,
+    allow_mixed_models: bool = False,
     workers: int | None = None,
     ray_address: str | None = None,
     judge: str | Sequence[str] | None = None,

@@ -55,7 +55,7 @@ def run_evaluation(
         jury.try_out()
         # A caller's own model stays as it is, ready for their next run.
         with closing(backend) if model is None else nullcontext():
-            plans, collected = collect_measured(plans, requests, backend, attempt.journal, run)
+            plans, collected = collect_measured(plans, requests, backend, attempt, run)
         scores = assess(plans, collected.replies, jury, run)
         chat = bool(run.apply_chat_template) or any(p.task.config.requires_chat for p in plans)
         provenance = provenance_of(run, backend, uses_chat=chat, started=started)

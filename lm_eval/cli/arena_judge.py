@@ -21,7 +21,10 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_OPTIONS = ("judge", "judge_args", "device", "plugins", "verbosity", "dry_run", "fresh")
+_OPTIONS = (
+    *("judge", "judge_args", "device", "plugins", "verbosity"),
+    *("dry_run", "fresh", "resume", "allow_mixed_models"),
+)
 
 
 def _parser() -> Parser:

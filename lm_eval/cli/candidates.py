@@ -4,7 +4,6 @@ import gc
 import logging
 import os
 import shlex
-import shutil
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
@@ -14,13 +13,13 @@ from lm_eval.config.problems import ConfigError
 from lm_eval.config.run import RunConfig
 from lm_eval.core.backend import Backend
 from lm_eval.core.errors import EvalError, ExitStatus, UsageError
-from lm_eval.core.home import home
 from lm_eval.models import MODELS
 from lm_eval.models.launcher import launched
 from lm_eval.models.loading import create_backend
 from lm_eval.results.files import folder_name
 from lm_eval.results.runs import discard_run, find_run
 from lm_eval.runner.journal import fingerprint
+from lm_eval.runner.journal_folder import claim, delete
 from lm_eval.runner.parallel.layout import check_model
 
 log = logging.getLogger(__name__)
@@ -37,7 +36,24 @@ def run_candidates(
         raise UsageError("Run a list of models without the launcher, and with --workers.")
     for run in runs:
         _check(run)
-    journals = home() / "journal" / f"list-{fingerprint(config_file)[:24]}"
+    with claim(f"list-{fingerprint(config_file)[:24]}", "", fresh=runs[0].fresh) as claimed:
+        statuses = _run_each(runs, claimed.path, evaluate)
+        unfinished = [name for name, status in statuses.items() if status]
+        claimed.is_newest_attempt = not (unfinished or runs[0].dry_run)
+        if claimed.is_newest_attempt:
+            delete(claimed.path)
+    if unfinished:
+        log.error("Unfinished: %s. The same command resumes them.", ", ".join(unfinished))
+        return min(filter(None, statuses.values()), key=_WORST_FIRST.index)
+    if not runs[0].dry_run:
+        named = [str(_base_folder(path))] if (path := runs[0].output_path) else list(statuses)
+        log.info("Next: lm-eval compare %s", shlex.join(named))
+    return ExitStatus.COMPLETE
+
+
+def _run_each(
+    runs: Sequence[RunConfig], journals: Path, evaluate: Callable[[RunConfig], ExitStatus]
+) -> dict[str, ExitStatus]:
     statuses = {}
     for number, run in enumerate(runs, 1):
         log.info("Model %d of %d: %s", number, len(runs), run.name)
@@ -48,14 +64,7 @@ def run_candidates(
         elif statuses[name] == ExitStatus.COMPLETE and not run.dry_run:
             _keep_once(name, stem.with_suffix(".saved"))
         gc.collect()  # the next model needs this one's memory
-    if unfinished := [name for name, status in statuses.items() if status]:
-        log.error("Unfinished: %s. The same command resumes them.", ", ".join(unfinished))
-        return min(filter(None, statuses.values()), key=_WORST_FIRST.index)
-    if not runs[0].dry_run:
-        shutil.rmtree(journals, ignore_errors=True)
-        named = [str(_base_folder(path))] if (path := runs[0].output_path) else list(statuses)
-        log.info("Next: lm-eval compare %s", shlex.join(named))
-    return ExitStatus.COMPLETE
+    return statuses
 
 
 def _check(run: RunConfig) -> None:
@@ -85,7 +94,9 @@ def _keep_once(name: str, note: Path) -> None:
         is_other = earlier != new.path and earlier.parent == new.path.parent and earlier.exists()
         if is_other and _repeats(new.summary, find_run(str(earlier)).summary):
             discard_run(new)
-            log.info("Nothing has changed for %s, so only %s is kept.", name, earlier)
+            log.info(
+                "The replies and scores of %s are as before, so only %s is kept.", name, earlier
+            )
         else:
             note.parent.mkdir(parents=True, exist_ok=True)
             note.write_bytes(os.fsencode(new.path))

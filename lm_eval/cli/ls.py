@@ -28,7 +28,7 @@ def main(arguments: Sequence[str]) -> int:
         "ls",
         f"{'|'.join(_KINDS)} [PATTERN]",
         "List what --tasks takes (`tasks`: groups, single tasks and tags), the benchmarks that\n"
-        "they belong to, what --model takes, or the runs kept on this machine.",
+        "they belong to, what --model takes, or the runs and journals kept on this machine.",
         "tasks 'mmlu_high*'",
     )
     parser.add_argument("kind", nargs="?", default="tasks", metavar="KIND", help="Default: tasks.")
@@ -50,6 +50,8 @@ def main(arguments: Sequence[str]) -> int:
         print_text("\n".join(_paragraphs(rows)))
     else:
         print_table(table._replace(rows=rows))
+    if kind == "runs":
+        _print_journals(glob)
     return ExitStatus.COMPLETE
 
 
@@ -120,7 +122,7 @@ def _runs() -> Table:
     rows = [
         [
             run.name,
-            time.strftime("%Y-%m-%d %H:%M", time.localtime(run.date)),
+            _minute(run.date),
             run.model,
             some_of([Path(t).name if isinstance(t, str) else t.get("task") for t in run.tasks]),
             "complete" if run.complete else "incomplete",
@@ -129,3 +131,20 @@ def _runs() -> Table:
         for run in known_runs()
     ]
     return Table(["Name", "Date", "Model", "Tasks", "Status", "Results"], rows)
+
+
+def _print_journals(glob: str) -> None:
+    from lm_eval.runner.journal_folder import abandoned_journals
+
+    rows = [
+        [j.path.stem, _minute(j.changed), j.label, f"{j.replies:,}", f"{j.size / 1e6:,.1f}"]
+        for j in abandoned_journals()
+        if any(fnmatch.fnmatchcase(name.lower(), glob) for name in (j.path.stem, j.label))
+    ]
+    if rows:
+        print_text("\nAbandoned journals, which `lm-eval clean` deletes:\n")
+        print_table(Table(["Journal", "Date", "Of", "Replies", "MB"], rows))
+
+
+def _minute(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))

@@ -15,6 +15,7 @@ log = logging.getLogger("lm_eval")
 COMMANDS = {
     "run": "Evaluate a model on tasks",
     "ls": "List tasks, groups, tags, models or past runs",
+    "clean": "Delete the journals of runs that were abandoned",
     "rescore": "Score a run's saved replies again, without the model",
     "compare": "Test the gaps between runs, rank them, or gate a change in CI",
     "report": "Write runs up as one HTML page, or as a record for an audit",

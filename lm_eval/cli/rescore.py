@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 _OPTIONS = (
     *("tasks", "include_path", "plugins", "metadata", "match_upstream", "confirm_run_unsafe_code"),
     *("output_path", "name", "bootstrap_iters", "verbosity", "device"),
-    *("dry_run", "fresh", "use_cache"),
+    *("dry_run", "fresh", "resume", "allow_mixed_models", "use_cache"),
     *JudgeOptions.model_fields,
     *HolisticOptions.model_fields,
 )

@@ -211,6 +211,15 @@ class RunConfig(UploadOptions, HolisticOptions, JudgeOptions, DataOptions):
     fresh: Annotated[
         bool, Option("saved work", "Start over, whatever replies are saved or cached.")
     ] = False
+    resume: Annotated[
+        bool,
+        Option(
+            "saved work", "Use saved replies though it can't be told that the model is the same."
+        ),
+    ] = False
+    allow_mixed_models: Annotated[
+        bool, Option("saved work", "Let a server answer with several models, as a router does.")
+    ] = False
     use_cache: Annotated[
         Path | None,
         Option("saved work", "Keep replies here, and reuse them in later runs.", "PATH", "-c"),

@@ -10,7 +10,8 @@ from typing import BinaryIO
 
 # What a run, a trainer or a scheduler writes into a checkpoint's folder.
 _BY_PRODUCTS = re.compile(
-    r".*\.(log|out|err|(sqlite|db)(-wal|-shm)?)|results_.*\.json|samples_.*\.jsonl|events\.out\..*"
+    r".*\.(log|out|err|(sqlite|db)(-wal|-shm|-journal)?)"
+    r"|results_.*\.json|samples_.*\.jsonl|events\.out\..*"
 )
 
 

@@ -15,8 +15,8 @@ from lm_eval.core.wording import count
 from lm_eval.holistic.confidence import is_written, writes_one_reply
 from lm_eval.holistic.notes import notes_of, with_notes
 from lm_eval.runner.collect import Collected, collect_replies
-from lm_eval.runner.journal import Journal
 from lm_eval.runner.preview import TaskPreview, preview, total_cost
+from lm_eval.runner.resume import Attempt
 from lm_eval.task.plan import TaskPlan
 
 log = logging.getLogger(__name__)
@@ -28,17 +28,17 @@ def collect_measured(
     plans: Sequence[TaskPlan],
     requests: Sequence[Request],
     backend: Backend,
-    journal: Journal | None,
+    attempt: Attempt,
     run: RunConfig,
 ) -> tuple[list[TaskPlan], Collected]:
     if "efficiency" in run.measures and _keeps_time(backend):
         timed = _TimedByTask(backend, plans)
-        collected = collect_replies(timed, requests, journal, fresh=run.fresh)
+        collected = collect_replies(timed, requests, attempt)
         plans = [with_notes(p, seconds_per_request=timed.seconds.get(p.task.name)) for p in plans]
     else:
-        collected = collect_replies(backend, requests, journal, fresh=run.fresh)
+        collected = collect_replies(backend, requests, attempt)
     if "calibration" in run.measures:
-        plans = _with_probabilities(plans, collected, backend, journal, run)
+        plans = _with_probabilities(plans, collected, backend, attempt)
     return list(plans), collected
 
 
@@ -85,8 +85,7 @@ def _with_probabilities(
     plans: Sequence[TaskPlan],
     collected: Collected,
     backend: Backend,
-    journal: Journal | None,
-    run: RunConfig,
+    attempt: Attempt,
 ) -> list[TaskPlan]:
     """Puts the log-probability of each generated reply into `collected`."""
     replies, reasons = collected.replies, dict[str, str]()
@@ -101,7 +100,7 @@ def _with_probabilities(
             wanted |= own
         else:
             reasons[plan.task.name] = "the model gives no log-probabilities"
-    if failure := wanted and _ask(wanted, collected, backend, journal, run):
+    if failure := wanted and _ask(wanted, collected, backend, attempt):
         reasons |= {r.id.task: failure for r in wanted}
     return [
         with_notes(plan, skipped={**notes_of(plan).skipped, "calibration": reasons[plan.task.name]})
@@ -134,14 +133,13 @@ def _ask(
     wanted: dict[Request, list[Request]],
     collected: Collected,
     backend: Backend,
-    journal: Journal | None,
-    run: RunConfig,
+    attempt: Attempt,
 ) -> str | None:
     """Gives the reason if any reply is left without its probability."""
     log.info("Calibration: asking how likely %s.", count(len(wanted), "reply is", "replies are"))
     requests = [request for scorings in wanted.values() for request in scorings]
     try:
-        scored = collect_replies(backend, requests, journal, fresh=run.fresh)
+        scored = collect_replies(backend, requests, attempt)
     except Exception as error:  # the run's own replies are in hand, and must not be lost
         return f"the model gave no log-probabilities: {redact(describe(error)):.300}"
     collected.replies.update(scored.replies)

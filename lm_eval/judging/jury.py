@@ -16,8 +16,9 @@ from lm_eval.judging.preview import preview_judging as preview_judging
 from lm_eval.judging.rubrics import Rubric
 from lm_eval.judging.saved import SavedVerdicts
 from lm_eval.judging.tally import Tally
-from lm_eval.runner.consultant import Consultant, model_name
+from lm_eval.runner.consultant import Consultant
 from lm_eval.runner.enquiry import Enquiry
+from lm_eval.runner.resume import model_name
 from lm_eval.task.findings import extended, map_parts, parts_of
 from lm_eval.task.plan import TaskPlan
 from lm_eval.task.scores import TaskScores

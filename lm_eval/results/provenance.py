@@ -18,7 +18,7 @@ from lm_eval.core.corrections import corrections_of
 from lm_eval.core.secrets import without_secrets
 from lm_eval.core.version import __version__
 from lm_eval.results.encoding import sha256
-from lm_eval.runner.consultant import model_name
+from lm_eval.runner.resume import model_name
 
 _OWN_OPTIONS = {
     *DataOptions.model_fields,

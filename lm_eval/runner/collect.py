@@ -3,16 +3,17 @@
 import logging
 import math
 from collections.abc import Callable, Generator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass, field, replace
+from datetime import date
 from itertools import chain
 
 from lm_eval.core.backend import Backend
 from lm_eval.core.errors import EvalError
 from lm_eval.core.records import Reply, Request
 from lm_eval.core.secrets import redact
-from lm_eval.runner.journal import Journal
 from lm_eval.runner.progress import show_progress
+from lm_eval.runner.resume import Attempt
 
 log = logging.getLogger(__name__)
 
@@ -25,49 +26,42 @@ class Collected:
     reused: set[Request] = field(default_factory=set)  # those that an earlier run paid for
 
 
-def collect_replies(
-    backend: Backend, requests: Sequence[Request], journal: Journal | None, *, fresh: bool
-) -> Collected:
-    saved = journal.recall(requests) if journal and not fresh else {}
+def collect_replies(backend: Backend, requests: Sequence[Request], attempt: Attempt) -> Collected:
+    saved = attempt.reusable(backend, requests)
     collected = Collected(saved, set(saved))
     if saved:
+        began = attempt.started.date()
         log.info(
-            f"Resuming: {len(saved):,} of {len(requests):,} replies are saved, so "
-            f"{len(requests) - len(saved):,} remain. --fresh starts over."
+            f"Resuming{'' if began == date.today() else f' the run of {began}'}: {len(saved):,} of "
+            f"{len(requests):,} replies are saved, so {len(requests) - len(saved):,} remain. "
+            "--fresh starts over."
         )
-    # A second round asks again for saved replies that turn out to be another model's.
-    while missing := [request for request in requests if request not in collected.replies]:
-        _ask(backend, missing, journal, collected, fresh)
+    for request, reply in saved.items():
+        attempt.watch.accept(request, reply)
+    if missing := [request for request in requests if request not in saved]:
+        _ask(backend, missing, attempt, collected.replies)
     return collected
 
 
 def _ask(
-    backend: Backend,
-    requests: list[Request],
-    journal: Journal | None,
-    collected: Collected,
-    fresh: bool,
+    backend: Backend, requests: list[Request], attempt: Attempt, replies: dict[Request, Reply]
 ) -> None:
-    served_before = {collected.replies[request].served_model for request in collected.reused}
-    served_before.discard(None)
+    journal, watch = attempt.journal, attempt.watch
 
     def keep(request: Request, reply: Reply) -> None:
         reply = _checked(reply)
-        if journal and fresh and not collected.replies:
+        if journal and attempt.run.fresh and not replies:
             journal.forget(requests)  # only now, so that a wrong key doesn't cost the cache
-        if journal and served_before and reply.served_model not in {None, *served_before}:
-            _discard_reused(journal, collected, served_before, reply.served_model)
-            served_before.clear()
-        if journal and reply.error is None:
+        if reply.error is None and not attempt.run.allow_mixed_models:
+            watch.check(backend, reply)
+            watch.accept(request, reply)
+        if reply.error is None and journal:
             journal.record(request, reply)
-        collected.replies[request] = reply
+        replies[request] = reply
 
-    try:
+    with journal.recording() if journal else nullcontext():
         _drain(_replies(backend, requests), keep, len(requests))
-    finally:
-        if journal:
-            journal.commit()
-    if unanswered := sum(request not in collected.replies for request in requests):
+    if unanswered := sum(request not in replies for request in requests):
         raise EvalError(f"The backend left {unanswered} of {len(requests)} requests unanswered.")
 
 
@@ -99,16 +93,3 @@ def _checked(reply: Reply) -> Reply:
         # NaN loses every comparison, so the first choice would always win.
         return Reply(error="the model gave a log-probability of NaN")
     return reply
-
-
-def _discard_reused(
-    journal: Journal, collected: Collected, before: set[str | None], now: str | None
-) -> None:
-    log.warning(
-        "The server now answers as %r, but the saved replies are from %s. Asking for them again.",
-        now,
-        " and ".join(sorted(map(repr, before))),
-    )
-    journal.forget(list(collected.reused))
-    while collected.reused:
-        del collected.replies[collected.reused.pop()]

@@ -32,12 +32,19 @@ from lm_eval.runner.enquiry import (
 from lm_eval.runner.journal import fingerprint
 from lm_eval.runner.parallel.layout import is_api
 from lm_eval.runner.preview import most_tokens, total_cost
-from lm_eval.runner.resume import Attempt, open_journal
+from lm_eval.runner.resume import Attempt, model_name, open_journal
 
 log = logging.getLogger(__name__)
 
-_NAMING_ARGUMENTS = ("peft", "delta", "pretrained", "model", "path", "engine")
-_SHARED_OPTIONS = ("fresh", "use_cache", "seed", "device", "dry_run")
+_SHARED_OPTIONS = (
+    "fresh",
+    "resume",
+    "allow_mixed_models",
+    "use_cache",
+    "seed",
+    "device",
+    "dry_run",
+)
 _ADVICE_FOR_A_JUDGE = {
     "--model_args": "--judge_args",
     "--model ": "--judge ",
@@ -45,6 +52,7 @@ _ADVICE_FOR_A_JUDGE = {
     "--gen_kwargs": "--judge_args",
     "--trust_remote_code": "trust_remote_code=true in --judge_args",
 }
+_ADVICE = {"judge": _ADVICE_FOR_A_JUDGE, "model": {"--fresh": "a new --output_path"}}
 
 
 class Bound(NamedTuple):
@@ -52,11 +60,6 @@ class Bound(NamedTuple):
     tokens_in: int
     tokens_out: int
     cost: float | None
-
-
-def model_name(backend: str, arguments: Mapping[str, Any]) -> str:
-    named = (arguments.get(key) for key in _NAMING_ARGUMENTS)
-    return str(without_secrets(next((name for name in named if isinstance(name, str)), backend)))
 
 
 class Consultant:
@@ -207,7 +210,7 @@ class Consultant:
             attempt, model = self._attempt, self._loaded()
             requests = [self._request(wording, attempt.started) for wording in wordings]
             model.check_requests(requests)
-            collected = collect_replies(model, requests, attempt.journal, fresh=self._run.fresh)
+            collected = collect_replies(model, requests, attempt)
         self._replies += collected.replies.values()
         self._reused += len(collected.reused)
         return {w: (r, collected.replies[r]) for w, r in zip(wordings, requests, strict=True)}
@@ -257,7 +260,7 @@ class Consultant:
             yield
         except EvalError as error:
             cause = str(error)
-            for advice, own in _ADVICE_FOR_A_JUDGE.items() if self.role == "judge" else ():
+            for advice, own in _ADVICE.get(self.role, {}).items():
                 cause = cause.replace(advice, own)
             kind = UsageError if isinstance(error, UsageError) else EvalError
             raise kind(f"The {self.role} {self.name}: {cause}") from error

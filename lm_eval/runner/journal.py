@@ -2,138 +2,312 @@
 
 import hashlib
 import json
+import logging
+import os
 import sqlite3
+import threading
 import time
+import uuid
+import zlib
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from lm_eval.config.run import RunConfig
 from lm_eval.core.errors import EvalError, UsageError
-from lm_eval.core.records import Reply, Request
+from lm_eval.core.records import Prompt, Reply, Request
 from lm_eval.core.stored import reply_from_json, reply_to_json
+from lm_eval.core.wording import count
 
-FORMAT_VERSION = 1
-# Likelihoods from a local model come by the thousand, so they share a commit.
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 2
 _COMMIT_INTERVAL_SECONDS = 0.2
+_MOST_UNSAVED_SECONDS = 1.0
 _BUSY_TIMEOUT_SECONDS = 60
-_SCHEMA = f"""
-    BEGIN IMMEDIATE;
-    CREATE TABLE IF NOT EXISTS replies (key BLOB PRIMARY KEY, reply TEXT NOT NULL);
-    CREATE TABLE IF NOT EXISTS unfinished (command TEXT PRIMARY KEY, started TEXT NOT NULL);
-    PRAGMA user_version = {FORMAT_VERSION};
-    COMMIT;
-"""
+_ROWS_PER_STATEMENT = 240  # SQLite before 3.32 takes 999 values
+_NO_LOCKS = "win32-none" if os.name == "nt" else "unix-none"
+# Item n leads from version n to the next.
+_MIGRATIONS = (
+    (
+        "CREATE TABLE replies (key BLOB PRIMARY KEY, reply TEXT NOT NULL)",
+        "CREATE TABLE unfinished (command TEXT PRIMARY KEY, started TEXT NOT NULL)",
+    ),
+    (
+        "ALTER TABLE replies ADD COLUMN checksum INTEGER",
+        "ALTER TABLE replies ADD COLUMN attempt INTEGER",
+        "ALTER TABLE unfinished ADD COLUMN label TEXT",
+    ),
+)
 
 
 def fingerprint(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
 
 
+def is_sampled(request: Request) -> bool:
+    """Some backends sample at any temperature above 0, whatever `do_sample` says."""
+    generation = request.generation
+    return bool(generation and (generation.do_sample or generation.written.get("temperature")))
+
+
+class Command(NamedTuple):
+    digest: str
+    label: str  # the names of the model and the tasks, for `ls runs`
+
+
+class Saved(NamedTuple):
+    reply: Reply
+    attempt: int | None  # replies that share it are one model's; None in version 1
+
+
 class Journal:
-    """Holds replies and hashes. No prompt, argument or address is written in the clear."""
+    """Holds replies, hashes and a label. No prompt, argument or address is written in the clear.
+
+    A file that `is_claimed` is locked by the caller, so it needs neither SQLite's locks nor its
+    shared memory, which network file systems often lack. If it `is_private`, no other `Journal`
+    of this process has it open either.
+    """
 
     def __init__(
-        self, path: Path, identity: Mapping[str, Any], command: str, run: RunConfig
+        self,
+        path: Path,
+        identity: Mapping[str, Any],
+        command: Command,
+        run: RunConfig,
+        *,
+        is_claimed: bool,
+        is_private: bool,
     ) -> None:
-        self.path, self._model, self._command = path, fingerprint(identity), command
-        self._seed = run.seed.torch
-        self._pending: list[tuple[bytes, str]] = []
+        self.path, self.attempt = path, uuid.uuid4().int >> 96
+        self._command, self._is_claimed, self._is_private = command, is_claimed, is_private
+        self._key = _Keys(identity, run.seed.torch)
+        self._pending: deque[tuple[Request, Reply]] = deque()
         self._committed_at = time.monotonic()
-        self._settings: dict[object, str] = {None: ""}
+        self._lock = threading.Lock()
         with self._explained():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            self._db = sqlite3.connect(path, timeout=_BUSY_TIMEOUT_SECONDS)
-            self._prepare()
+            self._db = _open(path, locks=not is_claimed, is_private=is_private)
             self.started = self._start(run.fresh)
 
-    def recall(self, requests: Iterable[Request]) -> dict[Request, Reply]:
-        saved = {}
+    def recall(self, requests: Iterable[Request]) -> dict[Request, Saved]:
+        if not self.has_replies:
+            return {}
         with self._explained():
-            for request in requests if self.has_replies else ():
-                query = "SELECT reply FROM replies WHERE key = ?"
-                if row := self._db.execute(query, (self._key(request),)).fetchone():
-                    saved[request] = reply_from_json(json.loads(row[0]))
-        return saved
+            keys = {request: self._key(request) for request in requests}
+            rows = {key: _read(key, *row) for key, *row in self._rows(list(keys.values()))}
+        if damaged := sum(saved is None for saved in rows.values()):
+            log.warning("Asking again for %s.", count(damaged, "damaged reply", "damaged replies"))
+        return {request: saved for request, key in keys.items() if (saved := rows.get(key))}
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        """Meanwhile a thread commits what is recorded, so that the model doesn't wait for it."""
+        done, self._committed_at = threading.Event(), time.monotonic()
+
+        def commit_until_done() -> None:
+            while not done.wait(_COMMIT_INTERVAL_SECONDS):
+                self.commit()
+
+        try:
+            with ThreadPoolExecutor(1, "lm_eval-journal") as thread:
+                thread.submit(commit_until_done)
+                try:
+                    yield
+                finally:
+                    done.set()
+        finally:
+            self.commit()
 
     def record(self, request: Request, reply: Reply) -> None:
-        self._pending.append((self._key(request), json.dumps(reply_to_json(reply))))
-        is_costly = reply.timing is not None or request.generation is not None
-        if is_costly or time.monotonic() - self._committed_at > _COMMIT_INTERVAL_SECONDS:
+        self._pending.append((request, reply))
+        # A paid reply doesn't wait, except in a shared file, whose commits wait for the disk.
+        is_urgent = reply.timing is not None and self._is_private
+        # The thread may be short of the GIL, or have met an error, which this raises in turn.
+        if is_urgent or time.monotonic() - self._committed_at > _MOST_UNSAVED_SECONDS:
             self.commit()
+
+    def commit(self) -> None:
+        with self._explained():
+            taken_at = time.monotonic()
+            rows = [self._row(*answer) for answer in list(self._pending)]
+            _insert(self._db, rows)
+            for _ in rows:
+                self._pending.popleft()
+            self._committed_at = taken_at
 
     @property
     def has_replies(self) -> bool:
         with self._explained():
             return self._db.execute("SELECT 1 FROM replies LIMIT 1").fetchone() is not None
 
-    def forget(self, requests: Sequence[Request]) -> None:
-        with self._explained(), self._db:
-            keys = ((self._key(request),) for request in requests)
-            self._db.executemany("DELETE FROM replies WHERE key = ?", keys)
+    def forget(self, requests: Iterable[Request]) -> None:
+        self._for_each(requests, "DELETE FROM replies WHERE key = ?")
 
-    def commit(self) -> None:
-        pending, self._pending = self._pending, []
-        with self._explained(), self._db:
-            self._db.executemany("INSERT OR REPLACE INTO replies VALUES (?, ?)", pending)
-        self._committed_at = time.monotonic()
+    def adopt(self, requests: Iterable[Request]) -> None:
+        """Count their saved replies as this attempt's, so that one check will do for them all."""
+        self._for_each(requests, f"UPDATE replies SET attempt = {self.attempt} WHERE key = ?")
+
+    def move(self, requests: Sequence[Request], path: Path) -> None:
+        """Move their saved replies to a new file."""
+        with self._explained(), closing(_open(path, locks=False, is_private=False)) as other:
+            started = (*self._command, self.started.isoformat())
+            other.execute(
+                "INSERT INTO unfinished (command, label, started) VALUES (?, ?, ?)", started
+            )
+            _insert(other, list(self._rows([self._key(request) for request in requests])))
+        self.forget(requests)
 
     def finish(self) -> None:
         with self._explained(), self._db:
-            self._db.execute("DELETE FROM unfinished WHERE command = ?", (self._command,))
+            self._db.execute("DELETE FROM unfinished WHERE command = ?", (self._command.digest,))
 
     def close(self) -> None:
         self._db.close()
 
-    def _prepare(self) -> None:
-        [version] = self._db.execute("PRAGMA user_version").fetchone()
-        has_tables = self._db.execute("SELECT 1 FROM sqlite_master LIMIT 1").fetchone()
-        if version > FORMAT_VERSION:
-            raise UsageError(f"{self.path} was written by a later release. Upgrade to read it.")
-        if version == 0 and has_tables:
-            raise UsageError(
-                f"{self.path} is not a cache of ours. Upstream's can't be used, since it doesn't "
-                "say which model answered; name another file."
-            )
-        # A commit then survives a kill without waiting for the disk.
-        self._db.execute("PRAGMA journal_mode = WAL")
-        self._db.execute("PRAGMA synchronous = NORMAL")
-        self._db.executescript(_SCHEMA)
-
     def _start(self, fresh: bool) -> datetime:
         """When this command first began, which is the date that its chat template shows."""
-        statement = f"INSERT OR {'REPLACE' if fresh else 'IGNORE'} INTO unfinished VALUES (?, ?)"
+        digest, label = self._command
+        statement = f"INSERT OR {'REPLACE' if fresh else 'IGNORE'} INTO unfinished VALUES (?, ?, ?)"
         with self._db:
-            self._db.execute(statement, (self._command, datetime.now().isoformat()))
+            self._db.execute(statement, (digest, datetime.now().isoformat(), label))
             query = "SELECT started FROM unfinished WHERE command = ?"
-            return datetime.fromisoformat(self._db.execute(query, (self._command,)).fetchone()[0])
+            return datetime.fromisoformat(self._db.execute(query, (digest,)).fetchone()[0].decode())
 
-    def _key(self, request: Request) -> bytes:
-        generation = request.generation
-        if generation and generation not in self._settings:
-            self._settings[generation] = fingerprint(generation.written)
-        # Some backends sample at any temperature above 0, whatever `do_sample` says.
-        samples = generation and (generation.do_sample or generation.written.get("temperature"))
-        parts: list[Any] = [self._model, request.kind, request.prompt, request.continuation]
-        # What a sample's seed is made from. An unseeded run gets new seeds, and must resume too.
-        draw = [self._seed, *request.id] if samples else request.id.draw
-        parts += [self._settings[generation], draw]
-        if request.images:
-            parts += [image.digest for image in request.images]
-        return hashlib.sha256(json.dumps(parts).encode()).digest()[:20]
+    def _row(self, request: Request, reply: Reply) -> tuple[bytes, str, int, int]:
+        key, text = self._key(request), json.dumps(reply_to_json(reply))
+        return key, text, zlib.crc32(key + text.encode()), self.attempt
+
+    def _rows(self, keys: Sequence[bytes]) -> Iterator[Any]:
+        for part in _parts(keys):
+            marks = ",".join("?" * len(part))
+            yield from self._db.execute(f"SELECT * FROM replies WHERE key IN ({marks})", part)
+
+    def _for_each(self, requests: Iterable[Request], statement: str) -> None:
+        with self._explained(), self._db:
+            self._db.executemany(statement, ((self._key(request),) for request in requests))
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
+        """One thread at a time, and SQLite's errors as messages."""
         try:
-            yield
+            with self._lock:
+                yield
         except (sqlite3.Error, OSError) as error:
             if type(error) is sqlite3.DatabaseError:
+                remedy = "--fresh starts over" if self._is_claimed else "Delete it, or name another"
                 raise UsageError(
-                    f"{self.path} is not a cache or journal of ours: {error}."
+                    f"{self.path} is damaged, or is not a cache of ours ({error}). {remedy}."
                 ) from error
-            raise EvalError(
-                f"Can't keep replies in {self.path}: {error}. Make room, or put it elsewhere "
-                "with LM_EVAL_HOME or --use_cache."
-            ) from error
+            remedy = (
+                "Make room there, or set LM_EVAL_HOME"
+                if self._is_claimed
+                else "--use_cache needs a file system that has room, and whose locks work"
+            )
+            raise EvalError(f"Can't keep replies in {self.path}: {error}. {remedy}.") from error
+
+
+class _Keys:
+    """The SHA-256 of a JSON list that describes a request. A change orphans every saved reply."""
+
+    def __init__(self, identity: Mapping[str, Any], seed: int | None) -> None:
+        self._model, self._seed = fingerprint(identity), seed
+        self._settings: dict[object, str] = {None: ""}
+        self._opening: tuple[str, Prompt] | None = None
+        self._opening_hash = hashlib.sha256()
+
+    def __call__(self, request: Request) -> bytes:
+        # A question's choices come together, so their long prompt is encoded and hashed once.
+        if (opening := (request.kind, request.prompt)) != self._opening:
+            self._opening_hash = hashlib.sha256(json.dumps([self._model, *opening])[:-1].encode())
+            self._opening = opening
+        generation = request.generation
+        if generation and generation not in self._settings:
+            self._settings[generation] = fingerprint(generation.written)
+        # What a sample's seed is made from. An unseeded run gets new seeds, and must resume too.
+        draw = [self._seed, *request.id] if is_sampled(request) else request.id.draw
+        rest = [request.continuation, self._settings[generation], draw]
+        rest += [image.digest for image in request.images]
+        digest = self._opening_hash.copy()
+        digest.update(f", {json.dumps(rest)[1:]}".encode())
+        return digest.digest()[:20]
+
+
+def describe_journal(path: Path) -> tuple[str, int]:
+    """The label and the number of replies of a file that the caller has claimed."""
+    try:
+        with closing(_connect(path, locks=False)) as db:
+            [replies] = db.execute("SELECT count(*) FROM replies").fetchone()
+            labels = [row[2] for row in db.execute("SELECT *, NULL FROM unfinished") if row[2]]
+    except sqlite3.Error:
+        return "damaged", 0
+    return b"; ".join(labels).decode(errors="replace"), replies
+
+
+def _connect(path: Path, *, locks: bool) -> sqlite3.Connection:
+    uri = path.resolve().as_uri() + ("" if locks else f"?vfs={_NO_LOCKS}")
+    db = sqlite3.connect(uri, _BUSY_TIMEOUT_SECONDS, check_same_thread=False, uri=True)
+    db.text_factory = bytes  # a damaged row may not be UTF-8
+    if not locks:
+        # Only in this mode can a write-ahead log be read without shared memory.
+        db.execute("PRAGMA locking_mode = EXCLUSIVE")
+    return db
+
+
+def _open(path: Path, *, locks: bool, is_private: bool) -> sqlite3.Connection:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    db = _connect(path, locks=locks)
+    try:
+        _version(db, path)  # before anything is written to another program's file
+        # With a log, a commit survives a kill without waiting for the disk. But sharing one takes
+        # shared memory, so two machines would corrupt it.
+        db.execute(f"PRAGMA journal_mode = {'WAL' if is_private else 'DELETE'}")
+        db.execute(f"PRAGMA locking_mode = {'EXCLUSIVE' if is_private else 'NORMAL'}")
+        db.execute("PRAGMA synchronous = NORMAL")
+        with db:
+            db.execute("BEGIN IMMEDIATE")
+            for statement in sum(_MIGRATIONS[_version(db, path) :], ()):
+                db.execute(statement)
+            db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+    except BaseException:
+        db.close()
+        raise
+    return db
+
+
+def _version(db: sqlite3.Connection, path: Path) -> int:
+    query = "SELECT user_version, (SELECT count(*) FROM sqlite_master) FROM pragma_user_version"
+    [(version, tables)] = db.execute(query).fetchall()
+    if version > FORMAT_VERSION:
+        raise UsageError(f"{path} was written by a later release. Upgrade to read it.")
+    if version == 0 and tables:
+        raise UsageError(
+            f"{path} is not a cache of ours. Upstream's can't be used, since it doesn't "
+            "say which model answered; name another file."
+        )
+    return int(version)
+
+
+def _insert(db: sqlite3.Connection, rows: Sequence[Sequence[Any]]) -> None:
+    """Many rows to a statement, since each statement gives up the GIL and must win it back."""
+    with db:
+        for part in _parts(rows):
+            marks = ",".join(["(?,?,?,?)"] * len(part))
+            values = [value for row in part for value in row]
+            db.execute(f"INSERT OR REPLACE INTO replies VALUES {marks}", values)
+
+
+def _parts(items: Sequence[Any]) -> Iterator[Sequence[Any]]:
+    return (items[i : i + _ROWS_PER_STATEMENT] for i in range(0, len(items), _ROWS_PER_STATEMENT))
+
+
+def _read(key: bytes, text: bytes, checksum: int | None, attempt: int | None) -> Saved | None:
+    """None if the row is damaged. Rows of version 1 have no checksum."""
+    try:
+        is_whole = checksum in (None, zlib.crc32(key + text))
+        return Saved(reply_from_json(json.loads(text)), attempt) if is_whole else None
+    except (ValueError, TypeError, AttributeError):
+        return None

@@ -1,30 +1,43 @@
-"""Chooses a run's journal: the cache, an unfinished run's, a new one, or none."""
+"""Opens a run's journal, and decides which of its replies may be used again."""
 
 import logging
-import uuid
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from lm_eval.config.run import RunConfig
+from lm_eval.core.backend import Backend
 from lm_eval.core.errors import EvalError
-from lm_eval.core.home import home
-from lm_eval.runner.journal import Journal, fingerprint
+from lm_eval.core.records import Reply, Request
+from lm_eval.core.secrets import redact
+from lm_eval.core.wording import count, some_of
+from lm_eval.runner.journal import Command, Journal, fingerprint
+from lm_eval.runner.journal_folder import Claim, claim, delete, journal_folder, new_path
+from lm_eval.runner.parallel.layout import is_api
+from lm_eval.runner.same_model import (
+    ModelChangedError,
+    ModelWatch,
+    UnknownModelError,
+    Verdict,
+    compare_model,
+)
 from lm_eval.task.selection import Selection
 
 log = logging.getLogger(__name__)
 
+_NAMING_ARGUMENTS = ("peft", "delta", "pretrained", "model", "path", "engine")
 # With the model and the tasks, these make "the same command". Pace and output may differ.
 _COMMAND_OPTIONS = {
     *("limit", "samples", "num_fewshot", "apply_chat_template", "fewshot_as_multiturn"),
     *("system_instruction", "choices_as_letters", "gen_kwargs", "repeats", "seed"),
     *("trials", "data", "holdout", "use_holdout", "shuffle"),
 }
+
+_Origin = tuple[int | None, str | None]  # the attempt that saved a reply, and the served name
 
 
 @dataclass
@@ -33,7 +46,72 @@ class Attempt:
 
     journal: Journal | None
     started: datetime
+    run: RunConfig
     finished: bool = False
+    watch: ModelWatch = field(default_factory=ModelWatch)
+    _verdicts: dict[_Origin, tuple[Verdict, str]] = field(default_factory=dict)
+
+    def reusable(self, backend: Backend, requests: Sequence[Request]) -> dict[Request, Reply]:
+        """The saved replies, but for those that a server's earlier model gave."""
+        if not self.journal or self.run.fresh:
+            return {}
+        saved = self.journal.recall(requests)
+        replies = {request: reply for request, (reply, _) in saved.items()}
+        # A local model's identity covers its weights.
+        is_served = is_api(type(backend)) or any(reply.served_model for reply in replies.values())
+        if self.run.allow_mixed_models or not is_served:
+            return replies
+        by_origin = defaultdict[_Origin, dict[Request, Reply]](dict)
+        for request, (reply, attempt) in saved.items():
+            if attempt != self.journal.attempt:
+                by_origin[attempt, reply.served_model][request] = reply
+        for origin, earlier in by_origin.items():
+            if origin not in self._verdicts:
+                self._verdicts[origin] = self._compare(backend, earlier, len(requests) - len(saved))
+            verdict, evidence = self._verdicts[origin]
+            if verdict is Verdict.SAME:
+                self.journal.adopt(earlier)
+            elif verdict is Verdict.OTHER:
+                self._set_aside(list(earlier), evidence)
+                for request in earlier:
+                    del replies[request]
+            elif not self.run.resume:
+                raise UnknownModelError(
+                    f"Can't tell whether the server still has the model that gave "
+                    f"{count(len(earlier), 'saved reply', 'saved replies')}: {evidence}. Add "
+                    "--resume if it has, or --fresh to start over."
+                )
+        return replies
+
+    def _set_aside(self, requests: Sequence[Request], evidence: str) -> None:
+        assert self.journal
+        path = new_path("replaced", ".sqlite")
+        self.journal.move(requests, path)
+        log.warning(
+            "The server has another model than the one that gave %s: %s. They are asked for "
+            "again. The old ones are kept for that model, which can use them with --use_cache %s",
+            count(len(requests), "saved reply", "saved replies"),
+            evidence,
+            path,
+        )
+
+    def _compare(
+        self, backend: Backend, earlier: Mapping[Request, Reply], missing: int
+    ) -> tuple[Verdict, str]:
+        log.info("Asking a few saved requests again, to check that the model is the same.")
+        try:
+            return compare_model(backend, earlier)
+        except EvalError as error:
+            if missing:
+                raise
+            # The run needs no server, so it can do without one that is gone.
+            verdict = Verdict.SAME if backend.is_pinned() else Verdict.UNKNOWN
+            return verdict, f"it can't be asked ({str(error).rstrip('.')})"
+
+
+def model_name(backend: str, arguments: Mapping[str, Any]) -> str:
+    named = (arguments.get(key) for key in _NAMING_ARGUMENTS)
+    return redact(next((name for name in named if isinstance(name, str)), backend))
 
 
 def open_attempt(
@@ -41,80 +119,60 @@ def open_attempt(
 ) -> AbstractContextManager[Attempt]:
     tasks = {name: spec.options.model_dump() for name, spec in selection.tasks.items()}
     options = {name: getattr(run, name) for name in _COMMAND_OPTIONS}
-    return open_journal(identity, [tasks, options], run)
+    label = f"{model_name(run.model, run.model_args)} on {some_of(list(tasks))}"
+    return open_journal(identity, [tasks, options], run, label=label)
 
 
 @contextmanager
 def open_journal(
-    identity: Mapping[str, Any] | None, job: Sequence[Any], run: RunConfig, whose: str = ""
+    identity: Mapping[str, Any] | None,
+    job: Sequence[Any],
+    run: RunConfig,
+    whose: str = "",
+    label: str = "",
 ) -> Iterator[Attempt]:
     """`job` tells one command from another. `whose` names a model other than the candidate."""
     if identity is None:
         if run.use_cache:
             who = whose or "this model"
             log.warning("--use_cache is overruled: %s declares no identity to key it by.", who)
-        yield Attempt(None, datetime.now())
+        yield Attempt(None, datetime.now(), run)
         return
-    command = fingerprint([identity, *job])[:24]
-    with (
-        _claim_file(command, run) as path,
-        closing(Journal(path, identity, command, run)) as journal,
-    ):
-        attempt = Attempt(journal, journal.started)
-        try:
-            yield attempt
-        finally:
-            _end(attempt, journal, run, whose)
+    command = Command(fingerprint([identity, *job])[:24], ascii(label or whose)[1:-1])
+    with _claim_file(command, run) as claimed:
+        path, is_private = claimed.path, not run.use_cache
+        # A list of models claims a folder, and gives each model a cache in it.
+        is_claimed = is_private or path.parent.parent == journal_folder()
+        journal = Journal(
+            path, identity, command, run, is_claimed=is_claimed, is_private=is_private
+        )
+        attempt, can_resume = Attempt(journal, journal.started, run), True
+        with closing(journal):
+            try:
+                yield attempt
+            except (UnknownModelError, ModelChangedError):
+                can_resume = False
+                raise
+            finally:
+                is_kept = not attempt.finished and journal.has_replies
+                claimed.is_newest_attempt = attempt.finished or (run.fresh and is_kept)
+                if attempt.finished:
+                    journal.finish()
+                if is_kept and can_resume:
+                    _say_how_to_resume(run, whose)
+                if is_private and not is_kept:
+                    journal.close()
+                    delete(path)
 
 
-def _end(attempt: Attempt, journal: Journal, run: RunConfig, whose: str) -> None:
-    if attempt.finished:
-        journal.finish()
-    elif journal.has_replies:
-        command = "The same command without --fresh" if run.fresh else "The same command"
-        replies = f"replies of {whose}" if whose else "replies"
-        log.info("The %s so far are saved. %s asks only for what is missing.", replies, command)
-        return
+def _say_how_to_resume(run: RunConfig, whose: str) -> None:
+    command = "The same command without --fresh" if run.fresh else "The same command"
+    replies = f"replies of {whose}" if whose else "replies"
+    log.info("The %s so far are saved. %s asks only for what is missing.", replies, command)
+
+
+def _claim_file(command: Command, run: RunConfig) -> AbstractContextManager[Claim]:
     if not run.use_cache:
-        journal.close()
-        _delete(journal.path)
-
-
-@contextmanager
-def _claim_file(command: str, run: RunConfig) -> Iterator[Path]:
-    if run.use_cache:
-        path = run.use_cache.expanduser()
-        yield path / "replies.sqlite" if path.is_dir() else path
-        return
-    folder = home() / "journal"
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        path, lock = _lock_unused(folder, command)
-    except OSError as error:
-        raise EvalError(f"Can't keep replies in {folder}: {error}. Set LM_EVAL_HOME.") from error
-    try:
-        yield path
-    finally:
-        lock.release()
-        if not path.exists():
-            Path(lock.lock_file).unlink(missing_ok=True)
-
-
-def _lock_unused(folder: Path, command: str) -> tuple[Path, FileLock]:
-    """An unfinished journal that no live run holds, or else a new one."""
-    for path in sorted(folder.glob(f"{command}-*.sqlite")):
-        with suppress(Timeout):
-            return path, _lock(path)
-    path = folder / f"{command}-{uuid.uuid4().hex[:8]}.sqlite"
-    return path, _lock(path)
-
-
-def _lock(path: Path) -> FileLock:
-    lock = FileLock(path.with_suffix(".lock"))
-    lock.acquire(timeout=0)
-    return lock
-
-
-def _delete(path: Path) -> None:
-    for suffix in ("", "-wal", "-shm"):
-        path.with_name(path.name + suffix).unlink(missing_ok=True)
+        return claim(command.digest, ".sqlite", fresh=run.fresh)
+    path: Path = run.use_cache.expanduser()
+    return nullcontext(Claim(path / "replies.sqlite" if path.is_dir() else path))

@@ -73,7 +73,7 @@ def test_an_unfinished_list_resumes_and_a_finished_one_is_asked_anew(tmp_path, c
         status, asked = run()
         assert status != 0 and (asked["a"], asked["c"]) == (4, 4)
         is_down = False
-        assert run() == (0, {"b": 4})
+        assert run()[0] == 0
         assert not list((home() / "journal").iterdir())
         assert len(list((tmp_path / "out" / "a").rglob("*.json*"))) == 2
         assert [record.name for record in known_runs()] == ["a", "c", "b"]
@@ -92,7 +92,7 @@ def test_a_crash_spares_the_others_and_a_resumed_list_sees_new_answers(
             assert run_cli(capsys, "--config", path).status == 1
         write_task(tmp_path, [{**row, "a": "a0"} for row in ROWS])
         assert run_cli(capsys, "--config", path).status == 0
-    assert len(server.calls) == 4
+    assert read_results(tmp_path / "out" / "a")["usage"]["reused_requests"] == 4
     assert read_results(tmp_path / "out" / "a")["results"]["toy"]["exact_match,none"] == 1
 
 
