@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from lm_eval.core.errors import UsageError
+from lm_eval.core.imports import hidden
 from lm_eval.core.records import Doc
 from lm_eval.data.csv_typing import warn_of_retyped_cells
 from lm_eval.data.downloads import mirror_path, mirrored
@@ -65,7 +66,8 @@ def _load(path: str, name: str | None, options: dict[str, Any]) -> Mapping[str, 
     if copy:
         options = {key: value for key, value in options.items() if key != "revision"}
     try:
-        splits: Mapping[str, Split] = datasets.load_dataset(str(copy or path), name, **options)
+        with hidden("scipy.io"):  # slow to import, and wanted only by loading scripts
+            splits: Mapping[str, Split] = datasets.load_dataset(str(copy or path), name, **options)
     except datasets.exceptions.DatasetGenerationError as error:
         files = options.get("data_files", path)
         raise UsageError(f"Can't read {files}: {error.__cause__ or error}") from error

@@ -3,8 +3,12 @@
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from typing import cast
+from unittest.mock import patch
 
 from lm_eval.core.errors import require
+from lm_eval.core.imports import deferred
 
 
 @contextmanager
@@ -26,6 +30,22 @@ def collector_paused() -> Iterator[None]:
             gc.enable()
 
 
+def _list_models_once() -> None:
+    """transformers reads all its models' files on import, and again for `transformers.models`.
+
+    It keeps the first listing, but then asks for the same folder by another name.
+    """
+    listing = require("transformers.utils.import_utils", extra="hf")
+    folder = Path(cast(str, listing.__file__)).parent.parent / "models"
+    same = {str(folder / "__init__.py"): folder}
+    if read := getattr(listing, "create_import_structure_from_path", None):  # it is not public
+        with patch.object(listing, read.__name__, lambda at, *more: read(same.get(at, at), *more)):
+            require("transformers.models", extra="hf")
+
+
 with collector_paused():
     require("torch", extra="hf")
+    _list_models_once()
+    with deferred("scipy.optimize", "linear_sum_assignment"):  # for training object detectors
+        require("transformers.loss.loss_utils", extra="hf")
     require("transformers.modeling_utils", extra="hf")

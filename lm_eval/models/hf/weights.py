@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakSet
 
 import torch
 
@@ -64,8 +65,10 @@ class Weights:
     def release(self) -> None:
         """Free a model that is ours alone. It is loaded again when next needed."""
         if self.module is not None and not self.shared:
+            layers = WeakSet(self.module.modules())
             self.module = self._engine = None
-            gc.collect()
+            if layers:  # a cycle holds them; otherwise this would scan all of PyTorch for nothing
+                gc.collect()
             torch.cuda.empty_cache()
 
     def _loaded(self) -> Any:
