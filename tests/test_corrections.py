@@ -30,6 +30,9 @@ class Correctable(Scripted):
         self.corrections = Corrections.take_from(arguments)
         assert not arguments
 
+    def identity(self):
+        return {"backend": "correctable"}
+
     def reply(self, request):
         if request.id.doc_id:
             return request.doc["a"]
@@ -114,6 +117,19 @@ def test_a_model_object_keeps_the_corrections_that_it_was_built_with(task):
     tasks = TaskManager().load([task])
     assert evaluate(Correctable(match_upstream=True), tasks)["corrections"] == []
     assert evaluate(Plugin(), tasks, match_upstream=True)["corrections"] == []
+
+
+@pytest.mark.parametrize("order", [(False, True), (True, False)])
+def test_a_cache_serves_other_corrections_only_the_replies_that_they_leave_alone(task, order):
+    def asked_and_score(match_upstream):
+        model = Correctable(match_upstream=match_upstream)
+        results = simple_evaluate(model, tasks=task, use_cache="cache.sqlite")
+        return model.prompts, results["results"]["toy"]["exact_match,none"]
+
+    first, second = order
+    asked_and_score(first)
+    assert asked_and_score(second) == (["q0"], 0.75 if second else 1)
+    assert asked_and_score(second) == ([], 0.75 if second else 1)
 
 
 def as_of_0_5(folder):

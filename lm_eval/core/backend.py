@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any, cast
 
+from lm_eval.core.corrections import corrections_of
 from lm_eval.core.errors import EvalError, UsageError
 from lm_eval.core.generation import Generation
 from lm_eval.core.images import bytes_of, read_image
@@ -39,6 +40,11 @@ class Backend(LM):
         secrets, and settings that change only the pace.
         """
         return None
+
+    def would_correct(self, request: Request, reply: Reply) -> bool:
+        """Whether a correction that is on might change a reply that was saved without it."""
+        own = corrections_of(self)
+        return own is not None and not set(reply.caveats).isdisjoint(own.names("model"))
 
     def is_pinned(self) -> bool:
         """Whether the model's name is one that its provider never gives to other weights."""

@@ -14,6 +14,8 @@ _WARNINGS_OF_0_5 = {
     "the checkpoint's generation config applied": "task_generation_settings",
     "a stop string ended the reasoning": "strict_reasoning",
     "the reply stopped before think_end_token": "strict_reasoning",
+    "an empty continuation has probability 1": "no_empty_choice",
+    "the prompt opens with two BOS tokens": "one_bos",
 }
 
 

@@ -8,6 +8,7 @@ from lm_eval.config.holistic_options import PERTURBATIONS
 from lm_eval.config.problems import describe
 from lm_eval.config.run import RunConfig
 from lm_eval.core.backend import Backend
+from lm_eval.core.corrections import corrections_of
 from lm_eval.core.errors import UsageError
 from lm_eval.core.records import Reply, Request
 from lm_eval.core.secrets import redact
@@ -51,7 +52,7 @@ class _TimedByTask(Backend):
     """A local model mixes tasks in its batches, so only asking for each apart gives its time."""
 
     def __init__(self, backend: Backend, plans: Sequence[TaskPlan]) -> None:
-        self._backend = backend
+        self._backend, self.corrections = backend, corrections_of(backend)
         self._clean = {r for plan in plans for trial in _trials(plan) for r in trial.own_requests}
         self.seconds: dict[str, float] = {}
 
@@ -66,6 +67,9 @@ class _TimedByTask(Backend):
                 self.seconds[name] = spent / len(batch)
         if copies := [request for request in requests if request not in self._clean]:
             yield from self._backend.stream(copies)
+
+    def would_correct(self, request: Request, reply: Reply) -> bool:
+        return self._backend.would_correct(request, reply)
 
     def _clock(self) -> float:
         return float(self._backend.get_execution_info().get(_CLOCK, 0))

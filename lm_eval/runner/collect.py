@@ -12,6 +12,7 @@ from lm_eval.core.backend import Backend
 from lm_eval.core.errors import EvalError
 from lm_eval.core.records import Reply, Request
 from lm_eval.core.secrets import redact
+from lm_eval.runner.outdated import rows_off
 from lm_eval.runner.progress import show_progress
 from lm_eval.runner.resume import Attempt
 
@@ -46,7 +47,7 @@ def collect_replies(backend: Backend, requests: Sequence[Request], attempt: Atte
 def _ask(
     backend: Backend, requests: list[Request], attempt: Attempt, replies: dict[Request, Reply]
 ) -> None:
-    journal, watch = attempt.journal, attempt.watch
+    journal, watch, off = attempt.journal, attempt.watch, rows_off(backend)
 
     def keep(request: Request, reply: Reply) -> None:
         reply = _checked(reply)
@@ -56,7 +57,7 @@ def _ask(
             watch.check(backend, reply)
             watch.accept(request, reply)
         if reply.error is None and journal:
-            journal.record(request, reply)
+            journal.record(request, reply, off)
         replies[request] = reply
 
     with journal.recording() if journal else nullcontext():

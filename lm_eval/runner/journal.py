@@ -63,6 +63,7 @@ class Command(NamedTuple):
 class Saved(NamedTuple):
     reply: Reply
     attempt: int | None  # replies that share it are one model's; None in version 1
+    off: frozenset[str] | None  # the corrections that were off; None in version 1, which had none
 
 
 class Journal:
@@ -86,7 +87,7 @@ class Journal:
         self.path, self.attempt = path, uuid.uuid4().int >> 96
         self._command, self._is_claimed, self._is_private = command, is_claimed, is_private
         self._key = _Keys(identity, run.seed.torch)
-        self._pending: deque[tuple[Request, Reply]] = deque()
+        self._pending: deque[tuple[Request, Reply, Sequence[str]]] = deque()
         self._committed_at = time.monotonic()
         self._lock = threading.Lock()
         with self._explained():
@@ -122,8 +123,8 @@ class Journal:
         finally:
             self.commit()
 
-    def record(self, request: Request, reply: Reply) -> None:
-        self._pending.append((request, reply))
+    def record(self, request: Request, reply: Reply, off: Sequence[str] = ()) -> None:
+        self._pending.append((request, reply, off))
         # A paid reply doesn't wait, except in a shared file, whose commits wait for the disk.
         is_urgent = reply.timing is not None and self._is_private
         # The thread may be short of the GIL, or have met an error, which this raises in turn.
@@ -177,8 +178,11 @@ class Journal:
             query = "SELECT started FROM unfinished WHERE command = ?"
             return datetime.fromisoformat(self._db.execute(query, (digest,)).fetchone()[0].decode())
 
-    def _row(self, request: Request, reply: Reply) -> tuple[bytes, str, int, int]:
-        key, text = self._key(request), json.dumps(reply_to_json(reply))
+    def _row(
+        self, request: Request, reply: Reply, off: Sequence[str]
+    ) -> tuple[bytes, str, int, int]:
+        stored = reply_to_json(reply) | ({"off": off} if off else {})
+        key, text = self._key(request), json.dumps(stored)
         return key, text, zlib.crc32(key + text.encode()), self.attempt
 
     def _rows(self, keys: Sequence[bytes]) -> Iterator[Any]:
@@ -307,7 +311,8 @@ def _parts(items: Sequence[Any]) -> Iterator[Sequence[Any]]:
 def _read(key: bytes, text: bytes, checksum: int | None, attempt: int | None) -> Saved | None:
     """None if the row is damaged. Rows of version 1 have no checksum."""
     try:
-        is_whole = checksum in (None, zlib.crc32(key + text))
-        return Saved(reply_from_json(json.loads(text)), attempt) if is_whole else None
+        is_whole, stored = checksum in (None, zlib.crc32(key + text)), json.loads(text)
+        off = None if checksum is None else frozenset(stored.get("off", ()))
+        return Saved(reply_from_json(stored), attempt, off) if is_whole else None
     except (ValueError, TypeError, AttributeError):
         return None

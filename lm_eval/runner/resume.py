@@ -17,6 +17,7 @@ from lm_eval.core.secrets import redact
 from lm_eval.core.wording import count, some_of
 from lm_eval.runner.journal import Command, Journal, fingerprint
 from lm_eval.runner.journal_folder import Claim, claim, delete, journal_folder, new_path
+from lm_eval.runner.outdated import outdated
 from lm_eval.runner.parallel.layout import is_api
 from lm_eval.runner.same_model import (
     ModelChangedError,
@@ -52,17 +53,22 @@ class Attempt:
     _verdicts: dict[_Origin, tuple[Verdict, str]] = field(default_factory=dict)
 
     def reusable(self, backend: Backend, requests: Sequence[Request]) -> dict[Request, Reply]:
-        """The saved replies, but for those that a server's earlier model gave."""
+        """The saved replies, but for those of a server's earlier model, or of other corrections."""
         if not self.journal or self.run.fresh:
             return {}
         saved = self.journal.recall(requests)
-        replies = {request: reply for request, (reply, _) in saved.items()}
+        if stale := outdated(backend, saved):
+            number = count(len(stale), "saved reply", "saved replies")
+            log.info("Asking again for %s that this run's corrections would change.", number)
+        for request in stale:
+            del saved[request]
+        replies = {request: row.reply for request, row in saved.items()}
         # A local model's identity covers its weights.
         is_served = is_api(type(backend)) or any(reply.served_model for reply in replies.values())
         if self.run.allow_mixed_models or not is_served:
             return replies
         by_origin = defaultdict[_Origin, dict[Request, Reply]](dict)
-        for request, (reply, attempt) in saved.items():
+        for request, (reply, attempt, _) in saved.items():
             if attempt != self.journal.attempt:
                 by_origin[attempt, reply.served_model][request] = reply
         for origin, earlier in by_origin.items():

@@ -19,6 +19,7 @@ from lm_eval.runner.parallel.ray_crew import Crew, WorkerLost
 from lm_eval.runner.parallel.replica import check_same_model, on_gpu
 from lm_eval.runner.parallel.replicated import Answered, Replicated
 from lm_eval.runner.parallel.schedule import ATTEMPTS, Schedule
+from lm_eval.runner.parallel.sending import for_sending
 
 log = logging.getLogger(__name__)
 
@@ -120,7 +121,7 @@ class _WorkersHalf(Backend):
     """Asks a worker, since to construct an upstream-style model here would load its weights."""
 
     def __init__(self, crew: Crew, number: int, run: RunConfig) -> None:
-        self._crew, self._number = crew, number
+        self._crew, self._number, self.corrections = crew, number, run.model_corrections
         # These are wanted after the workers have gone.
         self._identity: Mapping[str, Any] | None = crew.call(number, "identity")
         self._info: Mapping[str, Any] = crew.call(number, "get_model_info")
@@ -133,6 +134,12 @@ class _WorkersHalf(Backend):
 
     def identity(self) -> Mapping[str, Any] | None:
         return self._identity
+
+    def would_correct(self, request: Request, reply: Reply) -> bool:
+        """The adapter corrects only text."""
+        if not isinstance(reply.value, str):
+            return False
+        return bool(self._crew.call(self._number, "would_correct", *for_sending([request]), reply))
 
     def get_model_info(self) -> Mapping[str, Any]:
         return self._info

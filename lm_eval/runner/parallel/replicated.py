@@ -25,6 +25,9 @@ class Replicated(Backend):
     def identity(self) -> Mapping[str, Any] | None:
         return self._half.identity()
 
+    def would_correct(self, request: Request, reply: Reply) -> bool:
+        return self._half.would_correct(request, reply)
+
     def render_chat(self, chat: Chat, *, template: str | None, now: datetime) -> Prompt:
         return self._half.render_chat(chat, template=template, now=now)
 
