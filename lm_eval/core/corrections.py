@@ -42,13 +42,33 @@ CORRECTIONS: Mapping[str, Correction] = {
     "task_generation_settings": Correction(
         "model",
         "A checkpoint's generation config applies even to greedy tasks, and beats their budget.",
-        "The task's settings decide.",
+        "The task's settings decide. One that samples with no temperature takes the checkpoint's.",
         opposite="use_generation_config",
     ),
     "no_hidden_top_k": Correction(
         "model",
         "Sampling keeps only the 50 likeliest tokens, though nobody asked for `top_k`.",
         "Sampling draws from all tokens.",
+    ),
+    "seq2seq_budget": Correction(
+        "model",
+        "A seq2seq model may write as many tokens beyond its budget as its prompt has.",
+        "It has the task's budget.",
+    ),
+    "one_bos": Correction(
+        "model",
+        "`sglang` omits the BOS, a prompt with images may get two, and Megatron scores it.",
+        "A model whose tokenizer adds a BOS gets one, which is not scored.",
+    ),
+    "no_empty_choice": Correction(
+        "model",
+        "On engines and APIs, an empty continuation has probability 1 and beats every choice.",
+        "Its document is unscored, as on `hf`.",
+    ),
+    "keep_system_turn": Correction(
+        "model",
+        "If the chat template refuses a system turn, the instruction and description are dropped.",
+        "They open the first user turn.",
     ),
     "find_reasoning": Correction(
         "model",
@@ -79,6 +99,11 @@ CORRECTIONS: Mapping[str, Correction] = {
         "prompt",
         "A document can be its own shot when the pool is the evaluated split.",
         "It never is.",
+    ),
+    "single_space": Correction(
+        "prompt",
+        "After a question that ends in a space, each choice is scored with a second space.",
+        "It has one, unless shots show the two.",
     ),
     "target_is_text": Correction(
         "task",
@@ -136,6 +161,16 @@ CORRECTIONS: Mapping[str, Correction] = {
         "A right answer is labelled yes.",
     ),
 }
+
+MODEL_SWITCHES = frozenset(
+    {MATCH_UPSTREAM}
+    | {name for name, row in CORRECTIONS.items() if row.scope == "model"}
+    | {row.opposite for row in CORRECTIONS.values() if row.opposite}
+)
+
+
+class SystemlessChat(str):
+    """A chat's text from a template that has no system turn, so `keep_system_turn` touches it."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,6 @@
 """Generation settings, and the rules that turn generated text into an answer."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,6 +8,19 @@ from lm_eval.core.errors import UsageError
 
 DEFAULT_MAX_TOKENS = 256
 BUDGET_KEYS = ("max_gen_toks", "max_new_tokens", "max_tokens", "max_completion_tokens")
+# What opens a model's reasoning, and what ends it.
+REASONING_MARKERS = {
+    "<think>": "</think>",
+    "<thinking>": "</thinking>",
+    "<thought>": "</thought>",
+    "<seed:think>": "</seed:think>",
+    "[THINK]": "[/THINK]",  # Mistral
+    "◁think▷": "◁/think▷",  # Kimi
+    "<|START_THINKING|>": "<|END_THINKING|>",  # Cohere
+    "<|channel>thought": "<channel|>",  # Gemma
+    "<|channel|>analysis<|message|>": "<|channel|>final<|message|>",  # gpt-oss
+}
+_QUOTES = ("'", '"', "`")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -77,17 +90,39 @@ class Answer(NamedTuple):
     reasoning_unfinished: bool = False
 
 
+def find_think_end(text: str, prompt: str = "") -> str | None:
+    """What ends the reasoning that a reply opens with, or None if nothing shows any."""
+    head, tail = text.lstrip(), prompt.rstrip()
+    for start, end in REASONING_MARKERS.items():
+        if head.startswith(start) or tail.endswith(start):
+            return end
+    return unopened_end(text)
+
+
+def unopened_end(text: str) -> str | None:
+    """An end with no opening before it shows that the chat template opened the reasoning."""
+    for start, end in REASONING_MARKERS.items():
+        before, ended, _ = text.partition(end)
+        if ended and start not in before and not before.endswith(_QUOTES):
+            return end
+    return None
+
+
 def split_answer(
-    text: str, stops: Iterable[str], think_end: str | None = None, *, strict: bool = False
+    text: str, stops: Sequence[str] = (), think_end: str | None = None, *, strict: bool = True
 ) -> Answer:
     """Separate the reasoning from the answer, and cut the answer at the stops.
 
-    Reasoning that never ends has no answer. Upstream scores it as one all the same, so that is
-    the default; `strict` gives an empty answer.
+    Without `think_end`, the text itself must show its reasoning. Reasoning that never ends has no
+    answer, unless `strict` is off: upstream scores it as one.
     """
+    think_end = think_end or find_think_end(text)
     if not think_end:
         return Answer(cut_at_stops(text, stops))
-    reasoning, ended, answer = text.rpartition(think_end)
-    if ended:
-        return Answer(cut_at_stops(answer.lstrip(), stops), reasoning)
-    return Answer("" if strict else cut_at_stops(text.lstrip(), stops), text, True)
+    parts = text.split(think_end)
+    if len(parts) == 1:
+        return Answer("" if strict else cut_at_stops(text.lstrip(), stops), text, True)
+    # The last end counts, but nothing does after a stop in the answer.
+    stopped = (i for i, part in enumerate(parts) if i and any(s in part.lstrip() for s in stops))
+    last = next(stopped, -1) if strict else -1
+    return Answer(cut_at_stops(parts[last].lstrip(), stops), think_end.join(parts[:last]))

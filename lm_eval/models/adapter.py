@@ -1,7 +1,8 @@
 """Makes a backend of any model written for upstream: lists in, lists out."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
+from dataclasses import replace
 from datetime import datetime
 from itertools import product
 from typing import Any, get_args
@@ -9,14 +10,16 @@ from typing import Any, get_args
 from lm_eval.core.backend import Backend
 from lm_eval.core.corrections import Corrections, corrections_of
 from lm_eval.core.errors import EvalError, UsageError
-from lm_eval.core.generation import Generation, cut_at_stops
+from lm_eval.core.generation import DEFAULT_MAX_TOKENS, Generation
 from lm_eval.core.images import open_image
 from lm_eval.core.lm import LM, Instance
 from lm_eval.core.records import Chat, Prompt, Reply, Request, RequestKind
+from lm_eval.models.generation import GenerationRules, continued_text
 
 _KINDS: tuple[RequestKind, ...] = get_args(RequestKind)
 # A model that can be resumed answers this many at a time, so that a crash loses no more.
 _RESUMABLE_BATCH = 512
+_END_OF_TEXT = "<|endoftext|>"  # in place of no stops, as models count on having one
 ALL_CUT = "the model's reply opens with a stop string, so nothing of it is scored"
 
 
@@ -35,10 +38,14 @@ def as_backend(model: LM, corrections: Corrections | None = None) -> Backend:
 class ListModel(Backend):
     def __init__(self, model: LM, corrections: Corrections | None) -> None:
         self._model, self.corrections = model, corrections
+        self._rules = GenerationRules(corrections or Corrections())
 
     def identity(self) -> Mapping[str, Any] | None:
         declared = self._ask("identity")
         return {"class": type(self._model).__qualname__, "declared": declared} if declared else None
+
+    def would_correct(self, request: Request, reply: Reply) -> bool:
+        return self._rules.would_correct(request, reply)
 
     def apply_chat_template(
         self, chat_history: list[dict[str, str]], add_generation_prompt: bool = True
@@ -64,8 +71,38 @@ class ListModel(Backend):
     def _answer(
         self, kind: RequestKind, requests: list[Request]
     ) -> Iterator[tuple[Request, Reply]]:
+        again = []
+        for request, value in self._call(kind, requests, self._withholds_stops):
+            if self._stopped_too_soon(request, value):
+                again.append(request)
+            else:
+                yield request, _as_reply(self._rules, request, value)
+        for request, value in self._call(kind, again, lambda request: True) if again else ():
+            yield request, _as_reply(self._rules, request, value)
+
+    def _withholds_stops(self, request: Request) -> bool:
+        return self._rules.withholds_stops(continued_text(request.prompt))
+
+    def _stopped_too_soon(self, request: Request, text: Any) -> bool:
+        """Whether the model applied a stop to its reasoning. It doesn't say why it stopped."""
+        generation = request.generation
+        if not (generation and generation.stops and isinstance(text, str)):
+            return False
+        # A second draw for a reply that spent its budget would be a second chance.
+        has_budget_left = len(text) < (generation.max_tokens or DEFAULT_MAX_TOKENS)
+        if self._withholds_stops(request) or not has_budget_left:
+            return False
+        return self._rules.answer_so_far(text, continued_text(request.prompt)) is None
+
+    def _call(
+        self, kind: RequestKind, requests: list[Request], withholds_stops: Callable[[Request], bool]
+    ) -> Iterator[tuple[Request, Any]]:
+        instances = list(map(as_instance, requests))
+        for request, instance in zip(requests, instances, strict=True):
+            if request.generation and request.generation.stops and withholds_stops(request):
+                instance.args[1]["until"] = [_END_OF_TEXT]
         try:
-            values = list(getattr(self._model, kind)(list(map(as_instance, requests))))
+            values = list(getattr(self._model, kind)(instances))
         except NotImplementedError as error:
             raise UsageError(
                 f"{requests[0].id.task} needs {kind}, which {type(self._model).__name__} does not "
@@ -76,7 +113,7 @@ class ListModel(Backend):
                 f"{type(self._model).__name__}.{kind} gave {len(values)} results "
                 f"for {len(requests)} requests."
             )
-        return zip(requests, map(_as_reply, requests, values), strict=True)
+        return zip(requests, values, strict=True)
 
     def _ask(self, optional_method: str) -> Any:
         method = getattr(self._model, optional_method, None)
@@ -120,11 +157,14 @@ def as_instance(request: Request) -> Instance:
     return Instance(request.kind, request.doc or {}, arguments, request.id.position, metadata)
 
 
-def _as_reply(request: Request, value: Any) -> Reply:
+def _as_reply(rules: GenerationRules, request: Request, value: Any) -> Reply:
     try:
         if request.generation and isinstance(value, str):
-            text = cut_at_stops(value, request.generation.stops)
-            return Reply(text, caveats=(ALL_CUT,) if value.strip() and not text.strip() else ())
+            reply = rules.reply(
+                value, continued_text(request.prompt), request.generation.stops, None
+            )
+            is_all_cut = value.strip() and reply.reasoning is None and not str(reply.value).strip()
+            return replace(reply, caveats=(ALL_CUT,)) if is_all_cut else reply
         if request.kind == "loglikelihood":
             logprob, is_greedy = value
             return Reply((float(logprob), bool(is_greedy)))

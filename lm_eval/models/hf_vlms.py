@@ -15,7 +15,7 @@ from lm_eval.inference.generate import BatchGenerator
 from lm_eval.inference.jobs import GenerationJob, Route
 from lm_eval.inference.memory import BatchLimits
 from lm_eval.inference.network import Network, evaluation_mode
-from lm_eval.models.hf.generation import GenerationRules, Plan, generation_reply
+from lm_eval.models.hf.generation import JobBuilder, Plan, generation_job
 from lm_eval.models.hf.source import first_line
 from lm_eval.models.huggingface import HFLM
 from lm_eval.models.images import ImageRules, PartsTemplate, check_only_generates, load_processor
@@ -28,8 +28,6 @@ _NEVER_CALLED = (
     *("_encode_multimodal_pair", "_model_multimodal_call", "_model_multimodal_generate"),
     *("tok_batch_multimodal_encode", "tok_multimodal_encode"),
 )
-
-TWO_BOS = "the prompt opens with two BOS tokens, as upstream's does (see add_bos_token=False)"
 
 
 class _Rules(ImageRules):
@@ -65,9 +63,9 @@ class HFMultimodalLM(HFLM):
     def stream(self, requests: Sequence[Request]) -> Iterator[tuple[Request, Reply]]:
         # Text goes first, while the weights are still ours to tune.
         yield from super().stream([request for request in requests if not request.images])
-        rules = self._generation_rules()
-        for plan, group in rules.group([request for request in requests if request.images]):
-            yield from self._tally.timed((r, self._describe(r, plan, rules)) for r in group)
+        builder = self._job_builder()
+        for plan, group in builder.group([request for request in requests if request.images]):
+            yield from self._tally.timed((r, self._describe(r, plan, builder)) for r in group)
 
     def check_requests(self, requests: Sequence[Request]) -> None:
         check_only_generates(requests)
@@ -97,7 +95,7 @@ class HFMultimodalLM(HFLM):
 
     @cached_property
     def _chat(self) -> ChatRenderer:
-        return ChatRenderer(self._template, self._options.template_arguments)
+        return ChatRenderer(self._template, self._options.template_arguments, self.corrections)
 
     def _load_processor(self) -> Any:
         checkpoint, name = self._checkpoint, self.tokenizer.name_or_path
@@ -119,32 +117,38 @@ class HFMultimodalLM(HFLM):
     def _text_of(self, request: Request) -> str:
         return self._images.fill(cast(str, request.prompt), self.image_token)
 
-    def _describe(self, request: Request, plan: Plan, rules: GenerationRules) -> Reply:
+    def _describe(self, request: Request, plan: Plan, builder: JobBuilder) -> Reply:
         pictures = self._images.pictures(request.images)
         if self._images.convert_img_format:
             pictures = [picture.convert("RGB") for picture in pictures]
         try:
-            text = self._text_of(request)
-            special = {"add_special_tokens": False} if self.add_bos_token is False else {}
-            inputs = self.processor(images=[pictures], text=[text], return_tensors="pt", **special)
+            inputs, two_bos = self._process(self._text_of(request), pictures)
         except (TypeError, ValueError) as error:
             return Reply(error=f"the processor refused the images: {first_line(error)}")
         tokens = inputs.pop("input_ids")[0].tolist()
         inputs.pop("attention_mask", None)
-        kept, budget, truncated = rules.fit(tokens, plan)
-        if truncated:  # a cut could take off an image, or a part of one
+        prompt = builder.fit(tokens, plan)
+        if prompt.truncated:  # a cut could take off an image, or a part of one
             return Reply(
                 error=f"with its images the prompt has {len(tokens):,} tokens, and there is room "
-                f"for {len(kept):,}. Lower image_max_side or max_gen_toks, or raise max_length"
+                f"for {len(prompt.tokens):,}. Lower image_max_side or max_gen_toks, or raise "
+                "max_length"
             )
-        job = GenerationJob(
-            kept, budget, plan.settings.decoding, request.seed, plan.stop_rule.is_hit
-        )
+        job = generation_job(request, prompt, plan)
         self._generate(job, inputs)
-        reply = generation_reply(job, plan, truncated)
-        doubled = (TWO_BOS,) if tokens[:2] == [self.tokenizer.bos_token_id] * 2 else ()
-        caveats = reply.caveats + self._images.caveats(request.images) + doubled
-        return replace(reply, caveats=caveats)
+        reply = builder.reply(request, job, plan, truncated=False)
+        rows = self._touched_by(request) + (("one_bos",) if two_bos else ())
+        return replace(reply, caveats=reply.caveats + self._images.caveats(request.images) + rows)
+
+    def _process(self, text: str, pictures: list[Any]) -> tuple[Any, bool]:
+        """The model's inputs, and whether the processor would add a BOS to the text's own."""
+        bos = self.tokenizer.bos_token
+        adds_bos = self.tokenizer("")["input_ids"][:1] == [self.tokenizer.bos_token_id]
+        two_bos = adds_bos and self.add_bos_token is not False and text.startswith(bos)
+        is_bare = self.add_bos_token is False or (two_bos and self.corrections.on("one_bos"))
+        special = {"add_special_tokens": False} if is_bare else {}
+        inputs = self.processor(images=[pictures], text=[text], return_tensors="pt", **special)
+        return inputs, two_bos
 
     def _generate(self, job: GenerationJob, image_inputs: Any) -> None:
         model = self.model

@@ -1,19 +1,23 @@
 """The `hf` backend: models that transformers can load, run on this machine. See docs/hf.md."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING, Any, cast
 
+import torch
+
 from lm_eval.core.backend import Backend
+from lm_eval.core.corrections import Corrections
 from lm_eval.core.errors import EvalError, UsageError
 from lm_eval.core.generation import DEFAULT_MAX_TOKENS, Generation
 from lm_eval.core.records import Chat, Prompt, Reply, Request
 from lm_eval.models.hf import defaults, info, rules
 from lm_eval.models.hf.checkpoint import Checkpoint
 from lm_eval.models.hf.execution import Execution
-from lm_eval.models.hf.generation import GenerationRules
+from lm_eval.models.hf.generation import JobBuilder
 from lm_eval.models.hf.hooks import overridden, refuse_uncalled_overrides
 from lm_eval.models.hf.options import Options, choose_device, read_options
 from lm_eval.models.hf.settings import check_settings
@@ -43,6 +47,7 @@ class HFLM(Backend, TemplateLM):
     # On the class, because subclasses in the wild skip `__init__`.
     AUTO_MODEL_CLASS: Any = None
     add_bos_token: bool | None = None
+    corrections = Corrections()
     custom_prefix_token_id: int | None = None
     max_batch_size = 64
     revision = "main"
@@ -53,11 +58,14 @@ class HFLM(Backend, TemplateLM):
     _checkpoint: Checkpoint | None = None
     _config: Any = None
     _max_length: int | None = None
-    _options = Options()
+    _options = Options(softmax_dtype=torch.float32)
 
     def __init__(self, pretrained: Any = None, backend: str = "default", **arguments: Any) -> None:
         refuse_uncalled_overrides(self, HFLM)
+        self.corrections = Corrections.take_from(arguments)
         self._options = options = read_options({"backend": backend, **arguments})
+        if options.softmax_dtype is None and self.corrections.on("float32_scores"):
+            self._options = options.model_copy(update={"softmax_dtype": torch.float32})
         self.pretrained = pretrained
         if pretrained is None or pretrained == "":
             raise UsageError("Name the model: --model_args pretrained=<hub name or folder>.")
@@ -85,7 +93,9 @@ class HFLM(Backend, TemplateLM):
         self._max_length = options.max_length
 
     def stream(self, requests: Sequence[Request]) -> Iterator[tuple[Request, Reply]]:
-        return Execution(self, overridden(self, HFLM)).stream(requests)
+        for request, reply in Execution(self, overridden(self, HFLM)).stream(requests):
+            rows = self._touched_by(request)
+            yield request, replace(reply, caveats=reply.caveats + rows) if rows else reply
 
     def check_requests(self, requests: Sequence[Request]) -> None:
         scored = {request.id.task for request in requests if request.kind == "loglikelihood"}
@@ -99,7 +109,7 @@ class HFLM(Backend, TemplateLM):
             if "_model_generate" not in overridden(self, HFLM):
                 check_settings(generation)
             if self.backend == "causal":
-                check_budget(rules.budget_of(self, generation), self.max_length)
+                check_budget(rules.generation_rules(self).budget(generation), self.max_length)
 
     def identity(self) -> Mapping[str, Any] | None:
         unknown = self._weights.shared or self._options.allow_missing_weights
@@ -107,8 +117,17 @@ class HFLM(Backend, TemplateLM):
             return None
         return info.identity(self, self._checkpoint)
 
+    def would_correct(self, request: Request, reply: Reply) -> bool:
+        if rules.generation_rules(self).would_correct(request, reply):
+            return True
+        if request.generation:
+            return rules.would_generate_otherwise(self, request.generation, reply)
+        is_widened = self._options.softmax_dtype != self.softmax_dtype
+        dtype = self._options.mixed_precision_dtype or info.dtype_of(self)
+        return is_widened and not str(dtype).endswith("float32")
+
     def effective_generation(self, generation: Generation) -> Mapping[str, Any]:
-        plan = self._generation_rules().plan(generation)
+        plan = self._job_builder().plan(generation)
         values = dict(plan.settings.values)
         return {
             "until": list(generation.stops),
@@ -192,7 +211,10 @@ class HFLM(Backend, TemplateLM):
         def load() -> Any:
             if self._checkpoint is None:
                 return None
-            return self._checkpoint.load(self._auto_class(), self._device, len(self.tokenizer))
+            keep = self.corrections.on("keep_output_head")
+            return self._checkpoint.load(
+                self._auto_class(), self._device, len(self.tokenizer), keep_output_head=keep
+            )
 
         return Weights(load)
 
@@ -202,16 +224,21 @@ class HFLM(Backend, TemplateLM):
 
     @cached_property
     def _chat(self) -> ChatRenderer:
-        return ChatRenderer(self.tokenizer, self._options.template_arguments)
+        return ChatRenderer(self.tokenizer, self._options.template_arguments, self.corrections)
 
     def _auto_class(self) -> Any:
         return self.AUTO_MODEL_CLASS or auto_class(self.backend)
 
-    def _generation_rules(self) -> GenerationRules:
+    def _job_builder(self) -> JobBuilder:
         owner = self._checkpoint if self._weights.module is None else self._weights.module
-        return rules.generation_rules(
-            self, self._options, getattr(owner, "generation_config", None)
-        )
+        return rules.job_builder(self, getattr(owner, "generation_config", None))
+
+    def _touched_by(self, request: Request) -> tuple[str, ...]:
+        """The corrections that the loaded weights call for."""
+        head = ("keep_output_head",) if self._checkpoint and self._checkpoint.has_own_head else ()
+        dtype = self._options.mixed_precision_dtype or self._weights.dtype
+        is_rounded = dtype != torch.float32 and not (request.generation or self.softmax_dtype)
+        return (*head, "float32_scores") if is_rounded else head
 
     # Upstream's hooks.
 

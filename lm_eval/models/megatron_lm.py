@@ -6,13 +6,15 @@ from functools import cached_property
 from typing import Any, cast
 
 from lm_eval.core.backend import Backend
+from lm_eval.core.corrections import Corrections
 from lm_eval.core.errors import UsageError
-from lm_eval.core.generation import BUDGET_KEYS, Generation
+from lm_eval.core.generation import Generation
 from lm_eval.core.records import Reply, Request
 from lm_eval.inference.jobs import GenerationJob, Route, Score
 from lm_eval.inference.memory import release_memory
 from lm_eval.models.engines.files import fingerprint
-from lm_eval.models.hf.generation import GenerationRules, Plan, answer_generation
+from lm_eval.models.generation import GenerationRules
+from lm_eval.models.hf.generation import JobBuilder, Plan, answer_generation
 from lm_eval.models.hf.scoring import ScoringRules, answer_scoring
 from lm_eval.models.hf.settings import SETTING_NAMES, check_settings, resolve_settings
 from lm_eval.models.hf.stops import StopRule
@@ -28,9 +30,11 @@ _PLAIN = Route("plain")
 class MegatronLMEval(Backend):
     """Under `torchrun`, every rank must be given the same requests, and yields every reply."""
 
+    corrections = Corrections()
     ranks_in_step = True
 
     def __init__(self, **arguments: Any) -> None:
+        self.corrections = Corrections.take_from(arguments)
         self._options = read_options(arguments)
         self._iteration = self._options.find_iteration()
         self._flags = self._options.flags(self._iteration)
@@ -38,6 +42,8 @@ class MegatronLMEval(Backend):
         self.tokenizer = self._session.tokenizer
         self.eot_token_id: int = self.tokenizer.eod
         self.max_length: int = self._session.args.seq_length
+        self._bos = [t for t in self.tokenizer.tokenize("")[:1] if t != self.eot_token_id]
+        self._rules = GenerationRules(self.corrections, self._options.max_gen_toks)
 
     def stream(self, requests: Sequence[Request]) -> Iterator[tuple[Request, Reply]]:
         scored = [request for request in requests if not request.generation]
@@ -65,6 +71,12 @@ class MegatronLMEval(Backend):
             "tokenizer": tokenizer,
             "max_gen_toks": self._options.max_gen_toks,
         }
+
+    def would_correct(self, request: Request, reply: Reply) -> bool:
+        scored_bos = request.kind == "loglikelihood" and not request.prompt and self._bos
+        if scored_bos and self.corrections.on("one_bos"):
+            return True
+        return self._rules.would_correct(request, reply)
 
     def effective_generation(self, generation: Generation) -> Mapping[str, Any]:
         plan = self._plan(generation)
@@ -102,11 +114,11 @@ class MegatronLMEval(Backend):
         return ScoringRules(self._encode, self._split, self.eot_token_id, window, causal=True)
 
     @cached_property
-    def _generation(self) -> GenerationRules:
+    def _generation(self) -> JobBuilder:
         def encode(texts: Sequence[str]) -> list[list[int]]:
             return [tokens or [self.eot_token_id] for tokens in self._encode(texts)]
 
-        return GenerationRules(encode, self._plan, self.max_length, causal=True)
+        return JobBuilder(encode, self._plan, self.max_length, causal=True)
 
     def _score(self, requests: Sequence[TokenRequest]) -> Iterator[tuple[int, Score, Route]]:
         indices = {self._scoring.job(request): i for i, request in enumerate(requests)}
@@ -121,13 +133,18 @@ class MegatronLMEval(Backend):
         return [self.tokenizer.tokenize(text)[opening:] for text in texts]
 
     def _split(self, pairs: Sequence[tuple[str, str]]) -> list[TokenPair]:
-        split = split_pairs(pairs, self._encode, self.eot_token_id)
-        # With no context, upstream scores a BOS as well, unless it is the end-of-document token.
-        opening = [token for token in self.tokenizer.tokenize("")[:1] if token != self.eot_token_id]
+        exact = self.corrections.on("exact_boundary")
+        split = split_pairs(pairs, self._encode, self.eot_token_id, exact_boundary=exact)
         return [
-            pair._replace(continuation=opening + pair.continuation) if tail and not head else pair
+            self._after_bos(pair) if tail and not head and self._bos else pair
             for (head, tail), pair in zip(pairs, split, strict=True)
         ]
+
+    def _after_bos(self, pair: TokenPair) -> TokenPair:
+        """With no context, upstream scores the BOS as well."""
+        if self.corrections.on("one_bos"):
+            return TokenPair(pair.context + self._bos, pair.continuation, ("one_bos",))
+        return TokenPair(pair.context, self._bos + pair.continuation, ("one_bos",))
 
     def _decode(self, tokens: list[int], skip_special_tokens: bool) -> str:
         return str(self.tokenizer.detokenize([t for t in tokens if t != self.eot_token_id]))
@@ -136,11 +153,10 @@ class MegatronLMEval(Backend):
         _refuse_settings(generation.extra.keys() - SETTING_NAMES)
         check_settings(generation)
         extra = {"top_k": 0, "eos_token_id": self.eot_token_id, **generation.extra}
-        settings = resolve_settings(replace(generation, extra=extra), None, inherit=False)
+        settings = resolve_settings(replace(generation, extra=extra), None, self.corrections)
         _refuse_settings(set(settings.decoding.other))
-        is_given = any(generation.written.get(key) is not None for key in BUDGET_KEYS)
-        budget = generation.max_tokens if is_given else self._options.max_gen_toks
-        return Plan(budget, settings, StopRule(self._decode, generation.stops))
+        stop_rule = StopRule(self._decode, self._rules, self._rules.stops(generation))
+        return Plan(self._rules.budget(generation), settings, stop_rule)
 
 
 def _refuse_settings(names: set[str]) -> None:

@@ -2,12 +2,15 @@
 
 import inspect
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from pydantic import PositiveInt
 
+from lm_eval.core.corrections import Corrections
 from lm_eval.core.errors import UsageError
+from lm_eval.core.records import Reply, Request
 from lm_eval.models.engines.backend import EngineBackend, explained
 from lm_eval.models.engines.engine import Engine
 from lm_eval.models.engines.generation import Dialect
@@ -46,11 +49,8 @@ class SGLangLM(EngineBackend):
         for name, advice in _REFUSED.items():
             if arguments.get(name):
                 raise UsageError(f"The sglang backend doesn't take {name}. {advice}")
+        self.corrections = Corrections.take_from(arguments)
         options = read_options(SglangOptions, {"pretrained": pretrained, **arguments}, _ALIASES)
-        if options.add_bos_token is None:
-            # Upstream's rule for this backend, on which published scores rest.
-            is_gemma = "gemma" in options.pretrained.lower()
-            options = options.model_copy(update={"add_bos_token": is_gemma})
         if (options.device or "").partition(":")[2] not in ("", "0"):
             logger.warning("SGLang ignores a device's number. Choose GPUs with base_gpu_id.")
         super().__init__(options)
@@ -62,11 +62,17 @@ class SGLangLM(EngineBackend):
         self.max_length = options.max_model_len or window
         self._longest_prompt = min(self.max_length, max(self.max_length, window) - _PROMPT_MARGIN)
         self._dtype = str(self._config.dtype)
-        if not options.add_bos_token and self.tokenizer("")["input_ids"]:
-            logger.warning(
-                "Prompts get no BOS token, though this tokenizer adds one. That is the sglang "
-                "backend's default; add_bos_token=True gives the scores of hf and vllm."
-            )
+        # Upstream adds special tokens only to the prompts of a model with this in its name.
+        is_gemma, is_unset = "gemma" in options.pretrained.lower(), options.add_bos_token is None
+        self._upstream_omits_bos = is_unset and not is_gemma and self.tokenizer("")["input_ids"]
+        if is_unset:
+            adds = is_gemma or bool(self._upstream_omits_bos and self.corrections.on("one_bos"))
+            self._options = options.model_copy(update={"add_bos_token": adds})
+
+    def stream(self, requests: Sequence[Request]) -> Iterator[tuple[Request, Reply]]:
+        rows = ("one_bos",) if self._upstream_omits_bos else ()
+        for request, reply in super().stream(requests):
+            yield request, replace(reply, caveats=reply.caveats + rows)
 
     def _engine_arguments(self) -> dict[str, Any]:
         options = self._options

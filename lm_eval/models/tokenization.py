@@ -4,23 +4,21 @@ Nothing here needs weights, and every limit is a parameter, because backends dif
 """
 
 import json
-import logging
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from jinja2 import TemplateError
 
+from lm_eval.core.corrections import Corrections, SystemlessChat
 from lm_eval.core.errors import UsageError, did_you_mean, require
 from lm_eval.core.records import Chat
-
-logger = logging.getLogger(__name__)
 
 # Texts and `add_special_tokens` (None: the model's own rule) to one list of tokens for each.
 EncodeMany = Callable[[Sequence[str], bool | None], list[list[int]]]
 
-MERGED_AT_JOIN = "a token spans context and continuation, so part of the latter went unscored"
 ALTERED_AT_JOIN = "the tokenizer can't cut the text where the continuation starts, and altered it"
 _DATE_CALL = re.compile(r"""\bstrftime_now\(\s*(["'])(?P<format>[^"'\\]*)\1\s*\)""")
 _TEXTS_AT_ONCE = 512  # enough to fill the tokenizer's threads, without holding every encoding
@@ -140,14 +138,13 @@ def split_pairs(
         joined = encode(["".join(pair) for pair in joinable], None)
         for pair, whole in zip(joinable, joined, strict=True):
             context = contexts[pair[0].rstrip()]
-            merged = whole[: len(context)] != context
-            if len(whole) > len(context) and not (merged and exact_boundary):
-                tail = whole[len(context) :]
-                caveats = (MERGED_AT_JOIN,) if merged else ()
-            else:
+            tail = whole[len(context) :]
+            merged = bool(tail) and whole[: len(context)] != context
+            caveats: tuple[str, ...] = ("exact_boundary",) if merged else ()
+            if not tail or (merged and exact_boundary):
                 tail = _encode_mid_text(_tail(*pair), pair[0].rstrip()[-1:], encode)
                 altered = decode and decode(context + tail) != decode(whole)
-                caveats = (ALTERED_AT_JOIN,) if altered else ()
+                caveats += (ALTERED_AT_JOIN,) if altered else ()
             split[pair] = TokenPair(context or [prefix_token_id], tail, caveats)
     apart = [pair for pair in distinct if pair not in split]
     tails = encode([_tail(*pair) for pair in apart], False)
@@ -239,10 +236,15 @@ def _pin_date(template: str, now: datetime) -> str:
 class ChatRenderer:
     """Turns messages into text. `arguments` are the template's own, such as `enable_thinking`."""
 
-    def __init__(self, tokenizer: Any, arguments: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self,
+        tokenizer: Any,
+        arguments: Mapping[str, Any] | None = None,
+        corrections: Corrections | None = None,
+    ) -> None:
         self._tokenizer = tokenizer
         self._arguments = dict(arguments or {})
-        self._warned = False
+        self._keeps_system = (corrections or Corrections()).on("keep_system_turn")
 
     def render_chat(self, chat: Chat, template: str | None, now: datetime) -> str:
         messages = [message._asdict() for message in chat]
@@ -271,23 +273,23 @@ class ChatRenderer:
         if now:
             options["chat_template"] = _pin_date(options["chat_template"], now)
         try:
-            return self._render_or_drop_system(messages, options)
+            return self._render(messages, options)
         except (TemplateError, ValueError) as error:
             raise UsageError(f"The model's chat template refused a prompt: {error}") from error
 
-    def _render_or_drop_system(
-        self, messages: Sequence[Mapping[str, str]], options: Mapping[str, Any]
-    ) -> str:
-        apply = self._tokenizer.apply_chat_template
-        try:
-            return str(apply(list(messages), tokenize=False, **options))
-        except TemplateError:
-            others = [message for message in messages if message["role"] != "system"]
-            text = str(apply(others, tokenize=False, **options))
-        if not self._warned:
-            self._warned = True
-            logger.warning(
-                "The chat template refuses a system turn, so prompts go without the system "
-                "instruction and the task's description."
-            )
-        return text
+    def _render(self, messages: Sequence[Mapping[str, str]], options: Mapping[str, Any]) -> str:
+        def apply(turns: Sequence[Mapping[str, str]]) -> str:
+            return str(self._tokenizer.apply_chat_template(list(turns), tokenize=False, **options))
+
+        system = [message["content"] for message in messages if message["role"] == "system"]
+        others = [message for message in messages if message["role"] != "system"]
+        if not (system and others):
+            return apply(messages)
+        with suppress(TemplateError):
+            text = apply(messages)
+            # Some templates skip the turn without a word.
+            if system[0].strip() in text or text != apply(others):
+                return text
+        if self._keeps_system:
+            others[0] = {**others[0], "content": "\n\n".join([*system, others[0]["content"]])}
+        return SystemlessChat(apply(others))

@@ -10,6 +10,7 @@ from typing import Any
 
 from pydantic import PositiveInt
 
+from lm_eval.core.corrections import Corrections
 from lm_eval.core.errors import UsageError
 from lm_eval.core.records import Request
 from lm_eval.models.engines.backend import EngineBackend, explained
@@ -53,6 +54,7 @@ class VLLM(EngineBackend):
     _options: VllmOptions
 
     def __init__(self, pretrained: Any = None, **arguments: Any) -> None:
+        self.corrections = Corrections.take_from(arguments)
         options = read_options(VllmOptions, {"pretrained": pretrained, **arguments}, _ALIASES)
         if options.data_parallel_size > 1:
             raise UsageError(

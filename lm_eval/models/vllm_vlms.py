@@ -1,6 +1,6 @@
 """The `vllm-vlm` backend. See docs/images.md."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, cast
@@ -10,6 +10,7 @@ from lm_eval.core.generation import Generation
 from lm_eval.core.images import IMAGE_MARKER
 from lm_eval.core.records import Reply, Request
 from lm_eval.models.engines.engine import Call, Completion, Engine, Refusal
+from lm_eval.models.engines.generation import Result
 from lm_eval.models.engines.vllm_engine import VllmEngine
 from lm_eval.models.images import ImageRules, PartsTemplate, check_only_generates, load_processor
 from lm_eval.models.tokenization import FittedPrompt
@@ -91,6 +92,11 @@ class VLLM_VLM(VLLM):
         identity = super().identity()
         return identity and self._images.added_to(identity)
 
+    def would_correct(self, request: Request, reply: Reply) -> bool:
+        if request.images and self._has_two_bos(request) and self.corrections.on("one_bos"):
+            return True
+        return super().would_correct(request, reply)
+
     @cached_property
     def _chat_tokenizer(self) -> Any:
         return PartsTemplate(self.processor, self._images)
@@ -99,24 +105,37 @@ class VLLM_VLM(VLLM):
         return self._open(_SeeingEngine, self._options.batch_size or _MOST_RUNNING)
 
     def _generate_with_images(self, requests: list[Request]) -> Iterator[tuple[Request, Reply]]:
-        engine = cast(_SeeingEngine, self._running_engine())
-        for index, result, tokens in engine.generate_with_images(list(map(self._call, requests))):
-            request, prompt = requests[index], FittedPrompt(tokens, 0, truncated=False)
-            generation = cast(Generation, request.generation)
-            reply = self._generation_rules._reply(result, generation, prompt)
-            caveats = reply.caveats + self._images.caveats(request.images)
+        for request, reply in self._calls.replies(requests, self._run_with_images):
+            rows = ("one_bos",) if self._has_two_bos(request) else ()
+            caveats = reply.caveats + self._images.caveats(request.images) + rows
             yield request, replace(reply, caveats=caveats)
 
-    def _call(self, request: Request) -> _ImageCall:
-        rules, generation = self._generation_rules, cast(Generation, request.generation)
-        budget = rules.budget(generation) or self.max_length - 1  # vLLM stops at the window's end
-        call = _ImageCall(b"", rules.parameters(generation, budget, request.seed))
+    def _run_with_images(
+        self, requests: Sequence[Request], stopping: Container[Request]
+    ) -> Iterator[Result]:
+        engine = cast(_SeeingEngine, self._running_engine())
+        calls = [self._call(request, request in stopping) for request in requests]
+        for index, result, tokens in engine.generate_with_images(calls):
+            yield requests[index], result, FittedPrompt(tokens, 0, truncated=False)
+
+    def _call(self, request: Request, with_stops: bool) -> _ImageCall:
+        generation = cast(Generation, request.generation)
+        # vLLM stops at the window's end.
+        budget = self._calls.rules.budget(generation) or self.max_length - 1
+        parameters = self._calls.parameters(generation, budget, request.seed, with_stops=with_stops)
+        call = _ImageCall(b"", parameters)
         call.prompt = partial(self._prompt, request)
         return call
 
+    def _has_two_bos(self, request: Request) -> bool:
+        """vLLM lets the tokenizer add its BOS, even where the chat template wrote one."""
+        adds_bos = self.tokenizer("")["input_ids"][:1] == [self.tokenizer.bos_token_id]
+        return bool(adds_bos) and cast(str, request.prompt).startswith(self.tokenizer.bos_token)
+
     def _prompt(self, request: Request) -> dict[str, Any]:
         token = str(getattr(self.processor, "image_token", None) or IMAGE_MARKER)
-        return {
-            "prompt": self._images.fill(cast(str, request.prompt), token),
-            "multi_modal_data": {"image": self._images.pictures(request.images)},
-        }
+        text = self._images.fill(cast(str, request.prompt), token)
+        prompt: dict[str, Any] = {"prompt": text}
+        if self._has_two_bos(request) and self.corrections.on("one_bos"):
+            prompt = {"prompt_token_ids": self._encoder.encode_prompts([text])[0]}
+        return {**prompt, "multi_modal_data": {"image": self._images.pictures(request.images)}}

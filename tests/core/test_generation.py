@@ -42,7 +42,25 @@ def test_stops_apply_after_the_last_end_of_reasoning():
     assert answer == ("6", "<think>Maybe 5.\n\nNo, 6.", False)
 
 
-def test_unfinished_reasoning_is_an_answer_unless_strict():
+def test_unfinished_reasoning_is_no_answer_if_strict():
     text = "<think>It could be 6 or"
-    assert split_answer(text, [], "</think>") == (text, text, True)
-    assert split_answer(text, [], "</think>", strict=True) == ("", text, True)
+    assert split_answer(text) == ("", text, True)
+    assert split_answer(text, [], "</think>", strict=False) == (text, text, True)
+
+
+@pytest.mark.parametrize(
+    ("text", "answer"),
+    [
+        ("\n<think>oak?</think>\nelm", "elm"),
+        ("oak?\n</think>\n\nelm", "elm"),  # the chat template opened it
+        ("[THINK]oak?[/THINK]elm", "elm"),
+        ("<|channel|>analysis<|message|>oak?<|end|><|channel|>final<|message|>elm", "elm"),
+        ("<think>a</think>\n\n<think>b</think>elm", "elm"),
+        ("<think>a</think>elm\n\nQ: b <think>c</think>oak", "elm"),
+        ("text.split('</think>')", "text.split('</think>')"),
+        ("Write <think>, then </think>.", "Write <think>, then </think>."),
+        (" elm", " elm"),
+    ],
+)
+def test_a_reply_shows_its_own_reasoning(text, answer):
+    assert split_answer(text, ["\n\n"]).text == answer

@@ -90,7 +90,7 @@ def expected(vlm, text, *colours):
 )
 def test_each_picture_gets_the_reply_that_transformers_gives(tmp_path, vlm, build, chat, prompt):
     task = write_colour_task(tmp_path, doc_to_text="a<image>{{q}}", **SHORT)
-    found = samples(build(), task, apply_chat_template=chat)
+    found = samples(build(find_reasoning=False), task, apply_chat_template=chat)
     replies = [sample["resps"][0][0] for sample in found]
     assert replies == [expected(vlm, prompt, colour) for colour in COLOURS]
     assert len(set(replies)) > 1

@@ -24,6 +24,17 @@ def test_a_list_model_is_scored_with_stops_applied_on_our_side(tmp_path):
     assert results["results"]["toy"]["exact_match,none"] == 1
 
 
+@pytest.mark.parametrize(("as_upstream", "score"), [(False, 1), (True, 0)])
+def test_a_list_models_reasoning_is_set_aside_and_no_stop_ends_it(tmp_path, as_upstream, score):
+    class Thinker(Oracle):
+        def generate_until(self, requests):
+            texts = [f"<think>Hm.\n\nOak?</think>\n\n{r.doc['a']}" for r in requests]
+            return [t.split(r.args[1]["until"][0])[0] for t, r in zip(texts, requests, strict=True)]
+
+    results = simple_evaluate(Thinker(), tasks=write_task(tmp_path), match_upstream=as_upstream)
+    assert results["results"]["toy"]["exact_match,none"] == score
+
+
 def test_a_wrong_number_of_results_stops_the_run(tmp_path, monkeypatch):
     monkeypatch.setattr(Oracle, "generate_until", lambda self, requests: ["x"])
     with pytest.raises(EvalError, match="gave 1 results for 4 requests"):

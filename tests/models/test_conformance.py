@@ -164,9 +164,10 @@ def test_an_over_long_continuation_fails_alone(subject, text_of):
 
 
 @text_backends
-def test_an_empty_continuation_is_an_error_or_certain_as_in_upstream(subject):
-    (reply,) = ask(subject.build(), scoring("a", ""))
+def test_an_empty_continuation_is_an_error_unless_upstream_takes_it_for_certain(subject):
+    (reply,) = ask(subject.build(match_upstream=True), scoring("a", ""))
     assert reply.value == (None if subject.name == "hf" else (0, True))
+    assert "empty" in ask(subject.build(), scoring("a", ""))[0].error
 
 
 @text_backends
@@ -233,7 +234,7 @@ def test_the_answer_follows_the_reasoning(subject, story, strict):
     reply = tell(subject.build(think_end_token=end, strict_reasoning=strict), until=[early, late])
     if subject.stops_in_reasoning and not strict:
         assert (reply.value, reply.reasoning_unfinished) == (story.split(early)[0].lstrip(), True)
-        assert "strict_reasoning" in reply.caveats[0]
+        assert reply.caveats == ("strict_reasoning",)
     else:
         reasoning, _, answer = story.partition(end)
         assert (reply.reasoning, reply.value) == (reasoning, answer.split(late)[0].lstrip())

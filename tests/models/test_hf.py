@@ -3,6 +3,7 @@
 import math
 import os
 import shutil
+from dataclasses import replace
 from datetime import datetime
 
 import pytest
@@ -12,9 +13,8 @@ import transformers
 
 from lm_eval.core.errors import UsageError
 from lm_eval.core.generation import Generation
-from lm_eval.core.records import Message
+from lm_eval.core.records import Message, Reply
 from lm_eval.inference import kernels
-from lm_eval.models.hf.generation import INHERITED
 from lm_eval.models.huggingface import HFLM
 from lm_eval.models.template import TemplateLM
 from tests.inference import tiny
@@ -73,7 +73,7 @@ def test_everything_but_answering_works_without_weights(weightless):
         ({"max_length": 0}, "max_length=0"),
         ({"device": "cuda:99"}, "can't be used"),
         ({"tp_plan": "auto"}, "doesn't support tp_plan"),
-        ({"enable_thinking": True}, "needs think_end_token"),
+        ({"exact_boundry": True}, "Did you mean 'exact_boundary'"),
         ({"pretrained": "/no/such/folder"}, "neither a folder nor"),
         ({"pretrained": None}, "pretrained="),
         ({"subfolder": "missing"}, "has no config.json"),
@@ -225,11 +225,11 @@ def test_a_chat_gets_exactly_one_bos(folder, add_bos_token):
     )
 
 
-def test_the_checkpoints_generation_config_applies_is_shown_and_can_be_ignored(folder, tmp_path):
+def test_a_greedy_task_ignores_the_checkpoints_generation_config_unless_asked(folder, tmp_path):
     own = {"repetition_penalty": 5.0, "max_new_tokens": 20, "do_sample": True, "top_p": 0.5}
     penalised = save_checkpoint(tmp_path, generation=own | {"eos_token_id": [2, 3]})
     request = generating(TEXT)
-    assert HFLM(penalised).effective_generation(request.generation) == {
+    assert HFLM(penalised, match_upstream=True).effective_generation(request.generation) == {
         "until": [],
         "max_gen_toks": 20,
         "do_sample": False,
@@ -239,11 +239,81 @@ def test_the_checkpoints_generation_config_applies_is_shown_and_can_be_ignored(f
     }
     (original,) = ask(HFLM(folder), request)
     for fast in (True, False):
-        lm = HFLM(penalised, fast=fast)
+        lm = HFLM(penalised, fast=fast, use_generation_config=True)
         (reply,) = ask(lm, request)
-        assert reply.caveats == (INHERITED,) and not reply.value.startswith(original.value)
+        assert not reply.value.startswith(original.value)
         assert lm.get_execution_info()["paths"] == {"decoder" if fast else "generate": 1}
-        assert ask(HFLM(penalised, fast=fast, use_generation_config=False), request) == [original]
+        (corrected,) = ask(HFLM(penalised, fast=fast), request)
+        assert corrected == replace(original, caveats=("task_generation_settings",))
+        assert reply.caveats == corrected.caveats
+
+    class Direct(HFLM):
+        def _model_generate(self, context, stop, **settings):
+            return self.model.generate(context, **settings)
+
+    assert values(Direct(penalised), request) == [original.value]
+
+
+@pytest.mark.parametrize(
+    ("written", "arguments", "expected"),
+    [
+        ({"temperature": 0.7}, {}, (0.7, 0, None)),
+        ({"temperature": 0.7, "top_k": 5}, {}, (0.7, 5, None)),
+        ({"do_sample": True}, {}, (0.6, 0, 0.5)),
+        ({"do_sample": True}, {"use_generation_config": False}, (1, 0, None)),
+        ({"temperature": 0.7}, {"match_upstream": True}, (0.7, 50, 0.5)),
+    ],
+)
+def test_the_checkpoint_says_how_to_sample_only_if_the_task_does_not(
+    tmp_path, written, arguments, expected
+):
+    own = {"do_sample": True, "temperature": 0.6, "top_p": 0.5}
+    lm = HFLM(save_checkpoint(tmp_path, generation=own), **arguments)
+    used = lm.effective_generation(Generation.from_kwargs(written))
+    assert (used["temperature"], used["top_k"], used.get("top_p")) == expected
+
+
+@pytest.mark.parametrize("fast", [True, False])
+def test_half_precision_scores_are_summed_in_float32(folder, fast):
+    def is_rounded(**arguments):
+        (reply,) = ask(HFLM(folder, dtype="bfloat16", fast=fast, **arguments), rolling(TEXT))
+        assert ("float32_scores" in reply.caveats) != ("softmax_dtype" in arguments)
+        return torch.tensor(reply.value).bfloat16().item() == reply.value
+
+    assert not is_rounded()
+    assert is_rounded(match_upstream=True) and is_rounded(softmax_dtype="bfloat16")
+
+
+def test_all_of_a_continuation_is_scored_where_a_token_spans_the_join(folder):
+    request, apart = scoring("a te", "acher"), build_tokenizer().encode("a te")
+    tokens = torch.tensor([apart + build_tokenizer().encode("acher")])
+    rows = tiny.build_model("llama")(tokens).logits[0, :-1].log_softmax(-1)
+    expected = rows.gather(1, tokens[0, 1:, None])[len(apart) - 1 :].sum().item()
+    ours, upstream = (ask(HFLM(folder, match_upstream=on), request)[0] for on in (False, True))
+    assert ours.value[0] == pytest.approx(expected, abs=1e-4) != upstream.value[0]
+    assert ours.caveats == upstream.caveats == ("exact_boundary",)
+
+
+@pytest.mark.parametrize(
+    ("request_", "saved", "arguments", "stale"),
+    [
+        (scoring("a", "b"), Reply((-1.0, False)), {}, False),
+        (scoring("a", "b"), Reply((-1.0, False)), {"dtype": "bfloat16"}, True),
+        (scoring("a", "b"), Reply((-1.0, False), caveats=("exact_boundary",)), {}, True),
+        (generating("a"), Reply("6"), {}, False),
+        (generating("a"), Reply("<think>5"), {}, True),
+        (generating("a<think>"), Reply("5"), {}, True),
+        (generating("a", temperature=1), Reply("6"), {}, True),
+        (generating("a", temperature=1, top_k=9), Reply("6"), {}, False),
+        (generating("a"), Reply("6", "5"), {"think_end_token": "</think>"}, False),
+        (generating("a"), Reply("5", "5", True), {"think_end_token": "</think>"}, True),
+    ],
+)
+def test_a_reply_saved_without_corrections_is_stale_only_if_one_would_change_it(
+    weightless, request_, saved, arguments, stale
+):
+    assert HFLM(weightless, **arguments).would_correct(request_, saved) == stale
+    assert not HFLM(weightless, match_upstream=True, **arguments).would_correct(request_, saved)
 
 
 def test_sampling_follows_the_requests_seed(folder):
@@ -263,9 +333,12 @@ def test_a_seq2seq_model_scores_and_generates_as_one_request_at_a_time_would():
     pairs = [(TEXT, " yes"), ("short", " a longer answer")]
     scores = logprobs(lm, *(scoring(*pair) for pair in pairs))
     texts = values(lm, *(generating(context, max_gen_toks=3) for context, _ in pairs))
+    upstream = HFLM(model, tokenizer=tokenizer, match_upstream=True)
     for pair, score, text in zip(pairs, scores, texts, strict=True):
         inputs, labels = (torch.tensor([tokenizer.encode(side)]) for side in pair)
         loss = model(inputs, labels=labels).loss.item()
         assert score == pytest.approx(-loss * labels.numel(), rel=1e-4)
         tokens = model.generate(inputs, max_length=inputs.numel() + 3)[0]
-        assert text == tokenizer.decode(tokens, skip_special_tokens=True) != ""
+        assert text == tokenizer.decode(tokens[:4], skip_special_tokens=True) != ""
+        (longer,) = values(upstream, generating(pair[0], max_gen_toks=3))
+        assert longer == tokenizer.decode(tokens, skip_special_tokens=True) != text

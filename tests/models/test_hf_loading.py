@@ -5,10 +5,9 @@ import json
 import pytest
 import transformers
 
-from lm_eval.models.hf.tying import HEAD_OVERWRITTEN
 from lm_eval.models.huggingface import HFLM
 from tests.inference import tiny
-from tests.models.checkpoint_support import PROMPTS, SCORED, assert_behaves_as, assert_differ
+from tests.models.checkpoint_support import PROMPTS, SCORED, assert_behaves_as
 from tests.models.hf_support import ask, save_checkpoint
 
 
@@ -25,21 +24,18 @@ def caveats_of(lm):
     return {reply.caveats for reply in ask(lm, *SCORED, *PROMPTS)}
 
 
-def test_a_head_that_the_config_ties_is_overwritten_as_in_upstream_and_flagged(
-    wrongly_tied, caplog
-):
-    lm, model = HFLM(wrongly_tied), tiny.build_model("llama")
+@pytest.mark.parametrize("switch", [{"match_upstream": True}, {"keep_output_head": False}])
+def test_upstream_overwrites_a_head_that_the_config_ties(wrongly_tied, switch):
+    lm, model = HFLM(wrongly_tied, **switch), tiny.build_model("llama")
     model.lm_head.weight = model.model.embed_tokens.weight
     assert_behaves_as(lm, model)
-    assert caveats_of(lm) == {(HEAD_OVERWRITTEN,)}
-    assert "keep_output_head=True" in caplog.text
+    assert caveats_of(lm) == {("keep_output_head",)}
 
 
-def test_keep_output_head_scores_the_checkpoint_as_it_was_saved(wrongly_tied):
-    lm = HFLM(wrongly_tied, keep_output_head=True)
+def test_the_checkpoint_is_scored_as_it_was_saved(wrongly_tied):
+    lm = HFLM(wrongly_tied)
     assert_behaves_as(lm, tiny.build_model("llama"))
-    assert caveats_of(lm) == {()}
-    assert_differ(lm, HFLM(wrongly_tied))
+    assert caveats_of(lm) == {("keep_output_head",)}
 
 
 def test_a_truly_tied_checkpoint_is_not_flagged(tmp_path):

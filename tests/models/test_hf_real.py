@@ -5,7 +5,6 @@ import pytest
 from lm_eval.core.errors import UsageError
 from lm_eval.core.generation import Generation
 from lm_eval.models.huggingface import HFLM
-from lm_eval.models.tokenization import MERGED_AT_JOIN
 from tests.models.hf_support import ask, generating, logprobs, scoring, values
 
 pytestmark = pytest.mark.slow
@@ -39,16 +38,15 @@ def test_sides_are_encoded_apart_when_joining_leaves_nothing_to_score(lm):
     assert after_newline == after_prefix
 
 
-def test_a_token_across_the_join_is_upstreams_unless_asked_otherwise(lm):
-    (reply,) = ask(lm, scoring("She is a te", "acher now"))
+def test_upstream_loses_text_where_a_token_spans_the_join(lm):
+    upstream = HFLM(NAME, dtype="float32", device="cpu", match_upstream=True)
+    (reply,) = ask(upstream, scoring("She is a te", "acher now"))
     assert reply.value[0] == pytest.approx(-12.8591, abs=1e-3)
-    assert reply.caveats == (MERGED_AT_JOIN,)
 
-    exact = HFLM(NAME, dtype="float32", device="cpu", exact_boundary=True)
-    (reply,) = ask(exact, scoring("She is a te", "acher now"))
-    pieces = [(None, exact.tok_encode("She is a te"), exact.tok_encode("acher now"))]
+    (reply,) = ask(lm, scoring("She is a te", "acher now"))
+    pieces = [(None, lm.tok_encode("She is a te"), lm.tok_encode("acher now"))]
     assert reply.value[0] == pytest.approx(lm._loglikelihood_tokens(pieces)[0][0], abs=1e-4)
-    assert reply.caveats == ()
+    assert reply.caveats == ("exact_boundary",)
 
 
 def test_a_stop_matches_inside_a_token_whatever_the_neighbours(lm):
@@ -59,13 +57,13 @@ def test_a_stop_matches_inside_a_token_whatever_the_neighbours(lm):
     assert set(lm.get_execution_info()["paths"]) <= {"tree", "decoder"}
 
 
-def test_the_checkpoints_repetition_penalty_applies_unless_turned_off():
-    lm = HFLM(NAME, dtype="float32", device="cpu")
+def test_the_checkpoints_repetition_penalty_applies_only_if_asked_for():
+    lm = HFLM(NAME, dtype="float32", device="cpu", use_generation_config=True)
     lm.model.generation_config.repetition_penalty = 1.5
     assert values(lm, generating(FRANCE))[0].startswith(" the largest city in Europe")
     assert lm.effective_generation(Generation.from_kwargs({}))["repetition_penalty"] == 1.5
 
-    ignoring = HFLM(lm.model, use_generation_config=False)
+    ignoring = HFLM(lm.model)
     assert values(ignoring, generating(FRANCE))[0].startswith(" the capital of the French")
 
 

@@ -67,10 +67,15 @@ def test_generation_has_the_same_text_stops_and_draws(build, model):
     assert ask(build(max_gen_toks=2), generating("so", max_gen_toks=None))[0].tokens_out == 2
 
 
-def test_with_no_context_a_tokenizers_own_bos_is_scored_as_in_upstream(build, model, tmp_path):
+def test_with_no_context_a_tokenizers_own_bos_is_scored_only_to_match_upstream(
+    build, model, tmp_path
+):
     build_tokenizer(adds_bos=True).save_pretrained(tmp_path / "tokenizer")
     expected = logprobs(reference(model, 99), scoring("", "<s>a cat"), scoring("<s>a te", "ac"))
-    assert logprobs(build(), scoring("", "a cat"), scoring("a te", "ac")) == pytest.approx(expected)
+    requests = scoring("", "a cat"), scoring("a te", "ac")
+    assert logprobs(build(match_upstream=True), *requests) == pytest.approx(expected)
+    expected[:1] = logprobs(reference(model, 99), scoring("</s><s>", "a cat"))
+    assert logprobs(build(), *requests) == pytest.approx(expected)
 
 
 def test_a_setting_that_megatron_forgets_is_restored_unless_given(build, megatron):

@@ -5,12 +5,12 @@ from datetime import datetime
 import pytest
 import transformers
 
+from lm_eval.core.corrections import Corrections
 from lm_eval.core.errors import UsageError
 from lm_eval.core.lm import Instance
 from lm_eval.models.template import TemplateLM
 from lm_eval.models.tokenization import (
     ALTERED_AT_JOIN,
-    MERGED_AT_JOIN,
     ChatRenderer,
     Encoder,
     TokenPair,
@@ -42,8 +42,8 @@ def test_sides_are_encoded_apart_when_joining_leaves_nothing_to_score():
 
 
 def test_a_token_across_the_join_loses_text_unless_asked_otherwise():
-    assert split("te", "ach") == ("te", "h", MERGED_AT_JOIN)
-    assert split("te", "ach", exact_boundary=True) == ("te", "ac|h")
+    assert split("te", "ach") == ("te", "h", "exact_boundary")
+    assert split("te", "ach", exact_boundary=True) == ("te", "ac|h", "exact_boundary")
 
 
 def sentencepiece():
@@ -60,7 +60,8 @@ def test_a_continuation_inside_a_word_gains_no_space(tail, exact):
     tokenizer = sentencepiece()
     encode, decode = Encoder(tokenizer, add_bos_token=False).encode_many, tokenizer.decode
     (pair,) = split_pairs([("b a", tail)], encode, 1, decode=decode, exact_boundary=exact)
-    assert (decode(pair.context + pair.continuation), pair.caveats) == ("b a" + tail, ())
+    assert decode(pair.context + pair.continuation) == "b a" + tail
+    assert ALTERED_AT_JOIN not in pair.caveats
 
 
 def test_only_a_continuation_that_starts_a_text_keeps_the_leading_space():
@@ -123,11 +124,16 @@ def test_an_assistant_turn_can_stay_open():
     assert ChatRenderer(build_tokenizer()).render(messages, False) == "<s>user: q\nassistant: A:"
 
 
-def test_a_refused_system_turn_is_dropped_with_one_warning(caplog):
-    picky = "{% if messages[0].role == 'system' %}{{ raise_exception('no') }}{% endif %}" + TEMPLATE
-    renderer = ChatRenderer(build_tokenizer(chat_template=picky))
-    assert renderer.render(CHAT) == renderer.render(CHAT) == "<s>user: q\nassistant:"
-    assert len(caplog.records) == 1
+@pytest.mark.parametrize(
+    "way", ["{{ raise_exception('no') }}", "{% set messages = messages[1:] %}"]
+)
+def test_a_system_turn_that_the_template_lacks_opens_the_users_turn(way):
+    picky = "{% if messages[0].role == 'system' %}" + way + "{% endif %}" + TEMPLATE
+    tokenizer = build_tokenizer(chat_template=picky)
+    kept = ChatRenderer(tokenizer).render(CHAT)
+    dropped = ChatRenderer(tokenizer, corrections=Corrections(match_upstream=True)).render(CHAT)
+    assert kept == f"<s>user: {CHAT[0]['content']}\n\nq\nassistant:"
+    assert dropped == "<s>user: q\nassistant:"
 
 
 def test_a_missing_chat_template_is_explained():

@@ -14,6 +14,7 @@ from pydantic import BaseModel
 
 from lm_eval.cli.flags import Parser
 from lm_eval.cli.main import COMMANDS
+from lm_eval.core.corrections import MODEL_SWITCHES
 from lm_eval.core.errors import ExitStatus
 
 PINNED = Path(__file__).with_name("surface.txt")
@@ -52,7 +53,8 @@ def current():
     for kind, registry in REGISTRIES.items():
         surface[kind] = list(resolve_name(registry)._built_in)
     for kind, model in SETTINGS.items():
-        surface[f"{kind} keys"] = list(keys_of(resolve_name(model)))
+        switches = sorted(MODEL_SWITCHES) if model.startswith("lm_eval.models.") else []
+        surface[f"{kind} keys"] = [*keys_of(resolve_name(model)), *switches]
     surface["exit statuses"] = [f"{status.name}={status.value}" for status in ExitStatus]
     return surface
 

@@ -12,6 +12,7 @@ from importlib.metadata import version
 from typing import Any, ClassVar, cast
 
 from lm_eval.core.backend import Backend
+from lm_eval.core.corrections import Corrections
 from lm_eval.core.errors import EvalError, UsageError, require
 from lm_eval.core.generation import Generation
 from lm_eval.core.records import Chat, Prompt, Reply, Request
@@ -20,8 +21,9 @@ from lm_eval.core.version import __version__
 from lm_eval.core.wording import some_of
 from lm_eval.models.engines.engine import Engine, Usage
 from lm_eval.models.engines.files import ADAPTER_CONFIG, fingerprint
-from lm_eval.models.engines.generation import Dialect, GenerationRules
+from lm_eval.models.engines.generation import CallBuilder, Dialect
 from lm_eval.models.engines.options import Options
+from lm_eval.models.generation import GenerationRules
 from lm_eval.models.tokenization import (
     ChatRenderer,
     Encoder,
@@ -34,6 +36,8 @@ _UPSTREAM_HOOKS = (
     *("modify_gen_kwargs", "tok_encode"),
 )
 _PACE_OPTIONS = {"batch_size", "chat_template_args", "enable_thinking", "max_batch_size"}
+# The journal adds the corrections that are on. These keys keep 0.5.0's replies within its reach.
+_SWITCHES = ("exact_boundary", "strict_reasoning")
 
 
 @contextmanager
@@ -57,6 +61,7 @@ class EngineBackend(Backend):
     pace_arguments: ClassVar[frozenset[str]]  # the engine's, that leave its replies as they are
 
     # A subclass's constructor sets these, from files other than the weights.
+    corrections = Corrections()
     tokenizer: Any
     max_length: int
     _longest_prompt: int
@@ -100,10 +105,10 @@ class EngineBackend(Backend):
                     self._running_engine,
                     self._encoder,
                     longest=self._longest_prompt,
-                    exact_boundary=self._options.exact_boundary,
+                    corrections=self.corrections,
                 )
             if generated := [request for request in requests if request.kind == "generate_until"]:
-                yield from self._generation_rules.answer(generated, self._running_engine)
+                yield from self._calls.answer(generated, self._running_engine)
         except BaseException:
             self.close()
             raise
@@ -122,12 +127,11 @@ class EngineBackend(Backend):
                 f"log-likelihoods of bare choices mean nothing ({some_of(scored)}). "
                 "Use generative tasks, or enable_thinking=False."
             )
-        rules = self._generation_rules
         for generation in {request.generation for request in requests if request.generation}:
-            rules.check(generation)
-            budget = rules.budget(generation) or self.max_length - 1
+            self._calls.check(generation)
+            budget = self._calls.rules.budget(generation) or self.max_length - 1
             with explained(f"use these generation settings with {self.package}"):
-                self._check_parameters(rules.parameters(generation, budget, seed=0))
+                self._check_parameters(self._calls.parameters(generation, budget, seed=0))
 
     def identity(self) -> Mapping[str, Any] | None:
         options, (tokenizer, revision) = self._options, self._tokenizer_source
@@ -137,6 +141,7 @@ class EngineBackend(Backend):
         if None in files:
             return None
         deciding = {name: value for name, value in options if name not in self.pace_arguments}
+        deciding |= {name: self.corrections.asked_for(name) for name in _SWITCHES}
         described = {
             "class": type(self).__qualname__,
             "engine": [self.package, self._version],
@@ -149,8 +154,11 @@ class EngineBackend(Backend):
         as_json: dict[str, Any] = json.loads(json.dumps(described, default=repr, sort_keys=True))
         return as_json
 
+    def would_correct(self, request: Request, reply: Reply) -> bool:
+        return self._calls.rules.would_correct(request, reply)
+
     def effective_generation(self, generation: Generation) -> Mapping[str, Any]:
-        return self._generation_rules.described(generation)
+        return self._calls.described(generation)
 
     def count_tokens(self, requests: Sequence[Request]) -> list[int] | None:
         texts = [cast(str, request.prompt) + request.continuation for request in requests]
@@ -223,21 +231,30 @@ class EngineBackend(Backend):
 
     @cached_property
     def _chat(self) -> ChatRenderer:
-        return ChatRenderer(self._chat_tokenizer, self._options.template_arguments)
+        return ChatRenderer(
+            self._chat_tokenizer, self._options.template_arguments, self.corrections
+        )
 
     @cached_property
-    def _generation_rules(self) -> GenerationRules:
+    def _calls(self) -> CallBuilder:
         think_end = self._options.think_end_token
         if isinstance(think_end, int):
             if think_end >= len(self.tokenizer):
                 raise UsageError(f"think_end_token={think_end} is not one of the tokenizer's ids.")
             think_end = str(self.tokenizer.decode([think_end], skip_special_tokens=False))
-        return GenerationRules(
+        rules = GenerationRules(
+            self.corrections,
+            self._options.max_gen_toks,
+            self.tokenizer.eos_token,
+            think_end,
+            str(getattr(self.tokenizer, "chat_template", "")),
+            stops_in_reasoning=self._dialect.stops_in_reasoning,
+        )
+        return CallBuilder(
+            rules,
             self._options,
             self._dialect,
             self._encoder,
             self.max_length,
             self._longest_prompt,
-            self.tokenizer.eos_token or "",
-            think_end,
         )

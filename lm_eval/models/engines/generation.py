@@ -1,20 +1,24 @@
 """Generation requests to an engine's calls, and its completions to replies."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, cast
 
 from lm_eval.core.errors import UsageError
-from lm_eval.core.generation import BUDGET_KEYS, Generation, split_answer
+from lm_eval.core.generation import Generation
 from lm_eval.core.records import Reply, Request
 from lm_eval.inference.jobs import pack
 from lm_eval.models.engines.engine import Call, Completion, Engine, Refusal
 from lm_eval.models.engines.options import Options
+from lm_eval.models.generation import GenerationRules
 from lm_eval.models.tokenization import Encoder, FittedPrompt, check_budget
 
-STOPPED_IN_REASONING = "a stop string ended the reasoning (strict_reasoning=True lets it go on)"
 # Special tokens stay in the text, as in upstream, so that stops and `think_end_token` can be some.
 _DECODING = {"skip_special_tokens": False, "spaces_between_special_tokens": False}
+
+Result = tuple[Request, Completion | Refusal, FittedPrompt]
+# Takes the requests, and those of them whose stops the engine is to apply.
+Run = Callable[[Sequence[Request], Container[Request]], Iterator[Result]]
 
 
 class Dialect(NamedTuple):
@@ -27,25 +31,16 @@ class Dialect(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class GenerationRules:
+class CallBuilder:
+    rules: GenerationRules
     options: Options
     dialect: Dialect
     encoder: Encoder
     window: int
     longest_prompt: int
-    eos_text: str
-    think_end: str | None
-
-    def budget(self, generation: Generation) -> int | None:
-        if any(generation.written.get(key) is not None for key in BUDGET_KEYS):
-            return generation.max_tokens
-        return None if self.options.max_gen_toks == "auto" else self.options.max_gen_toks
-
-    def stops(self, generation: Generation) -> list[str]:
-        return list(dict.fromkeys(filter(None, (*generation.stops, self.eos_text))))
 
     def check(self, generation: Generation) -> None:
-        check_budget(self.budget(generation), self.window)
+        check_budget(self.rules.budget(generation), self.window)
         extra = generation.extra
         if "stop" in extra:
             raise UsageError("Give stop strings as `until`, not as `stop`.")
@@ -63,11 +58,10 @@ class GenerationRules:
         temperature = 1.0 if generation.temperature is None else generation.temperature
         return {**_DECODING, "temperature": temperature, **extra}
 
-    def parameters(self, generation: Generation, budget: int, seed: int) -> dict[str, Any]:
-        may_stop_early = self.dialect.stops_in_reasoning and not self.options.strict_reasoning
-        stops = self.stops(generation)
-        if self.think_end and not may_stop_early:
-            stops = [stop for stop in stops if stop == self.eos_text]
+    def parameters(
+        self, generation: Generation, budget: int, seed: int, *, with_stops: bool = True
+    ) -> dict[str, Any]:
+        stops = self.rules.stops(generation if with_stops else replace(generation, stops=()))
         parameters = self.settings(generation)
         parameters |= {"stop": stops[: self.dialect.most_stops], self.dialect.budget_name: budget}
         if generation.do_sample:
@@ -76,7 +70,7 @@ class GenerationRules:
         return parameters
 
     def fit(self, tokens: list[int], generation: Generation) -> FittedPrompt:
-        budget = self.budget(generation)
+        budget = self.rules.budget(generation)
         room = min(self.window - (budget or 1), self.longest_prompt)
         kept = tokens
         if len(tokens) > room:
@@ -89,44 +83,57 @@ class GenerationRules:
     ) -> Iterator[tuple[Request, Reply]]:
         encoded = self.encoder.encode_prompts([cast(str, request.prompt) for request in requests])
         generations = [cast(Generation, request.generation) for request in requests]
-        prompts = list(map(self.fit, encoded, generations))
-        calls = [
-            Call(pack(prompt.tokens), self.parameters(generation, prompt.budget, request.seed))
-            for request, generation, prompt in zip(requests, generations, prompts, strict=True)
-        ]
-        for index, result in engine().generate(calls):
-            yield requests[index], self._reply(result, generations[index], prompts[index])
+        prompts = dict(zip(requests, map(self.fit, encoded, generations), strict=True))
+
+        def run(asked: Sequence[Request], stopping: Container[Request]) -> Iterator[Result]:
+            calls = [self._call(r, prompts[r], r in stopping) for r in asked]
+            for index, result in engine().generate(calls):
+                yield asked[index], result, prompts[asked[index]]
+
+        return self.replies(requests, run)
+
+    def replies(self, requests: Sequence[Request], run: Run) -> Iterator[tuple[Request, Reply]]:
+        """An engine applies stops to reasoning too, so a reply that it cut there is asked again."""
+        stopping = {r for r in requests if not self.rules.withholds_stops(cast(str, r.prompt))}
+        again = []
+        for request, result, prompt in run(requests, stopping):
+            if request in stopping and self._stopped_too_soon(request, result):
+                again.append(request)
+            else:
+                yield request, self._reply(request, result, prompt)
+        for request, result, prompt in run(again, ()) if again else ():
+            yield request, self._reply(request, result, prompt)
+
+    def _call(self, request: Request, prompt: FittedPrompt, with_stops: bool) -> Call:
+        generation = cast(Generation, request.generation)
+        parameters = self.parameters(generation, prompt.budget, request.seed, with_stops=with_stops)
+        return Call(pack(prompt.tokens), parameters)
+
+    def _stopped_too_soon(self, request: Request, result: Completion | Refusal) -> bool:
+        if isinstance(result, Refusal) or not result.by_stop_string:
+            return False
+        return self.rules.answer_so_far(result.text, cast(str, request.prompt)) is None
 
     def _chosen_seed(self, generation: Generation) -> Any:
         given = (generation.extra.get(name) for name in ("seed", self.dialect.seed_name))
         return next((seed for seed in given if seed is not None), self.options.seed)
 
-    def _reply(
-        self, result: Completion | Refusal, generation: Generation, prompt: FittedPrompt
-    ) -> Reply:
+    def _reply(self, request: Request, result: Completion | Refusal, prompt: FittedPrompt) -> Reply:
         if isinstance(result, Refusal):
             return Reply(error=result.reason)
-        strict = self.options.strict_reasoning
-        answer = split_answer(result.text, self.stops(generation), self.think_end, strict=strict)
-        # A model that went on past a stop that it wasn't sent had finished its answer by then.
-        uncut = split_answer(result.text, (), self.think_end, strict=strict)
-        was_cut = answer != uncut and not answer.reasoning_unfinished
-        too_soon = answer.reasoning_unfinished and result.by_stop_string and not strict
-        return Reply(
-            answer.text,
-            answer.reasoning,
-            answer.reasoning_unfinished,
-            "stop" if was_cut else result.finish_reason,
-            prompt.truncated,
-            tokens_in=len(prompt.tokens),
-            tokens_out=result.tokens_out,
-            caveats=(STOPPED_IN_REASONING,) if too_soon else (),
+        stops = self.rules.stops(cast(Generation, request.generation))
+        reply = self.rules.reply(
+            result.text, cast(str, request.prompt), stops, result.finish_reason
+        )
+        tokens_in, tokens_out = len(prompt.tokens), result.tokens_out
+        return replace(
+            reply, truncated=prompt.truncated, tokens_in=tokens_in, tokens_out=tokens_out
         )
 
     def described(self, generation: Generation) -> Mapping[str, Any]:
         return {
-            "until": self.stops(generation),
-            "max_gen_toks": self.budget(generation) or "auto",
+            "until": self.rules.stops(generation),
+            "max_gen_toks": self.rules.budget(generation) or "auto",
             "do_sample": generation.do_sample,
             **self.settings(generation),
         }

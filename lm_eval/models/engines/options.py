@@ -13,6 +13,7 @@ from pydantic import (
     ValidationError,
 )
 
+from lm_eval.core.corrections import MODEL_SWITCHES
 from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.generation import DEFAULT_MAX_TOKENS
 
@@ -51,8 +52,6 @@ class Options(BaseModel):
     chat_template_args: dict[str, Any] = Field(default_factory=dict)
 
     fast: bool = True
-    exact_boundary: bool = False
-    strict_reasoning: bool = False
 
     @property
     def for_engine(self) -> dict[str, Any]:
@@ -75,23 +74,16 @@ def read_options(
     if not given.get("pretrained"):
         raise UsageError("Name the model: --model_args pretrained=<hub name or folder>.")
     try:
-        options = schema(**given)
+        return schema(**given)
     except ValidationError as error:
         problem = error.errors()[0]
         raise UsageError(
             f"Bad model argument {problem['loc'][0]}={problem['input']!r}: {problem['msg']}."
         ) from error
-    for name in ("enable_thinking", "strict_reasoning"):
-        if getattr(options, name) and options.think_end_token in (None, ""):
-            raise UsageError(
-                f"{name}=True needs think_end_token, the text or token id that ends the "
-                "reasoning, such as think_end_token=</think>."
-            )
-    return options
 
 
 def refuse_unknown(options: Options, engine_takes: Collection[str]) -> None:
     for name in options.for_engine:
         if name not in engine_takes:
-            known = {*type(options).model_fields, *engine_takes}
+            known = {*type(options).model_fields, *MODEL_SWITCHES, *engine_takes}
             raise UsageError(f"Unknown model argument {name!r}.{did_you_mean(name, known)}")

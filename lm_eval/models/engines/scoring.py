@@ -2,16 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
+from lm_eval.core.corrections import Corrections
 from lm_eval.core.records import Reply, Request
 from lm_eval.inference.jobs import Route, Score, ScoringJob, pack
 from lm_eval.models.engines.engine import Engine
 from lm_eval.models.hf.scoring import ScoringRules, answer_scoring
 from lm_eval.models.template import TokenRequest
 from lm_eval.models.tokenization import Encoder, split_pairs
-
-EMPTY_CONTINUATION = "an empty continuation has probability 1, so it beats every other choice"
 
 
 def score_requests(
@@ -20,7 +20,7 @@ def score_requests(
     encoder: Encoder,
     *,
     longest: int,
-    exact_boundary: bool,
+    corrections: Corrections,
 ) -> Iterator[tuple[Request, Reply]]:
     """`longest` is the most tokens, context and continuation together, to send at once."""
     encode, prefix = encoder.encode_many, encoder.prefix_token_id
@@ -28,7 +28,7 @@ def score_requests(
         split_pairs,
         encode=encode,
         prefix_token_id=prefix,
-        exact_boundary=exact_boundary,
+        exact_boundary=corrections.on("exact_boundary"),
         decode=encoder.tokenizer.decode,
     )
     rules = ScoringRules(encode, split, prefix, longest - 1, True)
@@ -38,15 +38,15 @@ def score_requests(
         for number, result in engine().score(jobs):
             yield from ((index, result, Route("plain")) for index in askers[number])
 
-    # Upstream's `hf` refuses these, but its engines score them, and published numbers rest on it.
-    for request in filter(_has_nothing_to_score, requests):
-        yield request, Reply((0.0, True), tokens_in=0, tokens_out=0, caveats=(EMPTY_CONTINUATION,))
-    others = [request for request in requests if not _has_nothing_to_score(request)]
+    certain = set() if corrections.on("no_empty_choice") else {*filter(_is_empty, requests)}
+    for request in filter(certain.__contains__, requests):
+        yield request, Reply((0.0, True), tokens_in=0, tokens_out=0, caveats=("no_empty_choice",))
+    others = [request for request in requests if request not in certain]
     for request, reply, _ in answer_scoring(others, rules, score):
-        yield request, reply
+        yield request, replace(reply, caveats=("no_empty_choice",)) if _is_empty(request) else reply
 
 
-def _has_nothing_to_score(request: Request) -> bool:
+def _is_empty(request: Request) -> bool:
     """White space at the context's end would count as a continuation."""
     is_blank = request.kind == "loglikelihood" and not request.continuation
     return is_blank and not str(request.prompt)[-1:].isspace()

@@ -12,6 +12,7 @@ import torch
 import transformers
 from safetensors import SafetensorError
 
+from lm_eval.core.corrections import MODEL_SWITCHES
 from lm_eval.core.errors import EvalError, UsageError, did_you_mean, require
 from lm_eval.inference.memory import is_out_of_memory
 from lm_eval.models.hf import collector_paused, quantization
@@ -19,13 +20,14 @@ from lm_eval.models.hf.adapters import add_adapter, add_delta
 from lm_eval.models.hf.options import Options
 from lm_eval.models.hf.placement import placement_arguments
 from lm_eval.models.hf.source import Source, first_line
-from lm_eval.models.hf.tying import tie_as_upstream_does
+from lm_eval.models.hf.tying import has_own_head
 
 ACCESS_ARGUMENTS = frozenset({"cache_dir", "force_download", "local_files_only", "token"})
 LOADER_ARGUMENTS = frozenset(
     {"attn_implementation", "code_revision", "experts_implementation", "low_cpu_mem_usage"}
     | {"use_kernels", "use_safetensors", "variant", "weights_only"}
 )
+KNOWN_ARGUMENTS = ACCESS_ARGUMENTS | LOADER_ARGUMENTS | {*Options.model_fields, *MODEL_SWITCHES}
 
 
 @contextmanager
@@ -47,7 +49,7 @@ class Checkpoint:
 
     def __init__(self, name: str, options: Options, argument: str = "pretrained") -> None:
         self.name = name
-        self.head_overwritten = False  # known once it is loaded
+        self.has_own_head = False  # known once it is loaded
         self._options = options
         extra = options.model_extra or {}
         self.access = {key: extra[key] for key in extra.keys() & ACCESS_ARGUMENTS}
@@ -100,12 +102,21 @@ class Checkpoint:
     def count_parameters(self, auto_class: Any) -> int:
         return int(self.build_empty(auto_class).num_parameters())
 
-    def load(self, auto_class: Any, device: torch.device, vocabulary: int | None = None) -> Any:
+    def load(
+        self,
+        auto_class: Any,
+        device: torch.device,
+        vocabulary: int | None = None,
+        *,
+        keep_output_head: bool = True,
+    ) -> Any:
         """`vocabulary` is the tokenizer's size, which an adapter may have been trained with."""
         placement = placement_arguments(self._options, device)
         with self._explaining_failure(device), collector_paused(), _bars_only_on_a_terminal():
             model = self._load_base(auto_class, device, placement)
-        self.head_overwritten = not self._options.keep_output_head and tie_as_upstream_does(model)
+        self.has_own_head = has_own_head(model)
+        if self.has_own_head and not keep_output_head:
+            model.tie_weights()
         if self.delta:
             add_delta(model, self.delta.load(auto_class, torch.device("cpu")))
         if self.adapter:
@@ -161,9 +172,7 @@ class Checkpoint:
             raise UsageError("delta can't be added to quantised weights. Save the sum instead.")
         options = self._options
         shared = {"dtype", "revision", "trust_remote_code"}
-        own = Options(
-            **{key: getattr(options, key) for key in shared}, keep_output_head=True, **self.access
-        )
+        own = Options(**{key: getattr(options, key) for key in shared}, **self.access)
         return Checkpoint(name, own, "delta")
 
     def _load_config(self) -> Any:
@@ -181,7 +190,7 @@ class Checkpoint:
             raise UsageError(
                 f"Can't read the config of {self.name!r}: {first_line(error)}{advice}"
             ) from error
-        known = {*Options.model_fields, *ACCESS_ARGUMENTS, *LOADER_ARGUMENTS, *config.to_dict()}
+        known = {*KNOWN_ARGUMENTS, *config.to_dict()}
         for name in overrides.keys() - {"gguf_file"}:
             if name in unused or not hasattr(config, name):
                 raise UsageError(f"Unknown model argument {name!r}.{did_you_mean(name, known)}")

@@ -1,5 +1,6 @@
 """What upstream's hooks do when a subclass leaves them alone, or calls `super()`."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 def batch_encode(
     lm: "HFLM", texts: list[str], side: str, keep_last: int | None, truncation: bool | None
 ) -> tuple[Tensor, Tensor]:
-    encoded = lm._generation_rules().encode(texts)
+    encoded = lm._job_builder().encode(texts)
     if truncation:
         encoded = [tokens[: min(lm.tokenizer.model_max_length, len(tokens))] for tokens in encoded]
     encoded = [tokens[-keep_last:] if keep_last else tokens for tokens in encoded]
@@ -43,13 +44,15 @@ def model_generate(
 ) -> Tensor:
     settings = {name: value for name, value in given.items() if name in SETTING_NAMES}
     others = {name: value for name, value in given.items() if name not in SETTING_NAMES}
-    plan = lm._generation_rules().plan(Generation.from_kwargs({**settings, "until": stop}))
+    plan = lm._job_builder().plan(Generation.from_kwargs({**settings, "until": stop}))
     decoding = plan.settings.decoding
     start = context.shape[1] if lm.backend == "causal" else 1
+    prompts = (lm.tok_decode(row, skip_special_tokens=False) for row in context.tolist())
+    tests = [partial(plan.stop_rule.is_hit, prompt) for prompt in prompts]
     arguments = generate_arguments(lm.model, decoding, sampling=bool(decoding.temperature)) | {
         "max_length": None,
         "max_new_tokens": given.get("max_new_tokens") or max_length - start,
-        "stopping_criteria": [StopWhen(start, [plan.stop_rule.is_hit] * len(context))],
+        "stopping_criteria": [StopWhen(start, tests)],
     }
     with arithmetic(context.device, lm._options.mixed_precision_dtype):
         output: Tensor = lm.model.generate(input_ids=context, **(arguments | others))

@@ -1,7 +1,6 @@
 """One call of `stream`: requests go to the engine, or through a subclass's overrides."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +12,6 @@ from lm_eval.models.hf.generation import answer_generation
 from lm_eval.models.hf.hooks import HookRunner
 from lm_eval.models.hf.rules import scoring_rules
 from lm_eval.models.hf.scoring import Answered, ScoringRules, answer_scoring
-from lm_eval.models.hf.tying import HEAD_OVERWRITTEN
 from lm_eval.models.template import TokenRequest
 
 if TYPE_CHECKING:
@@ -28,14 +26,11 @@ class Execution:
         self._tally = lm._tally
 
     def stream(self, requests: Sequence[Request]) -> Iterator[tuple[Request, Reply]]:
-        checkpoint = self._lm._checkpoint
         for request, reply, route in self._answer(requests):
             if route:
                 self._tally.routes[route] += 1
             if request.generation:
                 self._tally.generated_tokens += reply.tokens_out or 0
-            if checkpoint and checkpoint.head_overwritten:
-                reply = replace(reply, caveats=(*reply.caveats, HEAD_OVERWRITTEN))
             yield request, reply
 
     def score_tokens(self, requests: Sequence[TokenRequest]) -> Iterator[tuple[int, Score, Route]]:
@@ -53,11 +48,11 @@ class Execution:
             score = self._score_through_override if replaced else self.score_tokens
             yield from answer_scoring(scored, self._scoring, score)
         if generated := [request for request in requests if request.kind == "generate_until"]:
-            rules = self._lm._generation_rules()
+            builder = self._lm._job_builder()
             if self._overrides:
-                yield from self._watched(self._hooks.generate(generated, rules))
+                yield from self._watched(self._hooks.generate(generated, builder))
             else:
-                yield from answer_generation(generated, rules, self._generate)
+                yield from answer_generation(generated, builder, self._generate)
 
     def _score_through_override(
         self, requests: Sequence[TokenRequest]

@@ -11,10 +11,10 @@ from lm_eval.core.errors import UsageError
 from lm_eval.core.records import Reply, Request
 from lm_eval.inference.architectures import generates_in_batches
 from lm_eval.inference.generate import replay, seeded
-from lm_eval.inference.jobs import OUT_OF_MEMORY, GenerationJob, Route, Score, ScoringJob
+from lm_eval.inference.jobs import OUT_OF_MEMORY, Route, Score, ScoringJob
 from lm_eval.inference.memory import BatchLimits, run_in_batches
 from lm_eval.inference.plain import CausalScorer, Seq2SeqScorer
-from lm_eval.models.hf.generation import GenerationRules, Plan, generation_reply
+from lm_eval.models.hf.generation import JobBuilder, Plan, generation_job
 from lm_eval.models.hf.scoring import Answered
 from lm_eval.models.hf.tally import Tally
 
@@ -62,7 +62,7 @@ class HookRunner:
             self._limits = BatchLimits(lm.max_batch_size, *[_UNSIZED_BATCH_TOKENS] * 2)
 
     def score(self, jobs: Sequence[ScoringJob]) -> Iterator[tuple[ScoringJob, Score, Route]]:
-        dtype = self._lm.softmax_dtype
+        dtype = self._lm.softmax_dtype or self._lm._options.softmax_dtype
         scorer = (
             CausalScorer(self.model, lambda inputs, keep: self._call(inputs), self._limits, dtype)
             if self._lm.backend == "causal"
@@ -71,9 +71,9 @@ class HookRunner:
         for job, score in scorer.score(jobs):
             yield job, score, Route("plain", self._reason)
 
-    def generate(self, requests: Sequence[Request], rules: GenerationRules) -> Iterator[Answered]:
-        for plan, group in rules.group(requests):
-            for request, reply in self._generate_group(group, plan, rules):
+    def generate(self, requests: Sequence[Request], builder: JobBuilder) -> Iterator[Answered]:
+        for plan, group in builder.group(requests):
+            for request, reply in self._generate_group(group, plan, builder):
                 yield request, reply or Reply(error=OUT_OF_MEMORY), Route("generate", self._reason)
 
     def _call(self, inputs: Tensor, **arguments: Tensor) -> Tensor:
@@ -87,7 +87,7 @@ class HookRunner:
         return self._call(inputs, attn_mask=mask, labels=labels)
 
     def _generate_group(
-        self, requests: list[Request], plan: Plan, rules: GenerationRules
+        self, requests: list[Request], plan: Plan, builder: JobBuilder
     ) -> Iterator[tuple[Request, Reply | None]]:
         decoding = plan.settings.decoding
         # A hook draws from the global generator, so a seed can serve only one request at a time.
@@ -100,22 +100,22 @@ class HookRunner:
         return run_in_batches(
             sorted(requests, key=lambda request: -len(request.prompt)),
             lambda batch: 1 if alone or uneven else len(batch),
-            lambda batch: self._generate_batch(batch, plan, rules),
+            lambda batch: self._generate_batch(batch, plan, builder),
             self._limits.rows if str(self._lm.batch_size).isdecimal() else 8,
         )
 
     def _generate_batch(
-        self, requests: Sequence[Request], plan: Plan, rules: GenerationRules
+        self, requests: Sequence[Request], plan: Plan, builder: JobBuilder
     ) -> list[Reply]:
         lm, decoding = self._lm, plan.settings.decoding
         texts = [cast(str, request.prompt) for request in requests]
         inputs, mask = lm.tok_batch_encode(texts, truncation=lm.truncation)
         prompts = [row[seen.bool()].tolist() for row, seen in zip(inputs, mask, strict=True)]
-        fitted = [rules.fit(prompt, plan) for prompt in prompts]
+        fitted = [builder.fit(prompt, plan) for prompt in prompts]
         width = max(len(prompt.tokens) for prompt in fitted)
-        start = width if rules.causal else 1
+        start = width if builder.causal else 1
         generation = requests[0].generation
-        arguments = {**generation.extra} if generation else {}
+        arguments = {**plan.settings.overruling, **generation.extra} if generation else {}
         arguments |= {"do_sample": bool(decoding.temperature), "temperature": decoding.temperature}
         arguments["max_length"] = start + max(prompt.budget for prompt in fitted)
         device = torch.device(lm.device or "cpu")
@@ -129,8 +129,9 @@ class HookRunner:
             )
         self._tally.positions += output.numel()
         replies = []
-        for prompt, tokens in zip(fitted, output[:, start:].tolist(), strict=True):
-            job = GenerationJob(prompt.tokens, prompt.budget, decoding, 0, plan.stop_rule.is_hit)
+        rows = output[:, start:].tolist()
+        for request, prompt, tokens in zip(requests, fitted, rows, strict=True):
+            job = generation_job(request, prompt, plan)
             replay(job, tokens)
-            replies.append(generation_reply(job, plan, prompt.truncated))
+            replies.append(builder.reply(request, job, plan, prompt.truncated))
         return replies

@@ -19,10 +19,9 @@ _ATTRIBUTES = (
     *("add_bos_token", "backend", "max_gen_toks", "max_length", "prefix_token_id"),
     *("softmax_dtype", "think_end_token", "truncation"),
 )
-_OPTIONS = (
-    *("exact_boundary", "fast", "mixed_precision_dtype", "strict_reasoning"),
-    *("keep_output_head", "use_generation_config"),
-)
+_OPTIONS = ("fast", "mixed_precision_dtype")
+# The journal adds the corrections that are on. These keys keep 0.5.0's replies within its reach.
+_SWITCHES = ("exact_boundary", "keep_output_head", "strict_reasoning")
 
 
 def identity(lm: "HFLM", checkpoint: Checkpoint) -> dict[str, Any]:
@@ -37,10 +36,12 @@ def identity(lm: "HFLM", checkpoint: Checkpoint) -> dict[str, Any]:
         "checkpoint": checkpoint.fingerprint(),
         "arguments": checkpoint.arguments,
         "tokenizer": _tokenizer_digest(lm.tokenizer),
-        "dtype": _dtype(lm),
+        "dtype": dtype_of(lm),
         "device": torch.device(lm.device).type,
         **{name: getattr(lm, name) for name in _ATTRIBUTES},
         **{name: getattr(lm._options, name) for name in _OPTIONS},
+        **{name: lm.corrections.asked_for(name) for name in _SWITCHES},
+        "use_generation_config": not lm.corrections.asked_for("task_generation_settings"),
     }
     as_json: dict[str, Any] = json.loads(json.dumps(described, default=str))
     return as_json
@@ -53,14 +54,14 @@ def _tokenizer_digest(tokenizer: Any) -> str:
     return hashlib.sha256(repr(described).encode()).hexdigest()
 
 
-def _dtype(lm: "HFLM") -> str:
+def dtype_of(lm: "HFLM") -> str:
     return str(lm._options.dtype or getattr(lm._config, "dtype", None) or "auto")
 
 
 def model_info(lm: "HFLM") -> dict[str, Any]:
     weights, checkpoint = lm._weights, lm._checkpoint
     if weights.dtype is None and checkpoint:
-        count, dtype = checkpoint.count_parameters(lm._auto_class()), _dtype(lm)
+        count, dtype = checkpoint.count_parameters(lm._auto_class()), dtype_of(lm)
     else:
         count = weights.parameter_count or -1
         dtype = str(getattr(weights.module, "dtype", weights.dtype or ""))

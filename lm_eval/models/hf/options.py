@@ -99,10 +99,6 @@ class Options(BaseModel):
     offload_folder: Name = None
 
     fast: bool = True
-    exact_boundary: bool = False
-    strict_reasoning: bool = False
-    use_generation_config: bool = True
-    keep_output_head: bool = False
     allow_missing_weights: bool = False
 
     @property
@@ -125,12 +121,6 @@ def read_options(arguments: Mapping[str, Any]) -> Options:
         problem = error.errors()[0]
         name, cause = str(problem["loc"][0]), problem["msg"].removeprefix("Value error, ")
         raise UsageError(f"Bad model argument {name}={problem['input']!r}: {cause}.") from error
-    for name in ("enable_thinking", "strict_reasoning"):
-        if getattr(options, name) and options.think_end_token is None:
-            raise UsageError(
-                f"{name}=True needs think_end_token, the text or token id that ends the "
-                "reasoning, such as think_end_token=</think>."
-            )
     if options.peft and options.delta:
         raise UsageError("Give peft or delta, not both.")
     return options

@@ -3,13 +3,14 @@
 Callers replace `tokenizer` or `max_length` on a built object, and subclasses override them.
 """
 
-import logging
 from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from lm_eval.core.generation import BUDGET_KEYS, Generation
-from lm_eval.models.hf.generation import GenerationRules, Plan
+from lm_eval.core.generation import REASONING_MARKERS, Generation
+from lm_eval.core.records import Reply
+from lm_eval.models.generation import GenerationRules
+from lm_eval.models.hf.generation import JobBuilder, Plan
 from lm_eval.models.hf.options import Options
 from lm_eval.models.hf.scoring import ScoringRules, SplitPairs
 from lm_eval.models.hf.settings import resolve_settings
@@ -18,8 +19,6 @@ from lm_eval.models.tokenization import Encoder, TokenPair, split_pairs
 
 if TYPE_CHECKING:
     from lm_eval.models.huggingface import HFLM
-
-logger = logging.getLogger(__name__)
 
 _DEFAULT_WINDOW = 2048
 _NO_LIMIT = 10**20  # a tokenizer without a limit reports 1e30
@@ -46,7 +45,7 @@ def scoring_rules(lm: "HFLM", options: Options, overrides: Sequence[str]) -> Sco
         prefix_token_id=lm.prefix_token_id,
         decode=lm.tok_decode,
         causal=causal,
-        exact_boundary=options.exact_boundary,
+        exact_boundary=lm.corrections.on("exact_boundary"),
     )
     if "_encode_pair" in overrides:
         split = partial(_split_through_hook, lm, split)
@@ -60,7 +59,7 @@ def _split_through_hook(
     return [TokenPair(*lm._encode_pair(*pair)) if pair[0] else split([pair])[0] for pair in pairs]
 
 
-def generation_rules(lm: "HFLM", options: Options, generation_config: Any) -> GenerationRules:
+def job_builder(lm: "HFLM", generation_config: Any) -> JobBuilder:
     causal = lm.backend == "causal"
 
     def encode(texts: Sequence[str]) -> list[list[int]]:
@@ -73,37 +72,48 @@ def generation_rules(lm: "HFLM", options: Options, generation_config: Any) -> Ge
         return len(encoder(lm).encode_many([text], False)[0])
 
     def plan(generation: Generation) -> Plan:
-        inherit = options.use_generation_config
-        eos_text = "" if lm.eot_token_id is None else decode([lm.eot_token_id], False)
-        think_end = _think_end(lm, options.strict_reasoning)
-        settings = resolve_settings(generation, generation_config, inherit=inherit)
+        rules = generation_rules(lm)
+        settings = resolve_settings(generation, generation_config, lm.corrections)
         # Of the settings that only `generate` knows, some replace tokens or add several at once.
         count = count_tokens if settings.decoding.other else None
-        stops = StopRule(
-            decode, generation.stops, eos_text, think_end, options.strict_reasoning, count
-        )
-        return Plan(budget_of(lm, generation), settings, stops)
+        stop_rule = StopRule(decode, rules, rules.stops(generation), _markers(lm, rules), count)
+        return Plan(rules.budget(generation), settings, stop_rule)
 
     keep_first = min(lm.tokenizer.model_max_length, 2**62) if lm.truncation else None
-    return GenerationRules(encode, plan, lm.max_length, causal, keep_first)
+    exact = lm.corrections.on("seq2seq_budget")
+    return JobBuilder(encode, plan, lm.max_length, causal, keep_first, exact)
 
 
-def budget_of(lm: "HFLM", generation: Generation) -> int | None:
-    is_given = any(generation.written.get(key) is not None for key in BUDGET_KEYS)
-    return generation.max_tokens if is_given else lm.max_gen_toks
+def generation_rules(lm: "HFLM") -> GenerationRules:
+    def text_of(token: int | str | None) -> str | None:
+        if token is None or isinstance(token, str):
+            return token
+        return lm.tok_decode([token], skip_special_tokens=False)
+
+    template = str(getattr(lm.tokenizer, "chat_template", ""))
+    eos, think_end = text_of(lm.eot_token_id), text_of(lm.think_end_token)
+    return GenerationRules(lm.corrections, lm.max_gen_toks, eos, think_end, template)
 
 
-def _think_end(lm: "HFLM", strict: bool) -> str | int | None:
-    text = lm.think_end_token
-    if text not in getattr(lm.tokenizer, "all_special_tokens", ()):
-        return text
-    # Replies are decoded without special tokens, so this text would never be found in them.
-    token: int = lm.tokenizer.convert_tokens_to_ids(text)
-    if not strict:
-        logger.warning(
-            "think_end_token=%s is a special token, which is dropped before it is looked for, so "
-            "the reasoning will be scored too. Pass think_end_token=%d instead.",
-            text,
-            token,
-        )
-    return token if strict else text
+def would_generate_otherwise(lm: "HFLM", generation: Generation, reply: Reply) -> bool:
+    """Whether a correction that is on might change a reply that was saved without any."""
+    plan = lm._job_builder().plan(generation)
+    is_exact = lm.backend == "seq2seq" and lm.corrections.on("seq2seq_budget")
+    if plan.settings.overruling or (
+        is_exact and plan.budget and (reply.tokens_out or 0) >= plan.budget
+    ):
+        return True
+    # Markers that are special tokens left no trace in the saved text.
+    rules = generation_rules(lm)
+    shown = [marker for marker in _markers(lm, rules) if marker in rules.chat_template]
+    return any(lm.tok_decode(lm.tok_encode(marker, False)) != marker for marker in shown)
+
+
+def _markers(lm: "HFLM", rules: GenerationRules) -> list[str]:
+    """Upstream drops special tokens before it looks for a `think_end_token` that is text."""
+    markers = [*REASONING_MARKERS, *REASONING_MARKERS.values()]
+    if not rules.think_end:
+        return markers if lm.corrections.on("find_reasoning") else []
+    if lm.corrections.on("strict_reasoning"):
+        return [*markers, rules.think_end]
+    return [rules.think_end] if isinstance(lm.think_end_token, int) else []

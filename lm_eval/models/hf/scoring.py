@@ -11,8 +11,6 @@ from lm_eval.inference.jobs import NOT_A_NUMBER, Route, Score, ScoringJob, pack
 from lm_eval.models.template import TokenRequest
 from lm_eval.models.tokenization import EncodeMany, TokenPair, fit_pair, rolling_windows
 
-DOUBLE_SPACE = "the context ends with a space and the continuation begins with another"
-
 Answered = tuple[Request, Reply, Route | None]
 SplitPairs = Callable[[Sequence[tuple[str, str]]], list[TokenPair]]
 # Yields each token request's index with its result, in any order.
@@ -100,12 +98,10 @@ def _reply(request: Request, pairs: list[TokenPair], scores: list[Score]) -> Rep
     error = next((score.error for score in scores if score.error), None)
     if error or math.isnan(total):
         return Reply(error=error or NOT_A_NUMBER)
-    context, continuation = _texts(request)
-    doubled = context.endswith(" ") and continuation.startswith(" ")
     return Reply(
         (total, scores[0].is_greedy) if request.kind == "loglikelihood" else total,
         truncated=pairs[0].truncated,
         tokens_in=sum(len(pair.context) + len(pair.continuation) for pair in pairs),
         tokens_out=0,
-        caveats=pairs[0].caveats + ((DOUBLE_SPACE,) if doubled else ()),
+        caveats=pairs[0].caveats,
     )

@@ -1,11 +1,12 @@
-"""The generation settings that really apply: the task's, over the checkpoint's."""
+"""The generation settings that really apply: the task's, and what it leaves to the checkpoint."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from dataclasses import dataclass
 from typing import Any
 
 import transformers
 
+from lm_eval.core.corrections import Corrections
 from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.generation import BUDGET_KEYS, Generation
 from lm_eval.inference.jobs import Decoding
@@ -22,6 +23,11 @@ _NO_EFFECT_ON_TEXT = frozenset(
 _SAMPLING_ONLY = frozenset(
     {"epsilon_cutoff", "eta_cutoff", "min_p", "temperature", "top_h", "top_k", "top_p", "typical_p"}
 )
+# Which tokens may stand where belongs to a model, as its vocabulary does.
+_TOKEN_RULES = frozenset(
+    {"bad_words_ids", "begin_suppress_tokens", "eos_token_id", "forced_bos_token_id"}
+    | {"suppress_tokens"}
+)
 _BEAMS_ONLY = frozenset({"early_stopping", "length_penalty"})
 _RANGES: dict[str, tuple[Callable[[float], bool], str]] = {
     "min_p": (lambda value: 0 <= value <= 1, "from 0 to 1"),
@@ -36,7 +42,8 @@ _RANGES: dict[str, tuple[Callable[[float], bool], str]] = {
 class Settings:
     decoding: Decoding
     values: dict[str, Any]  # all that has an effect, by transformers' names
-    inherited: tuple[str, ...]  # those of them that the checkpoint brought
+    overruling: dict[str, Any]  # what `generate` must be told, or it would choose otherwise
+    touched_by: tuple[str, ...]  # the corrections that make a difference
 
 
 def check_settings(generation: Generation) -> None:
@@ -52,23 +59,44 @@ def check_settings(generation: Generation) -> None:
                 raise UsageError(f"{name} must be {expected}, not {value!r}.")
 
 
-def resolve_settings(generation: Generation, checkpoint: Any, *, inherit: bool) -> Settings:
-    """`checkpoint` is its generation config. Its EOS ids apply even without `inherit`."""
+def resolve_settings(generation: Generation, checkpoint: Any, corrections: Corrections) -> Settings:
+    """`checkpoint` is its generation config."""
     own = {} if checkpoint is None else checkpoint.to_diff_dict()
-    # As in upstream, the task always decides whether to sample, and overrules `max_length`.
-    overruled = {"do_sample", "max_length"}
-    if generation.max_tokens is None:
-        overruled.add("max_new_tokens")
-    offered = (SETTING_NAMES - overruled) if inherit else {"eos_token_id"}
     written = dict(generation.extra)
     if generation.temperature is not None:
         written["temperature"] = generation.temperature
-    merged = {name: own[name] for name in own if name in offered} | written
-    values = _having_effect(merged, sampling=generation.do_sample)
-    inherited = tuple(
-        name for name in values if name in own.keys() & offered - {"eos_token_id", *written}
-    )
-    return Settings(_decoding(values), values, inherited)
+
+    def taking(names: Set[str], top_k: int) -> dict[str, Any]:
+        merged = {"top_k": top_k} | {name: own[name] for name in own if name in names} | written
+        return _having_effect(merged, sampling=generation.do_sample)
+
+    # Even in upstream, the task decides whether to sample, and overrules `max_length`.
+    everything = SETTING_NAMES - {"do_sample", "max_length"}
+    if generation.max_tokens is None:
+        everything -= {"max_new_tokens"}
+    left = _left_to_checkpoint(generation, corrections)
+    top_k = 0 if corrections.on("no_hidden_top_k") else _DEFAULTS["top_k"]
+    values = taking(left if corrections.on("task_generation_settings") else everything, top_k)
+    upstream = taking(everything, _DEFAULTS["top_k"])
+    overruling = {
+        name: values.get(name, _DEFAULTS.get(name))
+        for name in upstream
+        if values.get(name) != upstream[name]
+    }
+    rows = {
+        "task_generation_settings": taking(left, 0) != taking(everything, 0),
+        "no_hidden_top_k": generation.do_sample and "top_k" not in written,
+    }
+    touched_by = tuple(name for name, touched in rows.items() if touched)
+    return Settings(_decoding(values), values, overruling, touched_by)
+
+
+def _left_to_checkpoint(generation: Generation, corrections: Corrections) -> Set[str]:
+    if corrections.asked_for("task_generation_settings"):  # as `use_generation_config=False`
+        return {"eos_token_id"}
+    if generation.temperature is None:  # the task samples, and doesn't say how
+        return _TOKEN_RULES | _SAMPLING_ONLY | {"repetition_penalty"}
+    return _TOKEN_RULES
 
 
 def _having_effect(merged: dict[str, Any], *, sampling: bool) -> dict[str, Any]:
@@ -82,8 +110,7 @@ def _having_effect(merged: dict[str, Any], *, sampling: bool) -> dict[str, Any]:
         if name == "max_length" or value != _DEFAULTS.get(name)
     }
     if sampling:
-        # transformers keeps the 50 likeliest tokens unless told otherwise.
-        values["top_k"] = max(int(merged.get("top_k", _DEFAULTS["top_k"]) or 0), 0)
+        values["top_k"] = max(int(merged["top_k"] or 0), 0)
         values.setdefault("temperature", 1.0)
     return values
 

@@ -7,7 +7,7 @@ import transformers
 from transformers.models.auto.modeling_auto import MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES
 
 from lm_eval.core.errors import UsageError, did_you_mean
-from lm_eval.models.hf.checkpoint import ACCESS_ARGUMENTS, LOADER_ARGUMENTS, Checkpoint
+from lm_eval.models.hf.checkpoint import ACCESS_ARGUMENTS, KNOWN_ARGUMENTS, Checkpoint
 from lm_eval.models.hf.options import LOADING_OPTIONS, Options
 from lm_eval.models.tokenization import load_tokenizer
 
@@ -28,10 +28,10 @@ def refuse_unknown_arguments(options: Options) -> None:
     """For a loaded model, which has no loader to take them."""
     if loading := [name for name in LOADING_OPTIONS if getattr(options, name)]:
         raise UsageError(f"{loading[0]} says how to load a model, but this one is loaded already.")
-    known = {*Options.model_fields, *ACCESS_ARGUMENTS, *LOADER_ARGUMENTS}
     for name in options.model_extra or {}:
-        if name not in known:
-            raise UsageError(f"Unknown model argument {name!r}.{did_you_mean(name, known)}")
+        if name not in KNOWN_ARGUMENTS:
+            hint = did_you_mean(name, KNOWN_ARGUMENTS)
+            raise UsageError(f"Unknown model argument {name!r}.{hint}")
 
 
 def open_tokenizer(model: Any, options: Options) -> Any:

@@ -1,18 +1,21 @@
-"""When a reply is over, and which part of it is the answer."""
+"""When a reply that grows token by token is over, and what it then says."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cache
+from itertools import groupby
 
-from lm_eval.core.generation import Answer, cut_at_stops, split_answer
+from lm_eval.core.generation import find_think_end
+from lm_eval.core.records import FinishReason, Reply
+from lm_eval.models.generation import GenerationRules
 
 # Tokens and `skip_special_tokens` to text.
 Decode = Callable[[list[int], bool], str]
 
 
 class StopRule:
-    """Stops match decoded text, even inside a token. The EOS text is always one of them.
+    """Stops match decoded text, even inside a token.
 
-    Upstream also stops inside the reasoning, and scores that as the answer; `strict` doesn't.
+    Special tokens are dropped from a reply, but for those that spell one of `markers`.
 
     Give `count_tokens` if a step may change more than the newest token, as beam search does. Each
     stop is then sought as far back as upstream seeks it, which decides when the search ends.
@@ -21,17 +24,15 @@ class StopRule:
     def __init__(
         self,
         decode: Decode,
-        until: Sequence[str],
-        eos_text: str = "",
-        think_end: str | int | None = None,
-        strict: bool = False,
+        rules: GenerationRules,
+        stops: Sequence[str],
+        markers: Collection[str] = (),
         count_tokens: Callable[[str], int] | None = None,
     ) -> None:
-        self.stops = [stop for stop in dict.fromkeys([*until, eos_text]) if stop]
+        self.stops = list(stops)
         self._decode = decode
-        self._eos_text = eos_text
-        self._think_end = think_end
-        self._strict = strict
+        self._rules = rules
+        self._markers = markers
         # A token has at least one byte. Two more cover tokens that straddle the stop's ends.
         self._lookback = (
             max((len(stop.encode(errors="replace")) for stop in self.stops), default=0) + 2
@@ -39,24 +40,31 @@ class StopRule:
         self._spans = {stop: count_tokens(stop) + 2 for stop in self.stops} if count_tokens else {}
         self._endings = {stop[-1] for stop in self.stops}
         self._may_end_a_stop = cache(self._has_an_ending)
+        self._is_kept = cache(self._is_special_marker)
 
-    def is_hit(self, generated: list[int]) -> bool:
+    def is_hit(self, prompt: str, generated: list[int]) -> bool:
         """Whether the newest tokens complete a stop."""
         found = self._recent_stops(generated)
-        if not found or not self._strict or self._eos_text in found:
+        if not found or self._rules.eos_text in found:
             return bool(found)
-        _, answer = self._divide(generated, skip_special_tokens=False)
-        return answer is not None and any(stop in answer for stop in self.stops)
+        text = self._decode(generated, False)
+        answer = self._rules.answer_so_far(text, prompt)
+        return answer is not None and (answer == text or any(stop in answer for stop in self.stops))
 
-    def answer(self, generated: list[int]) -> Answer:
-        if not isinstance(self._think_end, int):
-            text = self._decode(generated, True)
-            return split_answer(text, self.stops, self._think_end, strict=self._strict)
-        reasoning, answer = self._divide(generated, skip_special_tokens=True)
-        if answer is not None:
-            return Answer(cut_at_stops(answer, self.stops), reasoning)
-        text = "" if self._strict else cut_at_stops(reasoning.lstrip(), self.stops)
-        return Answer(text, reasoning, reasoning_unfinished=True)
+    def reply(self, prompt: str, generated: list[int], finish: FinishReason | None) -> Reply:
+        return self._rules.reply(self._text(prompt, generated), prompt, self.stops, finish)
+
+    def _text(self, prompt: str, generated: list[int]) -> str:
+        may_reason = self._rules.think_end or find_think_end(self._decode(generated, False), prompt)
+        if not (may_reason and self._markers):
+            return self._decode(generated, True)
+        runs = groupby(generated, self._is_kept)
+        return "".join(self._decode(list(run), not is_kept) for is_kept, run in runs)
+
+    def _is_special_marker(self, token: int) -> bool:
+        text = self._decode([token], False)
+        is_part = bool(text.strip()) and any(text in marker for marker in self._markers)
+        return is_part and not self._decode([token], True)
 
     def _recent_stops(self, generated: list[int]) -> list[str]:
         if self._spans:
@@ -66,18 +74,6 @@ class StopRule:
             return []
         text = self._decode(generated[-self._lookback :], False)
         return [stop for stop in self.stops if stop in text]
-
-    def _divide(self, generated: list[int], *, skip_special_tokens: bool) -> tuple[str, str | None]:
-        """The reasoning, and what follows its last end if it has one."""
-        if isinstance(self._think_end, str):
-            text = self._decode(generated, skip_special_tokens)
-            reasoning, ended, answer = text.rpartition(self._think_end)
-            return (reasoning, answer.lstrip()) if ended else (text, None)
-        if self._think_end is None or self._think_end not in generated:
-            return self._decode(generated, skip_special_tokens), None
-        after = len(generated) - generated[::-1].index(self._think_end)
-        answer = self._decode(generated[after:], skip_special_tokens)
-        return self._decode(generated[: after - 1], skip_special_tokens), answer.lstrip()
 
     def _has_an_ending(self, token: int) -> bool:
         # Alone, a token may lose its leading space, or be a mere part of a character.

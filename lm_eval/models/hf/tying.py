@@ -1,30 +1,15 @@
 """Checkpoints whose config ties two weights that their files keep apart, such as Flan-T5's."""
 
-import logging
 from typing import Any
 
 import torch
 
-logger = logging.getLogger(__name__)
 
-HEAD_OVERWRITTEN = (
-    "the checkpoint's own output layer was overwritten, as upstream does, so the scores mean "
-    "nothing; set keep_output_head=True"
-)
-
-
-def tie_as_upstream_does(model: Any) -> bool:
-    """transformers loads such weights apart, and upstream then ties them. True if any is lost."""
+def has_own_head(model: Any) -> bool:
+    """transformers loads such weights apart. Upstream then ties them, which loses one."""
     weights = dict(model.named_parameters(remove_duplicate=False))
-    lost = [
-        target
-        for target, source in model.get_expanded_tied_weights_keys(all_submodels=True).items()
-        if _differ(weights.get(target), weights.get(source))
-    ]
-    if lost:
-        model.tie_weights()
-        logger.warning("THESE SCORES WILL BE NOISE (%s): %s.", ", ".join(lost), HEAD_OVERWRITTEN)
-    return bool(lost)
+    pairs = model.get_expanded_tied_weights_keys(all_submodels=True).items()
+    return any(_differ(weights.get(target), weights.get(source)) for target, source in pairs)
 
 
 def _differ(a: torch.Tensor | None, b: torch.Tensor | None) -> bool:

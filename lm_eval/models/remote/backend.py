@@ -10,12 +10,14 @@ from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 from lm_eval.core.backend import Backend
+from lm_eval.core.corrections import Corrections
 from lm_eval.core.errors import UsageError
-from lm_eval.core.generation import BUDGET_KEYS, Generation
+from lm_eval.core.generation import Generation, unopened_end
 from lm_eval.core.records import Chat, EncodedImage, Prompt, Reply, Request, Timing
 from lm_eval.core.secrets import without_secrets
+from lm_eval.models.generation import GenerationRules, continued_text
 from lm_eval.models.images import ImageRules
-from lm_eval.models.remote.calls import Call, Draft, Json, Query
+from lm_eval.models.remote.calls import Call, Choice, Draft, Json, Query
 from lm_eval.models.remote.client import Client, History
 from lm_eval.models.remote.dispatch import Job, job, run_jobs
 from lm_eval.models.remote.draws import warn_if_draws_coincide
@@ -32,7 +34,7 @@ logger = logging.getLogger(__name__)
 
 DEFAULT_SEED = 1234
 _STOP_FIELDS = {"stop", "stop_sequences"}
-_DECISIVE = {"model", "max_gen_toks", "seed", "eos_string", "think_end_token", "strict_reasoning"}
+_DECISIVE = {"model", "max_gen_toks", "seed", "eos_string", "think_end_token"}
 _UPSTREAM_HOOKS = ("_create_payload", "parse_generations", "parse_logprobs", "model_call")
 
 
@@ -45,11 +47,13 @@ class Prepared(NamedTuple):
     seed: int
     truncated: bool = False
     images: tuple[EncodedImage, ...] = ()
+    continues: str = ""  # the text that the reply continues
 
 
 class RemoteBackend(Backend):
     """A model that takes messages and returns text."""
 
+    corrections = Corrections()
     default_url: ClassVar[str | None] = None  # without one, base_url is required
     path: ClassVar[str] = ""  # completes a base_url that ends in `/v1`
     key_variable: ClassVar[str | None] = None
@@ -65,6 +69,7 @@ class RemoteBackend(Backend):
             )
 
     def __init__(self, model: str | None = None, **arguments: Any) -> None:
+        self.corrections = Corrections.take_from(arguments)
         self._images = ImageRules.take_from(arguments)
         self.options = read_options({"model": model, **arguments})
         url = self.options.base_url or self.default_url
@@ -120,11 +125,16 @@ class RemoteBackend(Backend):
             "headers": self.endpoint.routing_digest(),
             "extra_body": without_secrets(self.options.extra_body),
             **self.options.model_dump(include=_DECISIVE),
+            # The journal adds the corrections that are on. This keeps 0.5.0's replies in reach.
+            "strict_reasoning": self.corrections.asked_for("strict_reasoning"),
         }
         return self._images.added_to(identity)
 
     def is_pinned(self) -> bool:
         return is_snapshot(self.model or "")
+
+    def would_correct(self, request: Request, reply: Reply) -> bool:
+        return self._rules.would_correct(request, reply)
 
     def render_chat(self, chat: Chat, *, template: str | None, now: datetime) -> Prompt:
         return chat
@@ -147,7 +157,7 @@ class RemoteBackend(Backend):
 
     def effective_generation(self, generation: Generation) -> Mapping[str, Any]:
         settings = dict(super().effective_generation(generation))
-        settings["until"] = list(self._stops(generation))
+        settings["until"] = self._rules.stops(generation)
         settings["max_gen_toks"] = self._budget(generation) or "auto"
         settings |= {"do_sample": _samples(generation), "temperature": _temperature(generation)}
         if not _samples(generation) and not self.can_be_greedy():
@@ -156,7 +166,7 @@ class RemoteBackend(Backend):
         return {**settings, **without_secrets(self.options.extra_body)}
 
     def count_tokens(self, requests: Sequence[Request]) -> list[int] | None:
-        window = load_window(self.options, guess=False) if self.is_chat else None
+        window = load_window(self.options, self.corrections, guess=False) if self.is_chat else None
         return window.count_chats([request.prompt for request in requests]) if window else None
 
     def cost(self, tokens_in: int, tokens_out: int) -> float | None:
@@ -214,50 +224,58 @@ class RemoteBackend(Backend):
         else:
             seed = DEFAULT_SEED if chosen is None else chosen
         budget = self._budget(generation)
-        return Prepared(request.prompt, generation, budget, seed, images=request.images)
+        continues = continued_text(request.prompt)
+        return Prepared(request.prompt, generation, budget, seed, False, request.images, continues)
+
+    @property
+    def _rules(self) -> GenerationRules:
+        return GenerationRules(
+            self.corrections,
+            self.options.max_gen_toks,
+            self._end_of_text(),
+            self.options.think_end_token,
+            hides_prompt=self.is_chat,
+            seen_end=self._history.think_end,
+            stops_in_reasoning=self.is_chat,
+        )
 
     def _budget(self, generation: Generation) -> int | None:
-        fallback = self.options.max_gen_toks
-        if fallback is None or any(generation.written.get(key) for key in BUDGET_KEYS):
-            return generation.max_tokens
-        return None if fallback == "auto" else fallback
+        return self._rules.budget(generation)
 
     def _end_of_text(self) -> str | None:
         return self.options.eos_string
 
-    def _stops(self, generation: Generation) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(filter(None, (*generation.stops, self._end_of_text()))))
-
-    def _server_stops(self, generation: Generation) -> list[str]:
+    def _server_stops(self, batch: Sequence[Prepared]) -> list[str]:
         """A server applies stops to the reasoning too, so a model that reasons is sent none."""
-        # Upstream does let a chat server stop inside inline reasoning, and scores depend on it.
-        as_upstream = self.is_chat and not self.options.strict_reasoning
-        if self._history.reasons or (self.options.think_end_token and not as_upstream):
+        rules = self._rules
+        if self._history.reasons or any(rules.withholds_stops(item.continues) for item in batch):
             return []
-        return list(self._stops(generation))[: self.max_stops]
+        return rules.stops(batch[0].generation)[: self.max_stops]
 
     async def _generate(self, batch: Sequence[Prepared], client: Client) -> list[Reply]:
-        stops = self._server_stops(batch[0].generation)
+        stops = self._server_stops(batch)
         try:
             draft, timing = await client.post(self._call(batch, stops))
             replies = self._replies(batch, draft, timing)
-            if self.is_chat and stops and self._may_have_stopped_too_soon(draft):
-                (again,) = self._replies(batch, *await client.post(self._call(batch, [])))
-                return [combined(replies[0], again)]
+            choices = [draft.choices[place] for place in range(len(batch))]
+            if stops and any(map(self._may_have_stopped_too_soon, batch, choices)):
+                again = self._replies(batch, *await client.post(self._call(batch, [])))
+                return list(map(combined, replies, again))
         except Failure as failure:
             if failure.fault is not Fault.BLOCKED or len(batch) > 1:
                 raise
             return [Reply("", finish_reason="blocked", truncated=batch[0].truncated)]
         return replies
 
-    def _may_have_stopped_too_soon(self, draft: Draft) -> bool:
-        """A stop that hits the reasoning, or the line break after it, leaves a blank answer."""
-        choice = draft.choices[0]
-        is_blank = finish_reason(choice) in ("stop", None) and not choice.text.strip()
-        return is_blank and not _STOP_FIELDS & self._history.left_out
+    def _may_have_stopped_too_soon(self, item: Prepared, choice: Choice) -> bool:
+        """A stop that hits the reasoning, or the line break after it, leaves no answer."""
+        if finish_reason(choice) not in ("stop", None) or _STOP_FIELDS & self._history.left_out:
+            return False
+        is_blank = self.is_chat and not choice.text.strip()
+        return is_blank or self._rules.answer_so_far(choice.text, item.continues) is None
 
     def _call(self, batch: Sequence[Prepared], stops: list[str]) -> Call:
-        prompt, generation, budget, seed, _, images = batch[0]
+        prompt, generation, budget, seed, _, images, _ = batch[0]
         takes_temperature = _samples(generation) or self.can_be_greedy()
         temperature = _temperature(generation) if takes_temperature else None
         extra = {name: value for name, value in generation.extra.items() if name != "seed"}
@@ -271,13 +289,19 @@ class RemoteBackend(Backend):
     def _replies(self, batch: Sequence[Prepared], draft: Draft, timing: Timing) -> list[Reply]:
         reasoned = draft.reasoned or bool(draft.choices[0].reasoning)
         self._history.reasons |= reasoned
-        stops = self._stops(batch[0].generation)
+        rules = self._rules
+        stops = rules.stops(batch[0].generation)
         blanks = blank_replies(draft, timing, [len(item.prompt) for item in batch])
         replies = []
         for place, item in enumerate(batch):
             choice = draft.choices[place]
             blank = replace(blanks[place], truncated=item.truncated or choice.truncated)
-            reply = with_answer(blank, choice, reasoned, stops, self.options)
+            reply = with_answer(blank, choice, reasoned, item.continues, stops, rules)
+            if reply.reasoning is not None and self.corrections.on("strict_reasoning"):
+                self._history.reasons = True
+                # A stray end in mid-line says nothing about the server's template.
+                if (end := unopened_end(choice.text)) and f"\n{end}\n" in choice.text:
+                    self._history.think_end = end
             left_out = self._images.caveats(item.images)
             replies.append(replace(reply, caveats=reply.caveats + left_out))
         return replies

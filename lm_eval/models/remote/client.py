@@ -25,7 +25,8 @@ class History:
     """What a backend has learnt about its server, over all its streams."""
 
     answered: bool = False
-    reasons: bool = False  # it has returned reasoning apart from an answer
+    reasons: bool = False  # it has returned reasoning, which stops must not end
+    think_end: str | None = None  # with which a reply closed reasoning that the template opened
     left_out: set[str] = field(default_factory=set)  # optional fields that it shouldn't be sent
     peak_concurrency: int = 0
     retries: int = 0

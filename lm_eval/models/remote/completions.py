@@ -29,7 +29,7 @@ class LocalCompletionsAPI(RemoteBackend):
     @cached_property
     def window(self) -> Window | None:
         """None without a tokenizer: prompts then go out whole, as text."""
-        return load_window(self.options, guess=self.default_url is None)
+        return load_window(self.options, self.corrections, guess=self.default_url is None)
 
     def payload(self, query: Query) -> Json:
         return {
@@ -112,7 +112,7 @@ class LocalCompletionsAPI(RemoteBackend):
         if self.window:
             scoring = [request for request in requests if request.kind == "loglikelihood"]
             pairs = list(zip(scoring, self.window.pairs(scoring), strict=True))
-            jobs += self._batched(self._score, pairs)
+            jobs += self._batched(self._score_choices, pairs)
             texts = [request for request in requests if request.kind == "loglikelihood_rolling"]
             jobs += [job(self._score_text, [(r, self.window.rolling(r))]) for r in texts]
         return jobs
@@ -131,6 +131,15 @@ class LocalCompletionsAPI(RemoteBackend):
     def _batched(self, ask: Ask[Item], entries: Sequence[tuple[Request, Item]]) -> Iterator[Job]:
         size = self.options.batch_size
         return (job(ask, entries[start : start + size]) for start in range(0, len(entries), size))
+
+    async def _score_choices(
+        self, batch: Sequence[TokenPair | None], client: Client
+    ) -> list[Reply]:
+        empty = [pair is not None and not pair.continuation for pair in batch]
+        if any(empty) and self.corrections.on("no_empty_choice"):
+            raise Failure(Fault.REJECTED, "The continuation is empty, so it has no score.")
+        replies = zip(await self._score(batch, client), empty, strict=True)
+        return [replace(r, caveats=("no_empty_choice",)) if blank else r for r, blank in replies]
 
     async def _score(self, batch: Sequence[TokenPair | None], client: Client) -> list[Reply]:
         pairs = [pair for pair in batch if pair]

@@ -15,6 +15,7 @@ from pydantic import (
     ValidationError,
 )
 
+from lm_eval.core.corrections import MODEL_SWITCHES
 from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.models.images import ImageRules
 
@@ -47,7 +48,6 @@ class Options(BaseModel):
     seed: int | None = None
     eos_string: str | None = None
     think_end_token: str | None = Field(default=None, strict=True)
-    strict_reasoning: bool = False
 
     tokenizer: str | None = None
     tokenizer_backend: Literal["auto", "huggingface", "tiktoken", "remote", "none"] = "auto"
@@ -83,6 +83,7 @@ def read_options(arguments: Mapping[str, Any]) -> Options:
 
 def _check_names(arguments: Mapping[str, Any]) -> None:
     known = {*Options.model_fields, *ImageRules.model_fields, *_ALIASES, *_WITHOUT_EFFECT}
+    known |= MODEL_SWITCHES
     for name in sorted(arguments.keys() - known):
         if suggestion := did_you_mean(name, known - _WITHOUT_EFFECT):
             raise UsageError(f"Unknown model argument {name!r}.{suggestion}")

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
 
-from lm_eval.core.generation import Answer, cut_at_stops, split_answer
 from lm_eval.core.records import FinishReason, Reply, Timing
 from lm_eval.core.secrets import redact_known
+from lm_eval.models.generation import GenerationRules
 from lm_eval.models.remote.calls import Choice, Draft
-from lm_eval.models.remote.options import Options
 
 _FINISH_REASONS: dict[str | None, FinishReason | None] = {
     None: None,
@@ -20,7 +19,6 @@ _FINISH_REASONS: dict[str | None, FinishReason | None] = {
     "refusal": "blocked",
 }
 MASKED = "a secret in the reply was masked"
-STOPPED_IN_REASONING = "the reply stopped before think_end_token (see strict_reasoning)"
 
 
 def finish_reason(choice: Choice) -> FinishReason | None:
@@ -42,39 +40,27 @@ def blank_replies(draft: Draft, timing: Timing, prompt_sizes: Sequence[int]) -> 
 
 
 def with_answer(
-    reply: Reply, choice: Choice, reasoned: bool, stops: Sequence[str], options: Options
+    reply: Reply,
+    choice: Choice,
+    reasoned: bool,
+    prompt: str,
+    stops: Sequence[str],
+    rules: GenerationRules,
 ) -> Reply:
     finish = finish_reason(choice)
     if finish == "blocked":
         return replace(reply, value="", finish_reason=finish)
     sent = _well_formed(choice.text), _well_formed(choice.reasoning)
     text, reasoning = map(redact_known, sent)
-    caveats = [MASKED] if (text, reasoning) != sent else []
-    if reasoned or reasoning:
-        answer = _after_separate_reasoning(text, reasoning, stops, options.think_end_token)
-    else:
-        answer = split_answer(text, stops, options.think_end_token, strict=options.strict_reasoning)
-        if answer.reasoning_unfinished and finish == "stop" and not options.strict_reasoning:
-            caveats.append(STOPPED_IN_REASONING)
-    # A server that went on past a stop string had finished the answer by then.
-    if finish == "length" and not answer.reasoning_unfinished:
-        whole = text.rpartition(options.think_end_token)[2] if options.think_end_token else text
-        finish = "stop" if len(answer.text.strip()) < len(whole.strip()) else finish
+    answer = rules.reply(text, prompt, stops, finish, reasoning if reasoned or reasoning else None)
     return replace(
         reply,
-        value=answer.text,
+        value=answer.value,
         reasoning=answer.reasoning,
         reasoning_unfinished=answer.reasoning_unfinished,
-        finish_reason=finish,
-        caveats=tuple(caveats),
+        finish_reason=answer.finish_reason,
+        caveats=answer.caveats + ((MASKED,) if (text, reasoning) != sent else ()),
     )
-
-
-def _after_separate_reasoning(
-    text: str, reasoning: str, stops: Sequence[str], think_end: str | None
-) -> Answer:
-    answer = (text.rpartition(think_end)[2] if think_end else text).lstrip()
-    return Answer(cut_at_stops(answer, stops), reasoning or None, not answer)
 
 
 def combined(earlier: Reply, later: Reply) -> Reply:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from hashlib import sha256
 from typing import Any
 
+from lm_eval.core.corrections import Corrections
 from lm_eval.core.errors import UsageError
 from lm_eval.core.generation import Generation
 from lm_eval.core.records import Prompt, Request
@@ -30,7 +31,7 @@ ASSUMED_MAX_LENGTH = 2048  # upstream's assumption, on which published scores re
 _REMEDY = "Give the server's real window as max_length=N in --model_args."
 
 
-def load_window(options: Options, *, guess: bool) -> "Window | None":
+def load_window(options: Options, corrections: Corrections, *, guess: bool) -> "Window | None":
     """`guess` allows trying the model's name as the name of its tokenizer."""
     backend = options.tokenizer_backend
     insists = options.tokenizer is not None or backend == "huggingface"
@@ -49,16 +50,17 @@ def load_window(options: Options, *, guess: bool) -> "Window | None":
             raise
         logger.warning("Prompts go to the server as text, whole. %s", error)
         return None
-    return Window(tokenizer, options)
+    return Window(tokenizer, options, corrections)
 
 
 class Window:
-    def __init__(self, tokenizer: Any, options: Options) -> None:
+    def __init__(self, tokenizer: Any, options: Options, corrections: Corrections) -> None:
         self.tokenizer = tokenizer
-        self.chat = ChatRenderer(tokenizer)
+        self.chat = ChatRenderer(tokenizer, corrections=corrections)
         # Scoring by echo generates one token, which needs a place too.
         self.size = (options.max_length or ASSUMED_MAX_LENGTH) - 1
         self._options = options
+        self._corrections = corrections
         self._encoder = Encoder(tokenizer, options.add_bos_token, options.custom_prefix_token_id)
         self._warned: set[str] = set()
 
@@ -108,6 +110,7 @@ class Window:
             self._encoder.encode_many,
             self._encoder.prefix_token_id,
             decode=self.tokenizer.decode,
+            exact_boundary=self._corrections.on("exact_boundary"),
         )
         fitted = [fit_pair(pair, self.size) for pair in whole]
         self._warn_of_cuts("contexts", [pair is not None and pair.truncated for pair in fitted])

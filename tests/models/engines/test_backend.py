@@ -14,9 +14,8 @@ from lm_eval.core.errors import EvalError, UsageError
 from lm_eval.core.generation import Generation
 from lm_eval.core.lm import Instance
 from lm_eval.models import MODELS
-from lm_eval.models.engines.scoring import EMPTY_CONTINUATION
 from tests.models.engines import fake_sglang, fake_vllm
-from tests.models.engines.stand_in import POSITIONS, Model, load_model, save_checkpoint
+from tests.models.engines.stand_in import POSITIONS, Model, Written, load_model, save_checkpoint
 from tests.models.hf_support import ask, build_tokenizer, generating, logprobs, rolling, scoring
 
 
@@ -71,8 +70,7 @@ def test_nothing_but_a_request_starts_the_engine(build, log):
         ({"dtpye": "float32"}, "Did you mean 'dtype'"),
         ({"max_model_len": "long"}, "max_model_len='long'"),
         ({"truncation_side": "top"}, "truncation_side"),
-        ({"enable_thinking": True}, "needs think_end_token"),
-        ({"strict_reasoning": True}, "needs think_end_token"),
+        ({"strict_reasoning": "yes"}, "true or false"),
     ],
 )
 def test_a_bad_argument_is_explained(build, arguments, message):
@@ -162,13 +160,17 @@ def test_equal_requests_are_computed_once(build, log):
 
 def test_an_empty_continuation_is_flagged(build):
     empty, space = ask(build(), scoring("a", ""), scoring("a ", ""))
-    assert empty.caveats == (EMPTY_CONTINUATION,)
+    assert empty.caveats == ("no_empty_choice",)
     assert space.value[0] < 0
 
 
 def test_an_adapter_is_applied_and_is_part_of_the_identity(build, checkpoint, tmp_path):
     adapter = save_adapter(checkpoint, tmp_path, seed=1)
-    base, tuned, tokens = build(), build(lora_local_path=adapter), build_tokenizer().encode("abc")
+    base, tuned, tokens = (
+        build(),
+        build(lora_local_path=adapter, find_reasoning=False),
+        build_tokenizer().encode("abc"),
+    )
     merged = load_model(checkpoint, adapter)
     expected = float(merged.logprobs(tokens)[[0, 1], tokens[1:]].sum())
     assert logprobs(tuned, scoring("a", "bc")) == [pytest.approx(expected, abs=1e-4)]
@@ -207,6 +209,24 @@ def test_the_end_of_the_reasoning_may_be_a_token_id(build):
     letter = next(filter(str.isalpha, whole.value[3:]))
     lm = build(think_end_token=build_tokenizer().convert_tokens_to_ids(letter))
     assert ask(lm, generating("the cat"))[0].value == whole.value.rpartition(letter)[2].lstrip()
+
+
+@pytest.mark.parametrize(("prompt", "calls"), [("a", 2), ("a<think>", 1)])
+def test_no_stop_ends_reasoning_that_the_reply_or_the_prompt_opens(
+    build, log, monkeypatch, prompt, calls
+):
+    script = "<think>5\n\nno</think>\n\n6\n\nmore".removeprefix(prompt[1:])
+
+    def write(self, prompt, budget, stops=(), *args, **kwargs):
+        if "\n\n" in stops:
+            return Written([4], script.partition("\n\n")[0], "\n\n")
+        return Written([4], script, None)
+
+    monkeypatch.setattr(Model, "write", write)
+    (reply,) = ask(build(), generating(prompt, until=["\n\n"]))
+    assert (reply.value, reply.finish_reason, len(log.calls)) == ("6", "stop", calls)
+    (reply,) = ask(build(match_upstream=True), generating(prompt, until=["\n\n"]))
+    assert reply.value == script.partition("\n\n")[0]
 
 
 @pytest.mark.parametrize(

@@ -44,14 +44,15 @@ def test_arguments_that_would_mislead_are_refused(build, argument):
 
 
 @pytest.mark.parametrize(("folder", "has_bos"), [("llama", False), ("Gemma-2", True)])
-def test_only_some_names_get_a_bos_by_default_as_in_upstream(
-    build, log, checkpoint, tmp_path, caplog, folder, has_bos
+@pytest.mark.parametrize("as_upstream", [False, True])
+def test_upstream_gives_only_some_names_their_bos(
+    build, log, checkpoint, tmp_path, folder, has_bos, as_upstream
 ):
     model = shutil.copytree(checkpoint, tmp_path / folder)
     build_tokenizer(adds_bos=True).save_pretrained(model)
-    ask(build(pretrained=model), generating("a"))
-    assert (log.calls[0][0][0] == 1) == has_bos
-    assert ("no BOS" in caplog.text) != has_bos
+    (reply,) = ask(build(pretrained=model, match_upstream=as_upstream), generating("a"))
+    assert (log.calls[0][0][0] == 1) == (has_bos or not as_upstream)
+    assert ("one_bos" in reply.caveats) != has_bos
 
 
 def test_a_crashed_process_ends_the_run_with_one_message(build, log):

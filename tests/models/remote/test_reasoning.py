@@ -1,18 +1,35 @@
 import pytest
 
-from lm_eval.models.remote.replies import STOPPED_IN_REASONING
 from tests.models.remote.asking import ask, ask_one, backend, numbered
 from tests.models.remote.server import Raw, Say, serve
 
 INLINE = "<think>Maybe 5.\n\nNo, 6.</think>\n\n6\n\nNext question"
 
 
-def test_by_default_a_chat_server_stops_inside_inline_reasoning_as_upstream_lets_it():
+def test_upstream_lets_a_chat_server_stop_inside_inline_reasoning():
     with serve(lambda call: INLINE) as server:
-        reply = ask_one(backend(server, think_end_token="</think>"), until=["\n\n"])
+        reply = ask_one(
+            backend(server, think_end_token="</think>", match_upstream=True), until=["\n\n"]
+        )
     assert reply.value == "<think>Maybe 5."
     assert reply.reasoning_unfinished
-    assert reply.caveats == (STOPPED_IN_REASONING,)
+    assert reply.caveats == ("strict_reasoning",)
+
+
+@pytest.mark.parametrize("name", ["api", "anthropic-chat", "local-completions"])
+def test_inline_reasoning_is_recognised_and_then_sent_no_stops(name):
+    with serve(lambda call: INLINE) as server:
+        replies = ask(backend(server, name, num_concurrent=1), numbered(3, until=["Maybe", "Next"]))
+    assert [reply.value for reply in replies] == ["6\n\n"] * 3
+    assert {reply.caveats[0] for reply in replies} == {"find_reasoning"}
+    assert len(server.calls) == 4
+
+
+def test_a_reply_that_ends_reasoning_shows_that_the_servers_template_opens_it():
+    says = iter([Say("5?\n</think>\n6"), Say("It could be 6 or", finish="length"), Say("7")])
+    with serve(lambda call: next(says)) as server:
+        replies = ask(backend(server, num_concurrent=1), numbered(3))
+    assert [reply.value for reply in replies] == ["6", "", "7"]
 
 
 @pytest.mark.parametrize(

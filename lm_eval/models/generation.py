@@ -1,0 +1,156 @@
+"""The rules of generation that every backend shares: budget, stops and reasoning."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from lm_eval.core.corrections import Corrections
+from lm_eval.core.generation import (
+    BUDGET_KEYS,
+    REASONING_MARKERS,
+    Answer,
+    Generation,
+    cut_at_stops,
+    find_think_end,
+    split_answer,
+)
+from lm_eval.core.records import FinishReason, Prompt, Reply, Request
+
+_OPENINGS = {end: start for start, end in REASONING_MARKERS.items()}
+
+
+def continued_text(prompt: Prompt) -> str:
+    if isinstance(prompt, str):
+        return prompt
+    return prompt[-1].content if prompt[-1].role == "assistant" else ""
+
+
+@dataclass(frozen=True, slots=True)
+class GenerationRules:
+    """A `prompt` below is the text that the reply continues, as far as it is known."""
+
+    corrections: Corrections = field(default_factory=Corrections)
+    max_gen_toks: int | Literal["auto"] | None = None  # for a task that gives no budget
+    eos_text: str | None = None
+    think_end: str | None = None  # the user's `think_end_token`
+    chat_template: str = ""
+    # The model applies a template that we can't see, and which may open the reasoning.
+    hides_prompt: bool = False
+    seen_end: str | None = None  # with which an earlier reply closed such reasoning
+    # Whether upstream's backend of this kind lets a stop end the reasoning.
+    stops_in_reasoning: bool = True
+
+    def budget(self, generation: Generation) -> int | None:
+        """None is `auto`."""
+        is_given = any(generation.written.get(key) is not None for key in BUDGET_KEYS)
+        if is_given or self.max_gen_toks is None:
+            return generation.max_tokens
+        return None if self.max_gen_toks == "auto" else self.max_gen_toks
+
+    def stops(self, generation: Generation) -> list[str]:
+        return list(dict.fromkeys(filter(None, (*generation.stops, self.eos_text))))
+
+    def withholds_stops(self, prompt: str) -> bool:
+        """Whether the reply is expected to open with reasoning that no stop may end."""
+        if self.stops_in_reasoning and not self._strict:
+            return False
+        if self.think_end:
+            return not (self._strict and prompt.rstrip().endswith(self.think_end))
+        return self._finds and find_think_end("", prompt) is not None
+
+    def answer_so_far(self, text: str, prompt: str) -> str | None:
+        """The part of a growing reply that a stop may end. None until the answer has begun."""
+        if not self._strict:
+            return text
+        end = self._end_in(text, prompt, cut_off=True) if self.think_end or self._finds else None
+        if end:
+            _, ended, answer = text.rpartition(end)
+            return (answer.lstrip() or None) if ended else None
+        return None if self.withholds_stops(prompt) or self._may_yet_reason(text) else text
+
+    def reply(
+        self,
+        text: str,
+        prompt: str,
+        stops: Sequence[str],
+        finish: FinishReason | None,
+        reasoning: str | None = None,
+    ) -> Reply:
+        """`reasoning` is what a server returned apart from the text: empty if it withheld that."""
+        if reasoning is None:
+            end = self._end_in(text, prompt, cut_off=finish == "length" or not self._strict)
+            used = end if self.think_end or self._finds else None
+            answer, whole = self._split(text, stops, used), self._split(text, (), used).text
+            caveats = self._touched_by(text, stops, end, answer)
+        else:
+            text = (text.rpartition(self.think_end)[2] if self.think_end else text).lstrip()
+            answer, whole = Answer(cut_at_stops(text, stops), reasoning or None, not text), text
+            caveats = ()
+        # A model that went on past a stop had finished its answer by then.
+        if finish == "length" and answer.text != whole and not answer.reasoning_unfinished:
+            finish = "stop"
+        return Reply(*answer, finish, caveats=caveats)
+
+    def would_correct(self, request: Request, reply: Reply) -> bool:
+        """Whether a correction that is on might change a reply that was saved without any."""
+        if not set(reply.caveats).isdisjoint(self.corrections.names("model")):
+            return True
+        if not isinstance(text := reply.value, str):
+            is_empty = request.kind == "loglikelihood" and not request.continuation
+            return is_empty and self.corrections.on("no_empty_choice")
+        if self.think_end:
+            was_stopped = reply.finish_reason != "length" and reply.reasoning is not None
+            is_scored = reply.reasoning_unfinished and bool(text)
+            return self._strict and (is_scored or (was_stopped and not text))
+        if reply.reasoning is not None or not self._finds:
+            return False
+        return self._may_yet_reason(text) or bool(
+            find_think_end(text, continued_text(request.prompt))
+        )
+
+    @property
+    def _strict(self) -> bool:
+        return self.corrections.on("strict_reasoning")
+
+    @property
+    def _finds(self) -> bool:
+        return self.corrections.on("find_reasoning")
+
+    def _may_yet_reason(self, text: str) -> bool:
+        """Some models write a line break before they open their reasoning."""
+        is_blank = self._finds and not text.strip()
+        return is_blank and any(start in self.chat_template for start in REASONING_MARKERS)
+
+    def _end_in(self, text: str, prompt: str, *, cut_off: bool) -> str | None:
+        """What ends this reply's reasoning, or None if the reply has none."""
+        found, given = find_think_end(text, prompt), self.think_end
+        if not given:
+            return found or (self.seen_end if cut_off and self.hides_prompt else None)
+        if found and given in found and self._strict:  # it may be the last token of several
+            return found
+        if given in text:
+            return given
+        if found:
+            return found if self._strict else given
+        # The end never came. But a model may answer without reasoning, and that answer counts.
+        start = _OPENINGS.get(given)
+        if start and not self.hides_prompt:
+            return given if prompt.rfind(start) > prompt.rfind(given) and cut_off else None
+        return given if cut_off and not prompt.rstrip().endswith(given) else None
+
+    def _split(self, text: str, stops: Sequence[str], end: str | None) -> Answer:
+        if end:
+            return split_answer(text, stops, end, strict=self._strict)
+        return Answer(cut_at_stops(text.lstrip() if self.think_end else text, stops))
+
+    def _touched_by(
+        self, text: str, stops: Sequence[str], end: str | None, answer: Answer
+    ) -> tuple[str, ...]:
+        after = text.rpartition(end)[2] if end else text
+        before = text.removesuffix(after.lstrip()) if end or self.think_end else ""
+        stops_early = self.stops_in_reasoning and any(stop in before for stop in stops)
+        rows = {
+            "find_reasoning": end and not self.think_end,
+            "strict_reasoning": stops_early or (end and (end not in text or not answer.text)),
+        }
+        return tuple(name for name, touched in rows.items() if touched)
