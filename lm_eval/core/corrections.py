@@ -145,6 +145,11 @@ CORRECTIONS: Mapping[str, Correction] = {
         "IFEval counts a random letter in place of `#` or `!`.",
         "It counts the symbol.",
     ),
+    "logiqa_as_written": Correction(
+        "task",
+        "LogiQA's options lose their own letters, which some answers refer to, and `2.5` is split.",
+        "Options keep the order of their letters, and numbers stay whole.",
+    ),
     "mbpp_whole_code": Correction(
         "task",
         "`mbpp_instruct` loses the first word of a program.",

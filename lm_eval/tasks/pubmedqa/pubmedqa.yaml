@@ -1,6 +1,7 @@
 task: pubmedqa
 dataset_path: bigbio/pubmed_qa
 dataset_name: pubmed_qa_labeled_fold0_source
+custom_dataset: !function utils.load
 training_split: train
 validation_split: validation
 test_split: test
@@ -15,4 +16,4 @@ about:
   benchmark: PubMedQA
   purpose: Answer a research question with yes, no or maybe, from a paper's abstract
   source: https://arxiv.org/abs/1909.06146
-  checked_on: a sample of real data
+  checked_on: real data
