@@ -1,7 +1,9 @@
 """Votes from files of either kind: our own, or a table that was collected elsewhere."""
 
+import logging
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,8 @@ from lm_eval.core.errors import UsageError
 from lm_eval.core.wording import some_of
 from lm_eval.data.tables.files import blaming, read_table
 from lm_eval.data.tables.headers import folded
+
+log = logging.getLogger(__name__)
 
 _SIDES = (("left", "right"), ("modela", "modelb"))
 _COLUMN_NAMES = ("left", "right", "model_a", "model_b")
@@ -30,11 +34,31 @@ _LETTERS: Mapping[str, Winner] = {"a": "left", "b": "right"}
 def read_votes(paths: Sequence[Path], **form: str | None) -> list[Vote]:
     """`form` is a table's `sheet`, `encoding` and `delimiter`, where they are given."""
     votes: list[Vote] = []
+    typed: list[Vote] = []
     for path in {path.resolve(): path for path in paths}.values():
         with blaming(path):
             is_ours = path.is_file() and is_votes_file(path)
-        votes += read_votes_file(path) if is_ours else _read_table(path, form)
-    return standing(votes)
+        if is_ours:
+            votes += read_votes_file(path)
+        else:
+            typed += _read_table(path, form)
+    return standing([*votes, *_in_one_spelling(typed, votes)])
+
+
+def _in_one_spelling(typed: Sequence[Vote], ours: Sequence[Vote]) -> list[Vote]:
+    """Names that differ only in case are one model's, unless they were set against each other."""
+    uses = Counter(name for vote in typed for name in (vote.left, vote.right))
+    exact = {name for vote in ours for name in (vote.left, vote.right)}
+    for vote in typed:
+        if vote.left != vote.right and vote.left.casefold() == vote.right.casefold():
+            exact |= {vote.left, vote.right}
+    usual = {
+        name.casefold(): name for name in [*sorted(uses, key=uses.__getitem__), *sorted(exact)]
+    }
+    names = {name: name if name in exact else usual[name.casefold()] for name in uses}
+    for name in (name for name in names if names[name] != name):
+        log.info("Reading %r as %r.", name, names[name])
+    return [v.model_copy(update={"left": names[v.left], "right": names[v.right]}) for v in typed]
 
 
 def _read_table(path: Path, form: Mapping[str, str | None]) -> list[Vote]:
@@ -81,7 +105,10 @@ def _vote(
         raise UsageError(f"row {number} does not name two models.")
     named: Mapping[str, Winner] = {left: "left", right: "right"}
     by_word = words.get(re.sub(r"[\W_]", "", written.casefold()))
+    alike = [side for name, side in named.items() if name.casefold() == written.casefold()]
     winner = named.get(written) if written in models else by_word
+    if winner is None and len(alike) == 1:
+        [winner] = alike
     if written in _COLUMN_NAMES and winner != by_word and left != right:
         raise UsageError(
             f"row {number}: the winner {written!r} could be a side or a model. Rename that model."

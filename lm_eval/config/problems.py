@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import yaml
 
+from lm_eval.config.spaces import with_plain_spaces
 from lm_eval.core.errors import EvalError, UsageError
 
 # A top-level key, or the way down to a nested one, as in ("metric_list", 0, "metric").
@@ -71,7 +72,7 @@ def _line_of(path: Path | None, steps: Sequence[str | int]) -> int | None:
     """The line of the deepest of these steps that the file has."""
     if path is None:
         return None
-    line, node = None, yaml.compose(path.read_bytes(), Loader=yaml.CSafeLoader)
+    line, node = None, yaml.compose(with_plain_spaces(path.read_bytes()), Loader=yaml.CSafeLoader)
     for step in steps:
         children: dict[str | int, tuple[yaml.Node, yaml.Node]] = {}
         if isinstance(node, yaml.MappingNode):

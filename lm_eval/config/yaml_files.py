@@ -1,5 +1,6 @@
 """Reads YAML files, with `!function` and `include`."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +10,7 @@ import yaml
 
 from lm_eval.config.functions import FunctionRef
 from lm_eval.config.problems import ConfigError, Problem, Source
+from lm_eval.config.spaces import with_plain_spaces
 
 # Aliases let a few lines stand for billions of values.
 MAX_VALUES = 1_000_000
@@ -20,7 +22,7 @@ _HINTS = {
     "mapping values are not allowed": f"{_QUOTE_IT} Check the indentation too.",
     "did not find expected key": f"{_QUOTE_IT} Check the indentation too.",
     "unknown escape": "Use single quotes around text with backslashes.",
-    "cannot start any token": "Indent with spaces, and quote a value that starts with @, % or `.",
+    "cannot start any token": "Quote a value that starts with @, % or `.",
     "tab character": "Indent with spaces.",
     "determine a constructor": "The only tag is !function.",
 }
@@ -69,7 +71,7 @@ def read_yaml(path: Path) -> Settings:
     """One file's own keys. Nothing is imported."""
     try:
         content = path.read_bytes()
-        loader = _Loader(content)
+        loader = _Loader(with_plain_spaces(content))
         loader.folder = path.parent
         values = loader.get_single_data()
     except OSError as error:
@@ -77,6 +79,8 @@ def read_yaml(path: Path) -> Settings:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
         cause = " ".join(filter(None, (error.problem, error.context)))
+        if line and re.match(rb" *\t", b"".join(content.splitlines()[line - 1 : line])):
+            cause = "this line is indented with a tab character"
         raise ConfigError(
             [Problem(f"not valid YAML: {cause}.{_hint(cause)}", path, line)]
         ) from error

@@ -39,6 +39,7 @@ def written(tmp_path, text, name="votes.csv", encoding="utf-8"):
         (ARENA, "v.csv", "utf-8-sig"),
         (table(["Model A", "Model B", "Winner"], ["A", "b", "Draw"], mark=";"), "v.csv", "utf-8"),
         (table(["left", "right", "winner"], ["new", "old", "TIE"], mark="\t"), "v.txt", "utf-16"),
+        (PLAIN.replace("new,old,left", "NEW,old,New", 1), "v.csv", "utf-8"),
         (f"Votes of May,,\n,,\n{PLAIN},,\n", "v.csv", "utf-8"),
         ("\n".join(map(json.dumps, csv.DictReader(ARENA.splitlines()))), "v.jsonl", "utf-8"),
     ],
@@ -47,6 +48,11 @@ def test_a_table_as_people_save_it_gives_the_same_ratings(text, name, encoding, 
     record, _ = rated(capsys, tmp_path, written(tmp_path, text, name, encoding))
     ratings = [(row["model"], round(row["rating"], 1)) for row in record["ratings"]]
     assert ratings == [("new", 1073.6), ("old", 926.4)]
+
+
+def test_names_that_differ_in_case_are_two_models_if_they_meet(tmp_path):
+    [vote] = read_votes([written(tmp_path, "left,right,winner\nbig,BIG,BIG\n")])
+    assert (vote.left, vote.preferred) == ("big", "BIG")
 
 
 @pytest.mark.parametrize("names", [("B", "A"), ("Model B", "Model A")])

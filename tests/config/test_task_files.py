@@ -74,3 +74,31 @@ def test_an_alias_bomb_is_refused(tmp_path):
     write(tmp_path, bomb="\n".join(["l0: &l0 x", *levels]))
     with pytest.raises(ConfigError, match="aliases expand"):
         read_yaml(tmp_path / "bomb")
+
+
+@pytest.mark.parametrize("space", ["warmth: ", "criteria:\n  ", "- ", " "])
+def test_no_break_spaces_in_the_layout_are_spaces(tmp_path, space):
+    text = "criteria:\n  warmth: Kind?\nscale:\n  - 0\n  - 1\n"
+    (tmp_path / "a.yaml").write_bytes(text.replace(space, space.replace(" ", "\xa0")).encode())
+    settings = read_yaml(tmp_path / "a.yaml")
+    assert settings.values == {"criteria": {"warmth": "Kind?"}, "scale": [0, 1]}
+    assert settings.source.problem("scale", "").line == 3
+
+
+def test_no_break_spaces_in_text_stay(tmp_path):
+    text = 'a: |\n  Q:~x\n  ~y\nb:~"one\n  R:~two"\nc: 5~km\nd: |\n  z\ne:~1\n'
+    (tmp_path / "a.yaml").write_bytes(text.replace("~", "\xa0").encode())
+    assert read_yaml(tmp_path / "a.yaml").values == {
+        "a": "Q:\xa0x\n\xa0y\n",
+        "b": "one R:\xa0two",
+        "c": "5\xa0km",
+        "d": "z\n",
+        "e": 1,
+    }
+
+
+@pytest.mark.parametrize("text", ["a:\n\tb: 1\n", "a:\n  b: 1\n  \tc: 2\n", "a:\n\t- 1\n"])
+def test_a_tab_in_the_indentation_is_named(tmp_path, text):
+    (tmp_path / "a.yaml").write_text(text)
+    with pytest.raises(ConfigError, match=r"indented with a tab.*Indent with spaces"):
+        read_yaml(tmp_path / "a.yaml")

@@ -6,13 +6,15 @@ from pathlib import Path
 import yaml
 
 from lm_eval.config.problems import Problem, Source
+from lm_eval.config.spaces import with_plain_spaces
 from lm_eval.config.yaml_files import read_yaml
 from lm_eval.core.errors import did_you_mean
 from lm_eval.task.scan import Scan, task_files
 
 
 def duplicate_keys(path: Path) -> Iterator[Problem]:
-    pending, seen = [yaml.compose(path.read_bytes(), Loader=yaml.CSafeLoader)], set()
+    content = with_plain_spaces(path.read_bytes())
+    pending, seen = [yaml.compose(content, Loader=yaml.CSafeLoader)], set()
     while pending:
         node = pending.pop()
         if id(node) in seen:  # an alias
