@@ -42,7 +42,9 @@ class IncompleteRunError(EvalError):
 
 def did_you_mean(name: str, known: Iterable[str], most: int = 3) -> str:
     """A sentence to append to an error, or nothing if no known name is close."""
-    close = get_close_matches(name, list(known), n=most)
+    known = list(known)
+    close = [each for each in known if str(each).casefold() == name.casefold() and each != name]
+    close = close[:most] or get_close_matches(name, known, n=most)
     return f" Did you mean {' or '.join(map(repr, close))}?" if close else ""
 
 

@@ -1,7 +1,7 @@
 """From what the user named to the tasks that run and the groups that they form."""
 
 import fnmatch
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,12 @@ from lm_eval.task.scan import kind_of
 _NO_OVERRIDES = Settings({})
 # Keys that say what something is called, which no member inherits.
 _LABELS = ("tag", "group", "task_list")
+# A whole task has one key of each of these.
+_WHOLE_TASK = (
+    ("dataset_path", "custom_dataset"),
+    ("test_split", "validation_split"),
+    ("doc_to_text", "doc_to_messages", "use_prompt", "output_type"),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,11 +86,17 @@ class _Selector:
         self._options = parse_settings(TaskOptions, Settings(own, settings.source))
         settings = FileReader().merge_includes(settings.without("limit", "gen_kwargs"))
         name = settings.values.get("task")
-        defines_data = {"dataset_path", "custom_dataset", "class"} & settings.values.keys()
-        if isinstance(name, str) and "group" not in settings.values and not defines_data:
+        if isinstance(name, str) and self._only_changes(name, settings.values):
             self._add_text(name, settings.without("task"))
         else:
             self._add_definition(settings, _NO_OVERRIDES)
+
+    def _only_changes(self, name: str, keys: Collection[str]) -> bool:
+        """An entry that is a whole task takes nothing from a known one of the same name."""
+        if "group" in keys or "class" in keys:
+            return False
+        has_data, *has_rest = (any(key in keys for key in group) for group in _WHOLE_TASK)
+        return not has_data or (self._index.knows(name) and not all(has_rest))
 
     def _add_text(self, text: str, overrides: Settings) -> None:
         path = Path(text).expanduser()
@@ -128,6 +140,8 @@ class _Selector:
         if not isinstance(settings.values.get(kind), str | int):
             raise settings.source.error(kind, f"the {kind} needs a name.")
         name = f"{parent}::{settings.values[kind]}" if parent else str(settings.values[kind])
+        if overrides.values.get("dataset_path"):  # which the task's own loader would ignore
+            settings = settings.without("custom_dataset")
         settings = settings.overridden_by(overrides)
         if kind == "group":
             self._add_group(name, settings)

@@ -1,7 +1,11 @@
+import pytest
+
+from lm_eval.core.errors import UsageError
+from lm_eval.models import MODELS
 from lm_eval.task import index, scan
 from lm_eval.task.index import TaskIndex
 from lm_eval.task.selection import select
-from tests.support import write_task
+from tests.support import ask, write_task
 
 
 def test_a_local_task_never_reads_the_bundled_ones(tmp_path, monkeypatch):
@@ -42,3 +46,27 @@ def test_a_broken_file_is_named_and_hides_no_other(tmp_path, caplog):
 
 def test_a_pattern_selects_every_match():
     assert list(select(["arc_[ec]*"], TaskIndex()).tasks) == ["arc_challenge", "arc_easy"]
+
+
+def test_a_known_task_keeps_its_keys_on_other_data(tmp_path):
+    (tmp_path / "mine.jsonl").write_text('{"question": "Two and two?", "answer": "#### 4"}\n')
+    data = {
+        "dataset_path": "json",
+        "dataset_kwargs": {"data_files": {"test": str(tmp_path / "mine.jsonl")}},
+    }
+    results, model = ask([{"task": "gsm8k", "num_fewshot": 0, **data}], lambda request: "#### 4")
+    assert model.prompts == ["Question: Two and two?\nAnswer:"]
+    assert results["results"]["gsm8k"]["exact_match,strict-match"] == 1
+
+    def keys(**entry):
+        return select([entry], TaskIndex([])).tasks[entry["task"]].settings.values
+
+    assert "custom_dataset" not in keys(task="cmmlu_arts", **data)
+    assert "filter_list" not in keys(
+        task="gsm8k", test_split="test", doc_to_text="question", **data
+    )
+
+
+def test_a_name_in_the_wrong_case_is_suggested():
+    with pytest.raises(UsageError, match=r"Did you mean 'api'\?"):
+        MODELS.check("API")
