@@ -23,12 +23,22 @@ def about_runs(runs: Sequence[Run], tasks: Sequence[str]) -> Iterator[str]:
                 f"{run.label} left {count(sum(unscored.values()), 'document')} of "
                 f"{some_of(list(unscored))} unscored. The other runs' answers to them don't count."
             )
+        if empty := [f"{text} of {t}" for t in tasks if (text := mostly_empty(run, t))]:
+            yield f"{run.label} gave {some_of(empty)}. Check its server, stops and token budget."
         bare = [task for task in tasks if task in run.tasks and task not in run.samples]
         if bare and len(runs) > 1:
             yield (
                 f"{run.label} kept no samples of {some_of(bare)}, so its tests are unpaired and "
                 "weaker, and its documents may not be the same. Upstream needs --log_samples."
             )
+
+
+def mostly_empty(run: Run, task: str) -> str | None:
+    """That is seldom the model's doing, and a score that rests on it is no standard."""
+    empty, size = run.empty_replies(task)
+    if not empty or 2 * empty < size:
+        return None
+    return f"empty replies to {empty:,} of the {count(size, 'document')}"
 
 
 def about_overlap(run: Run, tasks: Sequence[str]) -> Iterator[str]:
@@ -82,7 +92,7 @@ def about_pair(pair: Pairing, scope: Scope, comparisons: Sequence[Comparison]) -
         yield f"{both} had different {what} on {some_of(unfair[what])}, which may be the gap."
     if rows := [row.name for row in differing_corrections(pair.runs, leaves)]:
         yield f"{both} had different corrections ({some_of(rows)}), which may be the gap."
-    own = [c for c in comparisons if (c.a, c.b) == (a.label, b.label) and c.task in tasks]
+    own = [c for c in comparisons if c.task in tasks]
     if opaque := [key_label(c.metric, c.filter) for c in own if c.method == "unpaired"]:
         yield (
             f"For {some_of(list(dict.fromkeys(opaque)))}, the score can't be computed again from "
@@ -90,21 +100,31 @@ def about_pair(pair: Pairing, scope: Scope, comparisons: Sequence[Comparison]) -
         )
 
 
-def about_twins(pairs: Sequence[Pairing], tasks: Sequence[str]) -> Iterator[str]:
+def about_twins(alike: Sequence[tuple[Sequence[Run], int]]) -> Iterator[str]:
     """A warning for each set of runs, since thirty checkpoints make 435 pairs."""
     sets: list[tuple[list[str], int]] = []
-    for pair in pairs:
-        rows = [row for task in tasks for row in pair.rows(task) if not any(d.error for d in row)]
-        if rows and all(one.reply_digest == other.reply_digest for one, other in rows):
-            labels = [run.label for run in pair.runs]
-            known = (twins for twins, size in sets if size == len(rows) and set(twins) & {*labels})
+    for runs, same in alike:
+        if same:
+            labels = [run.label for run in runs]
+            known = (twins for twins, size in sets if size == same and set(twins) & {*labels})
             if twins := next(known, None):
                 twins += [label for label in labels if label not in twins]
             else:
-                sets.append((labels, len(rows)))
+                sets.append((labels, same))
     for (*others, last), size in sets:
         yield (
             f"{', '.join(others)} and {last} gave identical replies to all "
             f"{count(size, 'document')}. If they should differ, check that each loaded its own "
             "weights or adapter, and that no cache answered."
         )
+
+
+def identical_replies(pair: Pairing, tasks: Sequence[str]) -> int:
+    """How many documents got the same reply from both runs, or 0 if any did not."""
+    same = 0
+    for one, other in (row for task in tasks for row in pair.rows(task)):
+        if not (one.error or other.error):
+            if one.reply_digest != other.reply_digest:
+                return 0
+            same += 1
+    return same

@@ -91,16 +91,17 @@ class Comparison:
         )
 
 
-def compare_pairs(
-    pairs: Sequence[Pairing], scope: Scope, *, baseline: int, by: ColumnReader | None = None
+def compare_pair(
+    pair: Pairing, scope: Scope, *, baseline: int, by: ColumnReader | None = None
 ) -> list[Comparison]:
-    """`baseline` is the side of each pair, 0 or 1, whose score the other is to recover."""
-    found = [
-        comparison
-        for name in scope.names
-        for pair in pairs
-        for comparison in _compare(pair, name, scope, baseline, by)
-    ]
+    """`baseline` is the side, 0 or 1, whose score the other is to recover."""
+    return [found for name in scope.names for found in _compare(pair, name, scope, baseline, by)]
+
+
+def corrected(comparisons: Sequence[Comparison], scope: Scope) -> list[Comparison]:
+    """In the order of the tasks, each with its `p_adjusted`."""
+    places = {name: place for place, name in enumerate(scope.names)}
+    found = sorted(comparisons, key=lambda comparison: places[comparison.task])
     for family in {comparison.family for comparison in found}:
         tested = {
             i: c.p_value

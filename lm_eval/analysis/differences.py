@@ -1,6 +1,7 @@
 """Why runs differ: their settings, and the first prompt that isn't the same."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -40,6 +41,8 @@ _IGNORED_TASK_KEYS = {"task", "task_alias", "tag", "metadata", "num_fewshot", "w
 # Upstream words its other keys in its own way, even for the same task.
 _PORTABLE_TASK_KEYS = {"output_type", "repeats"}
 _COUNTS = {"truncated prompts": "truncated_prompts", "cut-off replies": "cut_off_replies"}
+# Upstream records a function as `<function keep at 0x7f…>`, which differs in every process.
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+(?=[>,;])")
 _LONGEST_VALUE = 60
 _CONTEXT = 60
 
@@ -190,7 +193,9 @@ def _rubrics(run: Run, task: str) -> dict[str, Any]:
 
 def _differing(settings: Mapping[str, Mapping[str, Any]]) -> Iterator[tuple[str, dict[str, str]]]:
     for name in dict.fromkeys(name for own in settings.values() for name in own):
-        texts = {label: _as_text(own.get(name)) for label, own in settings.items()}
+        texts = {
+            label: _ADDRESS.sub("", _as_text(own.get(name))) for label, own in settings.items()
+        }
         if len(set(texts.values())) > 1:
             # Long values are cut around where they part, or they would look the same.
             is_long = max(map(len, texts.values())) > _LONGEST_VALUE

@@ -35,6 +35,7 @@ class Document:
     tokens_in: int
     tokens_out: int
     queries: int  # requests in one draw, such as its choices
+    is_empty: bool  # every reply is blank text, and none of them failed
     # These can be compared only within one process.
     prompt_digest: int
     target_digest: int
@@ -135,6 +136,8 @@ def _document(sample: Sample, row: str, path: Path, copies: Counter[str]) -> Doc
         tokens_in=sum(int(reply.get("tokens_in") or 0) for reply in replies),
         tokens_out=sum(int(reply.get("tokens_out") or 0) for reply in replies),
         queries=len(images),
+        is_empty=not any(reply.get("error") for reply in replies)
+        and all(isinstance(r, str) and not r.strip() for draws in sample["resps"] for r in draws),
         prompt_digest=hash((*prompts_of(sample), repr(images))),
         target_digest=hash(str(sample.get("target"))),
         reply_digest=hash(repr(sample["resps"])),

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from lm_eval.analysis.cautions import mostly_empty
 from lm_eval.analysis.comparison import Comparison
 from lm_eval.analysis.differences import unlike_scoring
 from lm_eval.analysis.phrases import figure, signed
@@ -80,10 +81,10 @@ def check_gate(study: Study, baseline: Run, tolerances: Sequence[Tolerance]) -> 
     scores = [
         (name, key) for name in study.scope.names for key in study.scope.keys([baseline], name)
     ]
-    if not scores:
+    if not scores and not any(map(baseline.unscored, study.scope.names)):
         raise UsageError(f"The baseline, {baseline.label}, has no score on the chosen tasks.")
     for tolerance in tolerances:
-        if not any(tolerance.fit(name, key) for name, key in scores):
+        if scores and not any(tolerance.fit(name, key) for name, key in scores):
             known = dict.fromkeys(t for n, key in scores for t in (n, f"{n}:{key.metric}"))
             hint = did_you_mean(str(tolerance.task), known, most=1)
             raise UsageError(f"--tolerance: the baseline has no {tolerance.task!r}.{hint}")
@@ -138,6 +139,14 @@ class _Checker(NamedTuple):
         for one in (run, baseline):
             if unscored := one.unscored(task):
                 yield f"{one.label} left {count(unscored, 'document')} unscored"
+            if emptiness := mostly_empty(one, task):
+                yield f"{one.label} gave {emptiness}"
+        scores = [
+            (baseline.scores(task)[k].value, baseline.higher_is_better(task, k.metric))
+            for k in keys
+        ]
+        if set(scores) == {(0, True)} and task not in scope.members:
+            yield "the baseline scores 0, so no run could be worse"
         if task in run.samples and task in baseline.samples:
             size, kept = len(baseline.documents(task)), len(shared_documents([run, baseline], task))
         else:

@@ -106,15 +106,13 @@ class Pairing:
         series = [found for run in self.runs if (found := series_of(run, task, key))]
         if len(series) < len(self.runs) or len({found.aggregation for found in series}) > 1:
             return None if only else self._reported(task, key)
-        places = [
-            [s.positions.get(d.doc_id, -1) for s, d in zip(series, row, strict=True)]
-            for row in rows
-        ]
-        scored = [i for i, place in enumerate(places) if -1 not in place]
-        if not scored:
+        columns = zip(series, zip(*rows, strict=True), strict=False)
+        places = np.array([[s.positions.get(d.doc_id, -1) for d in own] for s, own in columns])
+        scored = np.flatnonzero((places >= 0).all(axis=0))
+        if not len(scored):
             return None
-        parts = list(zip(series, np.array(places)[scored].T, strict=True))
-        clusters = self._clusters(task, [rows[i] for i in scored])
+        parts = list(zip(series, places[:, scored], strict=True))
+        clusters = self._clusters(task, [rows[i] for i in scored]) if self._cluster else None
         if values := [s.values[where] for s, where in parts if s.values is not None]:
             return Stratum.of_means(task, np.array(values), clusters)
 

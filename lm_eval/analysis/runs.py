@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from lm_eval.analysis.documents import Document, read_documents
+from lm_eval.analysis.older_results import brought_up_to_date
 from lm_eval.core.errors import UsageError
 from lm_eval.core.wording import printable, some_of
 from lm_eval.results.runs import SavedRun, find_runs
@@ -31,6 +32,9 @@ class Run:
     samples: Mapping[str, Path]  # by task; upstream keeps none without --log_samples
     argument: str = ""  # the RUN by which it was found
     _documents: dict[str, list[Document]] = field(default_factory=dict, repr=False)
+    _scores: dict[str, dict[ScoreKey, Estimate]] = field(
+        default_factory=dict, init=False, repr=False
+    )
 
     def lookup(self, *keys: str) -> Any:
         """The value at this path of keys, or None."""
@@ -78,8 +82,13 @@ class Run:
             found += [child for child in self.groups.get(member, ()) if child not in found]
         return [member for member in found if member not in self.groups]
 
-    def scores(self, name: str) -> dict[ScoreKey, Estimate]:
+    def scores(self, name: str) -> Mapping[ScoreKey, Estimate]:
         """A task's or group's finite scores as they were reported, in the task's own order."""
+        if name not in self._scores:
+            self._scores[name] = self._read_scores(name)
+        return self._scores[name]
+
+    def _read_scores(self, name: str) -> dict[ScoreKey, Estimate]:
         if not set(self.leaves(name)) <= set(self.tasks):
             return {}
         scores = {}
@@ -102,6 +111,14 @@ class Run:
 
     def unscored(self, name: str) -> int:
         return int(self.number("results", name, "unscored") or 0)
+
+    def empty_replies(self, task: str) -> tuple[int, int]:
+        """How many documents were answered with nothing, and how many there are."""
+        if documents := self.documents(task):
+            return sum(document.is_empty for document in documents), len(documents)
+        draws = self.number("configs", task, "repeats") or 1
+        empty = (self.number("diagnostics", task, "empty_replies") or 0) / draws
+        return int(empty), int(self.number("n-samples", task, "effective") or 0)
 
     def holistic_kind(self, name: str, key: ScoreKey) -> str | None:
         """Such as "calibration", if --holistic or its kin added this score to a task or group."""
@@ -142,7 +159,8 @@ def load_runs(arguments: Sequence[str]) -> list[Run]:
                 raise UsageError(
                     f"{saved.path} has no results file beside it. `lm-eval rescore` makes one."
                 )
-            found.setdefault(saved.path, (argument, saved))
+            current = replace(saved, summary=brought_up_to_date(saved.summary))
+            found.setdefault(saved.path, (argument, current))
     labels = _labels(list(found.values()))
     runs = [
         Run(label, saved.summary, saved.path, saved.samples, argument)
@@ -232,5 +250,8 @@ def _align_by(
 
 def shared_documents(runs: Sequence[Run], task: str) -> list[tuple[Document, ...]]:
     """The rows of `align` that every run has, in the first run's order."""
+    first, *others = ([document.identity for document in run.documents(task)] for run in runs)
+    if all(other == first for other in others):
+        return list(zip(*(run.documents(task) for run in runs), strict=True))
     rows = (tuple(filter(None, row)) for row in align(runs, task))
     return [row for row in rows if len(row) == len(runs)]

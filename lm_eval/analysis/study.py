@@ -6,7 +6,7 @@ from itertools import combinations
 
 from lm_eval.analysis import cautions
 from lm_eval.analysis.cheaper import CheaperRanking, cheaper_ranking
-from lm_eval.analysis.comparison import Comparison, compare_pairs
+from lm_eval.analysis.comparison import Comparison, compare_pair, corrected
 from lm_eval.analysis.differences import (
     PromptDifference,
     Setting,
@@ -21,6 +21,8 @@ from lm_eval.analysis.selection import Selection, select
 from lm_eval.analysis.service import Limits
 from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.wording import some_of
+
+MOST_RUNS = 200
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +49,11 @@ class Study:
 
 def study_runs(runs: Sequence[Run], options: Options, baseline: Run | None = None) -> Study:
     """Compares each run with `baseline`, which is one of them, or else every pair."""
+    if len(runs) > MOST_RUNS:
+        raise UsageError(
+            f"There are {len(runs):,} runs, and the limit is {MOST_RUNS}, since a ranking tests "
+            "every pair. Name fewer, such as every tenth checkpoint."
+        )
     scope = choose_scope(runs, options.tasks, options.metrics)
     tasks = [name for name in scope.names if any(name in run.tasks for run in runs)]
     by, cluster = (ColumnReader(name) if name else None for name in (options.by, options.cluster))
@@ -59,16 +66,21 @@ def study_runs(runs: Sequence[Run], options: Options, baseline: Run | None = Non
     sides = (
         [(r, baseline) for r in runs if r is not baseline] if baseline else combinations(runs, 2)
     )
-    pairs = [Pairing(side, cluster) for side in sides]
-    comparisons = compare_pairs(pairs, scope, baseline=1 if baseline else 0, by=by)
-    warnings += [line for pair in pairs for line in cautions.about_pair(pair, scope, comparisons)]
-    warnings += cautions.about_twins(pairs, tasks)
-    prompts = [first_differing_prompt(pair, tasks) for pair in pairs[: len(runs) - 1]]
+    comparisons, alike, prompts = list[Comparison](), [], []
+    # One pair at a time, since each holds its documents side by side.
+    for place, side in enumerate(sides):
+        pair = Pairing(side, cluster)
+        comparisons += (own := compare_pair(pair, scope, baseline=1 if baseline else 0, by=by))
+        warnings += cautions.about_pair(pair, scope, own)
+        alike.append((side, cautions.identical_replies(pair, tasks)))
+        if place < len(runs) - 1:
+            prompts.append(first_differing_prompt(pair, tasks))
+    warnings += cautions.about_twins(alike)
     ranking = rank_runs(runs, scope, cluster)
     return Study(
         runs=runs,
         scope=scope,
-        comparisons=comparisons,
+        comparisons=corrected(comparisons, scope),
         settings=differing_settings(runs, tasks),
         prompts=list(filter(None, prompts)),
         ranking=ranking,

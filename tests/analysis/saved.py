@@ -73,7 +73,16 @@ def _row(rows):
 
 
 def _sample(
-    name, task, i, values, ids=None, columns=None, prompt="Q: {}", seconds=None, tokens=None
+    name,
+    task,
+    i,
+    values,
+    ids=None,
+    columns=None,
+    prompt="Q: {}",
+    seconds=None,
+    tokens=None,
+    empty=(),
 ):
     number, failed = ids[i] if ids else i, None in values.values()
     doc = {"q": f"{task} {number}\u2028", **{k: of(number) for k, of in (columns or {}).items()}}
@@ -86,7 +95,7 @@ def _sample(
         "doc_hash": sha256(repr(doc).encode()).hexdigest(),
         "target": "yes",
         "arguments": {"gen_args_0": {"arg_0": prompt.format(doc["q"]), "arg_1": {}}},
-        "resps": [[f"{name} {number}"]],
+        "resps": [["" if i in empty else f"{name} {number}"]],
         "filter": "none",
         "metrics": [] if failed else list(values),
         "replies": [[reply]],

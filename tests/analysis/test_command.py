@@ -1,4 +1,5 @@
 import csv
+import json
 import sys
 
 import pytest
@@ -113,3 +114,36 @@ def test_samples_saved_by_windows_are_read(two, compare):
     [path] = two[0].glob("samples_*")
     path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n") + b"\r\n")
     assert compare(*two).found["comparisons"][0]["difference"] == 0.2
+
+
+def test_results_from_before_filters_had_names_are_compared(tmp_path, compare):
+    def old(name, acc):
+        scores = {"acc": acc, "acc_stderr": (acc * (1 - acc) / 999) ** 0.5, "ppl": 4.0}
+        config = {"model": "hf-causal", "model_args": f"pretrained={name}", "num_fewshot": 0}
+        (tmp_path / f"{name}.json").write_text(
+            json.dumps({"results": {"t": scores}, "config": config})
+        )
+        return tmp_path / f"{name}.json"
+
+    acc, perplexity = compare(old("big", 0.61), old("small", 0.5)).found["comparisons"]
+    assert (acc["better"], acc["documents"], acc["method"]) == ("big", 1000, "unpaired")
+    assert acc["difference"] == pytest.approx(0.11)
+    assert (perplexity["metric"], perplexity["higher_is_better"]) == ("perplexity", False)
+
+
+@pytest.mark.parametrize(("other", "differing"), [("keep", []), ("drop", ["filter_list"])])
+def test_a_functions_address_is_no_setting(save, compare, other, differing):
+    functions = {"a": "<function keep at 0x7f01>", "b": f"<function {other} at 0x7fe2>"}
+    runs = (
+        save(name, {"t": right(50)}, extra={"configs": {"t": {"filter_list": [{"function": f}]}}})
+        for name, f in functions.items()
+    )
+    assert [setting["name"] for setting in compare(*runs).found["settings"]] == differing
+
+
+def test_too_many_runs_are_refused_before_their_samples_are_read(save, compare):
+    for number in range(201):
+        folder = save(f"run{number}", {"t": [1]})
+    next(folder.glob("samples*")).write_text("damaged")
+    outcome = compare(folder.parent)
+    assert (outcome.status, "201 runs, and the limit is 200" in outcome.err) == (2, True)

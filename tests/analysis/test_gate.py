@@ -220,3 +220,28 @@ def test_a_gate_with_no_new_run_is_refused(save, compare):
     outcome = compare(old.parent, "--baseline", old, "--tolerance", "0.1")
     assert outcome.status == 2
     assert "The baseline is the only run" in outcome.err
+
+
+@pytest.mark.parametrize("side", ["old", "new"])
+@pytest.mark.parametrize(("empty", "status"), [(100, 5), (50, 5), (10, 0)])
+def test_a_run_of_mostly_empty_replies_is_no_standard(save, compare, side, empty, status):
+    old, new = (
+        save(name, {"t": right(n)}, empty=range(empty * (name == side)))
+        for name, n in (("old", 40), ("new", 90))
+    )
+    outcome = compare(new, "--baseline", old, "--tolerance", "0.02")
+    assert outcome.status == status
+    reasons = [check["reason"] for check in outcome.found["gate"]["checks"]]
+    assert (f"{side} gave empty replies to {empty} of the 100 documents" in reasons) == bool(status)
+
+
+def test_empty_replies_are_known_without_samples(save, compare):
+    counts = {"diagnostics": {"t": {"empty_replies": 90}}, "n-samples": {"t": {"effective": 100}}}
+    old = save("old", {"t": right(5)}, samples=False, extra=counts)
+    new = save("new", {"t": right(90)})
+    assert compare(new, "--baseline", old, "--tolerance", "0.02").status == 5
+
+
+@pytest.mark.parametrize("old", [right(0), [None] * 100])
+def test_nothing_passes_against_a_baseline_that_got_nothing_right(gate, old):
+    assert gate({"t": right(50)}, {"t": old}, "0.02").status == 5
