@@ -1,5 +1,6 @@
 """Fills in what upstream's older results files lack. Before 0.4 a score had no filter's name."""
 
+import math
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -25,7 +26,6 @@ def brought_up_to_date(summary: Mapping[str, Any]) -> Mapping[str, Any]:
     missing = {
         "model_name": _model_of(config),
         "n-shot": dict.fromkeys(rows, config.get("num_fewshot")),
-        "n-samples": {name: {"effective": _size_of(row)} for name, row in rows.items()},
         "higher_is_better": {name: _directions(_section(configs.get(name))) for name in rows},
     }
     return {**missing, **summary, "results": rows}
@@ -39,7 +39,8 @@ def _with_filters(row: Mapping[str, Any]) -> Mapping[str, Any]:
     if any("," in cell for cell in row) or row.keys() & {"alias", "sample_len"}:
         return row
     cells = {cell.partition("_stderr"): value for cell, value in row.items()}
-    return {f"{_RENAMED.get(m, m)}{a}{b},none": value for (m, a, b), value in cells.items()}
+    scores = {f"{_RENAMED.get(m, m)}{a}{b},none": value for (m, a, b), value in cells.items()}
+    return {**scores, "sample_len": _size_of(row)}
 
 
 def _model_of(config: Mapping[str, Any]) -> Any:
@@ -51,12 +52,11 @@ def _model_of(config: Mapping[str, Any]) -> Any:
 
 def _size_of(row: Mapping[str, Any]) -> int | None:
     """A share and its standard error give away the number of documents."""
-    for cell, share in row.items():
-        metric, _, filter_name = cell.partition(",")
+    for metric in _RIGHT_OR_WRONG:
         with suppress(KeyError, TypeError, ValueError, ArithmeticError):
-            size = share * (1 - share) / row[f"{metric}_stderr,{filter_name}"] ** 2 + 1
-            if metric in _RIGHT_OR_WRONG:
-                return int(size + 0.5)
+            size = float(row[metric] * (1 - row[metric]) / row[f"{metric}_stderr"] ** 2 + 1)
+            if math.isclose(size, round(size), abs_tol=1e-3):
+                return round(size)
     return None
 
 

@@ -6,6 +6,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from tests.analysis.saved import right
+from tests.support import run_cli
 
 HOSTILE = "=1+1 | <b>x</b> [a](http://a.invalid) **b** `c` [/red]\x1b[2J\n# d"
 
@@ -116,7 +117,7 @@ def test_samples_saved_by_windows_are_read(two, compare):
     assert compare(*two).found["comparisons"][0]["difference"] == 0.2
 
 
-def test_results_from_before_filters_had_names_are_compared(tmp_path, compare):
+def test_results_from_before_filters_had_names_are_compared(tmp_path, compare, capsys):
     def old(name, acc):
         scores = {"acc": acc, "acc_stderr": (acc * (1 - acc) / 999) ** 0.5, "ppl": 4.0}
         config = {"model": "hf-causal", "model_args": f"pretrained={name}", "num_fewshot": 0}
@@ -129,6 +130,8 @@ def test_results_from_before_filters_had_names_are_compared(tmp_path, compare):
     assert (acc["better"], acc["documents"], acc["method"]) == ("big", 1000, "unpaired")
     assert acc["difference"] == pytest.approx(0.11)
     assert (perplexity["metric"], perplexity["higher_is_better"]) == ("perplexity", False)
+    assert run_cli(capsys, "report", tmp_path / "big.json", "-o", tmp_path / "r.md").status == 0
+    assert "61.0%" in (tmp_path / "r.md").read_text()
 
 
 @pytest.mark.parametrize(("other", "differing"), [("keep", []), ("drop", ["filter_list"])])
