@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from lm_eval.core.generation import split_answer
 from lm_eval.core.records import Chat, Message, Reply
 
 ATTEMPTS = 3
@@ -80,7 +81,7 @@ def _value(enquiry: Enquiry, reply: Reply) -> Any:
     if enquiry.whole and reply.finish_reason == "length":
         raise UnreadableError(CUT_OFF)
     try:
-        value = enquiry.read(str(reply.value or ""))
+        value = enquiry.read(split_answer(str(reply.value or "")).text)
     except UnreadableError:
         raise
     except ValueError:

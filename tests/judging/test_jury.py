@@ -275,3 +275,17 @@ def test_a_judge_that_cannot_answer_stops_the_run_before_the_candidate(judged, b
     assert (run.status, bench.pupil.asked, len(server.calls)) == (1, [], 1)
     assert "The judge old" in run.err
     assert refusal.body["error"]["message"] in run.err
+
+
+@pytest.mark.parametrize(
+    ("reply", "status", "score"),
+    [
+        ("<think>\nVERDICT: no\nBut wait.</think>The reply is right.", 3, None),
+        ("<think>\nVERDICT: no\nBut wait.", 3, None),
+        ("VERDICT: no\nBut wait.</think>It is right, so VERDICT: yes", 0, 1),
+    ],
+)
+def test_a_draft_in_the_judges_reasoning_is_no_verdict(judged, bench, reply, status, score):
+    bench.seat("musing", lambda prompt: reply)
+    run = judged("--judge", "musing")
+    assert (run.status, run.scores.get("llm_judge,none")) == (status, score)
