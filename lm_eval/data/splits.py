@@ -14,6 +14,7 @@ from lm_eval.core.records import Doc
 from lm_eval.data.csv_typing import warn_of_retyped_cells
 from lm_eval.data.downloads import mirror_path, mirrored
 from lm_eval.data.image_columns import keep_images_encoded
+from lm_eval.data.long_rows import is_too_long, load_long_rows
 from lm_eval.data.tables.splits import TABLE, TableSplit, load_tables
 
 # A `datasets.Dataset`, or a list of documents.
@@ -67,7 +68,7 @@ def _load(path: str, name: str | None, options: dict[str, Any]) -> Mapping[str, 
         options = {key: value for key, value in options.items() if key != "revision"}
     try:
         with hidden("scipy.io"):  # slow to import, and wanted only by loading scripts
-            splits: Mapping[str, Split] = datasets.load_dataset(str(copy or path), name, **options)
+            splits = _load_dataset(str(copy or path), name, options)
     except datasets.exceptions.DatasetGenerationError as error:
         files = options.get("data_files", path)
         raise UsageError(f"Can't read {files}: {error.__cause__ or error}") from error
@@ -78,6 +79,18 @@ def _load(path: str, name: str | None, options: dict[str, Any]) -> Mapping[str, 
         raise UsageError(f"Can't load {path}: {error}") from error
     # Converting a file for the first time leaves several times its size in Arrow's pool.
     pyarrow.default_memory_pool().release_unused()
+    return splits
+
+
+def _load_dataset(path: str, name: str | None, options: Mapping[str, Any]) -> Mapping[str, Split]:
+    import datasets
+
+    try:
+        splits: Mapping[str, Split] = datasets.load_dataset(path, name, **options)
+    except (datasets.exceptions.DatasetGenerationError, ValueError) as error:
+        if not is_too_long(error):
+            raise
+        splits = load_long_rows(path, name, options)
     return splits
 
 

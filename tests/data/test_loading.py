@@ -1,4 +1,6 @@
+import gzip
 import hashlib
+import json
 import socket
 import threading
 
@@ -7,6 +9,7 @@ import pytest
 
 from lm_eval.core.errors import UsageError
 from lm_eval.data.downloads import download
+from lm_eval.data.splits import DataLoader
 from tests.support import ask, write_task
 
 
@@ -76,3 +79,15 @@ def test_a_download_that_ends_early_is_not_kept():
         with pytest.raises(UsageError, match="3 more expected"):
             download(url)
         assert download(url).read_bytes() == b"halves"
+
+
+@pytest.mark.parametrize("name", ["rows.jsonl", "rows.json", "rows.jsonl.gz"])
+def test_a_row_of_megabytes_is_read(tmp_path, name):
+    rows = [{"q": "short\u2028", "a": 1}, {"q": "long " * 400_000, "a": 2, "tags": ["x"]}]
+    lines = (
+        json.dumps(row, ensure_ascii=False) for row in ([rows] if name == "rows.json" else rows)
+    )
+    content = "\n".join(lines).encode()
+    (tmp_path / name).write_bytes(gzip.compress(content) if name.endswith("gz") else content)
+    splits = DataLoader().load("json", None, {"data_files": {"test": name}}, tmp_path)
+    assert list(splits["test"]) == [{**rows[0], "tags": None}, rows[1]]

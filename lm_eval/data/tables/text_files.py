@@ -104,7 +104,7 @@ def read_json(text: str, asking: Collection[str], *, may_be_wrapped: bool) -> Ta
     """An object a line, a list of objects, or, if it may be wrapped, an object that holds rows."""
     check_size(rows=text.count("\n{"))  # before the slow parsing
     try:
-        values = list(_json_values(text))
+        values = list(json_values(text))
     except json.JSONDecodeError as error:
         where = f"line {error.lineno}, column {error.colno}"
         raise UsageError(f"it is not valid JSON at {where}: {error.msg}.") from error
@@ -120,7 +120,7 @@ def read_json(text: str, asking: Collection[str], *, may_be_wrapped: bool) -> Ta
     return table_of_records(values)
 
 
-def _json_values(text: str) -> Iterator[tuple[int, Any]]:
+def json_values(text: str) -> Iterator[tuple[int, Any]]:
     """Each with its line. Only a newline ends one, and never U+2028."""
     decoder, line, start, end = json.JSONDecoder(), 1, 0, 0
     while found := _NOT_BLANK.search(text, end):
