@@ -68,15 +68,15 @@ def stating(letter):
 @pytest.mark.parametrize(
     ("reply", "letter"),
     [
-        ("The answer is (B). No, the correct answer is (C)", "B"),
+        ("The answer is (B). No, the correct answer is (C)", "C"),
         ("The correct answer is **D**", "D"),
-        ("The answer is Definitely C", "D"),
-        ("Answer: C", "[invalid]"),
-        ("The correct answer is **A**.\nOr rather, the answer is J", "J"),
-        ("The correct answer is Option B", "[invalid]"),
+        ("The answer is Definitely not clear", "[invalid]"),
+        ("Answer: C", "C"),
+        ("The correct answer is J", "[invalid]"),
+        ("The correct answer is Option B", "B"),
     ],
 )
-def test_the_letter_is_read_as_helm_reads_it(gpqa, reply, letter):
+def test_the_last_stated_letter_counts(gpqa, reply, letter):
     results, _ = gpqa(lambda request: reply, limit=1)
     assert results["samples"]["helm_capabilities_gpqa"][0]["filtered_resps"] == [letter]
 

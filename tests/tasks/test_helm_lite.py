@@ -67,13 +67,13 @@ def write_sentences(mirror, code):
     [
         ("So 1,800 eggs. The answer is 1800.", 1),
         ("It is $1,800 in all", 1),
-        ("1800.00", 0),
-        ("1800 eggs, I think", 0),
+        ("1800.00", 1),
+        ("1800 eggs, I think", 1),
         ("-1800", 0),
         ("", 0),
     ],
 )
-def test_gsm_compares_the_last_numbers_as_text(reply, score):
+def test_gsm_compares_the_last_numbers_by_value(reply, score):
     doc = {"answer": "6 * 300 = <<6*300=1800>>1800\n#### 1,800"}
     assert worked_answers.score_last_numbers(doc, [reply])["exact_match"] == score
     assert worked_answers.on_one_line(doc) == "6 * 300 = <<6*300=1800>>1800 The answer is 1,800."
@@ -122,8 +122,8 @@ def test_right_answers_score_one_in_all_ten_columns(tmp_path, shared, monkeypatc
         **dict.fromkeys(
             ["narrative_qa", "natural_qa_openbook", "natural_qa_closedbook"], "word_set_f1,none"
         ),
-        **dict.fromkeys(["openbookqa", "mmlu", "math", "gsm"], "exact_match,none"),
-        **dict.fromkeys(["legalbench", "med_qa"], "quasi_exact_match,none"),
+        **dict.fromkeys(["openbookqa", "mmlu", "math", "gsm", "med_qa"], "exact_match,none"),
+        "legalbench": "quasi_exact_match,none",
         "wmt_14": "bleu_4,none",
     }
     assert {results["results"][name][key] for name, key in suite["columns"].items()} == {1}

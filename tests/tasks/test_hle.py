@@ -87,7 +87,7 @@ def test_the_exam_on_stand_in_rows(task, documents, images, shared, tmp_path, ca
     assert run_cli(capsys, *command, "--judge", "wise").status == 0
 
     assert [text_of(r).endswith("<image>") for r in pupil.asked if r.images] == [True] * images
-    assert {(r.prompt[0].role, r.generation.max_tokens) for r in pupil.asked} == {("system", 8192)}
+    assert {(r.prompt[0].role, r.generation.max_tokens) for r in pupil.asked} == {("system", None)}
     assert not any(r.images or "<image>" in text_of(r) for r in judge.asked)
     results = read_results(tmp_path / "out")
     scores = results["results"][task]

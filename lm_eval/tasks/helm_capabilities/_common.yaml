@@ -7,5 +7,5 @@ test_split: test
 num_fewshot: 0
 requires_chat: true
 adaptation: {max_documents: 1000}
-generation_kwargs: {until: [], max_gen_toks: 4096, do_sample: false}
-metadata: {version: 1}
+generation_kwargs: {until: [], max_gen_toks: 14096, do_sample: false}
+metadata: {version: 2}

@@ -11,4 +11,4 @@ about:
   purpose: Knowledge, reasoning, instructions, dialogue and mathematics; two are scored by a jury
   source: https://crfm.stanford.edu/helm/capabilities/
   checked_on: a sample of real data
-metadata: {version: 1}
+metadata: {version: 2}

@@ -6,7 +6,7 @@ dataset_name: v2
 dataset_kwargs: {revision: 7c05c1b4550282b2ed6a2e6ac5db069f1e07df5c}
 process_docs: !function scenarios.wildbench_conversations
 doc_to_messages: messages
-generation_kwargs: {until: [], max_gen_toks: 2000, do_sample: false}
+generation_kwargs: {until: [], max_gen_toks: 12000, do_sample: false}
 metric_list:
   - metric: wildbench_score
     rubric:

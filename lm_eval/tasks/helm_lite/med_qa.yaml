@@ -7,7 +7,6 @@ description: "The following are multiple choice questions (with answers) about m
 doc_to_text: "Question: {{sent1}}"
 doc_to_choice: "{{[ending0, ending1, ending2, ending3]}}"
 doc_to_target: label
-metric_list: [{metric: quasi_exact_match}, {metric: exact_match}]
 adaptation:
   max_documents: 1000
   pooled_splits: [validation, test]

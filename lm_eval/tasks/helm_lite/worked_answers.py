@@ -1,14 +1,11 @@
 """HELM's reading of worked solutions: MATH's last box, and GSM8K's last number."""
 
-import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from lm_eval.core.records import Doc
+from lm_eval.scoring import numbers
 from lm_eval.scoring.math_answers import boxed_answer, same_once_cleaned
-
-# As HELM counts them: a lone comma is a number, and any one character may be the decimal point.
-_NUMBER = re.compile(r"-?[\d,]+(.\d+)?")
 
 
 def easiest(problems: Iterable[Doc]) -> list[Doc]:
@@ -27,8 +24,8 @@ def on_one_line(doc: Doc) -> str:
 
 
 def last_number(text: str) -> str | None:
-    numbers = [match[0].replace(",", "") for match in _NUMBER.finditer(text)]
-    return (numbers[-1].strip() or None) if numbers else None
+    number = numbers.last_number(text)
+    return None if number is None else numbers.as_decimal(number)
 
 
 def score_last_numbers(doc: Doc, replies: Sequence[str]) -> dict[str, Any]:

@@ -46,7 +46,7 @@ doc_to_target: answer
 target_is_text: true
 generation_kwargs:
   until: []
-  max_gen_toks: 8192
+  max_gen_toks: auto
   do_sample: false
   temperature: 0.0
 reply_to_answer: !function exam.stated_answer
@@ -66,4 +66,4 @@ metric_list:
           ask: the confidence in percent that the response itself states, or 100 if it states none
           scale: 0-100
       summarise: !function figures.summarise
-metadata: {version: 1.0}
+metadata: {version: 2.0}
