@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 Tokens = NDArray[np.int32]
 Indices = NDArray[np.int64]
 
+TOKEN_BYTES = 4  # in a packed sequence
 OUT_OF_MEMORY = "out of memory, even with this request alone"
 NOT_A_NUMBER = "the model's output is NaN; try dtype=float32 or bfloat16"
 
@@ -67,7 +68,7 @@ class ScoringJob:
 
     @property
     def length(self) -> int:
-        return len(self.packed) // 4
+        return len(self.packed) // TOKEN_BYTES
 
     @property
     def first_scored(self) -> int:

@@ -121,7 +121,7 @@ class MegatronLMEval(Backend):
         return JobBuilder(encode, self._plan, self.max_length, causal=True)
 
     def _score(self, requests: Sequence[TokenRequest]) -> Iterator[tuple[int, Score, Route]]:
-        indices = {self._scoring.job(request): i for i, request in enumerate(requests)}
+        indices = {job: i for i, job in enumerate(self._scoring.jobs(requests))}
         return ((indices[job], score, _PLAIN) for job, score in self._replicas.score(list(indices)))
 
     def _generate(self, jobs: Sequence[GenerationJob]) -> Iterator[tuple[GenerationJob, Route]]:

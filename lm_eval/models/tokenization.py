@@ -5,9 +5,10 @@ Nothing here needs weights, and every limit is a parameter, because backends dif
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from typing import Any, NamedTuple
 
 from jinja2 import TemplateError
@@ -15,6 +16,7 @@ from jinja2 import TemplateError
 from lm_eval.core.corrections import Corrections, SystemlessChat
 from lm_eval.core.errors import UsageError, did_you_mean, require
 from lm_eval.core.records import Chat
+from lm_eval.models.cuts import Cuts, find_cuts
 
 # Texts and `add_special_tokens` (None: the model's own rule) to one list of tokens for each.
 EncodeMany = Callable[[Sequence[str], bool | None], list[list[int]]]
@@ -22,6 +24,7 @@ EncodeMany = Callable[[Sequence[str], bool | None], list[list[int]]]
 ALTERED_AT_JOIN = "the tokenizer can't cut the text where the continuation starts, and altered it"
 _DATE_CALL = re.compile(r"""\bstrftime_now\(\s*(["'])(?P<format>[^"'\\]*)\1\s*\)""")
 _TEXTS_AT_ONCE = 512  # enough to fill the tokenizer's threads, without holding every encoding
+_WORTH_CUTTING = 100_000  # characters; with fewer, reading the tokenizer's rules takes longer
 
 
 class TokenPair(NamedTuple):
@@ -82,35 +85,67 @@ class Encoder:
         return int(self._prefix_token_id)
 
     def encode_many(
-        self, texts: Sequence[str], add_special_tokens: bool | None = None
+        self, texts: Sequence[str], add_special_tokens: bool | None = None, cuts: Cuts | None = None
     ) -> list[list[int]]:
         """Encode for scoring. Equal texts are encoded once, and share their list."""
         if add_special_tokens is not None:
-            return self._encode(texts, add_special_tokens, ())
-        prefix = self.tokenizer.decode(self.prefix_token_id)
-        return self._encode(texts, self._add_special, (prefix, self.tokenizer.bos_token))
+            return self._encode(texts, add_special_tokens, (), cuts)
+        return self._encode(texts, self._add_special, self._openings(), cuts)
 
     def encode_prompts(self, texts: Sequence[str]) -> list[list[int]]:
         """Encode for generation by a causal model. An empty prompt becomes the prefix token."""
-        encoded = self._encode(texts, self._add_special, (self.tokenizer.bos_token,))
+        encoded = self._encode(texts, self._add_special, (self.tokenizer.bos_token,), None)
         return [tokens or [self.prefix_token_id] for tokens in encoded]
 
+    def split_pairs(self, pairs: Sequence[tuple[str, str]], **options: Any) -> list[TokenPair]:
+        """`split_pairs`, without encoding a context again for each of its continuations."""
+        cuts = self._cuts_for(context for context, _ in pairs)
+        # Whether a text starts with one of these must be settled before its first cut.
+        settled = all(" " not in (opening or "") for opening in self._openings())
+        shorten = cuts.shorten if cuts and settled else None
+        encode = partial(self.encode_many, cuts=cuts)
+        return split_pairs(pairs, encode, self.prefix_token_id, shorten=shorten, **options)
+
+    def _openings(self) -> tuple[str | None, ...]:
+        return self.tokenizer.decode(self.prefix_token_id), self.tokenizer.bos_token
+
+    def _cuts_for(self, texts: Iterable[str]) -> Cuts | None:
+        """Found anew each time, since a caller may have changed the tokenizer."""
+        return find_cuts(self.tokenizer) if sum(map(len, texts)) >= _WORTH_CUTTING else None
+
     def _encode(
-        self, texts: Sequence[str], add_special: bool, unless_opening: Sequence[str | None]
+        self,
+        texts: Sequence[str],
+        add_special: bool,
+        unless_opening: Sequence[str | None],
+        cuts: Cuts | None,
     ) -> list[list[int]]:
         openings = tuple(opening for opening in unless_opening if opening)
         groups: dict[bool, list[str]] = {True: [], False: []}
         for text in dict.fromkeys(texts):
             groups[add_special and not text.startswith(openings)].append(text)
+        cuts = cuts or self._cuts_for(texts)
+        encode = cuts.encode if cuts else self._encode_whole
         encoded: dict[str, list[int]] = {}
         for special, group in groups.items():
-            for start in range(0, len(group), _TEXTS_AT_ONCE):
-                batch = group[start : start + _TEXTS_AT_ONCE]
-                output = self.tokenizer(
-                    batch, add_special_tokens=special, return_attention_mask=False, verbose=False
-                )
-                encoded.update(zip(batch, output["input_ids"], strict=True))
+            encoded.update(zip(group, encode(group, special), strict=True))
         return [encoded[text] for text in texts]
+
+    def _encode_whole(self, texts: Sequence[str], add_special: bool) -> list[list[int]]:
+        options = {"add_special_tokens": add_special, "return_attention_mask": False}
+        encoded = []
+        for start in range(0, len(texts), _TEXTS_AT_ONCE):
+            batch = texts[start : start + _TEXTS_AT_ONCE]
+            encoded += self.tokenizer(batch, verbose=False, **options)["input_ids"]
+        return encoded
+
+
+class _Join(NamedTuple):
+    """All that a causal continuation's tokens depend on."""
+
+    head: str  # the context without its trailing whitespace, or a stand-in for that
+    preceding: str  # the context's last visible character
+    tail: str
 
 
 def split_pairs(
@@ -121,6 +156,7 @@ def split_pairs(
     decode: Callable[[list[int]], str] | None = None,
     causal: bool = True,
     exact_boundary: bool = False,
+    shorten: Callable[[str, str], str] | None = None,
 ) -> list[TokenPair]:
     """Tokenise each `(context, continuation)`. Only an empty continuation gives no tokens.
 
@@ -128,39 +164,54 @@ def split_pairs(
     loses text when a token spans the join; `exact_boundary` then encodes the two sides apart.
     With `decode`, a pair gets a caveat if its sides, encoded apart, don't spell the joined text.
     """
-    distinct = list(dict.fromkeys(pairs))
-    heads = list(dict.fromkeys(context.rstrip() for context, _ in distinct if context))
-    contexts = dict(zip(heads, encode(heads, None), strict=True))
-    split: dict[tuple[str, str], TokenPair] = {}
-    for start in range(0, len(distinct), _TEXTS_AT_ONCE):
-        batch = distinct[start : start + _TEXTS_AT_ONCE]
-        joinable = [pair for pair in batch if pair[0] and causal]
-        joined = encode(["".join(pair) for pair in joinable], None)
-        for pair, whole in zip(joinable, joined, strict=True):
-            context = contexts[pair[0].rstrip()]
+    heads = {context: context.rstrip() for context in {context: None for context, _ in pairs}}
+    joins = []
+    for context, continuation in pairs:
+        head = heads[context]
+        # Trailing whitespace belongs to the continuation, as it would to the next word's token.
+        tail = context[len(head) :] + continuation
+        joins.append(_Join(shorten(head, tail) if shorten else head, head[-1:], tail))
+    asked = list(zip(pairs, joins, strict=True))
+    joined = list({join: None for (context, _), join in asked if context and causal})
+    apart = list({join.tail: None for (context, _), join in asked if not (context and causal)})
+    texts = [head for context, head in heads.items() if context] + [join.head for join in joined]
+    distinct = list(dict.fromkeys(texts))
+    encoded = dict(zip(distinct, encode(distinct, None), strict=True))
+    tails = dict(_cut_joins(joined, encoded, encode, decode, exact_boundary))
+    alone = dict(zip(apart, encode(apart, False), strict=True))
+    split = []
+    for (context, _), join in asked:
+        if context:
+            tokens, caveats = tails[join] if causal else (alone[join.tail], ())
+            split.append(TokenPair(encoded[heads[context]] or [prefix_token_id], tokens, caveats))
+        else:
+            tokens = alone[join.tail]
+            tokens = tokens[1:] if tokens[:1] == [prefix_token_id] else tokens
+            split.append(TokenPair([prefix_token_id], tokens))
+    return split
+
+
+def _cut_joins(
+    joins: Sequence[_Join],
+    heads: Mapping[str, list[int]],
+    encode: EncodeMany,
+    decode: Callable[[list[int]], str] | None,
+    exact_boundary: bool,
+) -> Iterator[tuple[_Join, tuple[list[int], tuple[str, ...]]]]:
+    """Each continuation's tokens and caveats."""
+    for start in range(0, len(joins), _TEXTS_AT_ONCE):
+        batch = joins[start : start + _TEXTS_AT_ONCE]
+        joined = encode([join.head + join.tail for join in batch], None)
+        for join, whole in zip(batch, joined, strict=True):
+            context = heads[join.head]
             tail = whole[len(context) :]
             merged = bool(tail) and whole[: len(context)] != context
             caveats: tuple[str, ...] = ("exact_boundary",) if merged else ()
             if not tail or (merged and exact_boundary):
-                tail = _encode_mid_text(_tail(*pair), pair[0].rstrip()[-1:], encode)
+                tail = _encode_mid_text(join.tail, join.preceding, encode)
                 altered = decode and decode(context + tail) != decode(whole)
                 caveats += (ALTERED_AT_JOIN,) if altered else ()
-            split[pair] = TokenPair(context or [prefix_token_id], tail, caveats)
-    apart = [pair for pair in distinct if pair not in split]
-    tails = encode([_tail(*pair) for pair in apart], False)
-    for pair, tail in zip(apart, tails, strict=True):
-        if pair[0]:
-            split[pair] = TokenPair(contexts[pair[0].rstrip()] or [prefix_token_id], tail)
-        else:
-            split[pair] = TokenPair(
-                [prefix_token_id], tail[1:] if tail[:1] == [prefix_token_id] else tail
-            )
-    return [split[pair] for pair in pairs]
-
-
-def _tail(context: str, continuation: str) -> str:
-    """Trailing whitespace belongs to the continuation, as it would to the next word's token."""
-    return context[len(context.rstrip()) :] + continuation
+            yield join, (tail, caveats)
 
 
 def _encode_mid_text(text: str, preceding: str, encode: EncodeMany) -> list[int]:

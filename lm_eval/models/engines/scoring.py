@@ -11,7 +11,7 @@ from lm_eval.inference.jobs import Route, Score, ScoringJob, pack
 from lm_eval.models.engines.engine import Engine
 from lm_eval.models.hf.scoring import ScoringRules, answer_scoring
 from lm_eval.models.template import TokenRequest
-from lm_eval.models.tokenization import Encoder, split_pairs
+from lm_eval.models.tokenization import Encoder
 
 
 def score_requests(
@@ -25,16 +25,14 @@ def score_requests(
     """`longest` is the most tokens, context and continuation together, to send at once."""
     encode, prefix = encoder.encode_many, encoder.prefix_token_id
     split = partial(
-        split_pairs,
-        encode=encode,
-        prefix_token_id=prefix,
+        encoder.split_pairs,
         exact_boundary=corrections.on("exact_boundary"),
         decode=encoder.tokenizer.decode,
     )
     rules = ScoringRules(encode, split, prefix, longest - 1, True)
 
     def score(pairs: Sequence[TokenRequest]) -> Iterator[tuple[int, Score, Route]]:
-        jobs, askers = _distinct([rules.job(pair) for pair in pairs])
+        jobs, askers = _distinct(list(rules.jobs(pairs)))
         for number, result in engine().score(jobs):
             yield from ((index, result, Route("plain")) for index in askers[number])
 

@@ -34,7 +34,7 @@ class Execution:
             yield request, reply
 
     def score_tokens(self, requests: Sequence[TokenRequest]) -> Iterator[tuple[int, Score, Route]]:
-        indices = {self._scoring.job(request): i for i, request in enumerate(requests)}
+        indices = {job: i for i, job in enumerate(self._scoring.jobs(requests))}
         self._tally.distinct_positions += count_distinct(job.packed for job in indices)
         if not self._scoring.causal:
             self._tally.distinct_positions += sum(len(job.targets) for job in indices)
@@ -57,7 +57,9 @@ class Execution:
     def _score_through_override(
         self, requests: Sequence[TokenRequest]
     ) -> Iterator[tuple[int, Score, Route]]:
-        results = self._lm._loglikelihood_tokens(list(requests), disable_tqdm=True)
+        # Requests share their lists, and an override may change them.
+        own = [(texts, list(context), list(tail)) for texts, context, tail in requests]
+        results = self._lm._loglikelihood_tokens(own, disable_tqdm=True)
         for index, (logprob, is_greedy) in zip(range(len(requests)), results, strict=True):
             yield index, Score(float(logprob), bool(is_greedy)), Route("plain", self._reason)
 

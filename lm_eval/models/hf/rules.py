@@ -3,7 +3,7 @@
 Callers replace `tokenizer` or `max_length` on a built object, and subclasses override them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +15,7 @@ from lm_eval.models.hf.options import Options
 from lm_eval.models.hf.scoring import ScoringRules, SplitPairs
 from lm_eval.models.hf.settings import resolve_settings
 from lm_eval.models.hf.stops import StopRule
-from lm_eval.models.tokenization import Encoder, TokenPair, split_pairs
+from lm_eval.models.tokenization import EncodeMany, Encoder, TokenPair, split_pairs
 
 if TYPE_CHECKING:
     from lm_eval.models.huggingface import HFLM
@@ -37,12 +37,15 @@ def encoder(lm: "HFLM") -> Encoder:
 
 
 def scoring_rules(lm: "HFLM", options: Options, overrides: Sequence[str]) -> ScoringRules:
-    encode = lm._encode_each if "tok_encode" in overrides else encoder(lm).encode_many
+    split_with: Callable[..., list[TokenPair]]
+    if "tok_encode" in overrides:
+        encode: EncodeMany = lm._encode_each
+        split_with = partial(split_pairs, encode=encode, prefix_token_id=lm.prefix_token_id)
+    else:
+        encode, split_with = encoder(lm).encode_many, encoder(lm).split_pairs
     causal = lm.backend == "causal"
     split: SplitPairs = partial(
-        split_pairs,
-        encode=encode,
-        prefix_token_id=lm.prefix_token_id,
+        split_with,
         decode=lm.tok_decode,
         causal=causal,
         exact_boundary=lm.corrections.on("exact_boundary"),

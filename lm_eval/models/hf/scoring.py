@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import cast
 
 from lm_eval.core.records import Reply, Request
-from lm_eval.inference.jobs import NOT_A_NUMBER, Route, Score, ScoringJob, pack
+from lm_eval.inference.jobs import NOT_A_NUMBER, TOKEN_BYTES, Route, Score, ScoringJob, pack
 from lm_eval.models.template import TokenRequest
-from lm_eval.models.tokenization import EncodeMany, TokenPair, fit_pair, rolling_windows
+from lm_eval.models.tokenization import EncodeMany, TokenPair, rolling_windows
 
 Answered = tuple[Request, Reply, Route | None]
 SplitPairs = Callable[[Sequence[tuple[str, str]]], list[TokenPair]]
@@ -38,30 +38,30 @@ class ScoringRules:
             pairs[request] = list(rolling_windows(tokens, self.prefix_token_id, self.window))
         return pairs
 
-    def problem(self, pair: TokenPair) -> str | None:
-        if not pair.continuation:
+    def problem(self, continuation: Sequence[int]) -> str | None:
+        if not continuation:
             return "the continuation is empty, so there is nothing to score"
-        if len(pair.continuation) > self.window:
+        if len(continuation) > self.window:
             return (
-                f"the continuation has {len(pair.continuation)} tokens, and the model's window "
+                f"the continuation has {len(continuation)} tokens, and the model's window "
                 f"only {self.window}; raise max_length"
             )
         return None
 
-    def fit(self, pair: TokenPair) -> TokenPair:
-        """Cut a pair that has no `problem` to the window."""
+    def room(self, continuation: Sequence[int]) -> int:
+        """The most tokens of context that fit, if there is no `problem`."""
         # A causal model is never fed the last token, and an encoder has a window to itself.
-        beyond_window = 1 if self.causal else len(pair.continuation)
-        return cast(TokenPair, fit_pair(pair, self.window + beyond_window))
+        return self.window + 1 - len(continuation) if self.causal else self.window
 
-    def job(self, request: TokenRequest) -> ScoringJob:
-        pair = TokenPair(*request[1:])
-        if problem := self.problem(pair):
-            raise ValueError(problem)
-        context, continuation, *_ = self.fit(pair)
-        if self.causal:
-            return ScoringJob.causal(context, continuation)
-        return ScoringJob(pack(context), continuation)
+    def jobs(self, requests: Sequence[TokenRequest]) -> Iterator[ScoringJob]:
+        previous, packed = None, b""
+        for _, context, continuation in requests:
+            if problem := self.problem(continuation):
+                raise ValueError(problem)
+            if context is not previous:  # a document's choices share one list
+                previous, packed = context, pack(context)
+            kept = packed[-self.room(continuation) * TOKEN_BYTES :]
+            yield ScoringJob(kept + pack(continuation[:-1]) if self.causal else kept, continuation)
 
 
 def answer_scoring(
@@ -73,7 +73,7 @@ def answer_scoring(
     for request, own in pairs.items():
         if not own:  # an empty text has probability 1
             yield request, Reply(0.0, tokens_in=0, tokens_out=0), None
-        elif problem := rules.problem(own[0]):
+        elif problem := rules.problem(own[0].continuation):
             yield request, Reply(error=problem), None
         else:
             texts = _texts(request) if request.kind == "loglikelihood" else None
@@ -84,24 +84,32 @@ def answer_scoring(
         request = owners[index]
         arrived[request].append(result)
         if len(arrived[request]) == len(pairs[request]):
-            fitted = [rules.fit(pair) for pair in pairs[request]]
-            yield request, _reply(request, fitted, arrived.pop(request)), route
+            yield request, _reply(request, rules, pairs[request], arrived.pop(request)), route
 
 
 def _texts(request: Request) -> tuple[str, str]:
     return cast(str, request.prompt), request.continuation
 
 
-def _reply(request: Request, pairs: list[TokenPair], scores: list[Score]) -> Reply:
+def _reply(
+    request: Request, rules: ScoringRules, pairs: list[TokenPair], scores: list[Score]
+) -> Reply:
+    for score in scores:
+        if score.error:
+            return Reply(error=score.error)
     # Sorted, so that the sum doesn't depend on the order in which windows finished.
-    total = sum(sorted(score.logprob for score in scores))
-    error = next((score.error for score in scores if score.error), None)
-    if error or math.isnan(total):
-        return Reply(error=error or NOT_A_NUMBER)
+    total = sum(sorted([score.logprob for score in scores]))
+    if math.isnan(total):
+        return Reply(error=NOT_A_NUMBER)
+    tokens, truncated = 0, False
+    for context, continuation, *_ in pairs:
+        room = rules.room(continuation)
+        tokens += min(len(context), room) + len(continuation)
+        truncated |= len(context) > room
     return Reply(
         (total, scores[0].is_greedy) if request.kind == "loglikelihood" else total,
-        truncated=pairs[0].truncated,
-        tokens_in=sum(len(pair.context) + len(pair.continuation) for pair in pairs),
+        truncated=truncated,
+        tokens_in=tokens,
         tokens_out=0,
         caveats=pairs[0].caveats,
     )
