@@ -12,7 +12,7 @@ from lm_eval.core.generation import Generation
 from lm_eval.core.images import bytes_of, read_image
 from lm_eval.core.lm import LM, Instance
 from lm_eval.core.records import Chat, EncodedImage, Prompt, Reply, Request, RequestId, RequestKind
-from lm_eval.core.seeds import request_seed
+from lm_eval.core.seeds import drawn_seed, request_seed
 
 # Qwen2-VL's limit and patch, which give more tokens than most models' do.
 _MOST_IMAGE_TOKENS, _SMALLEST_PATCH = 16_384, 28
@@ -156,5 +156,6 @@ def _as_request(kind: RequestKind, instance: Instance, position: int) -> Request
     prompt = instance.args[0]
     if kind == "generate_until":
         generation = Generation.from_kwargs(instance.args[1])
-        return Request(request_id, kind, prompt, "", generation, request_seed(0, request_id))
+        seed = request_seed(drawn_seed(), request_id) if generation.may_sample else 0
+        return Request(request_id, kind, prompt, "", generation, seed)
     return Request(request_id, kind, prompt, instance.args[1] if kind == "loglikelihood" else "")

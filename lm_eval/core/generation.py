@@ -34,6 +34,11 @@ class Generation:
     extra: Mapping[str, Any]  # top_p, num_beams and the like, for the backend to interpret
     written: Mapping[str, Any]  # as the task and the user gave them
 
+    @property
+    def may_sample(self) -> bool:
+        """An API samples at any temperature above 0, whatever `do_sample` says."""
+        return bool(self.do_sample or self.written.get("temperature"))
+
     @classmethod
     def from_kwargs(cls, written: Mapping[str, Any]) -> "Generation":
         extra = dict(written)

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from lm_eval.inference.patches import find_patch
+
 # Attention here depends on positions alone, and never on where a token sits in the input.
 TREE_FAMILIES = frozenset(
     {"deepseek_v3", "falcon", "gemma", "gpt2", "gpt_neox", "gptj", "granite", "llama"}
@@ -87,6 +89,8 @@ def _refusal(model: Any, config: Any) -> str | None:
         return "the model is compiled"
     if not _is_stock(model):
         return "the model's code is not part of transformers"
+    if patch := find_patch(model):
+        return f"{patch} is patched"
     # A hook may steer or record "the last position", which means nothing in a packed row.
     if not all(map(_is_harmless, _forward_hooks(model))):
         return "the model has forward hooks"

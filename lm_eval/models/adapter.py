@@ -5,7 +5,7 @@ from copy import deepcopy
 from dataclasses import replace
 from datetime import datetime
 from itertools import product
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 from lm_eval.core.backend import Backend
 from lm_eval.core.corrections import Corrections, corrections_of
@@ -15,6 +15,7 @@ from lm_eval.core.images import open_image
 from lm_eval.core.lm import LM, Instance
 from lm_eval.core.records import Chat, Prompt, Reply, Request, RequestKind
 from lm_eval.models.generation import GenerationRules, continued_text
+from lm_eval.models.template import TemplateLM
 
 _KINDS: tuple[RequestKind, ...] = get_args(RequestKind)
 # A model that can be resumed answers this many at a time, so that a crash loses no more.
@@ -39,12 +40,20 @@ class ListModel(Backend):
     def __init__(self, model: LM, corrections: Corrections | None) -> None:
         self._model, self.corrections = model, corrections
         self._rules = GenerationRules(corrections or Corrections())
+        self._merged_pairs: set[tuple[str, str]] = set()
+        if isinstance(model, TemplateLM):
+            model._exact_boundary = self._rules.corrections.on("exact_boundary")
+            model._merged_pairs = self._merged_pairs
 
     def identity(self) -> Mapping[str, Any] | None:
         declared = self._ask("identity")
         return {"class": type(self._model).__qualname__, "declared": declared} if declared else None
 
     def would_correct(self, request: Request, reply: Reply) -> bool:
+        if isinstance(self._model, TemplateLM) and request.kind == "loglikelihood":
+            pair = cast(str, request.prompt), request.continuation
+            self._model._encode_pair(*pair)
+            return self._model._exact_boundary and pair in self._merged_pairs
         return self._rules.would_correct(request, reply)
 
     def apply_chat_template(
@@ -76,9 +85,14 @@ class ListModel(Backend):
             if self._stopped_too_soon(request, value):
                 again.append(request)
             else:
-                yield request, _as_reply(self._rules, request, value)
+                yield request, self._reply(request, value)
         for request, value in self._call(kind, again, lambda request: True) if again else ():
-            yield request, _as_reply(self._rules, request, value)
+            yield request, self._reply(request, value)
+
+    def _reply(self, request: Request, value: Any) -> Reply:
+        reply = _as_reply(self._rules, request, value)
+        is_merged = (request.prompt, request.continuation) in self._merged_pairs
+        return replace(reply, caveats=("exact_boundary",)) if is_merged else reply
 
     def _withholds_stops(self, request: Request) -> bool:
         return self._rules.withholds_stops(continued_text(request.prompt))

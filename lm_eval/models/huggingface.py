@@ -14,6 +14,7 @@ from lm_eval.core.corrections import Corrections
 from lm_eval.core.errors import EvalError, UsageError
 from lm_eval.core.generation import DEFAULT_MAX_TOKENS, Generation
 from lm_eval.core.records import Chat, Prompt, Reply, Request
+from lm_eval.inference.patches import find_patch, find_patched_library
 from lm_eval.models.hf import defaults, info, rules
 from lm_eval.models.hf.checkpoint import Checkpoint
 from lm_eval.models.hf.execution import Execution
@@ -37,11 +38,15 @@ if TYPE_CHECKING:
     from torch import Tensor, dtype
 
 
+class _NoModelError(UsageError, TypeError):
+    """Upstream's `pretrained` is required, and wrappers catch the TypeError of leaving it out."""
+
+
 class HFLM(Backend, TemplateLM):
     """`pretrained` is a name on the hub, a folder or a loaded model, which is left as it is.
 
     A subclass that overrides a list method, or one of the hooks at the end of this class, is run
-    on the plain path and through its overrides.
+    on the plain path and through its overrides. So is a patch of this class.
     """
 
     # On the class, because subclasses in the wild skip `__init__`.
@@ -59,16 +64,18 @@ class HFLM(Backend, TemplateLM):
     _config: Any = None
     _max_length: int | None = None
     _options = Options(softmax_dtype=torch.float32)
+    _patch_at_load: str | None = None
 
     def __init__(self, pretrained: Any = None, backend: str = "default", **arguments: Any) -> None:
-        refuse_uncalled_overrides(self, HFLM)
+        refuse_uncalled_overrides(self)
         self.corrections = Corrections.take_from(arguments)
+        self._exact_boundary = self.corrections.on("exact_boundary")
         self._options = options = read_options({"backend": backend, **arguments})
         if options.softmax_dtype is None and self.corrections.on("float32_scores"):
             self._options = options.model_copy(update={"softmax_dtype": torch.float32})
         self.pretrained = pretrained
         if pretrained is None or pretrained == "":
-            raise UsageError("Name the model: --model_args pretrained=<hub name or folder>.")
+            raise _NoModelError("Name the model: --model_args pretrained=<hub name or folder>.")
         if isinstance(pretrained, str | PathLike):
             if place := launched():
                 self._rank, self._world_size = place.rank, place.size
@@ -93,7 +100,11 @@ class HFLM(Backend, TemplateLM):
         self._max_length = options.max_length
 
     def stream(self, requests: Sequence[Request]) -> Iterator[tuple[Request, Reply]]:
-        for request, reply in Execution(self, overridden(self, HFLM)).stream(requests):
+        weights = self._weights
+        is_ours = weights.module is not None and not weights.shared
+        if is_ours and find_patch(weights.module) != self._patch_at_load:
+            weights.hand_out()  # its path was chosen before the patch
+        for request, reply in Execution(self, overridden(self)).stream(requests):
             rows = self._touched_by(request)
             yield request, replace(reply, caveats=reply.caveats + rows) if rows else reply
 
@@ -106,14 +117,16 @@ class HFLM(Backend, TemplateLM):
                 "Use generative tasks, or enable_thinking=False."
             )
         for generation in {request.generation for request in requests if request.generation}:
-            if "_model_generate" not in overridden(self, HFLM):
+            if "_model_generate" not in overridden(self):
                 check_settings(generation)
             if self.backend == "causal":
                 check_budget(rules.generation_rules(self).budget(generation), self.max_length)
 
     def identity(self) -> Mapping[str, Any] | None:
         unknown = self._weights.shared or self._options.allow_missing_weights
-        if self._checkpoint is None or unknown or overridden(self, HFLM):
+        if self._checkpoint is None or unknown or overridden(self):
+            return None
+        if find_patched_library(self._config):
             return None
         return info.identity(self, self._checkpoint)
 
@@ -139,11 +152,11 @@ class HFLM(Backend, TemplateLM):
 
     def count_tokens(self, requests: Sequence[Request]) -> list[int] | None:
         texts = [cast(str, request.prompt) + request.continuation for request in requests]
-        encode = rules.scoring_rules(self, self._options, overridden(self, HFLM)).encode
+        encode = rules.scoring_rules(self, self._options, overridden(self)).encode
         return [len(tokens) for tokens in encode(texts, None)]
 
     def render_chat(self, chat: Chat, *, template: str | None, now: datetime) -> Prompt:
-        if overridden(self, HFLM, ["apply_chat_template"]):
+        if overridden(self, ["apply_chat_template"]):
             return super().render_chat(chat, template=template, now=now)
         return self._chat.render_chat(chat, template, now)
 
@@ -212,9 +225,11 @@ class HFLM(Backend, TemplateLM):
             if self._checkpoint is None:
                 return None
             keep = self.corrections.on("keep_output_head")
-            return self._checkpoint.load(
+            model = self._checkpoint.load(
                 self._auto_class(), self._device, len(self.tokenizer), keep_output_head=keep
             )
+            self._patch_at_load = find_patch(model)
+            return model
 
         return Weights(load)
 
@@ -280,7 +295,7 @@ class HFLM(Backend, TemplateLM):
     def _loglikelihood_tokens(
         self, requests: list[TokenRequest], disable_tqdm: bool = False, **ignored: Any
     ) -> list[tuple[float, bool]]:
-        scored = Execution(self, overridden(self, HFLM)).score_tokens(requests)
+        scored = Execution(self, overridden(self)).score_tokens(requests)
         scores = [score for _, score, _ in sorted(scored, key=lambda result: result[0])]
         if error := next((score.error for score in scores if score.error), None):
             raise EvalError(error)

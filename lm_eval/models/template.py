@@ -14,6 +14,9 @@ TokenRequest = tuple[tuple[str, str] | None, list[int], list[int]]
 class TemplateLM(LM):
     tokenizer: Any = None
     backend = "causal"
+    # A run's adapter sets these, since a plugin's constructor knows nothing of corrections.
+    _exact_boundary = True
+    _merged_pairs: set[tuple[str, str]] | None = None
 
     @property
     @abstractmethod
@@ -58,7 +61,10 @@ class TemplateLM(LM):
             self._encode_each,
             self.prefix_token_id,
             causal=self.backend == "causal",
+            exact_boundary=self._exact_boundary,
         )
+        if pair.caveats and self._merged_pairs is not None:
+            self._merged_pairs.add((context, continuation))
         return pair.context, pair.continuation
 
     def _encode_each(

@@ -31,17 +31,20 @@ def model():
     return tiny.build_model("llama")
 
 
+def before_each_call(module, action):
+    """A wrapped `forward` would send the model down the plain path, and this does not."""
+    action.positionwise = True
+    module.register_forward_pre_hook(action)
+
+
 def limit_memory(model, positions):
     """Fail in the second layer, so that the first has already written to the cache."""
-    layer = model.model.layers[1]
-    forward = layer.forward
 
-    def limited(hidden, *args, **kwargs):
-        if hidden.shape[:2].numel() > positions:
+    def check(layer, inputs):
+        if inputs[0].shape[:2].numel() > positions:
             raise torch.OutOfMemoryError("CUDA out of memory.")
-        return forward(hidden, *args, **kwargs)
 
-    layer.forward = limited
+    before_each_call(model.model.layers[1], check)
 
 
 def poison(model, token):
@@ -160,9 +163,9 @@ def test_a_model_that_once_gave_its_hidden_states_keeps_the_fast_path(model):
 
 @pytest.mark.parametrize("reason", [None, "asked for"])
 def test_cudnn_attention_is_off_in_every_pass_and_on_again_afterwards(model, reason):
-    seen, forward = set(), model.model.forward
+    seen = set()
     enabled = torch.backends.cuda.cudnn_sdp_enabled
-    model.model.forward = lambda *args, **kwargs: seen.add(enabled()) or forward(*args, **kwargs)
+    before_each_call(model.model, lambda module, inputs: seen.add(enabled()))
     engine = tiny.build_engine(model, plain_because=reason)
     list(engine.score(tiny.scoring_jobs(0, count=3)))
     list(engine.generate(tiny.generation_jobs(0, count=3)))

@@ -1,10 +1,14 @@
 import pytest
 
+from lm_eval.core.corrections import Corrections
 from lm_eval.core.errors import EvalError, IncompleteRunError
 from lm_eval.core.lm import LM
 from lm_eval.evaluator import simple_evaluate
 from lm_eval.models import MODELS
+from lm_eval.models.adapter import as_backend
 from lm_eval.models.dummy import DummyLM
+from lm_eval.models.template import TemplateLM
+from tests.models.hf_support import ask, build_tokenizer, scoring
 from tests.support import run_cli, write_task
 
 
@@ -33,6 +37,27 @@ def test_a_list_models_reasoning_is_set_aside_and_no_stop_ends_it(tmp_path, as_u
 
     results = simple_evaluate(Thinker(), tasks=write_task(tmp_path), match_upstream=as_upstream)
     assert results["results"]["toy"]["exact_match,none"] == score
+
+
+@pytest.mark.parametrize(("as_upstream", "scored"), [(False, "acher"), (True, "her")])
+def test_a_template_model_scores_all_of_a_continuation(as_upstream, scored):
+    class Counting(TemplateLM):
+        tokenizer, eot_token_id = build_tokenizer(), 2
+        loglikelihood_rolling = generate_until = None
+
+        def tok_encode(self, string, add_special_tokens=None):
+            return self.tokenizer.encode(string)
+
+        def _loglikelihood_tokens(self, requests, disable_tqdm=False):
+            return [(-len(self.tokenizer.decode(tail)), False) for _, _, tail in requests]
+
+    lm = as_backend(Counting(), Corrections(as_upstream))
+    merged, clean = ask(lm, scoring("a te", "acher"), scoring("a", " cat"))
+    assert (merged.value[0], merged.caveats, clean.caveats) == (
+        -len(scored),
+        ("exact_boundary",),
+        (),
+    )
 
 
 def test_a_wrong_number_of_results_stops_the_run(tmp_path, monkeypatch):

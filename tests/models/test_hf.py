@@ -13,6 +13,7 @@ import transformers
 
 from lm_eval.core.errors import UsageError
 from lm_eval.core.generation import Generation
+from lm_eval.core.lm import Instance
 from lm_eval.core.records import Message, Reply
 from lm_eval.inference import kernels
 from lm_eval.models.huggingface import HFLM
@@ -170,7 +171,7 @@ def test_a_lent_model_is_called_and_left_as_it_was():
     assert list(model.modules()) == modules and all(module.training for module in modules)
     assert model.config._attn_implementation == "sdpa"
     assert lm.identity() is None
-    assert lm.get_execution_info()["paths"] == {"tree": 2}
+    assert lm.get_execution_info()["why_not_fast"] == {"GPT2LMHeadModel.forward is patched": 2}
 
 
 def test_the_plain_path_can_be_asked_for_and_agrees(folder):
@@ -320,6 +321,23 @@ def test_sampling_follows_the_requests_seed(folder):
     requests = [generating("a", seed, temperature=1.0) for seed in (1, 1, 2)]
     first, again, other = values(HFLM(folder), *requests)
     assert first == again != other
+
+
+def test_a_direct_call_draws_from_the_callers_generator(folder):
+    lm, settings = HFLM(folder), {"temperature": 1.0, "max_gen_toks": 12}
+
+    def draw():
+        return lm.generate_until([Instance("generate_until", {}, ("a", settings), 0)])[0]
+
+    def draws(seed):
+        torch.manual_seed(seed)
+        return [draw(), draw()]
+
+    assert draws(1) == draws(1)
+    assert len({*draws(1), *draws(2)}) == 4
+    settings["temperature"], state = 0, torch.get_rng_state()
+    draw()
+    assert torch.equal(state, torch.get_rng_state())
 
 
 def test_a_seq2seq_model_scores_and_generates_as_one_request_at_a_time_would():

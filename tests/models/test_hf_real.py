@@ -18,7 +18,8 @@ def lm():
     return HFLM(NAME, dtype="float32", device="cpu")
 
 
-def test_trailing_whitespace_moves_to_the_continuation(lm):
+def test_trailing_whitespace_moves_to_the_continuation():
+    lm = HFLM(NAME, dtype="float32", device="cpu", match_upstream=True)
     moved, given, doubled = ask(
         lm,
         scoring("The sky is ", "blue"),

@@ -1,4 +1,7 @@
-"""Subclasses written for upstream run through their overrides."""
+"""Subclasses and patches written for upstream run through their own code."""
+
+import functools
+import pkgutil
 
 import pytest
 import torch
@@ -147,6 +150,64 @@ def test_a_hook_patched_onto_an_object_counts(folder):
     lm = HFLM(folder)
     lm._model_call = lambda inps: torch.zeros(*inps.shape, 64)
     assert logprobs(lm, scoring("a", "b")) == pytest.approx([-torch.tensor(64.0).log().item()])
+
+
+def spy_on(monkeypatch, owner, name):
+    calls, original = [], getattr(owner, name)
+
+    @functools.wraps(original)
+    def spy(*args, **kwargs):
+        calls.append(name)
+        return original(*args, **kwargs)
+
+    monkeypatch.setattr(owner, name, spy)
+    return calls
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        "lm_eval.models.huggingface:HFLM._model_call",
+        "lm_eval.models.huggingface:HFLM._model_generate",
+        "lm_eval.models.template:TemplateLM._encode_pair",
+        "transformers.models.llama.modeling_llama:LlamaAttention.forward",
+        "transformers.models.llama.modeling_llama.apply_rotary_pos_emb",
+        "transformers.cache_utils:DynamicLayer.update",
+        "transformers.generation.utils:GenerationMixin._sample",
+        "torch.nn.functional.scaled_dot_product_attention",
+    ],
+)
+@pytest.mark.parametrize("has_run", [False, True])
+def test_a_patched_class_or_function_is_called_and_named(folder, monkeypatch, target, has_run):
+    lm = HFLM(folder)
+    expected = values(lm if has_run else HFLM(folder), *PROMPTS)
+    owner, _, name = target.rpartition(".")
+    calls = spy_on(monkeypatch, pkgutil.resolve_name(owner), name)
+    assert lm.identity() is None
+    assert values(lm, *SCORED, *PROMPTS)[len(SCORED) :] == expected
+    assert calls
+    ((reason, count),) = lm.get_execution_info()["why_not_fast"].items()
+    assert name in reason and count == len(SCORED + PROMPTS)
+
+
+def test_a_patched_method_of_a_live_model_is_called(folder, monkeypatch):
+    lm = HFLM(folder)
+    calls = spy_on(monkeypatch, lm.model, "generate")
+    assert values(lm, *PROMPTS) == values(HFLM(folder), *PROMPTS)
+    assert calls
+
+
+def test_a_layer_of_the_callers_own_takes_the_plain_path(folder):
+    lm = HFLM(folder)
+    attention = lm.model.model.layers[0].self_attn
+    attention.__class__ = type("Sparse", (type(attention),), {"__module__": __name__})
+    ask(lm, *SCORED)
+    assert lm.get_execution_info()["why_not_fast"] == {"Sparse is patched": len(SCORED)}
+
+
+def test_leaving_the_model_out_is_a_type_error_as_wrappers_expect():
+    with pytest.raises(TypeError, match="Name the model"):
+        HFLM(device="cpu")
 
 
 def test_an_override_that_would_be_ignored_is_refused(folder):

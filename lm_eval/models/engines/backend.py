@@ -53,6 +53,14 @@ def explained(action: str, kind: type[EvalError] = UsageError) -> Iterator[None]
         raise kind(f"Can't {action}: {cause}{advice}") from error
 
 
+def _refuse_hooks(cls: type) -> None:
+    if hook := next((name for name in _UPSTREAM_HOOKS if hasattr(cls, name)), None):
+        raise UsageError(
+            f"{cls.__name__}.{hook} would never be called. Override loglikelihood, "
+            "loglikelihood_rolling or generate_until instead."
+        )
+
+
 class EngineBackend(Backend):
     """The engine starts with the first request, and runs until `close` or this object's end."""
 
@@ -70,13 +78,10 @@ class EngineBackend(Backend):
     _tokenizer_source: tuple[str, str | None]  # name and revision
 
     def __init_subclass__(cls) -> None:
-        if hook := next((name for name in _UPSTREAM_HOOKS if name in vars(cls)), None):
-            raise UsageError(
-                f"{cls.__name__}.{hook} would never be called. Override loglikelihood, "
-                "loglikelihood_rolling or generate_until instead."
-            )
+        _refuse_hooks(cls)
 
     def __init__(self, options: Options) -> None:
+        _refuse_hooks(type(self))  # one may have been patched in since
         self._options = options
         self._version = str(require(self.package, extra=self.package).__version__)
         self._usage: Usage = defaultdict(int, model_seconds=0)

@@ -13,6 +13,7 @@ from lm_eval.inference.architectures import generates_in_batches
 from lm_eval.inference.generate import replay, seeded
 from lm_eval.inference.jobs import OUT_OF_MEMORY, Route, Score, ScoringJob
 from lm_eval.inference.memory import BatchLimits, run_in_batches
+from lm_eval.inference.patches import packages_of
 from lm_eval.inference.plain import CausalScorer, Seq2SeqScorer
 from lm_eval.models.hf.generation import JobBuilder, Plan, generation_job
 from lm_eval.models.hf.scoring import Answered
@@ -33,17 +34,17 @@ _NEVER_CALLED = (
 _UNSIZED_BATCH_TOKENS = 2048  # hooks return logits for every position, so stay small
 
 
-def overridden(lm: object, base: type, names: Sequence[str] = _HOOKS) -> list[str]:
-    """The hooks that a subclass replaces, or that were patched onto this object."""
+def overridden(lm: object, names: Sequence[str] = _HOOKS) -> list[str]:
+    """The hooks that a subclass replaces, or that were patched onto this object or its class."""
     return [
         name
         for name in names
-        if name in vars(lm) or getattr(type(lm), name, None) is not getattr(base, name, None)
+        if name in vars(lm) or {*packages_of(getattr(type(lm), name, None))} - {"lm_eval"}
     ]
 
 
-def refuse_uncalled_overrides(lm: object, base: type) -> None:
-    if names := overridden(lm, base, _NEVER_CALLED):
+def refuse_uncalled_overrides(lm: object) -> None:
+    if names := overridden(lm, _NEVER_CALLED):
         raise UsageError(
             f"{type(lm).__name__} overrides {names[0]}, which this HFLM never calls. Build the "
             "model and the tokenizer first, and pass them as `pretrained` and `tokenizer`."

@@ -1,6 +1,7 @@
 """Quantised checkpoints, and quantising while loading."""
 
 import os
+import shutil
 import sys
 from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
@@ -71,10 +72,17 @@ def _with_only(weights: Path, empty_folder: Path) -> Path:
     if weights.suffix != ".safetensors" or not weights.is_file():
         raise UsageError(f"autogptq must name a .safetensors file, and {weights} is not one.")
     for file in weights.parent.iterdir():
-        if ".safetensors" not in file.name:
-            (empty_folder / file.name).symlink_to(file.absolute())
-    (empty_folder / "model.safetensors").symlink_to(weights.absolute())
+        if file.is_file() and ".safetensors" not in file.name:
+            _link(file, empty_folder / file.name)
+    _link(weights, empty_folder / "model.safetensors")
     return empty_folder
+
+
+def _link(file: Path, link: Path) -> None:
+    try:
+        link.symlink_to(file.absolute())
+    except OSError:  # on Windows, links take a privilege
+        shutil.copyfile(file, link)
 
 
 def unpack(model: Any, device: torch.device) -> None:
