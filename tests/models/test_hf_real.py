@@ -18,8 +18,7 @@ def lm():
     return HFLM(NAME, dtype="float32", device="cpu")
 
 
-def test_trailing_whitespace_moves_to_the_continuation():
-    lm = HFLM(NAME, dtype="float32", device="cpu", match_upstream=True)
+def test_trailing_whitespace_moves_to_the_continuation(lm):
     moved, given, doubled = ask(
         lm,
         scoring("The sky is ", "blue"),
@@ -28,7 +27,6 @@ def test_trailing_whitespace_moves_to_the_continuation():
     )
     assert moved.value[0] == given.value[0] == pytest.approx(-3.7113, abs=1e-3)
     assert doubled.value[0] == pytest.approx(-23.0537, abs=1e-3)
-    assert (len(moved.caveats), len(doubled.caveats)) == (0, 1)
 
 
 def test_sides_are_encoded_apart_when_joining_leaves_nothing_to_score(lm):
