@@ -141,12 +141,12 @@ def test_identity_follows_what_changes_replies_and_not_the_pace(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "owner", ["lm_eval.models.hf.info", "lm_eval.models.hf.info.transformers", "torch"]
+    "version", ["REPLIES_VERSION", "transformers.__version__", "torch.__version__"]
 )
-def test_identity_changes_with_each_librarys_version(folder, monkeypatch, owner):
+def test_identity_changes_with_each_librarys_version(folder, monkeypatch, version):
     lm = HFLM(folder)
     before = lm.identity()
-    monkeypatch.setattr(f"{owner}.__version__", "99.0")
+    monkeypatch.setattr(f"lm_eval.models.hf.info.{version}", "99.0")
     assert lm.identity() != before
 
 

@@ -17,7 +17,7 @@ from lm_eval.core.errors import EvalError, UsageError, require
 from lm_eval.core.generation import Generation
 from lm_eval.core.records import Chat, Prompt, Reply, Request
 from lm_eval.core.secrets import without_secrets
-from lm_eval.core.version import __version__
+from lm_eval.core.version import REPLIES_VERSION
 from lm_eval.core.wording import some_of
 from lm_eval.models.engines.engine import Engine, Usage
 from lm_eval.models.engines.files import ADAPTER_CONFIG, fingerprint
@@ -150,7 +150,7 @@ class EngineBackend(Backend):
         described = {
             "class": type(self).__qualname__,
             "engine": [self.package, self._version],
-            "versions": {"lm_eval": __version__, "transformers": version("transformers")},
+            "versions": {"lm_eval": REPLIES_VERSION, "transformers": version("transformers")},
             "files": files,
             "dtype": self._dtype,
             "max_length": self.max_length,

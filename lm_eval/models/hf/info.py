@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 import transformers
 
-from lm_eval.core.version import __version__
+from lm_eval.core.version import REPLIES_VERSION
 from lm_eval.models.hf.checkpoint import Checkpoint
 from lm_eval.models.tokenization import special_token_info
 
@@ -20,7 +20,7 @@ _ATTRIBUTES = (
     *("softmax_dtype", "think_end_token", "truncation"),
 )
 _OPTIONS = ("fast", "mixed_precision_dtype")
-# The journal adds the corrections that are on. These keys keep 0.5.0's replies within its reach.
+# The journal knows which corrections were on. These keys keep 0.5.0's replies within its reach.
 _SWITCHES = ("exact_boundary", "keep_output_head", "strict_reasoning")
 
 
@@ -29,7 +29,7 @@ def identity(lm: "HFLM", checkpoint: Checkpoint) -> dict[str, Any]:
         "class": type(lm).__qualname__,
         # A release of any of these may fix a fault, or change the arithmetic.
         "versions": {
-            "lm_eval": __version__,
+            "lm_eval": REPLIES_VERSION,
             "torch": torch.__version__,
             "transformers": transformers.__version__,
         },

@@ -102,9 +102,12 @@ def would_generate_otherwise(lm: "HFLM", generation: Generation, reply: Reply) -
     """Whether a correction that is on might change a reply that was saved without any."""
     plan = lm._job_builder().plan(generation)
     is_exact = lm.backend == "seq2seq" and lm.corrections.on("seq2seq_budget")
-    if plan.settings.overruling or (
-        is_exact and plan.budget and (reply.tokens_out or 0) >= plan.budget
-    ):
+    differs = bool(plan.settings.overruling)
+    if lm.corrections.asked_for("task_generation_settings"):  # then the saved reply had it on too
+        differs = (
+            lm.corrections.on("no_hidden_top_k") and "no_hidden_top_k" in plan.settings.touched_by
+        )
+    if differs or (is_exact and plan.budget and (reply.tokens_out or 0) >= plan.budget):
         return True
     # Markers that are special tokens left no trace in the saved text.
     rules = generation_rules(lm)

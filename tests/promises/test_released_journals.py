@@ -1,0 +1,120 @@
+"""What 0.5.0 itself journalled is resumed, but for the replies that a correction would change.
+
+A local model's identity names its files and the installed libraries, so these journals can't be
+stored. The release is taken from the repository's history, and writes them here.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from lm_eval.evaluator import simple_evaluate
+from tests.models.hf_support import save_checkpoint
+from tests.models.remote.server import serve
+from tests.support import write_task
+
+pytestmark = pytest.mark.slow
+
+RELEASE = "653f43b"
+ROWS = [{"q": f"it is {word}", "a": "no", "of": ["no", "so"]} for word in ("hot", "wet", "dim")]
+REPLIES = {"hot": "no", "wet": "<think>hm</think>no", "dim": "<think>well. so</think>no"}
+# Each run ends between the model's last reply and the scoring.
+INTERRUPTED = """
+import json, sys, lm_eval, lm_eval.pipeline
+assert lm_eval.__file__.startswith(sys.argv[2])
+lm_eval.pipeline.assess = lambda *_: sys.exit()
+for options in json.loads(sys.argv[1]):
+    try:
+        lm_eval.simple_evaluate(**options)
+    except SystemExit:
+        pass
+"""
+SAMPLED = {"gen_kwargs": "do_sample=true,temperature=5.0"}
+# The model, more of its arguments, the task, other options, and the replies that still hold.
+CASES = {
+    "float32 scores": ("plain", {}, "pick", {}, 6),
+    "float32 scores in a cache": ("plain", {}, "pick", {"use_cache": "home/cache.sqlite"}, 6),
+    "half-precision scores": ("plain", {"dtype": "bfloat16"}, "pick", {}, 0),
+    "with softmax_dtype": (
+        "plain",
+        {"dtype": "bfloat16", "softmax_dtype": "float32"},
+        "pick",
+        {},
+        6,
+    ),
+    "greedy replies": ("plain", {}, "say", {}, 3),
+    "samples of the top 50": ("plain", {}, "say", SAMPLED, 0),
+    "an inherited penalty": ("penalised", {}, "say", {}, 0),
+    "with use_generation_config": ("penalised", {"use_generation_config": False}, "say", {}, 3),
+    "an overwritten output layer": ("tied", {}, "pick", {}, 0),
+    "with keep_output_head": ("tied", {"keep_output_head": True}, "pick", {}, 6),
+    "reasoning that nobody looked for": ("api", {}, "say", {}, 1),
+    "a stop inside reasoning": ("api", {"think_end_token": "</think>"}, "say", {}, 1),
+}
+
+
+def options_of(case, url):
+    model, arguments, task, options, _ = CASES[case]
+    named = {"model": "m", "base_url": url} if model == "api" else {"pretrained": model}
+    return {
+        "model": "api" if model == "api" else "hf",
+        "model_args": named | arguments,
+        "tasks": f"{task}.yaml",
+        "device": "cpu",
+        **options,
+    }
+
+
+@pytest.fixture(scope="module")
+def server():
+    with serve(lambda call: REPLIES[call.prompt[-3:]]) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def written(tmp_path_factory, server):
+    folder = tmp_path_factory.mktemp("released")
+    archive = folder / "release.tar"
+    command = ["git", "archive", "--output", archive, RELEASE, "lm_eval"]
+    if subprocess.run(command, cwd=Path(__file__).parents[2]).returncode:
+        pytest.skip("This checkout lacks the history.")
+    subprocess.run(["tar", "xf", archive], cwd=folder, check=True)
+
+    write_task(folder, ROWS, "say", generation_kwargs={"until": ["."], "max_gen_toks": 6})
+    choices = {"output_type": "multiple_choice", "doc_to_choice": "of"}
+    write_task(folder, ROWS, "pick", **choices)
+    save_checkpoint(folder / "plain")
+    save_checkpoint(folder / "penalised", generation={"repetition_penalty": 3.0})
+    config = Path(save_checkpoint(folder / "tied", tie_word_embeddings=False)) / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"tie_word_embeddings": True}))
+
+    runs = json.dumps([options_of(case, server.url) for case in CASES])
+    environment = {**os.environ, "LM_EVAL_HOME": str(folder / "home")}
+    command = [sys.executable, "-c", INTERRUPTED, runs, str(folder.resolve())]
+    subprocess.run(command, cwd=folder, env=environment, check=True)
+    (folder / "home").rename(folder / "as_released")
+    return folder
+
+
+@pytest.mark.parametrize("match_upstream", [False, True])
+@pytest.mark.parametrize("case", CASES)
+def test_only_replies_that_are_still_right_are_reused(
+    written, server, monkeypatch, case, match_upstream
+):
+    monkeypatch.chdir(written)
+    monkeypatch.setenv("LM_EVAL_HOME", str(written / "home"))
+    shutil.rmtree("home", ignore_errors=True)
+    shutil.copytree("as_released", "home")
+    options = options_of(case, server.url) | {"match_upstream": match_upstream}
+    resumed, fresh = simple_evaluate(**options), simple_evaluate(**options, fresh=True)
+
+    usage, task = resumed["usage"], CASES[case][2]
+    assert usage["reused_requests"] == (usage["requests"] if match_upstream else CASES[case][4])
+    for was, now in zip(resumed["samples"][task], fresh["samples"][task], strict=True):
+        for [old], [new] in zip(was["resps"], now["resps"], strict=True):
+            assert old == (new if task == "say" else pytest.approx(new, abs=1e-4))
