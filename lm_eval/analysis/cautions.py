@@ -10,9 +10,6 @@ from lm_eval.analysis.runs import Run
 from lm_eval.analysis.scope import Scope, key_label
 from lm_eval.core.wording import count, some_of
 
-# Its subsets lie one inside another, with other columns and orders of options.
-_GPQA = "Idavidrein/gpqa"
-
 
 def about_runs(runs: Sequence[Run], tasks: Sequence[str]) -> Iterator[str]:
     for run in runs:
@@ -42,16 +39,10 @@ def mostly_empty(run: Run, task: str) -> str | None:
 
 
 def about_overlap(run: Run, tasks: Sequence[str]) -> Iterator[str]:
-    """Tests over several tasks take each document for a new one."""
-    held = [task for task in tasks if task in run.tasks]
-    uses = Counter(document.identity for task in held for document in run.documents(task))
-    repeating = [task for task in held if any(uses[d.identity] > 1 for d in run.documents(task))]
-    nested = [task for task in held if run.lookup("configs", task, "dataset_path") == _GPQA]
-    if shared := list(dict.fromkeys([*repeating, *(nested if len(nested) > 1 else ())])):
-        yield (
-            f"{some_of(shared)} share questions, so intervals and tests over them together are "
-            "too confident. Go by the single tasks."
-        )
+    held = {task: run.questions(task) for task in tasks if task in run.tasks}
+    uses = Counter(question for questions in held.values() for question in questions)
+    if shared := [task for task in held if any(uses[question] > 1 for question in held[task])]:
+        yield f"{some_of(shared)} share questions, so intervals over them together are wider."
 
 
 def about_pair(pair: Pairing, scope: Scope, comparisons: Sequence[Comparison]) -> Iterator[str]:

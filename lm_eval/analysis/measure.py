@@ -1,7 +1,8 @@
 """A score of several runs on the same documents, and what can be inferred from it."""
 
 import zlib
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -26,6 +27,7 @@ class Stratum:
     values: Array | None = None  # runs × documents, if the scores are their means
     clusters: Sequence[str] | None = None  # a document each
     stderrs: Sequence[float | None] = ()
+    questions: Collection[str] = ()  # other tasks may ask some of them too
 
     @classmethod
     def of_means(cls, name: str, values: Array, clusters: Sequence[str] | None = None) -> "Stratum":
@@ -115,6 +117,15 @@ class Measure:
         return all(stratum.rescore for stratum in self.strata)
 
     @cached_property
+    def repetition(self) -> float:
+        """In how many tasks a question comes, on average. Variance grows by at most this."""
+        if len(self.strata) == 1:
+            return 1.0
+        uses = Counter(question for stratum in self.strata for question in stratum.questions)
+        extra = [np.mean([uses[q] - 1 for q in s.questions] or [0]) for s in self.strata]
+        return 1 + float(np.average(extra, weights=self.weights))
+
+    @cached_property
     def _values(self) -> Array | None:
         values = [stratum.values for stratum in self.strata if stratum.values is not None]
         return np.concatenate(values, axis=1) if len(values) == len(self.strata) else None
@@ -144,7 +155,8 @@ class Measure:
             return "bootstrap"
         if any(stratum.clusters for stratum in self.strata):
             return "clustered t"
-        return "McNemar" if self._pooled and self.right_or_wrong is not None else "paired t"
+        is_one_sample = self._pooled and self.repetition == 1
+        return "McNemar" if is_one_sample and self.right_or_wrong is not None else "paired t"
 
     def gap(self, a: int, b: int) -> Gap | None:
         """Run a's score minus run b's. None if its error can't be estimated."""
@@ -154,12 +166,12 @@ class Measure:
         unit = np.eye(len(self.scores))
         if (gap := self._test(unit[a] - unit[b])) is None:
             return None
-        least_p = statistics.least_p(self.moved(a, b))
+        least_p = statistics.least_p(round(self.moved(a, b) / self.repetition))
         if least_p >= statistics.ALPHA and self.is_paired:
             # A few small moves give a tiny error, and must not show more than none at all would.
             parts = zip(self.weights, self.strata, strict=True)
             size = self._pooled.units if self._pooled else 1 / sum(w**2 / s.units for w, s in parts)
-            margin = self._scale * statistics.unseen_share(size)
+            margin = self._scale * statistics.unseen_share(size / self.repetition)
             low, high = gap.difference - margin, gap.difference + margin
             gap = gap._replace(low=min(gap.low, low), high=max(gap.high, high))
         return gap._replace(p_value=max(gap.p_value, least_p))
@@ -200,4 +212,7 @@ class Measure:
         elif len(strata) > 1 and self._is_share:  # 0 of 7 right is no certain 0
             parts = [statistics.never_certain(part, 0.5) for part in parts]
         variance = statistics.variance_of_sum(parts, weights)
+        variance = Variance(
+            variance.value * self.repetition, max(1, variance.freedom / self.repetition)
+        )
         return statistics.t_test(float(contrast @ self.scores), variance, self._scale)

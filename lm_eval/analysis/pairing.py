@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -72,6 +73,7 @@ class Pairing:
             is_apart = any(self.has_samples(t) and not self.rows(t) for t in first.leaves(name))
             return None if only or is_apart else Measure([self._reported(name, key)])
         strata = [s for task in tasks if (s := self._stratum(task, key, only))]
+        strata = [replace(stratum, questions=first.questions(stratum.name)) for stratum in strata]
         if not strata or (not only and len(strata) < len(tasks)):
             return None
         sizes = [max(1, stratum.size) if by_size else 1 for stratum in strata]

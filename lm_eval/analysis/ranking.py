@@ -147,7 +147,8 @@ def _p_values(board: Scoreboard, criterion: Criterion) -> PValues:
         return {pair: gap.p_value for pair in pairs if mean and (gap := mean.gap(*pair))}
     if not pairs or not counted or not all(entry.measure.interval(0) for entry in counted):
         return {}
-    draws = board.merit(criterion, lambda stratum: stratum.draws)
+    widening = Measure.mean_of([entry.measure for entry in counted]).repetition ** 0.5 - 1
+    draws = board.merit(criterion, lambda s: s.draws + widening * (s.draws - s.scores))
     gaps = {(a, b): draws[:, a] - draws[:, b] for a, b in pairs}
     resampled = {pair: 2 * (1 - max((g > 0).mean(), (g < 0).mean())) for pair, g in gaps.items()}
     # A handful of documents can agree by chance, however they are resampled.

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +20,8 @@ from lm_eval.task.scores import ScoreKey
 log = logging.getLogger(__name__)
 
 _NOT_BY_TASK = ("config", "usage", "execution")
+# Its subsets lie one inside another, with other columns and orders of options.
+_GPQA = "Idavidrein/gpqa"
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,6 +113,12 @@ class Run:
 
     def unscored(self, name: str) -> int:
         return int(self.number("results", name, "unscored") or 0)
+
+    def questions(self, task: str) -> Collection[str]:
+        """Names by which to tell whether tasks ask the same."""
+        if self.lookup("configs", task, "dataset_path") == _GPQA:
+            return {_GPQA}
+        return {document.identity for document in self.documents(task)}
 
     def empty_replies(self, task: str) -> tuple[int, int]:
         """How many documents were answered with nothing, and how many there are."""

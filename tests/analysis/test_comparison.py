@@ -90,6 +90,20 @@ def test_a_group_is_weighted_as_it_was_reported(save, compare, by_size, gap):
     assert [c["family"] for c in found.values()] == ["main", "detail", "detail"]
 
 
+def test_a_question_that_two_tasks_ask_is_no_new_evidence(save, compare):
+    def mean_score(tasks):
+        gpqa = {"configs": {task: {"dataset_path": "Idavidrein/gpqa"} for task in tasks}}
+        runs = (
+            save(f"{name}{len(tasks)}", dict.fromkeys(tasks, values), extra=gpqa)
+            for name, values in zip("ab", pattern(400, 60, 40, 500), strict=True)
+        )
+        first, _ = compare(*runs).found["ranking"]["standings"]
+        return first["mean_score"]["high"] - first["mean_score"]["low"], first["clearly_ahead_of"]
+
+    for tasks in ("x", "xyz"):
+        assert mean_score(tasks) == (pytest.approx(0.0618, abs=2e-4), [])
+
+
 def test_tasks_that_share_questions_are_pointed_out(save, compare):
     tasks = {"x": right(20), "y": right(30), "z": right(40)}
     gpqa = {"configs": {task: {"dataset_path": "Idavidrein/gpqa"} for task in "xy"}}
