@@ -29,7 +29,6 @@ _STATISTICS: Mapping[str, Statistic] = {
     "selective_acc": calibration.selective_accuracy,
     "coverage_acc_area": calibration.coverage_accuracy_area,
 }
-_DIRECTIONS = {name: name != "ece" for name in _STATISTICS}
 _MOST_DRAWS = 200
 # The accuracies that say whether the likeliest choice is right, each by its own likelihood.
 _CHOICE_ACCURACIES = ("acc", "em", "acc_norm", "acc_bytes", "acc_mutual_info")
@@ -80,12 +79,15 @@ def measure_calibration(scores: TaskScores, asked: Notes, bootstrap_iters: int) 
     else:
         confidences, gaps = _of_choices(scores, examples, keys[0].filter), {}
     estimates, pairs = {}, {}
+    # With every confidence near 0, ece would only repeat the accuracy.
+    has_ece = median(confidences.values()) >= _NEARLY_IMPOSSIBLE
+    statistics = {name: f for name, f in _STATISTICS.items() if has_ece or name != "ece"}
     for key in keys:
         correct = values_of(scores, key)
         pairs[key] = [
             (value, float(correct[i])) for i, value in confidences.items() if i in correct
         ]
-        for name, statistic in _STATISTICS.items() if pairs[key] else ():
+        for name, statistic in statistics.items() if pairs[key] else ():
             estimates[ScoreKey(name, key.filter)] = _estimate(
                 statistic, pairs[key], bootstrap_iters
             )
@@ -94,11 +96,13 @@ def measure_calibration(scores: TaskScores, asked: Notes, bootstrap_iters: int) 
         notes.append(f"{count(empty, 'empty reply is', 'empty replies are')} left out")
     if generates and keys[0].metric not in _EXACT_MATCHES:
         notes.append(f"a reply counts as right by {keys[0].metric}")
-    if median(confidences.values()) < _NEARLY_IMPOSSIBLE:
-        notes.append("most replies are too improbable, as long ones are, for ece to mean much")
-    if len(confidences) < _FEW_DOCUMENTS:
+    if not has_ece:
+        notes.append("there is no ece, since most replies are too improbable, as long ones are")
+    elif len(confidences) < _FEW_DOCUMENTS:
         notes.append(f"with fewer than {_FEW_DOCUMENTS} documents, chance alone makes ece large")
-    found = of_whole_task(_DIRECTIONS, estimates=estimates, gaps=gaps)
+    found = of_whole_task(
+        {name: name != "ece" for name in statistics}, estimates=estimates, gaps=gaps
+    )
     return Measured(found, notes, {"calibration": _details(keys[0], pairs[keys[0]])})
 
 

@@ -95,9 +95,9 @@ def open_jury(
         raise UsageError(needs_a_judge(assignments))
     _check_labels(plans, assignments, run)
     if run.judge_labels and not saved and run.model != "logged":
-        log.warning(
-            "Your labels were written before these replies were, so they may be about other "
-            "ones. --judge_labels is for logged answers, or for `rescore --reload_data`."
+        raise UsageError(
+            "--judge_labels would be about other replies than those that this run will get. Use "
+            "it with logged answers, or label this run's replies and `rescore --reload_data`."
         )
     with ExitStack() as stack:
         job = [

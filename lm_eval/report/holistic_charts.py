@@ -31,7 +31,7 @@ def reliability_diagrams(runs: Mapping[Model, Run], tasks: Sequence[str]) -> Ite
             eces = [score.value for key, score in run.scores(task).items() if key.metric == "ece"]
             errors += [f"{model.letter} {SHARE.score(ece)}" for ece in eces[:1]]
         if points:
-            x, note = replace(shares, title="Confidence"), f"ECE: {', '.join(errors)}"
+            x, note = replace(shares, title="Confidence"), f"ECE: {', '.join(errors) or 'none'}"
             yield Plot(task, "share correct", x, shares, points, paths, None, note, False)
 
 

@@ -89,6 +89,13 @@ def test_a_generated_replys_confidence_is_its_probability(tmp_path):
     assert results["usage"]["requests"] == 24
 
 
+def test_replies_too_improbable_for_a_confidence_have_no_ece(tmp_path):
+    task = write_task(tmp_path, ROWS)
+    results, _ = ask(task, lambda r: "yes" if r.generation else -40.0, holistic="calibration")
+    metrics = results["holistic"]["toy"]["kinds"]["calibration"]["metrics"]
+    assert metrics == ["selective_acc,none", "coverage_acc_area,none"]
+
+
 def test_the_newline_that_ends_a_prompt_is_no_part_of_the_reply(tmp_path):
     def script(request):
         return (

@@ -202,7 +202,10 @@ def test_agreement_with_the_users_labels(bench, judged):
     rows = [*ROWS, {"q": "q4", "a": "a4"}]
     labels = ["TRUE", "1", "no", "Incorrect", ""]
     rows = [{**row, "Mine": label} for row, label in zip(rows, labels, strict=True)]
-    run = judged("--judge", "wise", "--judge_labels", "mine", rows=rows)
+    assert judged("--judge", "wise", "--judge_labels", "mine", rows=rows).status == 2
+    assert bench.pupil.asked == []
+    rows = [{**row, "response": "x" if row["q"] == "q3" else row["a"]} for row in rows]
+    run = judged("--judge", "wise", "--judge_labels", "mine", rows=rows, model="logged")
     found = run.results["judging"]["toy"]["llm_judge"]["labels"]["judges"]
     assert found == {"wise": {"documents": 4, "agreement": 0.75, "kappa": 0.5}}
     assert "wise agrees with 75% of 4 labels, Cohen's kappa 0.50" in run.err

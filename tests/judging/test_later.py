@@ -132,8 +132,8 @@ def test_text_in_a_strangers_metadata_never_reaches_a_task(judged, command, tmp_
 
 def test_labels_follow_their_rubric_and_no_other(bench, judged, command):
     bench.seat("wise", lambda prompt: "VERDICT: yes")
-    rows = [{**row, "mine": "yes"} for row in ROWS]
-    run = judged("--judge", "wise", "--judge_labels", "mine", rows=rows)
+    rows = [{**row, "mine": "yes", "response": "x"} for row in ROWS]
+    run = judged("--judge", "wise", "--judge_labels", "mine", rows=rows, model="logged")
     assert "agrees with 100% of 4 labels" in command("rescore", run.folder).err
     other = command("rescore", run.folder, "--judge", "wise", "--rubric", "safety")
     assert "labels" not in other.results["judging"]["toy"]["llm_judge"]
