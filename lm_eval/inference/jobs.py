@@ -18,7 +18,7 @@ NOT_A_NUMBER = "the model's output is NaN; try dtype=float32 or bfloat16"
 
 def pack(tokens: Iterable[int]) -> bytes:
     """Tokens as bytes, which sort and hash quickly. Sorting them lays a prefix tree out."""
-    return array("i", tokens).tobytes()
+    return array("I", tokens).tobytes()  # several times as quick as from "i"
 
 
 def unpack(packed: bytes) -> Tokens:
