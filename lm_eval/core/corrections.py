@@ -83,7 +83,17 @@ CORRECTIONS: Mapping[str, Correction] = {
     "served_window": Correction(
         "model",
         "A completions API is assumed to have a window of 2,048 tokens, and prompts are cut to it.",
-        "Prompts are cut only to `max_length`, or to a window that the server states.",
+        "Prompts are cut only to `max_length`. One that the server can't hold is unscored.",
+    ),
+    "continue_prefix": Correction(
+        "model",
+        "A chat server is sent `gen_prefix` as a closed turn, and its fresh answer is misread.",
+        "The server is told to continue the turn. If it can't, the model writes a whole answer.",
+    ),
+    "room_to_reason": Correction(
+        "model",
+        "An API's reply is scored when separate reasoning has used up a budget under 8,192 tokens.",
+        "It is unscored, and the run stops early if that is common.",
     ),
     "chat_prompts": Correction(
         "model",

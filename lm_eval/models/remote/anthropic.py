@@ -1,8 +1,15 @@
 """Anthropic's Messages API."""
 
-from lm_eval.models.remote.backend import RemoteBackend
-from lm_eval.models.remote.calls import Draft, Json, Query
+import json
 
+from lm_eval.core.records import Reply, Request
+from lm_eval.models.remote.backend import RemoteBackend
+from lm_eval.models.remote.calls import Draft, Json, PartialToolCall, Query, are_counts
+from lm_eval.models.remote.names import claude_version
+
+# The later version, 2026-10-21, refuses a temperature even for the models that take one.
+_API_VERSION = "2023-06-01"
+_FIRST_WITHOUT_TEMPERATURE = (4, 7)
 _INPUT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 
 
@@ -15,10 +22,17 @@ class AnthropicChat(RemoteBackend):
 
     def headers(self) -> dict[str, str]:
         key = {"x-api-key": self.endpoint.key} if self.endpoint.key else {}
-        return {"anthropic-version": "2023-06-01", **key}
+        return {"anthropic-version": _API_VERSION, **key}
 
     def can_be_greedy(self) -> bool:
-        return False
+        version = claude_version(self.model or "")
+        return version is not None and version < _FIRST_WITHOUT_TEMPERATURE
+
+    def would_correct(self, request: Request, reply: Reply) -> bool:
+        """0.5.0 let every model sample on a greedy task."""
+        was_sampled = self.can_be_greedy() and "temperature" not in self.options.extra_body
+        is_greedy = request.generation is not None and not request.generation.do_sample
+        return (was_sampled and is_greedy) or super().would_correct(request, reply)
 
     def payload(self, query: Query) -> Json:
         system = [turn["content"] for turn in query.messages if turn["role"] == "system"]
@@ -52,6 +66,18 @@ class AnthropicChat(RemoteBackend):
                 choice.reasoning += part.get("thinking") or ""
                 choice.finish = part.get("stop_reason") or choice.finish
             draft.reasoned |= part.get("type") in ("thinking", "redacted_thinking")
+            _read_tool_use(part, event.get("index", 0), draft)
+
+
+def _read_tool_use(part: Json, index: int, draft: Draft) -> None:
+    """Tools that the server runs itself come in blocks of other types, and are no tool call."""
+    if part.get("type") == "tool_use":
+        arguments = json.dumps(part["input"], ensure_ascii=False) if part.get("input") else ""
+        call = PartialToolCall(index, part.get("id"), part["name"], arguments)
+        draft.choices[0].tool_calls.append(call)
+    elif "partial_json" in part:
+        for call in draft.choices[0].tool_calls:
+            call.arguments += part["partial_json"] if call.index == index else ""
 
 
 def _with_blocks(turn: Json) -> Json:
@@ -68,8 +94,11 @@ def _image_block(part: Json) -> Json:
 
 
 def _read_usage(usage: Json, draft: Draft) -> None:
+    if not are_counts(*map(usage.get, (*_INPUT_COUNTS, "output_tokens"))):
+        draft.tokens_in = draft.tokens_out = None
+        return
     if usage.get("input_tokens") is not None:
-        counted = sum(int(usage.get(name) or 0) for name in _INPUT_COUNTS)
+        counted = sum((usage.get(name) or 0) for name in _INPUT_COUNTS)
         draft.tokens_in = max(counted, draft.tokens_in or 0)
     if usage.get("output_tokens") is not None:
-        draft.tokens_out = int(usage["output_tokens"])
+        draft.tokens_out = usage["output_tokens"]

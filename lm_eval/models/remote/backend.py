@@ -13,7 +13,7 @@ from lm_eval.core.backend import Backend
 from lm_eval.core.corrections import Corrections
 from lm_eval.core.errors import UsageError
 from lm_eval.core.generation import Generation, unopened_end
-from lm_eval.core.records import Chat, EncodedImage, Prompt, Reply, Request, Timing
+from lm_eval.core.records import Chat, Doc, EncodedImage, Prompt, Reply, Request, Timing
 from lm_eval.core.secrets import without_secrets
 from lm_eval.models.generation import GenerationRules, continued_text
 from lm_eval.models.images import ImageRules
@@ -21,13 +21,25 @@ from lm_eval.models.remote.calls import Call, Choice, Draft, Json, Query
 from lm_eval.models.remote.client import Client, History
 from lm_eval.models.remote.dispatch import Job, job, run_jobs
 from lm_eval.models.remote.draws import warn_if_draws_coincide
+from lm_eval.models.remote.endings import finish_reason
 from lm_eval.models.remote.endpoint import Endpoint
 from lm_eval.models.remote.failures import Failure, Fault
+from lm_eval.models.remote.fields import OPEN_TURN, SAMPLING_FIELDS, without
 from lm_eval.models.remote.images import check_images, illustrated
+from lm_eval.models.remote.misread import is_suspect_score, is_suspect_text
 from lm_eval.models.remote.names import is_snapshot
+from lm_eval.models.remote.open_turn import WHOLE_ANSWER, drop_repeat, open_turn
 from lm_eval.models.remote.options import read_options
 from lm_eval.models.remote.prices import listed_price
-from lm_eval.models.remote.replies import blank_replies, combined, finish_reason, with_answer
+from lm_eval.models.remote.replies import (
+    after_reasoning,
+    blank_replies,
+    combined,
+    has_reasoned,
+    lost_part_of,
+    with_answer,
+)
+from lm_eval.models.remote.review import Review
 from lm_eval.models.remote.window import load_window
 
 logger = logging.getLogger(__name__)
@@ -35,6 +47,10 @@ logger = logging.getLogger(__name__)
 DEFAULT_SEED = 1234
 _STOP_FIELDS = {"stop", "stop_sequences"}
 _DECISIVE = {"model", "max_gen_toks", "seed", "eos_string", "think_end_token"}
+_OLLAMA = "fp_ollama"  # the fingerprint of all its replies
+_CUT_BY_OLLAMA = (
+    "Ollama cut the prompt to its window. Start it with a larger OLLAMA_CONTEXT_LENGTH."
+)
 _UPSTREAM_HOOKS = ("_create_payload", "parse_generations", "parse_logprobs", "model_call")
 
 
@@ -48,6 +64,8 @@ class Prepared(NamedTuple):
     truncated: bool = False
     images: tuple[EncodedImage, ...] = ()
     continues: str = ""  # the text that the reply continues
+    doc: Doc | None = None
+    caveats: tuple[str, ...] = ()
 
 
 class RemoteBackend(Backend):
@@ -96,7 +114,7 @@ class RemoteBackend(Backend):
         return self.endpoint.url
 
     def can_be_greedy(self) -> bool:
-        """False for a model that refuses temperature 0, and so samples in its own way."""
+        """False for a model that refuses a temperature, and so samples in its own way."""
         return True
 
     def stream(self, requests: Sequence[Request]) -> Iterator[tuple[Request, Reply]]:
@@ -104,11 +122,18 @@ class RemoteBackend(Backend):
             return
         self.check_credentials()
         self.check_requests(requests)
-        self._warn_if_not_greedy(requests)
+        self._warn_of_own_sampling(requests)
         headers = self.endpoint.headers(self.headers())
         connect = partial(Client, self.endpoint, headers, self.options, self._history)
-        answers = run_jobs(self._jobs(requests), connect, self.options.num_concurrent)
-        warn_if_draws_coincide((yield from answers))
+        workers, review = self.options.num_concurrent, Review(self._history, len(requests))
+        answers = yield from run_jobs(list(map(review.of, self._jobs(requests))), connect, workers)
+        if review.in_doubt and self._history.marks_the_end:
+            again = self._jobs([request for request, _ in review.in_doubt])
+            answers += yield from run_jobs(again, connect, workers)
+        else:
+            answers += review.in_doubt
+            yield from review.in_doubt
+        warn_if_draws_coincide(answers)
 
     def check_credentials(self) -> None:
         is_hosted = self.options.base_url is None and self.key_variable
@@ -134,7 +159,13 @@ class RemoteBackend(Backend):
         return is_snapshot(self.model or "")
 
     def would_correct(self, request: Request, reply: Reply) -> bool:
-        return self._rules.would_correct(request, reply)
+        if self._rules.would_correct(request, reply):
+            return True
+        if request.generation is None:
+            return is_suspect_score(reply)
+        fields = {*request.generation.extra, *self.options.extra_body}
+        budget = self._budget(request.generation)
+        return is_suspect_text(request, reply, fields, budget, self.corrections)
 
     def render_chat(self, chat: Chat, *, template: str | None, now: datetime) -> Prompt:
         return chat
@@ -160,10 +191,14 @@ class RemoteBackend(Backend):
         settings["until"] = self._rules.stops(generation)
         settings["max_gen_toks"] = self._budget(generation) or "auto"
         settings |= {"do_sample": _samples(generation), "temperature": _temperature(generation)}
-        if not _samples(generation) and not self.can_be_greedy():
-            settings |= {"do_sample": self.options.extra_body.get("temperature") != 0}
-            settings |= {"temperature": None}
-        return {**settings, **without_secrets(self.options.extra_body)}
+        if not self.can_be_greedy():
+            settings = without(settings, {"temperature"}) | {"do_sample": True, "temperature": None}
+        settings |= without_secrets(self.options.extra_body)
+        if self.options.extra_body.get("temperature") == 0:
+            settings["do_sample"] = False
+        if "temperature" in (refused := self._history.left_out & set(SAMPLING_FIELDS)):
+            return without(settings, refused) | {"do_sample": True, "temperature": None}
+        return without(settings, refused)
 
     def count_tokens(self, requests: Sequence[Request]) -> list[int] | None:
         window = load_window(self.options, self.corrections, guess=False) if self.is_chat else None
@@ -200,12 +235,12 @@ class RemoteBackend(Backend):
         if budget is None and self.needs_budget:
             raise UsageError("This API needs a number for max_gen_toks, not auto.")
 
-    def _warn_if_not_greedy(self, requests: Sequence[Request]) -> None:
-        greedy = any(r.generation and not _samples(r.generation) for r in requests)
-        if greedy and not self.can_be_greedy() and "temperature" not in self.options.extra_body:
+    def _warn_of_own_sampling(self, requests: Sequence[Request]) -> None:
+        generates = any(request.generation for request in requests)
+        if generates and not self.can_be_greedy() and "temperature" not in self.options.extra_body:
             logger.warning(
-                "%s is sent no temperature, so its replies are sampled rather than greedy. "
-                'If it takes one, add extra_body={"temperature":0} to --model_args.',
+                "%s is sent no temperature or top_p, so its replies are sampled in its own way. "
+                'If it takes them, give them in --model_args, as in extra_body={"temperature":0}.',
                 self.model,
             )
 
@@ -224,8 +259,8 @@ class RemoteBackend(Backend):
         else:
             seed = DEFAULT_SEED if chosen is None else chosen
         budget = self._budget(generation)
-        continues = continued_text(request.prompt)
-        return Prepared(request.prompt, generation, budget, seed, False, request.images, continues)
+        shown = request.images, continued_text(request.prompt), request.doc
+        return Prepared(request.prompt, generation, budget, seed, False, *shown)
 
     @property
     def _rules(self) -> GenerationRules:
@@ -250,7 +285,9 @@ class RemoteBackend(Backend):
         rules = self._rules
         if self._history.reasons or any(rules.withholds_stops(item.continues) for item in batch):
             return []
-        return rules.stops(batch[0].generation)[: self.max_stops]
+        # A stop must not end the reply while it repeats the open turn.
+        prefix = open_turn(batch[0].prompt) if self.corrections.on("continue_prefix") else ""
+        return [s for s in rules.stops(batch[0].generation) if s not in prefix][: self.max_stops]
 
     async def _generate(self, batch: Sequence[Prepared], client: Client) -> list[Reply]:
         stops = self._server_stops(batch)
@@ -262,9 +299,12 @@ class RemoteBackend(Backend):
                 again = self._replies(batch, *await client.post(self._call(batch, [])))
                 return list(map(combined, replies, again))
         except Failure as failure:
-            if failure.fault is not Fault.BLOCKED or len(batch) > 1:
+            if failure.fault not in (Fault.BLOCKED, Fault.CUT_OFF) or len(batch) > 1:
                 raise
-            return [Reply("", finish_reason="blocked", truncated=batch[0].truncated)]
+            if failure.fault is Fault.BLOCKED:
+                return [Reply("", finish_reason="blocked", truncated=batch[0].truncated)]
+            spent = Reply("", None, True, "length", batch[0].truncated)
+            return [after_reasoning(spent, batch[0].max_tokens, self.corrections)]
         return replies
 
     def _may_have_stopped_too_soon(self, item: Prepared, choice: Choice) -> bool:
@@ -275,10 +315,11 @@ class RemoteBackend(Backend):
         return is_blank or self._rules.answer_so_far(choice.text, item.continues) is None
 
     def _call(self, batch: Sequence[Prepared], stops: list[str]) -> Call:
-        prompt, generation, budget, seed, _, images, _ = batch[0]
-        takes_temperature = _samples(generation) or self.can_be_greedy()
-        temperature = _temperature(generation) if takes_temperature else None
-        extra = {name: value for name, value in generation.extra.items() if name != "seed"}
+        prompt, generation, budget, seed, _, images, *_ = batch[0]
+        temperature = _temperature(generation) if self.can_be_greedy() else None
+        extra = without(
+            dict(generation.extra), {"seed"} if self.can_be_greedy() else {"seed", "temperature"}
+        )
         chat = illustrated(prompt, images, self._images) if images else None
         prompts = [item.prompt for item in batch]
         query = Query(prompts, budget, stops, temperature, seed, extra, chat)
@@ -287,24 +328,40 @@ class RemoteBackend(Backend):
         return Call(self.generation_url(), body, self.read, len(batch), tokens)
 
     def _replies(self, batch: Sequence[Prepared], draft: Draft, timing: Timing) -> list[Reply]:
-        reasoned = draft.reasoned or bool(draft.choices[0].reasoning)
+        reasoned = has_reasoned(draft)
         self._history.reasons |= reasoned
         rules = self._rules
-        stops = rules.stops(batch[0].generation)
         blanks = blank_replies(draft, timing, [len(item.prompt) for item in batch])
         replies = []
         for place, item in enumerate(batch):
             choice = draft.choices[place]
             blank = replace(blanks[place], truncated=item.truncated or choice.truncated)
-            reply = with_answer(blank, choice, reasoned, item.continues, stops, rules)
+            if draft.fingerprint == _OLLAMA and lost_part_of(item.prompt, blank):
+                raise Failure(Fault.REJECTED, _CUT_BY_OLLAMA)
+            continues, caveats = self._join_open_turn(item, choice, OPEN_TURN in draft.left_out)
+            stops, given = rules.stops(item.generation), (item.prompt, item.doc)
+            reply = with_answer(blank, choice, reasoned, continues, stops, rules, given)
             if reply.reasoning is not None and self.corrections.on("strict_reasoning"):
                 self._history.reasons = True
                 # A stray end in mid-line says nothing about the server's template.
                 if (end := unopened_end(choice.text)) and f"\n{end}\n" in choice.text:
                     self._history.think_end = end
-            left_out = self._images.caveats(item.images)
-            replies.append(replace(reply, caveats=reply.caveats + left_out))
+            if reasoned:
+                reply = after_reasoning(reply, item.max_tokens, self.corrections)
+            caveats += item.caveats + self._images.caveats(item.images)
+            replies.append(replace(reply, caveats=reply.caveats + caveats))
         return replies
+
+    def _join_open_turn(
+        self, item: Prepared, choice: Choice, is_left_out: bool
+    ) -> tuple[str, tuple[str, ...]]:
+        """The text that the reply continues, and its caveats."""
+        if not (prefix := open_turn(item.prompt)):
+            return item.continues, ()
+        repeats = self.corrections.on("continue_prefix") and drop_repeat(choice, prefix)
+        if is_left_out and not repeats:
+            return "", ("continue_prefix", WHOLE_ANSWER)
+        return prefix, ("continue_prefix",)
 
     def _body(self, payload: Json) -> Json:
         fields = {**payload, **self.options.extra_body}

@@ -10,6 +10,11 @@ from lm_eval.core.records import Prompt
 Json = dict[str, Any]
 
 
+def are_counts(*values: object) -> bool:
+    """Whether each is absent, or could be a number of tokens."""
+    return all(v is None or (isinstance(v, int | float) and 0 <= v < 2**40) for v in values)
+
+
 def as_messages(prompt: Prompt | list[int]) -> list[dict[str, str]]:
     """A prompt as a chat. Plain text is one user message."""
     if isinstance(prompt, tuple):
@@ -35,6 +40,14 @@ class Query:
 
 
 @dataclass(slots=True)
+class PartialToolCall:
+    index: int  # by which a stream's later pieces refer to it
+    id: str | None = None
+    name: str = ""
+    arguments: str = ""
+
+
+@dataclass(slots=True)
 class Choice:
     """The reply to one prompt, so far."""
 
@@ -43,6 +56,7 @@ class Choice:
     finish: str | None = None  # in the provider's own words
     logprobs: Any = None
     truncated: bool = False
+    tool_calls: list[PartialToolCall] = field(default_factory=list)
 
 
 @dataclass(slots=True)
@@ -55,6 +69,8 @@ class Draft:
     reasoned: bool = False  # true also where the reasoning itself is withheld
     model: str | None = None
     fingerprint: str | None = None
+    streamed: bool = False
+    left_out: frozenset[str] = frozenset()  # what the server refused, and the call went without
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 
 from lm_eval.core.errors import EvalError
 from lm_eval.core.records import Timing
-from lm_eval.models.remote.calls import Call, Draft, Json
+from lm_eval.models.remote.calls import Call, Draft
+from lm_eval.models.remote.endings import UNFINISHED_STREAM, finish_reason
 from lm_eval.models.remote.endpoint import Endpoint
 from lm_eval.models.remote.failures import RESUME_HINT, Failure, Fault
+from lm_eval.models.remote.fields import consequence, without
 from lm_eval.models.remote.options import Options
 from lm_eval.models.remote.pace import Pace, backoff
 from lm_eval.models.remote.transport import Transport
@@ -27,7 +29,10 @@ class History:
     answered: bool = False
     reasons: bool = False  # it has returned reasoning, which stops must not end
     think_end: str | None = None  # with which a reply closed reasoning that the template opened
+    marks_the_end: bool = False  # it gives a finished reply a finish reason
     left_out: set[str] = field(default_factory=set)  # optional fields that it shouldn't be sent
+    replies: int = 0
+    spent: int = 0  # of them, those whose reasoning had no room
     peak_concurrency: int = 0
     retries: int = 0
     rate_limited: int = 0
@@ -70,19 +75,29 @@ class Client:
         attempts = _Attempts(set())
         while True:
             async with self.pace:
-                body = _without(call.body, self._history.left_out | attempts.left_out)
+                left_out = frozenset(self._history.left_out | attempts.left_out)
                 attempts.count += 1
                 sent_at = time.perf_counter()
                 try:
-                    draft, first_token_at = await self._transport.send(call, body)
+                    draft, first_token_at = await self._transport.send(
+                        call, without(call.body, left_out)
+                    )
+                    self._check_finished(draft)
                 except Failure as failure:
                     attempts.seconds += time.perf_counter() - sent_at
                     wait = self._wait_after(failure, attempts, sent_at)
                 else:
+                    draft.left_out = left_out
                     return draft, self._succeeded(attempts, sent_at, first_token_at)
             self._history.retries += 1
             attempts.seconds += wait
             await asyncio.sleep(wait)
+
+    def _check_finished(self, draft: Draft) -> None:
+        endings = {finish_reason(choice) for choice in draft.choices.values()}
+        self._history.marks_the_end |= draft.streamed and "stop" in endings
+        if draft.streamed and None in endings and self._history.marks_the_end:
+            raise Failure(Fault.TRANSIENT, UNFINISHED_STREAM)
 
     def _succeeded(self, attempts: _Attempts, sent_at: float, first_at: float | None) -> Timing:
         latency = time.perf_counter() - sent_at
@@ -91,7 +106,7 @@ class Client:
         self._history.answered = True
         # Only success shows that these fields were the trouble.
         for name in attempts.left_out - self._history.left_out:
-            logger.warning("The server refuses the field %r, so requests go without it.", name)
+            logger.warning("The server refuses %s, so %s.", name, consequence(name))
             self._history.left_out.add(name)
         first_token = None if first_at is None else first_at - sent_at
         return Timing(latency, attempts.seconds + latency, first_token, attempts.count)
@@ -107,7 +122,10 @@ class Client:
             self._rejected += 1
             if self._rejected >= _FAILURES_OF_AN_OUTAGE:
                 raise self._fatal(f"The server has rejected every request. {message}") from None
-        if fault in (Fault.REJECTED, Fault.BLOCKED):
+        if fault is Fault.BLOCKED and fault not in self._reported:
+            self._reported.add(fault)
+            logger.warning("The provider blocked a prompt. %s", message)
+        if fault in (Fault.REJECTED, Fault.BLOCKED, Fault.CUT_OFF):
             raise Failure(fault, message) from None
         if fault in (Fault.THROTTLED, Fault.SILENT):
             self.pace.slow_down(sent_at)
@@ -153,8 +171,3 @@ class Client:
     def _fatal(self, message: str) -> EvalError:
         self.pace.close()
         return EvalError(f"{self._endpoint.public_url} : {message}")
-
-
-def _without(body: Json, names: set[str]) -> Json:
-    names = names | {"stream_options"} if "stream" in names else names
-    return {name: value for name, value in body.items() if name not in names} if names else body

@@ -25,6 +25,7 @@ class LocalCompletionsAPI(RemoteBackend):
     path = "/completions"
     key_variable = "OPENAI_API_KEY"
     is_chat = False
+    max_stops = 4  # OpenAI's limit, and vLLM's
 
     @cached_property
     def window(self) -> Window | None:
@@ -54,6 +55,13 @@ class LocalCompletionsAPI(RemoteBackend):
     def identity(self) -> Mapping[str, Any]:
         return {**super().identity(), "tokens": self.window and self.window.identity()}
 
+    def would_correct(self, request: Request, reply: Reply) -> bool:
+        if self.window and not self.window.is_limited:
+            whole = self.window.rolling(request) if request.kind == "loglikelihood_rolling" else []
+            if reply.truncated or any(pair.caveats for pair in whole):
+                return True
+        return super().would_correct(request, reply)
+
     def render_chat(self, chat: Chat, *, template: str | None, now: datetime) -> Prompt:
         return self._window_for("--apply_chat_template").chat.render_chat(chat, template, now)
 
@@ -74,8 +82,11 @@ class LocalCompletionsAPI(RemoteBackend):
     def get_tokenizer_info(self) -> Mapping[str, Any]:
         if not self.window:
             return {}
-        tokenizer = self.window.tokenizer
-        limits = {"eot_token_id": tokenizer.eos_token_id, "max_length": self.window.size}
+        tokenizer, size = (
+            self.window.tokenizer,
+            self.window.size if self.window.is_limited else None,
+        )
+        limits = {"eot_token_id": tokenizer.eos_token_id, "max_length": size}
         return {**special_token_info(tokenizer), **limits}
 
     def _window_for(self, purpose: str) -> Window:
@@ -122,9 +133,19 @@ class LocalCompletionsAPI(RemoteBackend):
         if not self.window:
             return items
         fitted = self.window.prompts(requests, self._budget)
-        as_ids = self.options.tokenized_requests
+        if not self.options.tokenized_requests:
+            return [
+                item._replace(max_tokens=fit.budget)
+                for item, fit in zip(items, fitted, strict=True)
+            ]
+        # A prompt that was cut needed more than the window that it fills.
         return [
-            item._replace(prompt=ids if as_ids else item.prompt, max_tokens=budget, truncated=cut)
+            item._replace(
+                prompt=ids,
+                max_tokens=budget,
+                truncated=cut,
+                caveats=self.window.caveats(len(ids) + budget + cut),
+            )
             for item, (ids, budget, cut) in zip(items, fitted, strict=True)
         ]
 
@@ -182,7 +203,6 @@ class LocalCompletionsAPI(RemoteBackend):
 
 class OpenAICompletionsAPI(LocalCompletionsAPI):
     default_url = "https://api.openai.com/v1/completions"
-    max_stops = 4
 
 
 def _prompt_field(prompts: Sequence[Any]) -> Any:

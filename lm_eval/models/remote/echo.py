@@ -7,7 +7,7 @@ from lm_eval.models.remote.failures import Failure, Fault
 from lm_eval.models.tokenization import TokenPair
 
 _ROUNDING = 1e-3
-_FLOOR = -9999.0  # what vLLM and OpenAI write for minus infinity
+FLOOR = -9999.0  # what vLLM and OpenAI write for minus infinity
 
 
 def checked_logprob(value: Any) -> float:
@@ -50,7 +50,7 @@ def continuation_score(
     scored = [checked_logprob(value) for value in values[span]]
     # No model is certain of, or rules out, every token of a prompt.
     known = [value for value in values[1:end] if isinstance(value, int | float)]
-    if known and (min(known) >= 0 or max(known) <= _FLOOR):
+    if known and (min(known) >= 0 or max(known) <= FLOOR):
         raise Failure(
             Fault.REJECTED, f"The server gave every token a log-probability of {known[0]}."
         )

@@ -9,7 +9,9 @@ from email.utils import parsedate_to_datetime
 from enum import Enum, auto
 from typing import Any
 
+from lm_eval.core.generation import BUDGET_KEYS
 from lm_eval.models.remote.calls import Json
+from lm_eval.models.remote.fields import OPEN_TURN, OPTIONAL_FIELDS, ends_in_open_turn
 
 
 class Fault(Enum):
@@ -20,6 +22,7 @@ class Fault(Enum):
     GARBLED = auto()  # likewise: the reply is not in this provider's format
     REJECTED = auto()  # this request can never succeed, but others may
     BLOCKED = auto()  # a content filter's verdict, which is an answer of sorts
+    CUT_OFF = auto()  # hidden reasoning used up the budget, which is one too
     FATAL = auto()  # every request would fail
 
 
@@ -34,14 +37,21 @@ class Failure(Exception):
         self.field = field
 
 
-# A request means the same without these, since stops are also applied on our side.
-OPTIONAL_FIELDS = ("stream_options", "stream", "stop", "stop_sequences", "seed")
-
 _BLOCKED = re.compile(
-    r"content[_ ](filter|policy|management)|invalid_prompt|prohibited_content|moderation"
-    r"|(input|prompt|content) (was|is|has been) flagged|flagged.{0,60}(polic|safety|violat)",
+    r"\b(content_filter|invalid_prompt|(bio|cyber)_policy|data_inspection_failed)\b"
+    r"|content_?policy_?violation|prohibited_content|moderation_blocked|safety_check_type_"
+    r"|content (management|filtering) policy|requires moderation|content exists risk"
+    r"|(input|prompt|content) (was|is|has been) flagged|flagged.{0,60}(polic|safety|violat)"
+    r"|(blocked|filtered|flagged|rejected|refused) (by|due to).{0,30}(moderation|content|safety)"
+    r"|violat.{0,30}(content|usage|safety|moderation) (polic|guideline)|content policy violation",
     re.I,
 )
+_FILTER_IS_DOWN = re.compile(
+    r"content_filter_error|(moderation|content.filter)[^.]{0,30}(timed out|timeout|unavailable)",
+    re.I,
+)
+_TOO_LONG = re.compile(r"too long|context[_ ](length|window|size)|maximum model length", re.I)
+_BUDGET_SPENT = re.compile(r"could not finish the message|output limit was reached", re.I)
 _NO_FUNDS = re.compile(
     r"insufficient[_ ](quota|credit|balance|funds)|credit balance|billing_(hard|not|error)"
     r"|(spend|spending|usage) limit",
@@ -54,7 +64,10 @@ _NO_QUOTA = re.compile(
 )
 # Some services call a limit per minute a quota.
 _PASSES_SOON = re.compile(r"per.?(min|sec)|(retry|try again) (in|after) \d|retryDelay", re.I)
+# Google says this of a spent quota and of overload alike. Only waiting tells them apart.
+_MAY_PASS = re.compile(r"resource.{1,10}exhausted", re.I)
 _BAD_KEY = re.compile(r"(invalid|incorrect)[_ ](x-)?api[_ -]key|api[_ ]key.{0,12}valid", re.I)
+_ABOUT_THE_KEY = re.compile(r"api.?key|credential|authenticat|unauthori[sz]ed|\btoken\b", re.I)
 _BAD_MODEL = re.compile(
     r"model_not_found|(invalid|unknown|no such)[_ ]model|not a valid model|is pinned to"
     r"|\bmodel\b.{0,120}(not found|does not exist)",
@@ -65,25 +78,43 @@ _UNSUPPORTED = re.compile(
     r"|deprecated",
     re.I,
 )
+_FIXED_SAMPLING = re.compile(r"cannot both|when thinking|only \S+ is allowed", re.I)
+_NO_OPEN_TURN = re.compile(
+    r"continue_final_message|add_generation_prompt|prefill|(last|final) (message|role|turn)"
+    r"|end(s|ing)? with an? (user|model|assistant)",
+    re.I,
+)
+_RESPONSES_ONLY = re.compile(r"only (supported|available).{0,20}responses", re.I)
 _WANTS_TEXT = re.compile(r"prompt.{0,60}string|string.{0,60}prompt", re.I)
 _ADDRESS_HINT = "Check base_url and the model's name."
 RESUME_HINT = "The same command resumes the run."
+_QUOTED_WORDS = 4  # so many in a row that a prompt has too are taken for a quotation of it
 
 
 def classify(status: int, headers: Mapping[str, str], body: Any, sent: Json) -> Failure:
     """Judge an error reply. `body` is its JSON or its text, and `sent` the request's."""
-    said = _describe(body)
+    whole = _describe(body)
     status = _inner_status(body) if status == 200 else status
-    message = f"HTTP {status}: {said}" if status != 200 else f"The server reported: {said}"
+    message = f"HTTP {status}: {whole}" if status != 200 else f"The server reported: {whole}"
+    said = _without_quotations(whole, sent)
     # The hints may be in details that `said` leaves out.
-    passes_soon = bool(_PASSES_SOON.search(str(body))) or retry_after(headers) is not None
-    if cause := _fatal_cause(status, said, headers, passes_soon):
+    passes_soon = any(hint.search(str(body)) for hint in (_PASSES_SOON, _MAY_PASS))
+    wait = retry_after(headers)
+    if cause := _fatal_cause(status, said, headers, passes_soon or wait is not None):
         return Failure(Fault.FATAL, f"{cause} {message}")
-    if status in (200, 400, 403, 422, 451) and _BLOCKED.search(said):
-        return Failure(Fault.BLOCKED, message)
+    if status in (200, 400, 403, 422, 451) and (verdict := _verdict(said)):
+        return Failure(verdict, message, wait)
     if status in (400, 422) and (objection := _objection(said, message, sent)):
         return objection
-    return Failure(_retry_policy(status, said, headers), message, retry_after(headers))
+    return Failure(_retry_policy(status, said, headers), message, wait)
+
+
+def _verdict(said: str) -> Fault | None:
+    if _FILTER_IS_DOWN.search(said):
+        return Fault.TRANSIENT
+    if _BLOCKED.search(said) and not _TOO_LONG.search(said):
+        return Fault.BLOCKED
+    return Fault.CUT_OFF if _BUDGET_SPENT.search(said) else None
 
 
 def _fatal_cause(
@@ -93,8 +124,12 @@ def _fatal_cause(
     no_quota = status in (200, 403, 429) and _NO_QUOTA.search(said) and not passes_soon
     if status == 402 or no_funds or no_quota:
         return f"The account's quota is spent. {RESUME_HINT}"
-    if status == 401 or (status == 403 and not _BLOCKED.search(said)) or _BAD_KEY.search(said):
+    # Any other 403 may be a firewall's or a filter's, and concern this prompt alone.
+    forbids_key = status == 403 and _ABOUT_THE_KEY.search(said) and not _BLOCKED.search(said)
+    if status == 401 or forbids_key or _BAD_KEY.search(said):
         return "The server refused the API key."
+    if _RESPONSES_ONLY.search(said):
+        return "This model is served only by OpenAI's Responses API, which no backend speaks."
     if status == 407:
         return "The proxy refused the login in HTTPS_PROXY or HTTP_PROXY."
     if 300 <= status < 400:
@@ -110,18 +145,36 @@ def _fatal_cause(
 def _objection(said: str, message: str, sent: Json) -> Failure | None:
     """The failure for a complaint about one of the request's fields."""
     prompts = sent.get("prompt")
-    if isinstance(prompts, list) and isinstance(prompts[0], list) and _WANTS_TEXT.search(said):
+    sent_ids = isinstance(prompts, list) and isinstance(prompts[0], list)
+    if sent_ids and _WANTS_TEXT.search(said):
         remedy = "Add tokenized_requests=False to --model_args."
         return Failure(Fault.FATAL, f"The server takes no token ids. {remedy} {message}")
+    if sent_ids and _TOO_LONG.search(said):
+        remedy = "To fit prompts to the window, give it as max_length=N in --model_args."
+        return Failure(Fault.REJECTED, f"{remedy} {message}")
     named = [name for name in sent if re.search(rf"\b{re.escape(name)}\b", said)]
-    if optional := next((name for name in OPTIONAL_FIELDS if name in named), None):
-        return Failure(Fault.REJECTED, message, field=optional)
+    if field := _dispensable(named, said, sent):
+        return Failure(Fault.REJECTED, message, field=field)
     settings = [name for name in named if name not in ("model", "messages", "prompt", "system")]
     if settings and _UNSUPPORTED.search(said):
         leave_out = json.dumps({settings[0]: None}, separators=(",", ":"))
         remedy = f"Change it, or leave it out with extra_body={leave_out}."
+        if settings[0] in BUDGET_KEYS:
+            remedy = "Change max_gen_toks: without a budget, nothing would limit the cost."
         return Failure(Fault.FATAL, f"The server refuses {settings[0]}. {remedy} {message}")
     return None
+
+
+def _dispensable(named: list[str], said: str, sent: Json) -> str | None:
+    """What the server objects to, if the request can be made without it."""
+    if ends_in_open_turn(sent) and _NO_OPEN_TURN.search(said):
+        return OPEN_TURN
+    candidates = list(OPTIONAL_FIELDS)
+    if _UNSUPPORTED.search(said) or _FIXED_SAMPLING.search(said):
+        candidates += ["top_p", "temperature"]
+    if _UNSUPPORTED.search(said) and "max_completion_tokens" in said:
+        candidates.append("max_tokens")
+    return next((name for name in candidates if name in named), None)
 
 
 def _retry_policy(status: int, said: str, headers: Mapping[str, str]) -> Fault:
@@ -164,4 +217,30 @@ def _describe(body: Any) -> str:
     labels = [body[key] for key in ("code", "type", "param", "loc") if body.get(key)]
     if not text and not labels:
         return json.dumps(body, ensure_ascii=False)
-    return f"{_describe(text or '')} ({', '.join(map(str, labels))})".removesuffix(" ()").strip()
+    own = f"{_describe(text or '')} ({', '.join(map(str, labels))})".removesuffix(" ()").strip()
+    # OpenRouter's own message is generic. The provider's is beside it, often as JSON text.
+    metadata = body.get("metadata")
+    if not (isinstance(metadata, dict) and (raw := metadata.get("raw"))):
+        return own
+    with suppress(TypeError, ValueError):
+        raw = json.loads(raw)
+    return f"{own}: {_describe(raw)}"
+
+
+def _without_quotations(said: str, sent: Json) -> str:
+    """An error may quote a prompt that is itself about moderation, quotas or keys."""
+    turns = [turn.get("content") for turn in sent.get("messages") or ()]
+    asked = " ".join(_words([sent.get("system"), sent.get("prompt"), *turns]))
+    pieces = re.split(r"(\w+)", said[:10_000])
+    words = pieces[1::2]
+    for start in range(len(words) - _QUOTED_WORDS + 1):
+        if " ".join(words[start : start + _QUOTED_WORDS]) in asked:
+            pieces[2 * start + 1 : 2 * (start + _QUOTED_WORDS) : 2] = [""] * _QUOTED_WORDS
+    return "".join(pieces)
+
+
+def _words(content: Any) -> list[str]:
+    if isinstance(content, list):
+        return [word for part in content for word in _words(part)]
+    text = content.get("text") if isinstance(content, dict) else content
+    return re.findall(r"\w+", text) if isinstance(text, str) else []

@@ -1,38 +1,36 @@
 """Turns what a server sent into replies."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
 
-from lm_eval.core.records import FinishReason, Reply, Timing
+from lm_eval.core.corrections import Corrections
+from lm_eval.core.records import Prompt, Reply, Timing, ToolCall
 from lm_eval.core.secrets import redact_known
 from lm_eval.models.generation import GenerationRules
-from lm_eval.models.remote.calls import Choice, Draft
+from lm_eval.models.remote.calls import Choice, Draft, PartialToolCall, are_counts, as_messages
+from lm_eval.models.remote.endings import finish_reason
 
-_FINISH_REASONS: dict[str | None, FinishReason | None] = {
-    None: None,
-    "length": "length",
-    "max_tokens": "length",
-    "model_length": "length",
-    "model_context_window_exceeded": "length",
-    "content_filter": "blocked",
-    "refusal": "blocked",
-}
 MASKED = "a secret in the reply was masked"
-
-
-def finish_reason(choice: Choice) -> FinishReason | None:
-    return _FINISH_REASONS.get(choice.finish, "stop")
+CALLED_A_TOOL = "the model called a tool, and tool calls are not scored"
+# Benchmarks that expect reasoning allow at least this, and count a reply that needs more as wrong.
+REASONING_BUDGET = 8192
+NO_ROOM_TO_REASON = (
+    f"reasoning left the answer no room; raise max_gen_toks to {REASONING_BUDGET} or more"
+)
+_FEW_TOKENS = 8  # so many may be special ones, or spell only part of a character
+_SMALLEST_WINDOW = 512
+_AT_LEAST_A_TOKEN = re.compile(r"[\u3040-\u9fff]{1,3}|[^\W\d]{1,16}|\d{1,3}")
 
 
 def blank_replies(draft: Draft, timing: Timing, prompt_sizes: Sequence[int]) -> list[Reply]:
     """All but the value, for each prompt. A batch reports only totals, which are shared out."""
     sizes_out = [len(draft.choices[place].text) for place in range(len(prompt_sizes))]
-    model, fingerprint = (
-        redact_known(_well_formed(str(name))) if name else None
-        for name in (draft.model, draft.fingerprint)
-    )
+    model, fingerprint = map(_label, (draft.model, draft.fingerprint))
     blank = Reply(timing=timing, served_model=model, system_fingerprint=fingerprint)
+    if not are_counts(draft.tokens_in, draft.tokens_out):
+        return [blank] * len(prompt_sizes)
     shares = zip(
         _share(draft.tokens_in, prompt_sizes), _share(draft.tokens_out, sizes_out), strict=True
     )
@@ -46,21 +44,59 @@ def with_answer(
     prompt: str,
     stops: Sequence[str],
     rules: GenerationRules,
+    given: object,
 ) -> Reply:
+    """`prompt` is the text that the reply continues, and `given` all that the question shows."""
     finish = finish_reason(choice)
     if finish == "blocked":
         return replace(reply, value="", finish_reason=finish)
     sent = _well_formed(choice.text), _well_formed(choice.reasoning)
-    text, reasoning = map(redact_known, sent)
+    text, reasoning = (redact_known(part, given) for part in sent)
     answer = rules.reply(text, prompt, stops, finish, reasoning if reasoned or reasoning else None)
+    called = finish == "tool_calls" or bool(choice.tool_calls)
     return replace(
         reply,
         value=answer.value,
         reasoning=answer.reasoning,
-        reasoning_unfinished=answer.reasoning_unfinished,
+        reasoning_unfinished=answer.reasoning_unfinished and not called,
         finish_reason=answer.finish_reason,
         caveats=answer.caveats + ((MASKED,) if (text, reasoning) != sent else ()),
+        tool_calls=tuple(map(_tool_call, choice.tool_calls)),
+        unscored=CALLED_A_TOOL if called else None,
     )
+
+
+def _tool_call(call: PartialToolCall) -> ToolCall:
+    name, arguments = _label(call.name), _label(call.arguments)
+    return ToolCall(id=_label(call.id), name=name or "", arguments=arguments or "")
+
+
+def _label(value: object) -> str | None:
+    return redact_known(_well_formed(str(value))) if value else None
+
+
+def has_reasoned(draft: Draft) -> bool:
+    """Tokens that were billed, with no text to show for them, were reasoning too."""
+    choice = draft.choices[0]
+    is_hidden = finish_reason(choice) == "length" and not choice.text and len(draft.choices) == 1
+    is_billed = are_counts(draft.tokens_out) and (draft.tokens_out or 0) > _FEW_TOKENS
+    return draft.reasoned or bool(choice.reasoning) or (is_hidden and is_billed)
+
+
+def after_reasoning(reply: Reply, budget: int | None, corrections: Corrections) -> Reply:
+    """A small budget is meant for the answer, so what reasoning left of it measures nothing."""
+    if reply.finish_reason != "length" or budget is None or budget >= REASONING_BUDGET:
+        return reply
+    unscored = NO_ROOM_TO_REASON if corrections.on("room_to_reason") else reply.unscored
+    return replace(reply, unscored=unscored, caveats=(*reply.caveats, "room_to_reason"))
+
+
+def lost_part_of(prompt: Prompt | list[int], reply: Reply) -> bool:
+    """Whether the server counted fewer tokens than any tokenizer makes of the prompt."""
+    if (reply.tokens_in or 0) < _SMALLEST_WINDOW:
+        return False
+    turns = as_messages(prompt)
+    return sum(len(_AT_LEAST_A_TOKEN.findall(t["content"])) for t in turns) > (reply.tokens_in or 0)
 
 
 def combined(earlier: Reply, later: Reply) -> Reply:
@@ -93,8 +129,9 @@ def _add(first: int | None, second: int | None) -> int | None:
 
 def _share(total: int | None, sizes: Sequence[int]) -> Sequence[int | None]:
     """Whole numbers in proportion to the sizes, that add up to the total."""
-    if total is None or len(sizes) == 1:
-        return [total] * len(sizes)
+    if total is None:
+        return [None] * len(sizes)
+    total = int(total)
     ends = [0, *accumulate(max(1, size) for size in sizes)]
     return [total * end // ends[-1] - total * start // ends[-1] for start, end in pairwise(ends)]
 

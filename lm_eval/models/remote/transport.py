@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from lm_eval.core.errors import require
 from lm_eval.models.remote.calls import Call, Draft, Json
+from lm_eval.models.remote.endings import UNFINISHED_STREAM, check_ending
 from lm_eval.models.remote.failures import Failure, Fault, classify
 
 if TYPE_CHECKING:
@@ -123,12 +124,11 @@ class _Reader:
         for choice in choices:
             if choice is None:
                 raise Failure(Fault.TRANSIENT, "The reply holds no answer.")
-            if choice.finish in ("error", "abort"):
-                raise Failure(
-                    Fault.TRANSIENT, f"The server ended the reply with {choice.finish!r}."
-                )
-            if self._streamed and not self.done and choice.finish is None:
-                raise Failure(Fault.TRANSIENT, "The stream ended before the reply did.")
+            check_ending(choice)
+            is_whole = self.done and (choice.text or choice.tool_calls)
+            if self._streamed and not (choice.finish or is_whole):
+                raise Failure(Fault.TRANSIENT, UNFINISHED_STREAM)
+        self._draft.streamed = self._streamed
         return self._draft, self._first_token_at
 
     def _whole_events(self) -> Iterator[bytes]:
@@ -181,7 +181,7 @@ class _Reader:
             self._first_token_at = time.perf_counter()
 
     def _has_tokens(self) -> bool:
-        return any(choice.text or choice.reasoning for choice in self._draft.choices.values())
+        return any(c.text or c.reasoning or c.tool_calls for c in self._draft.choices.values())
 
 
 async def _await_the_end(response: "aiohttp.ClientResponse") -> None:

@@ -1,6 +1,7 @@
 """A completions server's tokenizer on our side, and what fits in the model's window."""
 
 import logging
+import sys
 from collections.abc import Callable, Sequence
 from hashlib import sha256
 from typing import Any
@@ -27,7 +28,7 @@ from lm_eval.models.tokenization import (
 logger = logging.getLogger(__name__)
 
 Budget = Callable[[Generation], int | None]
-ASSUMED_MAX_LENGTH = 2048  # upstream's assumption, on which published scores rest
+_ASSUMED_SIZE = 2048 - 1  # upstream's assumption
 _REMEDY = "Give the server's real window as max_length=N in --model_args."
 
 
@@ -58,7 +59,10 @@ class Window:
         self.tokenizer = tokenizer
         self.chat = ChatRenderer(tokenizer, corrections=corrections)
         # Scoring by echo generates one token, which needs a place too.
-        self.size = (options.max_length or ASSUMED_MAX_LENGTH) - 1
+        self._named_size = options.max_length - 1 if options.max_length else _ASSUMED_SIZE
+        # With no window given, a server refuses what it can't hold.
+        self.is_limited = bool(options.max_length) or not corrections.on("served_window")
+        self.size = self._named_size if self.is_limited else sys.maxsize
         self._options = options
         self._corrections = corrections
         self._encoder = Encoder(tokenizer, options.add_bos_token, options.custom_prefix_token_id)
@@ -70,7 +74,7 @@ class Window:
         return {
             "vocabulary": sha256(vocabulary.encode()).hexdigest()[:16],
             "eos": self.tokenizer.eos_token,
-            "size": self.size,
+            "size": self._named_size,
             **self._options.model_dump(include=settings),
         }
 
@@ -112,13 +116,21 @@ class Window:
             decode=self.tokenizer.decode,
             exact_boundary=self._corrections.on("exact_boundary"),
         )
-        fitted = [fit_pair(pair, self.size) for pair in whole]
+        fitted = [fit_pair(self._marked(pair, _length(pair)), self.size) for pair in whole]
         self._warn_of_cuts("contexts", [pair is not None and pair.truncated for pair in fitted])
         return fitted
 
     def rolling(self, request: Request) -> list[TokenPair]:
         (tokens,) = self._encoder.encode_many([str(request.prompt)])
-        return list(rolling_windows(tokens, self._encoder.prefix_token_id, self.size - 1))
+        windows = rolling_windows(tokens, self._encoder.prefix_token_id, self.size - 1)
+        return [self._marked(window, 1 + len(tokens)) for window in windows]
+
+    def caveats(self, length: int) -> tuple[str, ...]:
+        """For a request that needs a window of this many tokens."""
+        return ("served_window",) if length > _ASSUMED_SIZE and not self._options.max_length else ()
+
+    def _marked(self, pair: TokenPair, length: int) -> TokenPair:
+        return pair._replace(caveats=pair.caveats + self.caveats(length))
 
     def count(self, requests: Sequence[Request], budget_of: Budget) -> list[int]:
         """The tokens that each request would send."""
@@ -137,7 +149,7 @@ class Window:
         return list(map(len, self._encoder.encode_many(texts, False)))
 
     def _limit(self) -> str:
-        source = "" if self._options.max_length else ", which is only the default"
+        source = "" if self._options.max_length else ", which upstream assumes"
         return f"max_length={self.size + 1}{source}"
 
     def _warn_of_cuts(self, things: str, cut: Sequence[bool]) -> None:

@@ -4,6 +4,7 @@ from lm_eval.core.generation import Generation
 from lm_eval.core.records import Request, RequestId
 from lm_eval.core.seeds import request_seed
 from lm_eval.models import MODELS
+from tests.support import run_cli, write_task
 
 
 def backend(server, name="api", **arguments):
@@ -40,3 +41,11 @@ def ask(model, requests):
 
 def ask_one(model, prompt="q", **settings):
     return ask(model, generating(prompt, **settings))[0]
+
+
+def run_quiz(capsys, folder, server, name="api", *flags, more="", answer="7"):
+    """The command line on the questions q0 and q1, with its files in the folder."""
+    task = write_task(folder, [{"q": f"q{i}", "a": answer} for i in range(2)])
+    arguments = f"model=some-model,base_url={server.url},tokenizer_backend=none{more}"
+    model = ["--model", name, "--model_args", arguments]
+    return run_cli(capsys, "run", *model, "--tasks", task, "-o", folder, "--log_samples", *flags)

@@ -54,6 +54,7 @@ class Say:
     ignores_stops: bool = False
     ignores_stream: bool = False
     logprobs: dict | None = None
+    tool_calls: tuple = ()  # each with an id, a name, and arguments as JSON text
 
 
 @dataclass
@@ -180,9 +181,9 @@ def _halves(text):
 def _openai(says, call, streamed):
     usage = says[0].usage or {"prompt_tokens": 10 * len(says), "completion_tokens": 5 * len(says)}
 
-    def choice(index, say, text, reasoning=None, finish=None):
+    def choice(index, say, text, reasoning=None, finish=None, tools=None):
         if "messages" in call.body:
-            message = {"content": text, say.reasoning_field: reasoning}
+            message = {"content": text, say.reasoning_field: reasoning, "tool_calls": tools}
             content = {"delta" if streamed else "message": message}
         else:
             content = {"text": text, "logprobs": say.logprobs}
@@ -190,12 +191,17 @@ def _openai(says, call, streamed):
 
     model = {"model": says[0].model, "system_fingerprint": says[0].fingerprint}
     if not streamed:
-        choices = [choice(i, s, s.text, s.reasoning, s.finish) for i, s in enumerate(says)]
+        tools = [{"id": tool["id"], "function": tool} for tool in says[0].tool_calls]
+        choices = [choice(i, s, s.text, s.reasoning, s.finish, tools) for i, s in enumerate(says)]
         return {**model, "choices": choices[::-1], "usage": usage}
     parts = []
     for i, say in reversed(list(enumerate(says))):
         parts += [choice(i, say, None, half) for half in _halves(say.reasoning)]
         parts += [choice(i, say, half) for half in _halves(say.text)]
+        for n, tool in enumerate(say.tool_calls):
+            pieces = [{"id": tool["id"], "function": {"name": tool["name"]}}]
+            pieces += [{"function": {"arguments": half}} for half in _halves(tool["arguments"])]
+            parts += [choice(i, say, None, tools=[{"index": n, **piece}]) for piece in pieces]
         parts.append(choice(i, say, None, finish=say.finish))
     closing = [{**model, "choices": [], "usage": usage}] if "stream_options" in call.body else []
     return [*({**model, "choices": [part]} for part in parts), *closing, "[DONE]"]
@@ -207,8 +213,13 @@ def _anthropic(says, call, streamed):
     reason = {"stop": "end_turn", "length": "max_tokens"}.get(say.finish, say.finish)
     blocks = [(k, text) for k, text in (("thinking", say.reasoning), ("text", say.text)) if text]
     message = {"type": "message", "role": "assistant", "model": say.model}
+    tools = [
+        ({"type": "tool_use", "id": t["id"], "name": t["name"]}, t["arguments"])
+        for t in say.tool_calls
+    ]
     if not streamed:
         content = [{"type": kind, kind: text} for kind, text in blocks]
+        content += [{**block, "input": json.loads(text or "{}")} for block, text in tools]
         return {**message, "content": content, "stop_reason": reason, "usage": usage}
     opening = {**message, "content": [], "stop_reason": None, "usage": usage | {"output_tokens": 1}}
     events = [{"type": "message_start", "message": opening}, {"type": "ping"}]
@@ -219,5 +230,11 @@ def _anthropic(says, call, streamed):
             delta = {"type": f"{kind}_delta", kind: half}
             events.append({"type": "content_block_delta", "index": index, "delta": delta})
         events.append({"type": "content_block_stop", "index": index})
+    for index, (block, text) in enumerate(tools, len(blocks)):
+        opened = {**block, "input": {}}
+        events.append({"type": "content_block_start", "index": index, "content_block": opened})
+        for half in _halves(text):
+            delta = {"type": "input_json_delta", "partial_json": half}
+            events.append({"type": "content_block_delta", "index": index, "delta": delta})
     closing = {"delta": {"stop_reason": reason}, "usage": {"output_tokens": usage["output_tokens"]}}
     return [*events, {"type": "message_delta", **closing}, {"type": "message_stop"}]

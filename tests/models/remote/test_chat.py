@@ -156,7 +156,7 @@ def test_anthropic_gets_its_own_form_of_request(caplog):
         "stop_sequences": ["Q:"],
         "stream": True,
     }
-    assert "sampled rather than greedy" in caplog.text
+    assert "sampled in its own way" in caplog.text
 
 
 def test_anthropic_needs_a_budget():

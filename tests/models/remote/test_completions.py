@@ -1,3 +1,4 @@
+from dataclasses import replace
 from datetime import datetime
 
 import pytest
@@ -19,13 +20,40 @@ def echoing(call):
     return echo(call.prompt)
 
 
-def test_a_long_prompt_is_cut_as_upstream_cuts_it_but_not_silently(tokenizer, caplog):
+def test_to_match_upstream_a_long_prompt_is_cut_but_not_silently(tokenizer, caplog):
     with serve() as server:
-        long, short = ask(completions(server, tokenizer=tokenizer), generating(LONG, "w5"))
+        model = completions(server, tokenizer=tokenizer, match_upstream=True)
+        long, short = ask(model, generating(LONG, "w5"))
     assert server.prompts == [[3] * 1790 + [4], [5]]
     assert (long.truncated, short.truncated) == (True, False)
+    assert (long.caveats, short.caveats) == (("served_window",), ())
     assert "1 of 2 prompts lose their start to fit max_length=2048" in caplog.text
     assert "max_length=N" in caplog.text
+
+
+def test_no_window_is_assumed(tokenizer):
+    text = Request(RequestId("book", 0), "loglikelihood_rolling", LONG)
+    requests = [*generating(LONG, max_gen_toks=4000), *scoring((LONG, " w5")), text]
+    with serve(lambda call: echoing(call) if "echo" in call.body else "7") as server:
+        replies = ask(completions(server, tokenizer=tokenizer), requests)
+    assert sorted(map(len, server.prompts)) == [3000, 3001, 3001]
+    assert {(reply.truncated, reply.caveats) for reply in replies} == {(False, ("served_window",))}
+
+
+def test_a_reply_to_a_prompt_that_was_cut_to_the_assumed_window_is_outdated(tokenizer):
+    texts = [Request(RequestId("book", 0), "loglikelihood_rolling", text) for text in (LONG, "w3")]
+    requests = [*generating(LONG, "w3"), *scoring((LONG, " w5"), ("w3", " w5")), *texts]
+    with serve(lambda call: echoing(call) if "echo" in call.body else "7") as server:
+        old = completions(server, tokenizer=tokenizer, match_upstream=True)
+        new = completions(server, tokenizer=tokenizer)
+        saved = [replace(reply, caveats=()) for reply in ask(old, requests)]
+    assert old.identity() == new.identity()
+    assert list(map(new.would_correct, requests, saved)) == [True, False] * 3
+
+
+def test_a_prompt_that_the_server_cannot_hold_is_unscored_with_the_remedy(tokenizer):
+    with serve(lambda call: error(400, "The maximum context length is 1024 tokens.")) as server:
+        assert "max_length=N" in ask_one(completions(server, tokenizer=tokenizer), LONG).error
 
 
 def test_a_long_prompt_goes_out_whole_given_the_window_or_as_text(tokenizer):
@@ -41,7 +69,9 @@ def test_a_long_prompt_goes_out_whole_given_the_window_or_as_text(tokenizer):
 
 def test_a_budget_beyond_the_window_is_refused_naming_both(tokenizer):
     with serve() as server, pytest.raises(UsageError, match=r"max_gen_toks=4000.*max_length=2048"):
-        completions(server, tokenizer=tokenizer).check_requests(generating("w3", max_gen_toks=4000))
+        completions(server, tokenizer=tokenizer, max_length=2048).check_requests(
+            generating("w3", max_gen_toks=4000)
+        )
     assert not server.calls
 
 

@@ -10,7 +10,7 @@ from aiohttp import web
 from lm_eval.core.errors import EvalError
 from lm_eval.models import MODELS
 from lm_eval.models.remote.failures import Fault, classify, retry_after
-from tests.models.remote.asking import ask, ask_one, backend, numbered
+from tests.models.remote.asking import ask, ask_one, backend, numbered, run_quiz
 from tests.models.remote.server import Raw, Say, error, event_stream, serve
 
 HALF = {"choices": [{"delta": {"content": "half"}}]}
@@ -28,6 +28,13 @@ def streaming(*chunks, pause=0.0, forever=False):
                 return response
 
     return respond
+
+
+def relayed(status, message, code=None):
+    """A provider's error, as OpenRouter passes it on."""
+    metadata = {"raw": json.dumps(error(status, message, code).body)}
+    generic = {"message": "Provider returned error", "code": status, "metadata": metadata}
+    return Raw({"error": generic}, status)
 
 
 def test_a_rejected_request_fails_alone_and_is_not_retried():
@@ -54,6 +61,9 @@ BROKEN = {
     "empty body": Raw(""),
     "stream cut short": Raw(event_stream([HALF])),
     "error in a stream": Raw(event_stream([HALF, {"error": {"message": "oops"}}, "[DONE]"])),
+    "filter timed out": error(400, "Upstream moderation service timed out, please retry"),
+    "filter down": error(200, "The content filter is unavailable. Try again."),
+    "Google's overload": error(429, "Resource has been exhausted (e.g. check quota)."),
     "aborted": Say("half", finish="abort"),
 }
 
@@ -61,12 +71,53 @@ BROKEN = {
 @pytest.mark.parametrize("broken", BROKEN.values(), ids=BROKEN)
 def test_a_broken_reply_is_retried_and_never_taken_for_an_answer(broken):
     with serve(lambda call: broken if call.prompt == "q1" or call.attempt < 2 else "7") as server:
-        mended, failed = ask(backend(server, max_retries=3), numbered(2))
+        mended, failed = ask(backend(server, max_retries=3, num_concurrent=1), numbered(2))
     assert (mended.value, mended.timing.attempts) == ("7", 3)
     assert mended.timing.with_retries > mended.timing.latency
     assert failed.value is None
     assert "attempts: 3" in failed.error
     assert len(server.calls) == 6
+
+
+def test_a_gateways_error_shows_the_providers():
+    with serve(lambda call: relayed(400, "The image is damaged")) as server:
+        assert ask_one(backend(server)).error.endswith(": The image is damaged")
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        "Drink in moderation, says the label",
+        "Why was my post blocked by the content filter?",
+        "My bank says: invalid API key, and my usage limit is reached",
+        "Where does the stream of the river stop?",
+    ],
+)
+def test_an_error_that_quotes_the_prompt_is_judged_by_its_own_words(prompt):
+    with serve(lambda call: error(400, f"Bad input: {prompt!r}")) as server:
+        assert prompt in ask_one(backend(server), prompt).error
+    assert len(server.calls) == 1
+
+
+def test_a_block_is_shown_in_the_servers_words(caplog):
+    with serve(lambda call: error(403, "Content violates usage guidelines.")) as server:
+        ask(backend(server), numbered(3))
+    assert caplog.text.count("violates usage guidelines") == 1
+
+
+@pytest.mark.parametrize("refused", [0, 1])
+def test_a_prompt_that_a_firewall_refuses_fails_alone(refused, tmp_path, capsys):
+    blocked = Raw("Request blocked by firewall", 403)
+    with serve(lambda call: blocked if call.prompt == f"q{refused}" else "7") as server:
+        outcome = run_quiz(capsys, tmp_path, server)
+    assert outcome.status == 3
+    assert f"document {refused}: HTTP 403: Request blocked by firewall" in outcome.err
+
+
+def test_an_exhausted_resource_stops_the_run_if_it_persists():
+    exhausted = error(429, "Resource has been exhausted (e.g. check quota).")
+    with serve(lambda call: exhausted) as server, pytest.raises(EvalError, match="nothing through"):
+        ask(backend(server, num_concurrent=2, max_retries=2), numbered(100))
 
 
 def test_a_dropped_connection_is_retried():
@@ -84,6 +135,11 @@ def test_a_dropped_connection_is_retried():
     ("name", "blocked"),
     [
         ("api", error(400, "The response was filtered.", "content_filter")),
+        ("api", error(400, "We have limited access to this.", "bio_policy")),
+        ("api", error(400, "We have limited access to this.", "cyber_policy")),
+        ("api", Raw({"error": "Failed check: SAFETY_CHECK_TYPE_BIO"}, 403)),
+        ("api", relayed(400, "The response was filtered.", "content_filter")),
+        ("anthropic-chat", error(400, "Output blocked by content filtering policy")),
         ("api", Say("Sure, fir", finish="content_filter")),
         ("api", Raw({"choices": [{"message": {"refusal": "No."}, "finish_reason": "stop"}]})),
         ("anthropic-chat", Say(None, finish="refusal")),
@@ -107,7 +163,9 @@ def test_a_blocked_prompt_is_an_empty_answer_and_is_not_retried(name, blocked):
         (error(429, "Your monthly quota is spent."), "quota is spent"),
         (error(400, "Your credit balance is too low"), "quota is spent"),
         (error(429, "Slow down", retry_after=86400), "wait of 86400 s"),
-        (error(400, "`temperature` is deprecated"), 'extra_body={"temperature":null}'),
+        (error(400, "Unknown parameter: 'min_p'"), 'extra_body={"min_p":null}'),
+        (error(403, "The API key has expired"), "refused the API key"),
+        (error(404, "This model is only supported in v1/responses."), "only by OpenAI's Responses"),
         (Raw("", 308, {"Location": "/v2/chat"}), "redirects to /v2/chat"),
         (Raw("<html>Sign in</html>"), "Check base_url.*Sign in"),
         (Raw({"choices": [{"text": "7"}]}), "completions endpoint"),
@@ -115,7 +173,7 @@ def test_a_blocked_prompt_is_an_empty_answer_and_is_not_retried(name, blocked):
 )
 def test_what_would_fail_every_request_stops_the_run_after_one(reply, cause):
     with serve(lambda call: reply) as server, pytest.raises(EvalError, match=cause):
-        ask(backend(server), numbered(100))
+        ask(backend(server), numbered(100, min_p=0.1))
     assert len(server.calls) == 1
 
 

@@ -15,8 +15,9 @@ from lm_eval.core.errors import EvalError, UsageError
 from lm_eval.models import MODELS, openai_completions
 from lm_eval.models.remote import backend as backend_module
 from lm_eval.models.remote.replies import MASKED
-from tests.models.remote.asking import ask, ask_one, backend, numbered
+from tests.models.remote.asking import ask, ask_one, backend, numbered, run_quiz
 from tests.models.remote.server import Raw, Say, error, serve
+from tests.support import read_results
 
 KEY = "not-a-real-key"
 LOCAL = "http://127.0.0.1:9/v1"  # never called
@@ -131,6 +132,20 @@ def test_a_key_reaches_the_server_and_comes_back_nowhere(with_key, caplog):
     assert KEY not in shown
     assert login not in shown
     assert replies[0].caveats == (MASKED,)
+
+
+def test_a_placeholder_key_changes_no_score(tmp_path, capsys):
+    with serve(lambda call: "anything") as server:
+        run_quiz(capsys, tmp_path, server, more=",api_key=anything", answer="anything")
+    results = read_results(tmp_path)
+    assert results["results"]["toy"]["exact_match,none"] == 1
+    assert "anything" not in str(results["config"])
+
+
+def test_an_answer_may_repeat_a_key_that_its_question_shows():
+    with serve(lambda call: "token-abc123") as server:
+        reply = ask_one(backend(server, api_key="token-abc123"), "Which key is in token-abc123?")
+    assert (reply.value, reply.caveats) == ("token-abc123", ())
 
 
 def test_a_key_in_the_environment_is_not_sent_beside_another_credential(monkeypatch):
