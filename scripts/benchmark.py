@@ -115,7 +115,7 @@ def matrix_product_limit(device: str, dtype_name: str) -> float:
     """Operations a second in a large product, by the fastest kernel that we could use."""
     import torch
 
-    from lm_eval.inference.kernels import fastest_kernel
+    from lm_eval.inference.cpu.linear import fastest_kernel
 
     dtype, size = getattr(torch, dtype_name), 2048 if device == "cpu" else 8192
     layer: Any = torch.nn.Linear(size, size, bias=False, device=device, dtype=dtype)

@@ -21,11 +21,11 @@ WINDOWED_FAMILIES = frozenset(
     {"cohere2", "gemma2", "gemma3_text", "gemma3n_text", "gemma4_text", "gemma4_unified_text"}
     | {"gpt_oss", "mistral", "mixtral", "olmo3", "phi3", "qwen2"}
 )
+# Attention layers as above, and recurrent ones that look back through these two functions alone.
+HYBRID_FAMILIES = frozenset({"lfm2", "lfm2_moe", "qwen3_5_moe_text", "qwen3_5_text", "qwen3_next"})
+CONVOLUTION, DELTA_RULE = "causal_conv1d_forward", "torch_chunk_gated_delta_rule"
 # Recurrent layers, or attention that counts cache slots: a prefix is reused by copying its state.
-COPY_FAMILIES = frozenset(
-    {"bloom", "gpt_neo", "lfm2", "llama4_text", "mamba2", "mpt", "qwen3_5_text", "qwen3_next"}
-    | {"rwkv"}
-)
+COPY_FAMILIES = frozenset({"bloom", "gpt_neo", "llama4_text", "mamba2", "mpt", "rwkv"})
 # As above, but a copied state is right only if it is fed one token at a time.
 STEPWISE_FAMILIES = frozenset({"jamba", "mamba"})
 # Padding, or a batch as such, changes what these generate.
@@ -61,6 +61,20 @@ def without_adapter(model: Any) -> Any:
     return model.get_base_model() if hasattr(model, "get_base_model") else model
 
 
+def modelling_code(model: Any) -> Any:
+    return sys.modules[type(without_adapter(model)).__module__]
+
+
+def is_hybrid(model: Any) -> bool:
+    return getattr(text_config(model), "model_type", None) in HYBRID_FAMILIES
+
+
+def is_wrapped(model: Any) -> bool:
+    """Whether an adapter, a quantiser or offloading stands between its layers and their weights."""
+    wrapped = hasattr(model, "peft_config") or getattr(model, "hf_quantizer", None)
+    return bool(wrapped) or any(parameter.is_meta for parameter in model.parameters())
+
+
 def find_support(model: Any) -> Support:
     config = text_config(model)
     if refusal := _refusal(model, config):
@@ -68,10 +82,11 @@ def find_support(model: Any) -> Support:
     family = config.model_type
     if family in STEPWISE_FAMILIES:
         return Support("stepwise", f"{family} has recurrent layers")
-    if family in COPY_FAMILIES or (family == "falcon" and config.alibi):
+    inseparable = family in HYBRID_FAMILIES and not hasattr(modelling_code(model), CONVOLUTION)
+    if family in COPY_FAMILIES or inseparable or (family == "falcon" and config.alibi):
         reason = f"{family} has recurrent layers, or attention that depends on the layout"
         return Support("copy", reason, rope_switch(model).length)
-    if family not in TREE_FAMILIES | WINDOWED_FAMILIES:
+    if family not in TREE_FAMILIES | WINDOWED_FAMILIES | HYBRID_FAMILIES:
         return Support(None, f"the fast path is not verified for {family}")
     if getattr(config, "alibi", False):
         return Support(None, "the model uses ALiBi")
@@ -92,7 +107,7 @@ def _refusal(model: Any, config: Any) -> str | None:
     if patch := find_patch(model):
         return f"{patch} is patched"
     # A hook may steer or record "the last position", which means nothing in a packed row.
-    if not all(map(_is_harmless, _forward_hooks(model))):
+    if not all(map(_is_harmless, forward_hooks(model))):
         return "the model has forward hooks"
     # The keys and values of all layers are kept on one device.
     places = {str(place) for place in (getattr(model, "hf_device_map", None) or {}).values()}
@@ -118,7 +133,8 @@ def is_causal(model: Any) -> bool:
 
 def is_listed(model: Any) -> bool:
     """Whether this is transformers' own code for a family that has a test."""
-    listed = TREE_FAMILIES | WINDOWED_FAMILIES | COPY_FAMILIES | STEPWISE_FAMILIES
+    listed = TREE_FAMILIES | WINDOWED_FAMILIES | HYBRID_FAMILIES
+    listed |= COPY_FAMILIES | STEPWISE_FAMILIES
     return _is_stock(model) and text_config(model).model_type in listed
 
 
@@ -126,13 +142,16 @@ def _is_stock(model: Any) -> bool:
     return type(without_adapter(model)).__module__.startswith("transformers.models.")
 
 
+def is_foreign(hook: Any) -> bool:
+    # transformers leaves its own on a model for good, once anyone has asked for hidden states.
+    return getattr(hook, "__module__", None) != "transformers.utils.output_capturing"
+
+
 def _is_harmless(hook: Any) -> bool:
-    # transformers leaves these on a model for good, once anyone has asked for its hidden states.
-    captures_outputs = getattr(hook, "__module__", None) == "transformers.utils.output_capturing"
-    return captures_outputs or getattr(hook, "positionwise", False)
+    return not is_foreign(hook) or getattr(hook, "positionwise", False)
 
 
-def _forward_hooks(model: Any) -> Iterator[Any]:
+def forward_hooks(model: Any) -> Iterator[Any]:
     for module in model.modules():
         yield from (*module._forward_hooks.values(), *module._forward_pre_hooks.values())
 
@@ -170,5 +189,5 @@ def generates_in_batches(model: Any) -> bool:
     family = getattr(text_config(model), "model_type", None)
     if family in _BATCH_SENSITIVE:
         return False
-    known = family in COPY_FAMILIES | STEPWISE_FAMILIES
+    known = family in HYBRID_FAMILIES | COPY_FAMILIES | STEPWISE_FAMILIES
     return known or not getattr(model, "_is_stateful", False)

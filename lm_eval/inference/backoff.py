@@ -2,7 +2,6 @@
 
 import heapq
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any, TypeVar
 
 from lm_eval.inference.jobs import GenerationJob, ScoringJob
@@ -19,11 +18,13 @@ def run_with_backoff(
     jobs: Sequence[Job],
     limits: Limits,
     run: Callable[[list[Job], Limits], Iterator[tuple[Job, R]]],
+    recover: Callable[[Exception], bool] = lambda error: False,
 ) -> Iterator[tuple[Job, R]]:
     """Start `run` afresh on what is left, in half the space, each time that memory runs out.
 
     When that stops helping, the longest jobs are left out and the rest get the whole space back.
     Every new start repeats some work, so both kinds of retry become rarer as they recur.
+    Any other error is raised, unless `recover` has changed something that may have caused it.
     """
     pending = dict.fromkeys(jobs)
     halvings, patience, to_leave_out = 0, _FIRST_PATIENCE, 1
@@ -40,8 +41,10 @@ def run_with_backoff(
                 return
             halvings, patience = halvings - 1, patience * 2
             continue
-        except (RuntimeError, MemoryError) as error:
+        except Exception as error:
             if not is_out_of_memory(error):
+                if recover(error):
+                    continue
                 raise
         release_memory()
         if halvings < _MOST_HALVINGS:
@@ -53,6 +56,6 @@ def run_with_backoff(
 
 
 def _halved(limits: Limits, times: int) -> Limits:
-    names = ("chunk", "block", "logit_rows", "sequences", "cache_bytes", "cache_tokens")
+    names = ("chunk", "logit_rows", "sequences", "cache_bytes", "cache_tokens")
     halved: dict[str, Any] = {name: getattr(limits, name) >> times or 1 for name in names}
-    return replace(limits, **halved)
+    return limits._replace(**halved)

@@ -1,81 +1,62 @@
-"""Continuous batching: each pass decodes every live sequence, and prefills the next prompts."""
+"""Generation: each pass decodes every live sequence, and prefills the next prompts."""
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-import torch
-
-from lm_eval.inference.backoff import run_with_backoff
-from lm_eval.inference.jobs import GenerationJob
+from lm_eval.inference.architectures import is_hybrid
+from lm_eval.inference.jobs import GenerationJob, Indices
 from lm_eval.inference.memory import Limits
 from lm_eval.inference.network import Network
-from lm_eval.inference.packing import Caches, Handover, PackedPass
-from lm_eval.inference.sampling import NO_TOKEN, RepetitionPenalty, pick_tokens
-from lm_eval.inference.scheduler import Cohort, Scheduler, form_cohorts
+from lm_eval.inference.pages import pages_for
+from lm_eval.inference.runner import ModelRunner, Setup
+from lm_eval.inference.sampling import NO_TOKEN, Sampler
+from lm_eval.inference.scheduler import Scheduler
+from lm_eval.inference.transfer import Downloads
 
 
 def decode(
-    network: Network, jobs: Sequence[GenerationJob], limits: Limits, bytes_per_token: int
+    network: Network, setup: Setup, jobs: Sequence[GenerationJob], limits: Limits
+) -> Iterator[tuple[GenerationJob, None]]:
+    """Yield jobs as they finish, but not those that met NaN. Each goes on from where it is."""
+    while jobs:
+        by_memory = limits.cache_bytes // 2 // max(setup.bytes_per_seat, 1)
+        seats = max(min(len(jobs), limits.sequences, by_memory), 1)
+        pool_bytes = limits.cache_bytes - seats * setup.bytes_per_seat
+        pages = pool_bytes // setup.bytes_per_page(network.dtype)
+        pages = min(pages, pages_for(limits.cache_tokens))
+        scheduler = Scheduler(jobs, pages=pages, seats=seats, recurrent=is_hybrid(network.model))
+        # Replacing the last runner frees its pool, and a new one allocates in its first pass.
+        runner = ModelRunner(network, setup, scheduler.table, seats)
+        for job in run(scheduler, runner, Sampler(seats), limits):
+            yield job, None
+        jobs = [job for job in scheduler.outgrown if job.finish_reason is None]
+
+
+def run(
+    scheduler: Scheduler, runner: ModelRunner, sampler: Sampler, limits: Limits
 ) -> Iterator[GenerationJob]:
-    """Yield jobs as they finish. Left out are those that met NaN, or never fitted in memory."""
-
-    def attempt(jobs: list[GenerationJob], limits: Limits) -> Iterator[tuple[GenerationJob, None]]:
-        """Jobs keep their tokens from an earlier attempt, and go on from there."""
-        cache_tokens = min(limits.cache_bytes // bytes_per_token, limits.cache_tokens)
-        for cohort in _cohorts(network, jobs, limits):
-            scheduler = Scheduler(cohort, cache_tokens, limits.sequences)
-            for job in _run(network, scheduler, network.new_caches(cohort.shared), limits):
-                yield job, None
-
-    return (job for job, _ in run_with_backoff(jobs, limits, attempt))
-
-
-def _cohorts(network: Network, jobs: list[GenerationJob], limits: Limits) -> Iterator[Cohort]:
-    if network.attention_dtype == torch.float32:
-        return form_cohorts(jobs, smallest=max(limits.sequences // 4, 2))
-    # Attending to a prefix apart rules out the fused kernel, which half precision needs for its
-    # accuracy. The prefix is still computed once, and then copied into each slot.
-    return (cohort._replace(shared=0) for cohort in form_cohorts(jobs, smallest=len(jobs) + 1))
-
-
-def _run(
-    network: Network, scheduler: Scheduler, caches: Caches, limits: Limits
-) -> Iterator[GenerationJob]:
-    live, penalty = scheduler.live, RepetitionPenalty()
-    while live or scheduler.waiting:
-        scheduler.shape_slots()
-        caches.slots.slots, caches.slots.length = scheduler.slots, scheduler.slot_length
-        tokens = _step(network, scheduler, caches, limits, penalty)
-        # Backwards, so that the sequence that fills a freed slot has already had its turn.
-        for slot in reversed(range(len(live))):
-            job = live[slot]
-            if tokens[slot] != NO_TOKEN:
-                job.add(tokens[slot])
-                if job.finish_reason is None:
+    """With a pass ahead, a stop is seen one pass late, and that pass's token is dropped."""
+    downloads: Downloads[Indices] = Downloads()
+    ended: set[int] = set()
+    while (step := scheduler.next_step(limits.chunk)) or downloads:
+        if step:
+            logits = runner.logits(step.batch, step.rows)
+            jobs = [scheduler.jobs[rank] for rank in step.ranks.tolist()]
+            newcomers = len(step.batch.seated)
+            picked = sampler.pick(logits, jobs, step.seats, step.steps, newcomers)
+            runner.remember(step.seats, picked)
+            downloads.start(step.ranks, picked)
+            del logits
+        for ranks, tokens in downloads.collect(leave=limits.passes_ahead if step else 0):
+            ending = []
+            for rank, token in zip(ranks.tolist(), tokens.tolist(), strict=True):
+                if rank in ended:
                     continue
-                yield job
-            last = live.pop()
-            if last is not job:
-                live[slot] = last
-                caches.slots.move(len(live), slot, last.length - caches.shared)
-
-
-def _step(
-    network: Network,
-    scheduler: Scheduler,
-    caches: Caches,
-    limits: Limits,
-    penalty: RepetitionPenalty,
-) -> list[int]:
-    """One pass. It gives a token to each live sequence, the newly admitted included."""
-    live = scheduler.live
-    count = len(live)
-    prefill = scheduler.prefill(max(limits.chunk - count, 1))
-    handovers = [Handover(node, count + i) for i, (node, _) in enumerate(prefill.admitted)]
-    positions = [job.length - 1 for job in live]
-    packed = PackedPass(caches, prefill.depths, limits.block, positions, handovers)
-    newest = np.array([job.generated[-1] for job in live], np.int32)
-    rows = np.array([*range(count), *(count + node for node, _ in handovers)], np.int64)
-    logits = network.packed_logits(np.concatenate([newest, prefill.tokens]), packed, rows)
-    live.extend(job for _, job in prefill.admitted)
-    return pick_tokens(logits, live, penalty) if live else []
+                job = scheduler.jobs[rank]
+                if token != NO_TOKEN:
+                    job.add(token)
+                    if job.finish_reason is None:
+                        continue
+                    yield job
+                ending.append(rank)
+            ended.update(ending)
+            scheduler.finish(ending)

@@ -2,30 +2,24 @@
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
-import torch
 
-from lm_eval.inference import kernels
 from lm_eval.inference.architectures import Support, find_support
+from lm_eval.inference.backoff import Job, R, run_with_backoff
 from lm_eval.inference.copying import CopyingScorer
 from lm_eval.inference.decoder import decode
 from lm_eval.inference.generate import BatchGenerator
 from lm_eval.inference.jobs import GenerationJob, Route, Score, ScoringJob, Tokens
-from lm_eval.inference.last_layer import find_last_feed_forward
-from lm_eval.inference.memory import (
-    Limits,
-    is_out_of_memory,
-    keep_freed_memory,
-    release_memory,
-    return_freed_memory,
-)
+from lm_eval.inference.memory import Limits, is_out_of_memory, release_memory
 from lm_eval.inference.network import Network
-from lm_eval.inference.output_layer import OutputLayer
 from lm_eval.inference.plain import CausalScorer, Seq2SeqScorer
-from lm_eval.inference.tree import score_tree, walk_tree
+from lm_eval.inference.runner import ModelRunner, Setup
+from lm_eval.inference.tree import ScoringTree, score_tree, walk_tree
+from lm_eval.inference.tuning import Choices, Tuner
 
 logger = logging.getLogger(__name__)
 
@@ -42,11 +36,13 @@ class Engine:
         seq2seq: bool = False,
         plain_because: str | None = None,
         owned: bool = False,
+        choices: Choices = Choices(),  # noqa: B008
     ) -> None:
         """Only an `owned` model has its layers replaced by faster ones."""
         self.network = network
-        self.limits = limits
-        self.kernel: type[kernels.Kernel] | None = None
+        self.limits = limits._replace(passes_ahead=1) if choices.reference else limits
+        self.setup = Setup()
+        self.tuner = Tuner(network, self.setup, choices)
         self._seq2seq = seq2seq
         self._owned = owned
         plain_because = plain_because or ("the model is an encoder-decoder" if seq2seq else None)
@@ -54,17 +50,18 @@ class Engine:
             Support(None, plain_because) if plain_because else find_support(network.model)
         )
         self._probed = False
-        self._bytes_per_token = 1
 
     def score(self, jobs: Sequence[ScoringJob]) -> Iterator[tuple[ScoringJob, Score, Route]]:
         if not jobs:
             return
-        support = self._prepare(max(jobs, key=lambda job: job.length).inputs)
+        sample = max(jobs, key=lambda job: job.length).inputs
+        support = self._prepare(sample)
         eligible = [job for job in jobs if support.method and job.length <= support.limit]
         remaining = dict.fromkeys(jobs, support.reason)
         if support.method == "tree":
             remaining.update(dict.fromkeys(eligible, _GAVE_UP))
-            route, scored = Route("tree"), score_tree(self.network, eligible, self.limits)
+            self.tuner.prepare_scoring(eligible, sample)
+            route, scored = Route("tree"), self._run_fast(score_tree, eligible)
         else:
             route, scored = Route("cache_copy", support.reason), self._score_by_copying(eligible)
         for job, score in scored:
@@ -78,10 +75,12 @@ class Engine:
     def generate(self, jobs: Sequence[GenerationJob]) -> Iterator[tuple[GenerationJob, Route]]:
         if not jobs:
             return
-        support = self._prepare(max(jobs, key=lambda job: job.length).tokens())
+        sample = max(jobs, key=lambda job: job.length).tokens()
+        support = self._prepare(sample)
         remaining = {job: _why_not_decoder(job, support) for job in jobs}
-        eligible = [job for job, reason in remaining.items() if reason is None]
-        for job in decode(self.network, eligible, self.limits, self._bytes_per_token):
+        if eligible := [job for job, reason in remaining.items() if reason is None]:
+            self.tuner.prepare_decoding(eligible, sample, self.limits.sequences)
+        for job, _ in self._run_fast(decode, eligible):
             del remaining[job]
             yield job, Route("decoder")
         for job in self._generator.generate(list(remaining)):
@@ -89,10 +88,11 @@ class Engine:
 
     def disown(self) -> None:
         """Put the model's own layers back for good, because someone else gets to see it."""
-        if self.kernel:
-            kernels.uninstall(self.network.model)
-        self._owned, self.kernel = False, None
-        self.network.last_feed_forward = self.network.output_layer = None
+        self._owned = False
+        self.tuner.restore_layers()
+
+    def describe(self) -> dict[str, Any]:
+        return self.tuner.describe() if self._support.method == "tree" else {}
 
     @cached_property
     def _plain(self) -> CausalScorer | Seq2SeqScorer:
@@ -106,6 +106,15 @@ class Engine:
     @cached_property
     def _generator(self) -> BatchGenerator:
         return BatchGenerator(self.network, self.limits.padded, seq2seq=self._seq2seq)
+
+    def _run_fast(
+        self,
+        path: Callable[[Network, Setup, list[Job], Limits], Iterator[tuple[Job, R]]],
+        jobs: list[Job],
+    ) -> Iterator[tuple[Job, R]]:
+        """Jobs that never fit in memory are left out. A failed pass means a new start."""
+        run = partial(path, self.network, self.setup)
+        return run_with_backoff(jobs, self.limits, run, self.tuner.recover)
 
     def _score_by_copying(self, jobs: list[ScoringJob]) -> Iterator[tuple[ScoringJob, Score]]:
         if not jobs:
@@ -122,39 +131,17 @@ class Engine:
     def _prepare(self, sample: Tokens) -> Support:
         if self._support.method and not self._probed:
             self._probed = True
-            if self._support.method == "tree" and self._owned:
-                self._tune()
-            fault = self._probe(sample)
-            self.network.positions = self.network.logit_rows = 0
-            if fault:
-                logger.warning("The fast path is off: %s.", fault)
-                self.disown()
-                self._support = Support(None, fault)
+            is_tree = self._support.method == "tree"
+            if is_tree and self._owned:
+                self.tuner.replace_layers()
+            with self.network.uncounted():
+                if fault := self._probe(sample):
+                    logger.warning("The fast path is off: %s.", fault)
+                    self.disown()
+                    self._support = Support(None, fault)
+                elif is_tree:
+                    self.tuner.choose_kernel(sample)
         return self._support
-
-    def _tune(self) -> None:
-        """Speed-ups that reach into the model, and that only the tree's families are tested for."""
-        network, model = self.network, self.network.model
-        network.last_feed_forward = find_last_feed_forward(model, network.config.num_hidden_layers)
-        if network.device.type != "cpu":
-            return
-        keep_freed_memory()
-        # Adapters and quantisers read the weights of the layers that they wrap.
-        wrapped = hasattr(model, "peft_config") or getattr(model, "hf_quantizer", None)
-        offloaded = any(parameter.is_meta for parameter in model.parameters())
-        if wrapped or offloaded or network.mixed_precision:
-            return
-        self.kernel = kernels.fastest_kernel(network.dtype)
-        if self.kernel:
-            kernels.install(model, self.kernel, network.dtype)
-            return_freed_memory()
-        if self.kernel is kernels.WidenedLinear:
-            network.attention_dtype = torch.float32
-        head = model.get_output_embeddings()
-        # A library that wraps the layer does so through a `forward` on the object.
-        is_bare = type(head) is torch.nn.Linear and "forward" not in vars(head)
-        if is_bare and head.weight.dtype == torch.float32:
-            network.output_layer = OutputLayer(head, by_onednn=self.kernel is kernels.PackedLinear)
 
     def _probe(self, sample: Tokens) -> str | None:
         """A tripwire for a model whose code has changed: compare with the plain path on a fork.
@@ -170,7 +157,7 @@ class Engine:
         except Exception as error:  # whatever it is, the plain path may not share it
             return f"the start-up probe failed ({type(error).__name__}: {error})"
         # In half precision, rounding alone can move a sum of a few tokens by tenths.
-        tolerance = 0.01 if self.network.dtype in (torch.float32, torch.float64) else 1.0
+        tolerance = 0.01 if self.network.dtype.itemsize >= 4 else 1.0
         agree = all(
             math.isclose(
                 scores[job].logprob, score.logprob, abs_tol=tolerance, rel_tol=tolerance / 10
@@ -181,9 +168,11 @@ class Engine:
 
     def _probe_fast_path(self, jobs: list[ScoringJob]) -> Iterator[tuple[ScoringJob, Score]]:
         if self._support.method == "tree":
-            caches = self.network.new_caches()
-            yield from walk_tree(self.network, jobs, self.limits, caches)
-            self._bytes_per_token = caches.stack.bytes_per_token()
+            tree, limits = ScoringTree(jobs), self.limits._replace(chunk=2 * _PROBE_LENGTH)
+            runner = ModelRunner(self.network, self.setup, tree.page_table(limits, 1))
+            yield from walk_tree(tree, runner, limits, self.network.softmax_dtype)
+            self.setup.layers = runner.cache.layers
+            self.setup.bytes_per_seat = runner.states.bytes_per_seat if runner.states else 0
         else:
             stepwise = self._support.method == "stepwise"
             yield from CopyingScorer(self.network, stepwise=stepwise, pass_cost=1).score(jobs)

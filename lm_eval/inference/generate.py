@@ -56,7 +56,11 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Seed PyTorch's global generator for a while, and then give the caller's state back."""
     devices = [device] if device.type == "cuda" else []
     with torch.random.fork_rng(devices, device_type="cuda"):
-        torch.manual_seed(seed)
+        # `torch.manual_seed` would reseed every other device too.
+        torch.default_generator.manual_seed(seed)
+        if devices:
+            with torch.cuda.device(device):
+                torch.cuda.manual_seed(seed)
         yield
 
 
@@ -91,7 +95,7 @@ class _Picker:
         scores = scores.masked_fill(broken, 0)
         if not self._sampling:
             return scores
-        draws = [uniform(job.seed, self._step) for job in self._jobs]
+        draws = uniform([job.seed for job in self._jobs], self._step)
         self._step += 1
         picked = sample(scores, self._jobs[0].decoding, draws)
         return torch.full_like(scores, -torch.inf).scatter_(1, picked[:, None], 0)

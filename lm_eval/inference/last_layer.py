@@ -12,7 +12,8 @@ from torch import Tensor, nn
 
 def find_last_feed_forward(model: Any, layers: int) -> nn.Module | None:
     modules = model.get_decoder().named_modules()
-    found = [module for name, module in modules if name.endswith(f".{layers - 1}.mlp")]
+    endings = tuple(f".{layers - 1}.{name}" for name in ("mlp", "feed_forward"))
+    found = [module for name, module in modules if name.endswith(endings)]
     return found[0] if len(found) == 1 else None
 
 

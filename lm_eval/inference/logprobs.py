@@ -1,6 +1,7 @@
 """From logits to scores."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lm_eval.inference.jobs import Indices, Score
+from lm_eval.inference.transfer import upload
 
 _SLICE = {"cpu": 2**19}  # logits at a time: on a CPU, few enough to stay in its cache
 _DEFAULT_SLICE = 2**26
@@ -30,25 +32,28 @@ class TokenScores:
         self._logprobs: NDArray[np.float64] = np.zeros(len(targets))
         self._greedy = np.zeros(len(targets), bool)
 
-    def fill(self, logits: Tensor, rows: Indices, which: Indices) -> None:
-        """Row `rows[i]` of the logits predicts target `which[i]`. `rows` is ascending."""
-        if not len(rows):
-            return
+    def pick(self, logits: Tensor, rows: Indices, which: Indices) -> Tensor:
+        """Row `rows[i]` of the logits predicts target `which[i]`. `rows` is ascending.
+
+        The result stays on the device: each target's log-probability, and whether it is the best.
+        """
         self._dtype = self._dtype or logits.dtype
-        targets = self._targets[which]
-        device_rows, device_targets = torch.from_numpy(np.stack([rows, targets])).to(logits.device)
+        wide = torch.promote_types(self._dtype, torch.float32)
+        picked = logits.new_empty(2, len(rows), dtype=wide)
+        device_rows, targets = upload(np.stack([rows, self._targets[which]]), logits.device)
         step = max(_SLICE.get(logits.device.type, _DEFAULT_SLICE) // logits.shape[1], 1)
-        picked, best, done = [], [], 0
+        done = 0
         while done < len(rows):
             first = int(rows[done])
-            stop = int(np.searchsorted(rows, first + step))
-            logprobs = logits[first : rows[stop - 1] + 1].log_softmax(-1, dtype=self._dtype)
-            local = device_rows[done:stop] - first
-            picked.append(logprobs[local, device_targets[done:stop]])
-            best.append(argmax(logprobs)[local])
-            done = stop
-        self._logprobs[which] = torch.cat(picked).cpu().double().numpy()
-        self._greedy[which] = torch.cat(best).cpu().numpy() == targets
+            span = slice(done, done := int(np.searchsorted(rows, first + step)))
+            logprobs = logits[first : rows[done - 1] + 1].log_softmax(-1, dtype=self._dtype)
+            local = device_rows[span] - first
+            picked[0, span] = logprobs[local, targets[span]]
+            picked[1, span] = argmax(logprobs)[local] == targets[span]
+        return picked
+
+    def fill(self, which: Indices, picked: NDArray[Any]) -> None:
+        self._logprobs[which], self._greedy[which] = picked
 
     def totals(self, bounds: Sequence[int] | Indices) -> list[Score]:
         """A score for each span between neighbouring bounds."""
@@ -73,5 +78,5 @@ def score_rows(
     rows = np.concatenate([f + np.arange(len(t)) for f, t in zip(firsts, targets, strict=True)])
     scores = TokenScores(np.concatenate(targets), softmax_dtype)
     order = rows.argsort(kind="stable")
-    scores.fill(logits, rows[order], order)
+    scores.fill(order, scores.pick(logits, rows[order], order).cpu().numpy())
     return scores.totals(np.cumsum([0, *map(len, targets)]))

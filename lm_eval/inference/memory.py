@@ -5,7 +5,7 @@ import gc
 import platform
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import torch
 
@@ -26,15 +26,14 @@ class BatchLimits:
     logit_rows: int
 
 
-@dataclass(frozen=True, slots=True)
-class Limits:
+class Limits(NamedTuple):
     chunk: int  # positions in one forward pass
-    block: int  # of those, how many share one attention call and mask
     logit_rows: int  # positions whose logits exist at once
     sequences: int  # decoded together
     cache_bytes: int  # for their keys and values
     cache_tokens: int  # the user's bound on the same
     padded: BatchLimits
+    passes_ahead: int = 0  # started before the results of a pass are read
 
 
 def choose_limits(
@@ -52,17 +51,16 @@ def choose_limits(
         # A position's activations are about 32 hidden vectors at their widest, in the MLP.
         chunk = min(max(free // 8 // (32 * 4 * hidden_size), 256), 8192)
         logit_rows = min(max(free // 8 // (4 * vocabulary), 64), 4096)
-        block, sequences, cache_bytes = 1024, 256, free * 6 // 10
+        sequences, cache_bytes = min(logit_rows, 1024), free * 7 // 10
     else:
-        # Matrix products are at full speed by 512 rows. A block computes about half of its own
-        # pairs in vain, and a CPU pays little for each further call.
-        chunk, block = 512, 64 if device.type == "cpu" else 512
+        chunk = 512  # matrix products are at full speed by then
         logit_rows = max(64 * _MIB // (4 * vocabulary), 128)
         # A step costs little more for 16 sequences than for one, so it pays to fit that many.
         sequences, cache_bytes = 64, max(1024 * _MIB, weight_bytes // 4)
     cache_tokens = max(batch * window, _CACHE_TOKENS_FLOOR)
     padded = BatchLimits(batch, 8 * chunk, 2 * logit_rows)
-    return Limits(chunk, block, logit_rows, sequences, cache_bytes, cache_tokens, padded)
+    ahead = int(device.type == "cuda")
+    return Limits(chunk, logit_rows, sequences, cache_bytes, cache_tokens, padded, ahead)
 
 
 def _free_cuda_bytes(device: torch.device) -> int:

@@ -1,44 +1,95 @@
-"""Picking each sequence's next token. A draw depends on its job's seed and step alone."""
+"""Picking each sequence's next token, on the device. A draw depends on its seed and step alone."""
 
-import random
 from collections import defaultdict
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 import transformers
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from lm_eval.inference.jobs import Decoding, GenerationJob
+from lm_eval.inference.jobs import Decoding, GenerationJob, Indices
 from lm_eval.inference.logprobs import argmax
+from lm_eval.inference.transfer import upload
 
 NO_TOKEN = -1  # for a row of logits that holds NaN
 _FLOAT32_BITS = 24
+_SAMPLED_AT_ONCE = 2**25  # logits; `top_p` sorts them, which takes many times their memory
 
 
-def pick_tokens(
-    logits: Tensor, jobs: Sequence[GenerationJob], penalty: "RepetitionPenalty | None" = None
-) -> list[int]:
-    """One token for each job's row. Passing the same `penalty` at every step saves work."""
-    logits = (penalty or RepetitionPenalty()).apply(logits.float(), jobs)
-    groups: dict[Decoding, list[int]] = defaultdict(list)
-    for row, job in enumerate(jobs):
-        groups[job.decoding].append(row)
-    picked = argmax(logits)
-    broken = logits.gather(1, picked[:, None])[:, 0].isnan()  # NaN counts as the maximum
-    for decoding, rows in groups.items():
-        if decoding.temperature:
-            draws = [uniform(jobs[row].seed, len(jobs[row].generated)) for row in rows]
-            picked[rows] = sample(logits[rows], decoding, draws)
-    return picked.masked_fill_(broken, NO_TOKEN).tolist()
+def pick_tokens(logits: Tensor, jobs: Sequence[GenerationJob]) -> list[int]:
+    """One token for each job's row, for a caller that keeps nothing between steps."""
+    steps = np.array([len(job.generated) for job in jobs])
+    return Sampler(len(jobs)).pick(logits, jobs, np.arange(len(jobs)), steps, len(jobs)).tolist()
 
 
-def uniform(seed: int, step: int) -> float:
-    """A number below 1, also as a float32."""
-    bits = random.Random(seed << 32 | step).getrandbits(_FLOAT32_BITS)
-    return bits / (1 << _FLOAT32_BITS)
+class Sampler:
+    def __init__(self, seats: int) -> None:
+        self._seats = seats
+        self._seen: Tensor | None = None  # which tokens each seat's sequence holds
+
+    def pick(
+        self,
+        logits: Tensor,
+        jobs: Sequence[GenerationJob],
+        seats: Indices,
+        steps: Indices,
+        newcomers: int,
+    ) -> Tensor:
+        """A token for each job's row. The last `newcomers` jobs have just taken their seats."""
+        groups: dict[Decoding, list[int]] = defaultdict(list)
+        for row, job in enumerate(jobs):
+            groups[job.decoding].append(row)
+        penalised = any(decoding.repetition_penalty != 1 for decoding in groups)
+        if penalised:
+            logits = self._penalise(logits.float(), jobs, seats, newcomers)
+        picked = argmax(logits)
+        broken = logits.gather(1, picked[:, None])[:, 0].isnan()  # NaN counts as the maximum
+        size = max(_SAMPLED_AT_ONCE // logits.shape[1], 1)
+        for decoding, group in groups.items():
+            for start in range(0, len(group) if decoding.temperature else 0, size):
+                rows = group[start : start + size]
+                draws = uniform([jobs[row].seed for row in rows], steps[rows])
+                index = upload(np.array(rows, np.int64), logits.device)
+                sampled = sample(logits.index_select(0, index).float(), decoding, draws)
+                picked.index_copy_(0, index, sampled)
+        if penalised and self._seen is not None:
+            places = upload(seats, logits.device) * logits.shape[1] + picked
+            self._seen.view(-1).scatter_(0, places, True)
+        return picked.masked_fill_(broken, NO_TOKEN)
+
+    def _penalise(
+        self, logits: Tensor, jobs: Sequence[GenerationJob], seats: Indices, newcomers: int
+    ) -> Tensor:
+        if self._seen is None:
+            self._seen = logits.new_zeros(self._seats, logits.shape[1], dtype=torch.bool)
+        for row in range(len(jobs) - newcomers, len(jobs)):
+            tokens = upload(jobs[row].tokens().astype(np.int64), logits.device)
+            self._seen[int(seats[row])].zero_().scatter_(0, tokens, True)
+        penalties = np.array([[job.decoding.repetition_penalty] for job in jobs], np.float32)
+        penalty = upload(penalties, logits.device)
+        seen = self._seen.index_select(0, upload(seats, logits.device))
+        return torch.where(
+            seen, torch.where(logits < 0, logits * penalty, logits / penalty), logits
+        )
 
 
-def sample(logits: Tensor, decoding: Decoding, draws: Sequence[float]) -> Tensor:
+def uniform(seeds: Sequence[int], steps: ArrayLike) -> NDArray[np.float32]:
+    """For each seed, that step's number in [0, 1) of a SplitMix64 stream."""
+    streams = _mix(np.array([seed % 2**64 for seed in seeds], np.uint64))
+    counters = np.broadcast_to(steps, len(seeds)).astype(np.uint64) + 1
+    bits = _mix(streams + counters * 0x9E3779B97F4A7C15) >> (64 - _FLOAT32_BITS)
+    return (bits / (1 << _FLOAT32_BITS)).astype(np.float32)
+
+
+def _mix(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    values = (values ^ values >> 30) * 0xBF58476D1CE4E5B9
+    values = (values ^ values >> 27) * 0x94D049BB133111EB
+    return values ^ values >> 31
+
+
+def sample(logits: Tensor, decoding: Decoding, draws: NDArray[np.float32]) -> Tensor:
     """Invert each row's distribution at its draw. The filters are `generate`'s, in its order."""
     logits = logits / decoding.temperature
     if decoding.top_k:
@@ -49,35 +100,6 @@ def sample(logits: Tensor, decoding: Decoding, draws: Sequence[float]) -> Tensor
         logits = transformers.MinPLogitsWarper(decoding.min_p)(None, logits)
     probabilities = logits.softmax(-1)
     cumulative = probabilities.cumsum(-1)
-    thresholds = cumulative.new_tensor(draws)[:, None] * cumulative[:, -1:]
+    thresholds = upload(draws, logits.device)[:, None] * cumulative[:, -1:]
     # A parallel sum may creep up across filtered tokens, and those must never be picked.
     return argmax(((cumulative > thresholds) & (probabilities > 0)).float())
-
-
-class RepetitionPenalty:
-    """Keeps a mask of the tokens that each slot's sequence holds, so a step adds only one."""
-
-    def __init__(self) -> None:
-        self._seen = torch.empty(0)
-        self._holders: list[tuple[GenerationJob, int]] = []  # of each slot, and their lengths
-
-    def apply(self, logits: Tensor, jobs: Sequence[GenerationJob]) -> Tensor:
-        penalties = [job.decoding.repetition_penalty for job in jobs]
-        if set(penalties) == {1}:
-            return logits
-        seen, penalty = self._update(logits, jobs), logits.new_tensor(penalties)[:, None]
-        return torch.where(
-            seen, torch.where(logits < 0, logits * penalty, logits / penalty), logits
-        )
-
-    def _update(self, logits: Tensor, jobs: Sequence[GenerationJob]) -> Tensor:
-        if len(self._seen) < len(jobs):
-            self._seen, self._holders = torch.zeros_like(logits, dtype=torch.bool), []
-        seen = self._seen[: len(jobs)]
-        for slot, job in enumerate(jobs):
-            if self._holders[slot : slot + 1] != [(job, job.length - 1)]:
-                tokens = torch.tensor(job.tokens(), dtype=torch.long, device=seen.device)
-                seen[slot].zero_().index_fill_(0, tokens, True)
-        self._holders = [(job, job.length) for job in jobs]
-        newest = [(job.generated or job.prompt)[-1:] for job in jobs]
-        return seen.scatter_(1, torch.tensor(newest, device=seen.device), True)

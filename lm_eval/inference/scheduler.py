@@ -1,103 +1,135 @@
-"""Which sequences the decoder runs together, and when. No tensors here."""
+"""Continuous batching: which sequences each pass decodes, admits or pre-empts. No tensors here.
+
+Sequences are admitted in order of rank and pre-empted in the reverse order, so every live one
+ranks below every waiting one. A pass can be planned before the last one's tokens are known.
+"""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
-from itertools import chain, islice, pairwise
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from lm_eval.inference.jobs import GenerationJob, Indices, Tokens, pack, shared_length, unpack
+from lm_eval.inference.batch import Batch, PrefixTree
+from lm_eval.inference.jobs import GenerationJob, Indices
+from lm_eval.inference.pages import PageTable, pages_for
 
-_WORTH_SHARING = 32  # tokens
-_LENGTH_STEP = 128
-# Room is reserved for this many new tokens, and doubled on need: most replies end far short of a
-# large budget.
-FIRST_RESERVE = 256
-
-
-class Cohort(NamedTuple):
-    """Jobs that are decoded together, and how many leading tokens they all share."""
-
-    jobs: list[GenerationJob]
-    shared: int
+# Admission leaves this many slots for each live sequence, so that it is seldom undone at once.
+_HEADROOM = 64
+# A pass with prompts can't be replayed from a graph, so they are admitted several at a time.
+_ADMITTED_TOGETHER = 1 / 16
 
 
-def form_cohorts(jobs: Sequence[GenerationJob], smallest: int) -> Iterator[Cohort]:
-    """Give each family of `smallest` or more prompts with a long common prefix its own cohort."""
-    prompts = {job: pack(job.prompt) for job in jobs}
+class Step(NamedTuple):
+    """A pass, and for each sequence that gets a token from it: its row, rank, seat and step."""
 
-    def common(a: GenerationJob, b: GenerationJob) -> int:
-        return shared_length(unpack(prompts[a]), unpack(prompts[b]))
-
-    pending = [sorted(jobs, key=prompts.__getitem__)] if jobs else []
-    while pending:
-        group = pending.pop()
-        threshold = common(group[0], group[-1]) + _WORTH_SHARING
-        families = [[group[0]]]
-        for previous, job in pairwise(group):
-            if common(previous, job) < threshold:
-                families.append([])
-            families[-1].append(job)
-        pending += [family for family in families if len(family) >= smallest]
-        if small := [family for family in families if len(family) < smallest]:
-            # Each prompt keeps its last token, whose logits start its reply.
-            shortest = min(len(job.prompt) for job in chain(*small))
-            shared = min(common(small[0][0], small[-1][-1]), shortest - 1)
-            # Longest first, so that slots only ever need to get shorter, and more. The order is
-            # coarse, which keeps prompts that begin alike next to each other.
-            small.sort(key=lambda family: -(max(map(_reserved_length, family)) // _LENGTH_STEP))
-            yield Cohort(list(chain(*small)), shared)
-
-
-def _reserved_length(job: GenerationJob) -> int:
-    reserve = max(FIRST_RESERVE, 1 << len(job.generated).bit_length())
-    return len(job.prompt) + min(job.budget, reserve)
-
-
-class Prefill(NamedTuple):
-    """A chunk of the prompts' prefix tree, and the jobs that end in it, each with its node."""
-
-    tokens: Tokens
-    depths: Indices
-    admitted: list[tuple[int, GenerationJob]]
+    batch: Batch
+    rows: Indices
+    ranks: Indices
+    seats: Indices
+    steps: Indices  # how many tokens it has generated before this one
 
 
 class Scheduler:
-    """Keeps the slots full. `live[i]` is the sequence in slot `i`."""
+    def __init__(
+        self, jobs: Sequence[GenerationJob], *, pages: int, seats: int, recurrent: bool = False
+    ) -> None:
+        """The pool gets up to `pages`, but always enough for the longest job to make progress."""
+        # A prompt's last token is never shared, since its logits start the reply.
+        stems = {job: job.tokens()[: len(job.prompt) - 1] for job in jobs}
+        self.jobs = sorted(jobs, key=lambda job: stems[job].tobytes())
+        self.outgrown: list[GenerationJob] = []  # they no longer fit in the pool, even alone
+        self._tree = PrefixTree([stems[job] for job in self.jobs])
+        self._recurrent = recurrent
+        self._prompts = np.array([len(job.prompt) for job in self.jobs])
+        self._ends = self._prompts + [job.budget for job in self.jobs]
+        self._lengths = np.array([job.length for job in self.jobs])  # counting tokens in flight
+        self._last_slots, self._seats = np.zeros((2, len(jobs)), np.int64)
+        self._free_seats = list(reversed(range(seats)))
+        self._live = np.arange(0)
+        self._waiting = deque(range(len(jobs)))
+        self._position: int | None = None  # where the first waiting prompt goes on, once begun
+        self._must_leave = 0  # live sequences, before the next admission
+        most = sum(map(self._tree.pages_for, np.sort(self._ends)[-seats - 1 :].tolist()))
+        least = self._tree.pages_for(int(np.minimum(2 * self._lengths, self._ends).max()))
+        self.table = PageTable(max(min(pages, most), least))
 
-    def __init__(self, cohort: Cohort, cache_tokens: int, most_sequences: int) -> None:
-        self.waiting = deque(cohort.jobs)
-        self.live: list[GenerationJob] = []
-        self.slots = self.slot_length = 0
-        self._shared = cohort.shared
-        self._cache_tokens = cache_tokens
-        self._most = min(most_sequences, len(cohort.jobs))
-        self._path = unpack(b"")  # the tokens whose keys are on the stack
+    def next_step(self, chunk: int) -> Step | None:
+        """A pass of at most `chunk` positions. None if there is nothing left to start."""
+        batch = Batch(self.table)
+        self._make_room()
+        live = self._live
+        positions = self._lengths[live] - 1
+        self._last_slots[live] = self.table.append(live, self._last_slots[live], positions)
+        batch.decode(live, self._seats[live], positions, self._last_slots[live])
+        rows = [*range(len(live)), *self._admit(batch, max(chunk, len(live) + 1))]
+        if not batch.size:
+            return None
+        live = self._live
+        steps = self._lengths[live] - self._prompts[live]
+        step = Step(batch, np.array(rows, np.int64), live, self._seats[live], steps)
+        self._lengths[live] += 1
+        self._leave(self._lengths[live] >= self._ends[live])
+        return step
 
-    def shape_slots(self) -> None:
-        """Divide the cache into slots that are long enough. Those that lose theirs wait again."""
-        upcoming = islice(self.waiting, self._most)
-        length = max(map(_reserved_length, chain(self.live, upcoming))) - self._shared
-        slots = min(max(self._cache_tokens // length, 1), self._most)
-        worth_a_copy = self.waiting and slots >= self.slots * 1.2
-        if length > self.slot_length or worth_a_copy:
-            self.slots, self.slot_length = slots, length
-            self.waiting.extendleft(self.live[slots:])
-            del self.live[slots:]
+    def finish(self, ranks: Sequence[int]) -> None:
+        """These sequences need no more tokens. One may have been pre-empted in the meantime."""
+        if not ranks:
+            return
+        self._leave(np.isin(self._live, ranks))
+        for rank in ranks:
+            # Only pre-emption puts a sequence with tokens among the waiting ones.
+            if self._waiting and self._waiting[0] <= rank and rank in self._waiting:
+                self._waiting.remove(rank)
 
-    def prefill(self, room: int) -> Prefill:
-        """Up to `room` positions of waiting prompts. A long one takes several turns."""
-        tokens, depths = [unpack(b"")], [np.arange(0)]
-        admitted: list[tuple[int, GenerationJob]] = []
-        used = 0
-        while self.waiting and used < room and len(self.live) + len(admitted) < self.slots:
-            sequence = self.waiting[0].tokens()
-            start = shared_length(self._path, sequence[:-1])
-            self._path = sequence[: start + room - used]
-            tokens.append(self._path[start:])
-            depths.append(np.arange(start, len(self._path)))
-            used += len(self._path) - start
-            if len(self._path) == len(sequence):
-                admitted.append((used - 1, self.waiting.popleft()))
-        return Prefill(np.concatenate(tokens), np.concatenate(depths), admitted)
+    def _make_room(self) -> None:
+        """Free what no sequence needs, and pre-empt until each live one can have its next slot."""
+        self.table.retain(np.append(self._live, self._waiting[0]) if self._waiting else self._live)
+        while not self.table.can_append(self._last_slots[self._live]):
+            free = self.table.free
+            self.table.retain(self._live)  # a half-computed prompt goes first
+            if self.table.free == free:
+                rank = int(self._live[-1])
+                self._leave(self._live == rank)
+                if len(self._live):
+                    self._waiting.appendleft(rank)
+                else:
+                    self.outgrown.append(self.jobs[rank])
+                self.table.retain(self._live)
+            # A recurrent state is kept only along the path that was computed last.
+            self._position = 0 if self._recurrent else None
+            self._must_leave = 1
+
+    def _admit(self, batch: Batch, chunk: int) -> list[int]:
+        """Fill the pass with waiting prompts, and return the rows at which some of them end."""
+        rows: list[int] = []
+        if self._must_leave > 0 and len(self._live):
+            return rows
+        while self._waiting and batch.size < chunk:
+            rank = self._waiting[0]
+            length, cached = self.jobs[rank].length, self.table.cached(rank)
+            if len(self._live) and not self._has_room(length - cached):
+                self._must_leave = max(int(len(self._live) * _ADMITTED_TOGETHER), 1)
+                break
+            start = cached if self._position is None else self._position
+            segments = self._tree.segments(rank, start, min(length, start + chunk - batch.size))
+            self._position = start + batch.prefill(segments, self.jobs[rank].tokens(), cached)
+            if self._position < length:
+                break
+            self._position = None
+            self._lengths[rank], self._last_slots[rank] = length, batch.last_slot
+            self._seats[rank] = batch.seated[len(batch.segments) - 1] = self._free_seats.pop()
+            self._live = np.append(self._live, self._waiting.popleft())
+            rows.append(batch.size - 1)
+        return rows
+
+    def _has_room(self, positions: int) -> bool:
+        to_come = np.minimum(self._ends[self._live] - self._lengths[self._live], _HEADROOM)
+        needed = pages_for(positions + int(to_come.sum()))
+        return bool(self._free_seats) and needed <= self.table.free
+
+    def _leave(self, leaving: NDArray[np.bool_]) -> None:
+        self._free_seats += self._seats[self._live[leaving]].tolist()
+        self._must_leave -= int(leaving.sum())
+        self._live = self._live[~leaving]

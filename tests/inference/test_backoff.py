@@ -2,29 +2,29 @@ import pytest
 import torch
 
 from lm_eval.inference.backoff import run_with_backoff
-from lm_eval.inference.cache import KeyValueCache
+from lm_eval.inference.cpu.attention import NativeAttention
 from lm_eval.inference.jobs import Decoding, GenerationJob, ScoringJob
 from tests.inference import tiny
 from tests.inference.test_families import generate_and_compare, score_and_compare
 
-LIMITS = tiny.build_limits(chunk=512, block=64)
+LIMITS = tiny.build_limits(chunk=512)
 JOBS = [ScoringJob.causal([3] * (1 + i), [4]) for i in range(500)]
 
 
 @pytest.mark.parametrize("generating", [False, True])
 def test_a_request_too_long_for_the_cache_leaves_the_fast_path_alone(monkeypatch, generating):
-    allocate = KeyValueCache._allocate
+    allocate = NativeAttention.allocate
 
-    def limited(cache, pattern):
-        if cache.length > 500:
+    def limited(kernel, layer, pages, like):
+        if pages > 56:
             raise torch.OutOfMemoryError("CUDA out of memory.")
-        return allocate(cache, pattern)
+        return allocate(kernel, layer, pages, like)
 
-    monkeypatch.setattr(KeyValueCache, "_allocate", limited)
+    monkeypatch.setattr(NativeAttention, "allocate", limited)
     model = tiny.build_model("llama", max_position_embeddings=1024)
-    engine = tiny.build_engine(model, chunk=512, block=64)
-    passes, call = [], engine.network.call
-    engine.network.call = lambda *args, **kwargs: passes.append(1) or call(*args, **kwargs)
+    engine = tiny.build_engine(model, chunk=128)
+    passes, call = [], engine.network.forward
+    engine.network.forward = lambda *args, **kwargs: passes.append(1) or call(*args, **kwargs)
     prompts, greedy = [[3] * 900, *([5, 6, 7 + i] for i in range(6))], Decoding()
     if generating:
         paths = generate_and_compare(model, engine, [GenerationJob(p, 2, greedy) for p in prompts])
@@ -49,7 +49,7 @@ def attempts(fails):
 
 
 def test_limits_shrink_for_a_hard_job_and_grow_back():
-    used, _ = attempts(lambda job, limits: job is JOBS[-1] and limits.block > 16)
+    used, _ = attempts(lambda job, limits: job is JOBS[-1] and limits.chunk > 128)
     assert len(used) == len(JOBS)
     assert (used[JOBS[-1]].chunk, used[JOBS[0]]) == (128, LIMITS)
 

@@ -4,14 +4,16 @@ import math
 from collections import Counter
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 import transformers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lm_eval.inference import packing, scheduler
+from lm_eval.inference import scheduler
 from lm_eval.inference.architectures import find_support
+from lm_eval.inference.attention import reference
 from lm_eval.inference.jobs import (
     NOT_A_NUMBER,
     OUT_OF_MEMORY,
@@ -62,12 +64,12 @@ def sampled(engine, jobs):
 @given(
     st.lists(st.lists(st.integers(3, 5), min_size=2, max_size=22), min_size=1, max_size=8),
     st.integers(1, 20),
-    st.integers(1, 9),
+    st.sampled_from(["mistral/window", "qwen3_5_text"]),
 )
-def test_tree_equals_plain_for_any_branching_and_chunking(sequences, chunk, block):
-    model = tiny.build_model("mistral/window", sliding_window=5)
+def test_tree_equals_plain_for_any_branching_and_chunking(sequences, chunk, family):
+    model = tiny.build_model(family, **{"sliding_window": 5} if "window" in family else {})
     jobs = [ScoringJob.causal(s[: len(s) // 2], s[len(s) // 2 :]) for s in sequences]
-    engine = tiny.build_engine(model, chunk=chunk, block=block)
+    engine = tiny.build_engine(model, chunk=chunk)
     assert set(score_and_compare(model, engine, jobs).values()) == {"tree"}
     prefixes = {tuple(s[:n]) for s in sequences for n in range(1, len(s))}
     assert engine.network.positions == len(prefixes) == count_distinct(j.packed for j in jobs)
@@ -122,8 +124,8 @@ def test_one_requests_nan_spoils_no_other(model):
 
 
 def test_the_probe_turns_a_wrong_fast_path_off(model, monkeypatch):
-    attend = packing.attend_block
-    monkeypatch.setattr(packing, "attend_block", lambda *args: attend(*args) * 0.5)
+    attend = reference._attend
+    monkeypatch.setattr(reference, "_attend", lambda *args: attend(*args) * 0.5)
     engine, jobs = tiny.build_engine(model), tiny.scoring_jobs(0, count=6)
     assert set(score_and_compare(model, engine, jobs).values()) == {"plain"}
     assert "probe" in next(engine.score(jobs))[2].reason
@@ -215,18 +217,22 @@ def test_the_decoder_computes_a_shared_prefix_once_and_pads_nothing(model):
     assert needed <= engine.network.positions <= needed * 1.02
 
 
-def test_sequences_that_outgrow_the_cache_wait_and_then_go_on(model, monkeypatch):
-    monkeypatch.setattr(scheduler, "FIRST_RESERVE", 2)
-    jobs = [GenerationJob([3 + i] * (2 + i), 24, Decoding()) for i in range(6)]
-    engine = tiny.build_engine(model, sequences=6, cache_tokens=64)
+@pytest.mark.parametrize("reference", [False, True])
+@pytest.mark.parametrize("family", ["llama", "lfm2", "qwen3_5_text"])
+def test_sequences_that_outgrow_the_pool_wait_and_then_go_on(family, reference, monkeypatch):
+    monkeypatch.setattr(scheduler, "_HEADROOM", 0)
+    model, stem = tiny.build_model(family), [7, 8, 9] * 6
+    jobs = [GenerationJob(stem + [3 + i // 2] * (2 + i), 36, Decoding()) for i in range(5)]
+    engine = tiny.build_engine(model, sequences=5, cache_tokens=150, reference=reference)
     assert set(generate_and_compare(model, engine, jobs).values()) == {"decoder"}
-    assert engine.network.positions > sum(job.length - 1 for job in jobs)  # some were recomputed
+    once = count_distinct(job.tokens()[:-1].tobytes() for job in jobs)
+    assert engine.network.positions > once  # some were recomputed
 
 
-def test_prompts_with_a_long_common_prefix_form_their_own_cohort():
-    prompts = [[7] * 40 + [i] for i in range(4)] + [[1, 2, 3], [1, 2, 4, 5]]
-    cohorts = scheduler.form_cohorts([GenerationJob(p, 1, Decoding()) for p in prompts], 4)
-    assert sorted((len(cohort.jobs), cohort.shared) for cohort in cohorts) == [(2, 2), (4, 40)]
+def test_a_sequence_that_outgrows_the_pool_alone_gets_a_larger_one(model):
+    engine = tiny.build_engine(model, cache_tokens=16, reference=True)
+    paths = generate_and_compare(model, engine, [GenerationJob([3, 4], 100, Decoding())])
+    assert set(paths.values()) == {"decoder"}
 
 
 def test_a_repetition_penalty_stays_on_the_decoder_and_equals_generates(model):
@@ -242,7 +248,7 @@ def test_a_repetition_penalty_does_not_read_the_prompt_again_at_each_step(model,
     monkeypatch.setattr(GenerationJob, "tokens", lambda job: reads.append(job) or tokens(job))
     job = GenerationJob([3, 4], 30, Decoding(repetition_penalty=1.8))
     list(tiny.build_engine(model).generate([job]))
-    assert len(reads) <= 3
+    assert len([read for read in reads if read is job]) <= 4
     assert job.generated == tiny.reference_tokens(model, job, repetition_penalty=1.8)
 
 
@@ -278,7 +284,7 @@ def test_a_sample_depends_on_its_seed_and_not_on_neighbours_or_path(model, other
     ],
 )
 def test_draws_follow_the_filtered_distribution(decoding, expected):
-    draws = [uniform(seed, step) for seed in range(100) for step in range(40)]
+    draws = np.concatenate([uniform(range(-50, 50), step) for step in range(40)])
     logits = torch.tensor([0.1, 0.5, 0.15, 0.25]).log().expand(len(draws), -1)
     counts = Counter(sample(logits, decoding, draws).tolist())
     assert [counts[token] / len(draws) for token in range(4)] == pytest.approx(expected, abs=0.02)

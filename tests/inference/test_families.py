@@ -6,7 +6,7 @@ from lm_eval.inference import architectures
 from lm_eval.inference.jobs import ScoringJob, count_distinct
 from tests.inference import tiny
 
-QUICK = {"llama", "gemma2", "phi3/longrope", "lfm2"}
+QUICK = {"llama", "gemma2", "phi3/longrope", "lfm2", "qwen3_5_text", "bloom"}
 
 
 def families(names):
@@ -33,17 +33,19 @@ def generate_and_compare(model, engine, jobs):
 def test_every_listed_family_has_a_tiny_model():
     tested = {name.partition("/")[0] for name in tiny.FAMILIES}
     assert tested >= architectures.TREE_FAMILIES | architectures.WINDOWED_FAMILIES
+    assert tested >= architectures.HYBRID_FAMILIES
     assert tested >= architectures.COPY_FAMILIES | architectures.STEPWISE_FAMILIES
 
 
 @pytest.mark.parametrize("name", families(tiny.TREE))
 def test_tree_equals_plain_and_computes_each_position_once(name):
     model = tiny.build_model(name)
-    for seed, (chunk, block) in enumerate([(7, 3), (32, 8), (1000, 1000)]):
+    for seed, (chunk, reference) in enumerate([(7, False), (32, True), (1000, False)]):
         jobs = tiny.scoring_jobs(seed, count=16)
-        engine = tiny.build_engine(model, chunk=chunk, block=block, owned=seed > 0)
+        engine = tiny.build_engine(model, chunk=chunk, reference=reference, owned=seed > 0)
         assert set(score_and_compare(model, engine, jobs).values()) == {"tree"}
         assert engine.network.positions == count_distinct(job.packed for job in jobs)
+        assert not engine.describe()["left_out"]
         engine.disown()
 
 
@@ -52,8 +54,11 @@ def test_decoder_equals_generate(name):
     model = tiny.build_model(name)
     for seed, (chunk, stem) in enumerate([(7, 0), (32, 12)]):
         jobs = tiny.generation_jobs(seed, count=6, stem=stem)
-        engine = tiny.build_engine(model, chunk=chunk, sequences=3, owned=seed > 0)
+        engine = tiny.build_engine(
+            model, chunk=chunk, sequences=3, owned=seed > 0, reference=not seed
+        )
         assert set(generate_and_compare(model, engine, jobs).values()) == {"decoder"}
+        assert not engine.describe()["left_out"]
 
 
 @pytest.mark.parametrize("name", families(tiny.LIMITED))
@@ -91,8 +96,9 @@ def test_unlisted_models_take_the_plain_path(name):
     assert set(paths.values()) == {"plain"}
 
 
-@pytest.mark.parametrize("name", families(tiny.COPIED | tiny.UNSUPPORTED))
+@pytest.mark.parametrize("name", families(tiny.HYBRID | tiny.COPIED | tiny.UNSUPPORTED))
 def test_batched_generate_equals_one_at_a_time(name):
     model = tiny.build_model(name)
-    paths = generate_and_compare(model, tiny.build_engine(model), tiny.generation_jobs(1, count=6))
+    engine = tiny.build_engine(model, plain_because="asked for")
+    paths = generate_and_compare(model, engine, tiny.generation_jobs(1, count=6))
     assert set(paths.values()) == {"generate"}

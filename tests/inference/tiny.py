@@ -9,6 +9,7 @@ from lm_eval.inference.engine import Engine
 from lm_eval.inference.jobs import Decoding, GenerationJob, ScoringJob
 from lm_eval.inference.memory import BatchLimits, Limits
 from lm_eval.inference.network import Network
+from lm_eval.inference.tuning import Choices
 
 VOCABULARY = 64
 LIMIT = 16
@@ -37,7 +38,7 @@ QWEN_EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_si
 DELTA_NET = GROUPED | {
     "layer_types": ["linear_attention", "full_attention"],
     "linear_key_head_dim": 8,
-    "linear_value_head_dim": 8,
+    "linear_value_head_dim": 6,
     "linear_num_key_heads": 2,
     "linear_num_value_heads": 2,
 }
@@ -108,6 +109,17 @@ TREE = {
     "phi3/window": WINDOW,
     "qwen2/window": MIXED | {"use_sliding_window": True},
 }
+CONV = {"num_key_value_heads": 2, "num_hidden_layers": 3}
+CONV |= {"layer_types": ["conv", "full_attention", "conv"]}
+SHARED_EXPERT = QWEN_EXPERTS | {"shared_expert_intermediate_size": 16}
+HYBRID = {
+    "lfm2": CONV | {"conv_bias": True},
+    "lfm2_moe": CONV | QWEN_EXPERTS | {"num_dense_layers": 1},
+    "qwen3_next": DELTA_NET | SHARED_EXPERT,
+    "qwen3_5_text": DELTA_NET | {"head_dim": 32, "linear_num_value_heads": 4},
+    "qwen3_5_moe_text": DELTA_NET | SHARED_EXPERT | {"head_dim": 32},
+}
+TREE |= HYBRID
 # The tree is right for these only up to a length.
 LIMITED = {
     "phi3/longrope": {"original_max_position_embeddings": LIMIT}
@@ -136,9 +148,6 @@ COPIED = {
     "rwkv": {},
     "bloom": {},
     "falcon/alibi": {"alibi": True},
-    "lfm2": {"num_key_value_heads": 2, "layer_types": ["conv", "full_attention"]},
-    "qwen3_next": DELTA_NET | QWEN_EXPERTS | {"shared_expert_intermediate_size": 16},
-    "qwen3_5_text": DELTA_NET | {"head_dim": 32},
     "mamba": {"state_size": 4},
     "jamba": {
         "num_key_value_heads": 2,
@@ -166,16 +175,22 @@ def build_model(name, **overrides):
     with torch.no_grad():
         for parameter in model.parameters():
             parameter.add_(torch.randn_like(parameter) * 0.15)
+        for name, parameter in model.named_parameters():
+            if name.endswith("A_log"):  # or a state would be forgotten within a token
+                parameter.fill_(-2)
     return model
 
 
-def build_limits(chunk=32, block=8, sequences=4, cache_tokens=10_000, rows=4):
-    return Limits(chunk, block, 12, sequences, 2**30, cache_tokens, BatchLimits(rows, 1000, 1000))
+def build_limits(chunk=32, sequences=4, cache_tokens=10_000, rows=4):
+    return Limits(chunk, 12, sequences, 2**30, cache_tokens, BatchLimits(rows, 1000, 1000))
 
 
-def build_engine(model, *, plain_because=None, owned=False, **sizes):
+def build_engine(
+    model, *, plain_because=None, owned=False, reference=False, compile_layers=None, **sizes
+):
     network, limits = Network(model, model.device), build_limits(**sizes)
-    return Engine(network, limits, plain_because=plain_because, owned=owned)
+    choices = Choices(reference, compile_layers)
+    return Engine(network, limits, plain_because=plain_because, owned=owned, choices=choices)
 
 
 def branching_sequences(seed, count, longest=40):

@@ -15,7 +15,7 @@ from lm_eval.core.errors import UsageError
 from lm_eval.core.generation import Generation
 from lm_eval.core.lm import Instance
 from lm_eval.core.records import Message, Reply
-from lm_eval.inference import kernels
+from lm_eval.inference.cpu import linear
 from lm_eval.models.huggingface import HFLM
 from lm_eval.models.template import TemplateLM
 from tests.inference import tiny
@@ -151,7 +151,7 @@ def test_identity_changes_with_each_librarys_version(folder, monkeypatch, versio
 
 
 def test_a_model_that_was_handed_out_is_whole_and_has_no_identity(folder, monkeypatch):
-    monkeypatch.setattr(kernels, "fastest_kernel", lambda dtype: kernels.WidenedLinear)
+    monkeypatch.setattr(linear, "fastest_kernel", lambda dtype: linear.WidenedLinear)
     lm = HFLM(folder, device="cpu")
     before = logprobs(lm, scoring(TEXT, " a"))
     torch.testing.assert_close(lm.model.state_dict(), tiny.build_model("llama").state_dict())

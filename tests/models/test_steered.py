@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 
 from lm_eval.core.errors import UsageError
-from lm_eval.inference import kernels
+from lm_eval.inference.cpu import linear
 from lm_eval.models import MODELS
 from lm_eval.models.huggingface import HFLM
 from tests.inference import tiny
@@ -67,7 +67,7 @@ def clamped(activations, vector, value, bias):
 
 @pytest.mark.parametrize("hookpoint", ["layers.0", "layers.1.mlp", "layers.0.mlp.down_proj"])
 def test_adding_applies_on_the_fast_path(base, saved, monkeypatch, hookpoint):
-    monkeypatch.setattr(kernels, "fastest_kernel", lambda dtype: kernels.WidenedLinear)
+    monkeypatch.setattr(linear, "fastest_kernel", lambda dtype: linear.WidenedLinear)
     lm = SteeredModel(base, saved(hookpoint, steering_coefficient=2))
     assert_behaves_as(lm, changed(hookpoint, lambda output: output + 2 * VECTOR))
     assert_differ(lm, HFLM(base))

@@ -99,6 +99,8 @@ class Options(BaseModel):
     offload_folder: Name = None
 
     fast: bool = True
+    engine: Literal["auto", "reference"] = "auto"
+    compile_layers: bool | None = None
     allow_missing_weights: bool = False
 
     @property

@@ -20,7 +20,7 @@ class Tally:
     logit_rows: int = 0
     generated_tokens: int = 0
     seconds: float = 0.0
-    kernel: str | None = None
+    speed_ups: dict[str, Any] = field(default_factory=dict)
 
     def timed(self, results: Iterator[T]) -> Iterator[T]:
         """Count the time spent making each result, and not the time that its reader takes."""
@@ -36,7 +36,7 @@ class Tally:
         self.positions += network.positions
         self.logit_rows += network.logit_rows
         network.positions = network.logit_rows = 0
-        self.kernel = engine.kernel.name if engine.kernel else None
+        self.speed_ups = engine.describe()
 
     def summary(self) -> dict[str, Any]:
         paths: Counter[str] = Counter()
@@ -54,5 +54,6 @@ class Tally:
             "generated_tokens": self.generated_tokens,
             "model_seconds": round(self.seconds, 3),
             "positions_per_second": round(self.positions / self.seconds, 1) if self.seconds else 0,
-            "matmul_kernel": self.kernel or "default",
+            "matmul_kernel": "default",
+            **self.speed_ups,
         }

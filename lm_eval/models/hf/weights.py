@@ -10,6 +10,7 @@ import torch
 from lm_eval.inference.engine import Engine
 from lm_eval.inference.memory import choose_limits
 from lm_eval.inference.network import Network
+from lm_eval.inference.tuning import Choices
 from lm_eval.models.hf.options import Options
 
 
@@ -59,6 +60,7 @@ class Weights:
             seq2seq=seq2seq,
             plain_because=None if options.fast else "fast=False",
             owned=not self.shared,
+            choices=Choices(options.engine == "reference", options.compile_layers),
         )
         return self._engine
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-from lm_eval.inference.kernels import onednn_linear
+from lm_eval.inference.cpu.linear import onednn_linear
 
 _WORDS_AT_ONCE = 2048  # with few rows, the product is faster over weights that stay in the cache
 

@@ -1,0 +1,1 @@
+"""Attention over the pool of slots: a reference in PyTorch, and a kernel for each device."""

@@ -1,0 +1,121 @@
+"""Start-up checks: each speed-up is compared with its reference, on this device and model.
+
+A check returns what is wrong, or None. Those that run the model use a real request's tokens, since
+a model may be recording its inputs to calibrate.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lm_eval.inference.attention.plan import Planner
+from lm_eval.inference.attention.reference import Attention, Layer
+from lm_eval.inference.jobs import Decoding, GenerationJob, Tokens
+from lm_eval.inference.network import Network
+from lm_eval.inference.runner import ModelRunner, Setup
+from lm_eval.inference.scheduler import Scheduler, Step
+from lm_eval.inference.transfer import upload
+
+# Of the error's norm to the reference's, in float32 and in half precision.
+_ONE_LAYER, _WHOLE_MODEL = (1e-4, 0.02), (1e-3, 0.1)
+_WINDOW = 40  # short enough for the check's sequences to pass it
+
+
+@torch.no_grad()
+def check_kernel(
+    kernel: Attention, layers: list[Layer], device: torch.device, dtype: torch.dtype
+) -> str | None:
+    """Random keys for a tree of prompts and a few decoding steps, in each kind of layer."""
+    kinds = {(*layer[:4], *layer.style[1:3], layer.style.sinks is None): layer for layer in layers}
+    for layer in kinds.values():
+        window = layer.style.window and min(layer.style.window, _WINDOW)
+        layer = layer._replace(style=layer.style._replace(window=window))
+        outputs = [
+            _attend_at_random(attention, layer, device, dtype)
+            for attention in (kernel, Attention())
+        ]
+        if fault := _compare(*outputs, _ONE_LAYER, dtype):
+            return fault
+    return None
+
+
+def check_passes(setup: Setup, reference: Setup, network: Network, sample: Tokens) -> str | None:
+    """The model's logits over a prefill and a few decoding steps, for the same tokens."""
+    if setup.graphs:
+        # A capture that fails can leave the device unusable, and waiting is what makes it fail.
+        _run_model(replace(setup, graphs=False), network, sample, may_wait=False)
+    logits = [_run_model(each, network, sample) for each in (setup, reference)]
+    return _compare(*logits, _WHOLE_MODEL, network.dtype)
+
+
+def _compare(
+    ours: Tensor, reference: Tensor, tolerances: tuple[float, float], dtype: torch.dtype
+) -> str | None:
+    """Row by row, so that one wrong row is not averaged away."""
+    ours, reference = ours.float().flatten(1), reference.float().flatten(1)
+    error = float(((ours - reference).norm(dim=1) / reference.norm(dim=1)).max())
+    if error <= tolerances[dtype.itemsize < 4]:
+        return None
+    return f"its result differs from the reference's by {error:.2%}"
+
+
+def _schedule(tokens: Tokens, chunk: int) -> tuple[Scheduler, Iterator[Step]]:
+    """Five sequences that fork at several depths, and end one after another."""
+    prompts = [np.concatenate([tokens[: len(tokens) * i // 5], tokens[: i + 1]]) for i in range(5)]
+    jobs = [GenerationJob(prompt.tolist(), 3 + i, Decoding()) for i, prompt in enumerate(prompts)]
+    scheduler = Scheduler(jobs, pages=48, seats=len(jobs))
+    return scheduler, iter(lambda: scheduler.next_step(chunk), None)
+
+
+def _attend_at_random(
+    attention: Attention, layer: Layer, device: torch.device, dtype: torch.dtype
+) -> Tensor:
+    generator, outputs = torch.Generator().manual_seed(0), []
+    scheduler, steps = _schedule(np.arange(190, dtype=np.int32), chunk=110)
+    pool = attention.allocate(
+        layer, scheduler.table.size, torch.empty(0, dtype=dtype, device=device)
+    )
+    planner = Planner(attention.blocks(device), {layer.style.window})
+    shapes = (layer.heads, layer.key_width), layer[1:3], (layer.key_heads, layer.value_width)
+    for batch, *_ in steps:
+        query, key, value = (
+            torch.randn(heads, batch.size, width, generator=generator).to(device, dtype)
+            for heads, width in shapes
+        )
+        query *= 2 / (layer.style.scale * layer.key_width**0.5)  # scores that single out some keys
+        arrays = planner.arrays(scheduler.table, batch.rows(), len(batch.seats))
+        tensors = {name: upload(array, device) for name, array in arrays.items()}
+        plan = planner.plan(tensors, len(batch.seats))
+        states = (x.transpose(0, 1) for x in (query, key, value))
+        outputs.append(attention.attend(*states, pool, plan, layer.style))  # type: ignore[call-arg]
+    return torch.cat(outputs)
+
+
+def _run_model(setup: Setup, network: Network, sample: Tokens, *, may_wait: bool = True) -> Tensor:
+    tokens = np.resize(sample, 20)
+    scheduler, steps = _schedule(tokens, chunk=64)
+    runner, logits = ModelRunner(network, setup, scheduler.table, len(scheduler.jobs)), []
+    for step in steps:
+        # The first step may compile, which waits.
+        with _waiting_is_an_error(network.device, unless=may_wait or len(logits) < 2):
+            logits.append(runner.logits(step.batch, step.rows).clone())
+        following = tokens[step.steps + step.ranks].astype(np.int64)
+        runner.remember(step.seats, upload(following, network.device))
+    return torch.cat(logits)
+
+
+@contextmanager
+def _waiting_is_an_error(device: torch.device, *, unless: bool) -> Iterator[None]:
+    if unless or device.type != "cuda":
+        yield
+        return
+    before = torch.cuda.get_sync_debug_mode()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode(before)

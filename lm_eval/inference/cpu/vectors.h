@@ -1,0 +1,71 @@
+// Vectors as wide as the processor's, in the notation that GCC and Clang share.
+// One of FLOAT32, BFLOAT16 and FLOAT16 is defined, and says what tensors hold.
+
+#include <stdint.h>
+
+// A tile of TILE_ROWS by VECTORS sums stays in registers.
+#if defined(__AVX512F__)
+enum { LANES = 16, VECTORS = 4 };
+#elif defined(__AVX2__)
+enum { LANES = 8, VECTORS = 2 };
+#else
+enum { LANES = 4, VECTORS = 4 };
+#endif
+enum { TILE_ROWS = 6, TILE = VECTORS * LANES };
+
+#define INLINE static inline __attribute__((always_inline))
+#define ALIGNED __attribute__((aligned(64)))
+#define UNROLL _Pragma("GCC unroll 8")
+#define VECTOR_OF(type) type __attribute__((vector_size(LANES * sizeof(type)), aligned(sizeof(type)), may_alias))
+#define AT(floats) ((vector *)(floats))
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+
+typedef VECTOR_OF(float) vector;
+typedef VECTOR_OF(int32_t) integers;
+
+#if defined(BFLOAT16)
+typedef uint16_t element;
+typedef VECTOR_OF(element) elements;
+typedef VECTOR_OF(uint32_t) words;
+INLINE float widen(element x) { return (union { uint32_t bits; float value; }){(uint32_t)x << 16}.value; }
+INLINE vector load(const element *at) { return (vector)(__builtin_convertvector(*(const elements *)at, words) << 16); }
+#elif defined(FLOAT16)
+// By its bits, because compilers convert half-precision vectors one lane at a time.
+typedef uint16_t element;
+typedef VECTOR_OF(element) elements;
+typedef VECTOR_OF(uint32_t) words;
+INLINE vector from_bits(words bits) {
+    words magnitude = (bits & 0x7fff) << 13, not_finite = (words)(magnitude >= 0x0f800000) & 0x7f800000;
+    return (vector)((words)((vector)magnitude * 0x1p112f) | not_finite | (bits & 0x8000) << 16);
+}
+INLINE float widen(element x) { return from_bits((words){x})[0]; }
+INLINE vector load(const element *at) { return from_bits(__builtin_convertvector(*(const elements *)at, words)); }
+#else
+typedef float element;
+INLINE float widen(element x) { return x; }
+INLINE vector load(const element *at) { return *(const vector *)at; }
+#endif
+
+INLINE vector splat(float x) { return x - (vector){0}; }
+
+INLINE vector choose(integers condition, vector yes, vector no) {
+    return (vector)((condition & (integers)yes) | (~condition & (integers)no));
+}
+
+INLINE float sum_of_lanes(vector x) {
+    float sum = 0;
+    for (int lane = 0; lane < LANES; lane++) sum += x[lane];
+    return sum;
+}
+
+// Within 2e-7 of the true value. It is 0 below 2^-100, since denormals are slow, and keeps NaN.
+INLINE vector power_of_two(vector x) {
+    const float rounding = 12582912;  // adding 1.5 * 2^23 leaves the nearest integer in the low bits
+    x = choose(x > 126, splat(126), x);
+    vector shifted = x + rounding, f = x - (shifted - rounding);
+    vector series = 1.5403530e-4f + f * 1.5252734e-5f;
+    series = 9.6181291e-3f + f * (1.3333558e-3f + f * series);
+    series = 1 + f * (0.69314718f + f * (0.24022651f + f * (5.5504109e-2f + f * series)));
+    vector whole = (vector)(((integers)shifted + 127) << 23);
+    return (vector)(~(x < -100) & (integers)(series * whole));
+}

@@ -1,0 +1,135 @@
+"""The pool and the scheduler, with a stand-in for the model that reads what attention would."""
+
+import zlib
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from lm_eval.inference import decoder
+from lm_eval.inference import scheduler as scheduling
+from lm_eval.inference.graphs import bucket
+from lm_eval.inference.jobs import Decoding, GenerationJob
+from lm_eval.inference.pages import PAGE, SCRATCH
+from lm_eval.inference.recurrent import RecurrentStates
+from lm_eval.inference.sampling import Sampler
+from lm_eval.inference.scheduler import Scheduler
+from tests.inference import tiny
+
+WORDS = 40
+
+
+def next_token(tokens):
+    return zlib.crc32(bytes(tokens)) % WORDS
+
+
+class Runner:
+    """A slot holds a token. A row's logits depend on every token that its key list shows it."""
+
+    def __init__(self, table, seats, block, recurrent):
+        self.table, self.block = table, block
+        self.slots, self.newest = np.full(table.size * PAGE, -1), np.full(seats, -1)
+        self.states = RecurrentStates(seats) if recurrent else None
+
+    def logits(self, batch, rows):
+        tokens, positions, slots, ranks = batch.rows()
+        count = len(batch.seats)
+        tokens[:count] = self.newest[batch.seats]
+        kept = slots[slots != SCRATCH]
+        assert len(set(kept)) == len(kept)
+        self.slots[slots] = tokens
+        if self.states:
+            self.states.follow(batch)  # raises if a segment's parent has no state
+        seen = [self.read(ranks, positions, row) for row in range(len(tokens))]
+        assert [path[-1] for path in seen] == tokens.tolist()
+        return torch.eye(WORDS)[[next_token(seen[row]) for row in rows]]
+
+    def read(self, ranks, positions, row):
+        if row == 0:
+            self.lists = self.table.list_keys(ranks, positions, self.block, None)
+        bounds, entries = self.lists
+        seen = sorted(
+            (position + i, int(self.slots[page * PAGE + i]))
+            for page, keys, position, first, stop in entries[
+                slice(*bounds[row // self.block :][:2])
+            ].tolist()
+            if first <= row < stop
+            for i in range(min(keys, positions[row] + 1 - position))
+        )
+        assert [position for position, _ in seen] == list(range(positions[row] + 1))
+        return [token for _, token in seen]
+
+    def remember(self, seats, tokens):
+        self.newest[seats] = tokens
+
+
+def alone(job):
+    copy = GenerationJob(job.prompt, job.budget, job.decoding)
+    while not copy.finish_reason:
+        copy.add(next_token(copy.tokens().tolist()))
+    return copy.generated
+
+
+def run(jobs, *, pages, seats, chunk, block=3, ahead=1, recurrent=False):
+    finished, limits = [], tiny.build_limits(chunk=chunk)._replace(passes_ahead=ahead)
+    while jobs:
+        scheduler = Scheduler(jobs, pages=pages, seats=seats, recurrent=recurrent)
+        runner = Runner(scheduler.table, seats, block, recurrent)
+        finished += decoder.run(scheduler, runner, Sampler(seats), limits)
+        assert sorted(scheduler.table._free) == list(range(1, scheduler.table.size))
+        assert sorted(scheduler._free_seats) == list(range(seats))
+        jobs = [job for job in scheduler.outgrown if not job.finish_reason]
+    return finished
+
+
+pieces = st.sampled_from([[1], [2], [1] * 15, [2] * 17])
+prompts = st.lists(pieces, min_size=1, max_size=4).map(lambda parts: sum(parts, []))  # noqa: RUF017
+
+
+@settings(max_examples=80)
+@given(
+    st.lists(st.tuples(prompts, st.integers(1, 45)), min_size=1, max_size=8),
+    st.fixed_dictionaries(
+        {
+            "pages": st.integers(1, 14),
+            "seats": st.integers(1, 6),
+            "chunk": st.integers(1, 50),
+            "block": st.integers(1, 8),
+            "ahead": st.integers(0, 1),
+            "recurrent": st.booleans(),
+        }
+    ),
+    st.sampled_from([0, 0, 64]),
+)
+def test_with_little_memory_no_slot_is_lost_and_no_text_changes(requests, sizes, headroom):
+    decoding = Decoding(eos_ids=frozenset({0}))
+    jobs = [GenerationJob(prompt, budget, decoding) for prompt, budget in requests]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(scheduling, "_HEADROOM", headroom)
+        finished = run(jobs, **sizes)
+    assert sorted(map(id, finished)) == sorted(map(id, jobs))
+    assert [job.generated for job in jobs] == [alone(job) for job in jobs]
+
+
+def test_a_huge_budget_reserves_nothing_and_a_shared_prefix_is_stored_once():
+    prefix = [1] * 100 * PAGE
+    jobs = [GenerationJob([*prefix, 2 + i], 32_000, Decoding()) for i in range(1024)]
+    scheduler = Scheduler(jobs, pages=6000, seats=1024)
+    assert len(scheduler.next_step(chunk=8192).ranks) == 1024
+    assert 6000 - scheduler.table.free == 100 + 1024
+
+
+def test_a_window_leaves_earlier_pages_off_the_lists():
+    scheduler = Scheduler([GenerationJob([1] * 1000, 5, Decoding())], pages=100, seats=1)
+    scheduler.next_step(chunk=1000)
+    rows = scheduler.next_step(chunk=1000).batch.rows()
+    entries = scheduler.table.list_keys(rows.ranks, rows.positions, 1, window=20).entries
+    assert entries[:, 1:3].tolist() == [[16, 976], [9, 992]]
+
+
+def test_few_graphs_cover_all_batch_sizes_with_little_padding():
+    sizes = {rows: bucket(rows) for rows in range(1, 1025)}
+    assert len(set(sizes.values())) == 26
+    assert all(rows <= size <= max(rows * 1.25, rows + 7) for rows, size in sizes.items())
