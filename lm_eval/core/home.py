@@ -7,7 +7,7 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-_PRIVATE_FOLDERS = {"journal", "runs", "run-index", "toxicity"}
+_PRIVATE_FOLDERS = {"journal", "kernels", "runs", "run-index", "toxicity"}
 _FOLDERS = {*_PRIVATE_FOLDERS, "downloads", "index", "locks", "nltk"}
 
 
