@@ -22,7 +22,6 @@ from lm_eval.models.tokenization import (
     load_tokenizer,
     rolling_windows,
     select_chat_template,
-    split_pairs,
 )
 
 logger = logging.getLogger(__name__)
@@ -109,10 +108,8 @@ class Window:
         if not requests:
             return []
         texts = [(str(request.prompt), request.continuation) for request in requests]
-        whole = split_pairs(
+        whole = self._encoder.split_pairs(
             texts,
-            self._encoder.encode_many,
-            self._encoder.prefix_token_id,
             decode=self.tokenizer.decode,
             exact_boundary=self._corrections.on("exact_boundary"),
         )

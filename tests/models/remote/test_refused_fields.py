@@ -4,7 +4,7 @@ import pytest
 
 from lm_eval.core.errors import EvalError
 from lm_eval.core.generation import Generation
-from lm_eval.core.records import Message
+from lm_eval.core.records import Message, Reply
 from lm_eval.models.remote.open_turn import WHOLE_ANSWER
 from lm_eval.runner.consultant import Consultant
 from lm_eval.runner.enquiry import Enquiry
@@ -55,6 +55,23 @@ def test_refused_sampling_fields_are_left_out_and_the_record_says_so(refused, me
         assert [reply.value for reply in ask(lm, numbered(2, **SAMPLING))] == ["7", "7"]
     assert (len(server.calls), list(sampling_of(server.calls[-1].body))) == (3, kept)
     assert list(sampling_of(lm.effective_generation(Generation.from_kwargs(SAMPLING)))) == kept
+
+
+@pytest.mark.parametrize(
+    ("model", "is_outdated"), [("claude-sonnet-4-6", True), ("claude-opus-5", False)]
+)
+def test_a_saved_reply_is_outdated_if_it_was_sampled_and_could_have_been_greedy(model, is_outdated):
+    with serve() as server:
+        lm = backend(server, "anthropic-chat", model=model)
+    assert lm.would_correct(*numbered(1), Reply("7", finish_reason="stop")) is is_outdated
+
+
+def test_a_header_names_another_version_of_anthropics_api():
+    with serve() as server:
+        for header in ({}, {"Anthropic-Version": "2026-10-21"}):
+            ask_one(backend(server, "anthropic-chat", header=header))
+    versions = [call.headers.getall("anthropic-version") for call in server.calls]
+    assert versions == [["2023-06-01"], ["2026-10-21"]]
 
 
 def test_a_temperature_out_of_range_is_not_left_out():
