@@ -95,7 +95,7 @@ def test_a_question_that_two_tasks_ask_is_no_new_evidence(save, compare):
         gpqa = {"configs": {task: {"dataset_path": "Idavidrein/gpqa"} for task in tasks}}
         runs = (
             save(f"{name}{len(tasks)}", dict.fromkeys(tasks, values), extra=gpqa)
-            for name, values in zip("ab", pattern(400, 60, 40, 500), strict=True)
+            for name, values in zip("ab", pattern(400, 58, 42, 500), strict=True)
         )
         first, _ = compare(*runs).found["ranking"]["standings"]
         return first["mean_score"]["high"] - first["mean_score"]["low"], first["clearly_ahead_of"]
