@@ -10,7 +10,7 @@ from lm_eval.core.records import Timing
 from lm_eval.models.remote.calls import Call, Draft
 from lm_eval.models.remote.endings import UNFINISHED_STREAM, finish_reason
 from lm_eval.models.remote.endpoint import Endpoint
-from lm_eval.models.remote.failures import RESUME_HINT, Failure, Fault
+from lm_eval.models.remote.failures import KEY_HINT, RESUME_HINT, Failure, Fault
 from lm_eval.models.remote.fields import consequence, without
 from lm_eval.models.remote.options import Options
 from lm_eval.models.remote.pace import Pace, backoff
@@ -125,7 +125,7 @@ class Client:
         if fault is Fault.BLOCKED and fault not in self._reported:
             self._reported.add(fault)
             logger.warning("The provider blocked a prompt. %s", message)
-        if fault in (Fault.REJECTED, Fault.BLOCKED, Fault.CUT_OFF):
+        if fault in (Fault.REJECTED, Fault.DENIED, Fault.BLOCKED, Fault.CUT_OFF):
             raise Failure(fault, message) from None
         if fault in (Fault.THROTTLED, Fault.SILENT):
             self.pace.slow_down(sent_at)
@@ -155,6 +155,8 @@ class Client:
     def _stop_if_hopeless(self, failure: Failure, message: str) -> None:
         if failure.fault is Fault.FATAL:
             raise self._fatal(message) from None
+        if failure.fault is Fault.DENIED and not self._history.answered:
+            raise self._fatal(f"{KEY_HINT} {message}") from None
         if failure.fault in (Fault.UNREACHABLE, Fault.GARBLED) and not self._history.answered:
             advice = "Check base_url, and that the server is running and suits this --model."
             raise self._fatal(f"{advice} {message}") from None

@@ -20,6 +20,7 @@ class Fault(Enum):
     TRANSIENT = auto()  # try again
     UNREACHABLE = auto()  # a wrong address, unless the server has answered before
     GARBLED = auto()  # likewise: the reply is not in this provider's format
+    DENIED = auto()  # likewise a bad key; otherwise a firewall may refuse this prompt alone
     REJECTED = auto()  # this request can never succeed, but others may
     BLOCKED = auto()  # a content filter's verdict, which is an answer of sorts
     CUT_OFF = auto()  # hidden reasoning used up the budget, which is one too
@@ -43,6 +44,7 @@ _BLOCKED = re.compile(
     r"|content (management|filtering) policy|requires moderation|content exists risk"
     r"|(input|prompt|content) (was|is|has been) flagged|flagged.{0,60}(polic|safety|violat)"
     r"|(blocked|filtered|flagged|rejected|refused) (by|due to).{0,30}(moderation|content|safety)"
+    r"|trigger.{0,30}content.(filter|policy)|content.filter.{0,12}triggered"
     r"|violat.{0,30}(content|usage|safety|moderation) (polic|guideline)|content policy violation",
     re.I,
 )
@@ -87,6 +89,7 @@ _NO_OPEN_TURN = re.compile(
 _RESPONSES_ONLY = re.compile(r"only (supported|available).{0,20}responses", re.I)
 _WANTS_TEXT = re.compile(r"prompt.{0,60}string|string.{0,60}prompt", re.I)
 _ADDRESS_HINT = "Check base_url and the model's name."
+KEY_HINT = "The server refused the API key."
 RESUME_HINT = "The same command resumes the run."
 _QUOTED_WORDS = 4  # so many in a row that a prompt has too are taken for a quotation of it
 
@@ -104,6 +107,8 @@ def classify(status: int, headers: Mapping[str, str], body: Any, sent: Json) -> 
         return Failure(Fault.FATAL, f"{cause} {message}")
     if status in (200, 400, 403, 422, 451) and (verdict := _verdict(said)):
         return Failure(verdict, message, wait)
+    if status == 403 and _ABOUT_THE_KEY.search(said):
+        return Failure(Fault.DENIED, message)
     if status in (400, 422) and (objection := _objection(said, message, sent)):
         return objection
     return Failure(_retry_policy(status, said, headers), message, wait)
@@ -124,10 +129,8 @@ def _fatal_cause(
     no_quota = status in (200, 403, 429) and _NO_QUOTA.search(said) and not passes_soon
     if status == 402 or no_funds or no_quota:
         return f"The account's quota is spent. {RESUME_HINT}"
-    # Any other 403 may be a firewall's or a filter's, and concern this prompt alone.
-    forbids_key = status == 403 and _ABOUT_THE_KEY.search(said) and not _BLOCKED.search(said)
-    if status == 401 or forbids_key or _BAD_KEY.search(said):
-        return "The server refused the API key."
+    if status == 401 or _BAD_KEY.search(said):
+        return KEY_HINT
     if _RESPONSES_ONLY.search(said):
         return "This model is served only by OpenAI's Responses API, which no backend speaks."
     if status == 407:
@@ -229,8 +232,7 @@ def _describe(body: Any) -> str:
 
 def _without_quotations(said: str, sent: Json) -> str:
     """An error may quote a prompt that is itself about moderation, quotas or keys."""
-    turns = [turn.get("content") for turn in sent.get("messages") or ()]
-    asked = " ".join(_words([sent.get("system"), sent.get("prompt"), *turns]))
+    asked = " ".join(_words([sent.get(name) for name in ("system", "prompt", "messages")]))
     pieces = re.split(r"(\w+)", said[:10_000])
     words = pieces[1::2]
     for start in range(len(words) - _QUOTED_WORDS + 1):
@@ -242,5 +244,6 @@ def _without_quotations(said: str, sent: Json) -> str:
 def _words(content: Any) -> list[str]:
     if isinstance(content, list):
         return [word for part in content for word in _words(part)]
-    text = content.get("text") if isinstance(content, dict) else content
-    return re.findall(r"\w+", text) if isinstance(text, str) else []
+    if isinstance(content, dict):
+        return _words(content.get("content") or content.get("text"))
+    return re.findall(r"\w+", content) if isinstance(content, str) else []

@@ -25,7 +25,7 @@ _CONSEQUENCES = {
 
 def ends_in_open_turn(body: Json) -> bool:
     turns = body.get("messages") or []
-    return len(turns) > 1 and turns[-1].get("role") == "assistant"
+    return len(turns) > 1 and isinstance(turns[-1], dict) and turns[-1].get("role") == "assistant"
 
 
 def without(body: Json, names: Set[str]) -> Json:

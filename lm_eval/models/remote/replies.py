@@ -21,7 +21,8 @@ NO_ROOM_TO_REASON = (
 )
 _FEW_TOKENS = 8  # so many may be special ones, or spell only part of a character
 _SMALLEST_WINDOW = 512
-_AT_LEAST_A_TOKEN = re.compile(r"[\u3040-\u9fff]{1,3}|[^\W\d]{1,16}|\d{1,3}")
+# Three Chinese or Japanese characters, a word between spaces or ASCII signs, or three digits.
+_AT_LEAST_A_TOKEN = re.compile(r"[\u3040-\u9fff]{1,3}|[^\s!-@\[-`{-~]{1,16}|\d{1,3}")
 
 
 def blank_replies(draft: Draft, timing: Timing, prompt_sizes: Sequence[int]) -> list[Reply]:

@@ -167,7 +167,7 @@ def test_a_prompt_that_ollama_cut_in_silence_is_unscored(name, fingerprint, coun
         "7", fingerprint=fingerprint, usage={"prompt_tokens": counted, "completion_tokens": 1}
     )
     with serve(lambda call: said) as server:
-        reply = ask_one(backend(server, name), "word " * 5000)
+        reply = ask_one(backend(server, name), "word हिन्दी " * 2500)
     assert ("OLLAMA_CONTEXT_LENGTH" in (reply.error or "")) is is_cut
 
 

@@ -114,6 +114,13 @@ def test_a_prompt_that_a_firewall_refuses_fails_alone(refused, tmp_path, capsys)
     assert f"document {refused}: HTTP 403: Request blocked by firewall" in outcome.err
 
 
+def test_a_key_that_has_worked_is_not_blamed_for_a_403():
+    page = Raw("<html>Blocked. <input name=token></html>", 403)
+    with serve(lambda call: page if call.prompt == "q1" else "7") as server:
+        replies = ask(backend(server, num_concurrent=1), numbered(3))
+    assert [reply.value for reply in replies] == ["7", None, "7"]
+
+
 def test_an_exhausted_resource_stops_the_run_if_it_persists():
     exhausted = error(429, "Resource has been exhausted (e.g. check quota).")
     with serve(lambda call: exhausted) as server, pytest.raises(EvalError, match="nothing through"):
