@@ -70,6 +70,11 @@ CORRECTIONS: Mapping[str, Correction] = {
         "If the chat template refuses a system turn, the instruction and description are dropped.",
         "They open the first user turn.",
     ),
+    "template_thinking": Correction(
+        "model",
+        "`vllm` sets `enable_thinking=None`, which some chat templates read as false.",
+        "The template's own default applies.",
+    ),
     "find_reasoning": Correction(
         "model",
         "Without `think_end_token`, reasoning is scored as the answer.",
@@ -184,8 +189,16 @@ MODEL_SWITCHES = frozenset(
 )
 
 
-class SystemlessChat(str):
-    """A chat's text from a template that has no system turn, so `keep_system_turn` touches it."""
+class TouchedChat(str):
+    """A chat's text, with the rows that made a difference when it was rendered."""
+
+    rows: tuple[str, ...]
+
+    @classmethod
+    def by(cls, row: str, text: str) -> "TouchedChat":
+        touched = cls(text)
+        touched.rows = (*getattr(text, "rows", ()), row)
+        return touched
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from jinja2 import TemplateError
 
-from lm_eval.core.corrections import Corrections, SystemlessChat
+from lm_eval.core.corrections import Corrections, TouchedChat
 from lm_eval.core.errors import UsageError, did_you_mean, require
 from lm_eval.core.records import Chat
 from lm_eval.models.cuts import Cuts, find_cuts
@@ -343,4 +343,4 @@ class ChatRenderer:
                 return text
         if self._keeps_system:
             others[0] = {**others[0], "content": "\n\n".join([*system, others[0]["content"]])}
-        return SystemlessChat(apply(others))
+        return TouchedChat.by("keep_system_turn", apply(others))

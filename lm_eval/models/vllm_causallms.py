@@ -5,20 +5,22 @@ import inspect
 import logging
 import os
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 from pydantic import PositiveInt
 
-from lm_eval.core.corrections import Corrections
+from lm_eval.core.corrections import Corrections, TouchedChat
 from lm_eval.core.errors import UsageError
-from lm_eval.core.records import Request
+from lm_eval.core.records import Chat, Prompt, Request
 from lm_eval.models.engines.backend import EngineBackend, explained
 from lm_eval.models.engines.engine import Engine
 from lm_eval.models.engines.files import adapter_targets
 from lm_eval.models.engines.generation import Dialect
 from lm_eval.models.engines.options import Location, Options, read_options, refuse_unknown
 from lm_eval.models.engines.vllm_engine import Shortcuts, VllmEngine
+from lm_eval.models.tokenization import ChatRenderer
 
 logger = logging.getLogger(__name__)
 
@@ -34,11 +36,6 @@ class VllmOptions(Options):
     tokenizer_revision: str | None = None
     data_parallel_size: PositiveInt = 1
     swap_space: Any = None  # vLLM no longer has it, and old commands still pass it
-
-    @property
-    def template_arguments(self) -> dict[str, Any]:
-        # Upstream always defines the variable, and some templates reason only if it is undefined.
-        return {"enable_thinking": None, **super().template_arguments}
 
 
 class VLLM(EngineBackend):
@@ -81,6 +78,23 @@ class VLLM(EngineBackend):
         super().check_requests(requests)
         if any(request.kind != "generate_until" for request in requests):
             self._check_scoring()
+
+    def render_chat(self, chat: Chat, *, template: str | None, now: datetime) -> Prompt:
+        text = super().render_chat(chat, template=template, now=now)
+        if "enable_thinking" not in str(self._chat_tokenizer.chat_template):
+            return text
+        other = self._renderer(as_upstream=self.corrections.on("template_thinking"))
+        is_same = other.render_chat(chat, template, now) == text
+        return text if is_same else TouchedChat.by("template_thinking", cast(str, text))
+
+    @cached_property
+    def _chat(self) -> ChatRenderer:
+        return self._renderer(as_upstream=not self.corrections.on("template_thinking"))
+
+    def _renderer(self, *, as_upstream: bool) -> ChatRenderer:
+        arguments = {"enable_thinking": None} if as_upstream else {}
+        arguments |= self._options.template_arguments
+        return ChatRenderer(self._chat_tokenizer, arguments, self.corrections)
 
     def _check_scoring(self) -> None:
         mode = self._options.for_engine.get("logprobs_mode", "raw_logprobs")

@@ -15,7 +15,7 @@ from lm_eval.models.hf_vlms import HFMultimodalLM
 from lm_eval.models.huggingface import HFLM
 from lm_eval.models.images import IMAGES_LEFT_OUT
 from tests.images.drawing import COLOURS, write_colour_task
-from tests.images.tiny_vlm import TOKEN, TOKENS_AN_IMAGE, written_by_transformers
+from tests.images.tiny_vlm import TOKEN, TOKENS_AN_IMAGE, save_vlm, written_by_transformers
 from tests.models.engines import fake_vllm
 from tests.models.hf_support import save_checkpoint
 from tests.support import read_samples, run_cli
@@ -36,6 +36,10 @@ class SeeingEngine:
     def _render(self, prompts):
         [prompt] = prompts
         pictures = prompt["multi_modal_data"]["image"]
+        if tokens := prompt.get("prompt_token_ids"):  # the processor puts their BOS back
+            tokenizer = transformers.AutoTokenizer.from_pretrained(self._folder)
+            assert tokens[0] == tokenizer.bos_token_id
+            prompt = {"prompt": tokenizer.decode(tokens[1:])}
         if prompt["prompt"].count(TOKEN) != len(pictures):
             raise RuntimeError("the prompt's placeholders don't match its images")
         return [{"type": "multimodal", "text": prompt["prompt"], "pictures": pictures}]
@@ -119,6 +123,17 @@ def test_log_likelihoods_with_images_are_refused(tmp_path, build, log):
     with pytest.raises(UsageError, match="--choices_as_letters"):
         samples(build(), task)
     assert not log.starts
+
+
+@pytest.mark.parametrize("name", ["hf-multimodal", "vllm-vlm"])
+def test_a_prompt_that_opens_with_bos_gets_no_second(tmp_path, log, name):
+    folder = save_vlm(tmp_path / "vlm", adds_bos=True)
+    task = write_colour_task(tmp_path, doc_to_text="<s>a<image>", **SHORT)
+    for as_upstream in (False, True):
+        [sample] = samples(MODELS.get(name)(folder, match_upstream=as_upstream), task, limit=1)
+        reply = sample["replies"][0][0]
+        assert reply["tokens_in"] == 2 + as_upstream + TOKENS_AN_IMAGE
+        assert "one_bos" in reply["caveats"]
 
 
 def test_resizing_is_part_of_the_identity(build):

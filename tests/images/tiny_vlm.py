@@ -14,8 +14,8 @@ TEMPLATE = (
 )
 
 
-def save_vlm(folder):
-    tokenizer = build_tokenizer(chat_template=None)
+def save_vlm(folder, adds_bos=False):
+    tokenizer = build_tokenizer(adds_bos, chat_template=None)
     tokenizer.add_tokens([TOKEN], special_tokens=True)
     sizes = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2}
     sizes |= {"num_hidden_layers": 2, "initializer_range": 0.5}

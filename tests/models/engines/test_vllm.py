@@ -1,10 +1,13 @@
 """What is particular to vLLM, against its stand-in."""
 
 import shutil
+from datetime import datetime
 
 import pytest
 
+from lm_eval.core.corrections import TouchedChat
 from lm_eval.core.errors import EvalError, UsageError
+from lm_eval.core.records import Message
 from lm_eval.models.vllm_causallms import VLLM
 from tests.models.engines import fake_vllm
 from tests.models.hf_support import LETTERS, ask, build_tokenizer, generating, logprobs, scoring
@@ -108,13 +111,23 @@ def test_an_adapter_that_cannot_be_scored_is_refused(build, tmp_path, config, me
         build(lora_local_path=tmp_path).check_requests(SINGLE)
 
 
-def test_the_template_always_sees_enable_thinking_as_in_upstream(build, checkpoint, tmp_path):
+@pytest.mark.parametrize(
+    ("given", "text", "touched"),
+    [
+        ({}, "own", True),
+        ({"match_upstream": True}, "None", True),
+        ({"enable_thinking": False}, "False", False),
+        ({"chat_template_args": {"enable_thinking": True}}, "True", False),
+    ],
+)
+def test_the_templates_own_default_for_thinking_applies(
+    build, checkpoint, tmp_path, given, text, touched
+):
     folder = shutil.copytree(checkpoint, tmp_path / "thinking")
-    build_tokenizer(chat_template="{{ enable_thinking }}").save_pretrained(folder)
-    variants = [{}, {"enable_thinking": False}, {"chat_template_args": {"enable_thinking": True}}]
-    chat = [{"role": "user", "content": "a"}]
-    texts = [build(pretrained=folder, **given).apply_chat_template(chat) for given in variants]
-    assert texts == ["None", "False", "True"]
+    build_tokenizer(chat_template="{{ enable_thinking | default('own') }}").save_pretrained(folder)
+    lm, chat = build(pretrained=folder, **given), (Message("user", "a"),)
+    rendered = lm.render_chat(chat, template=None, now=datetime(2026, 1, 1))
+    assert (rendered, isinstance(rendered, TouchedChat)) == (text, touched)
 
 
 def test_an_engine_that_dies_ends_the_run_with_one_message(build, log, monkeypatch):
