@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from glob import escape, glob
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 from lm_eval.core.errors import UsageError
 from lm_eval.core.imports import hidden
 from lm_eval.core.records import Doc
+from lm_eval.data.cards import Cards
 from lm_eval.data.csv_typing import warn_of_retyped_cells
 from lm_eval.data.downloads import mirror_path, mirrored
 from lm_eval.data.image_columns import keep_images_encoded
@@ -32,6 +33,7 @@ class DataLoader:
     def __init__(self) -> None:
         self._loaded: dict[str, Mapping[str, Split]] = {}
         self._unavailable: dict[str, UnavailableError] = {}
+        self._cards = Cards()
 
     def load(
         self, path: str, name: str | None, options: Mapping[str, Any], folder: Path | None
@@ -45,8 +47,10 @@ class DataLoader:
             options["data_files"] = locate(options["data_files"], folder, patterns=path != TABLE)
         key = repr((path, name, options))
         if key not in self._loaded:
+            is_configuration = name and options.keys() <= {"revision"}
             try:
-                self._loaded[key] = _load(path, name, options)
+                with self._cards.reused() if is_configuration else nullcontext():
+                    self._loaded[key] = _load(path, name, options)
             except UnavailableError as error:
                 self._unavailable[path] = error
                 raise

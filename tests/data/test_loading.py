@@ -91,3 +91,18 @@ def test_a_row_of_megabytes_is_read(tmp_path, name):
     (tmp_path / name).write_bytes(gzip.compress(content) if name.endswith("gz") else content)
     splits = DataLoader().load("json", None, {"data_files": {"test": name}}, tmp_path)
     assert list(splits["test"]) == [{**rows[0], "tags": None}, rows[1]]
+
+
+def test_the_configurations_of_a_data_set_share_one_reading_of_its_card(tmp_path, monkeypatch):
+    rows = {"a": {"x": 1}, "b": {"y": "two"}}
+    for name, row in rows.items():
+        (tmp_path / f"{name}.jsonl").write_text(json.dumps(row))
+    configs = [{"config_name": name, "data_files": f"{name}.jsonl"} for name in rows]
+    (tmp_path / "README.md").write_text(f"---\nconfigs: {json.dumps(configs)}\n---\n")
+    read, readings = datasets.load.dataset_module_factory, []
+    monkeypatch.setattr(
+        datasets.load, "dataset_module_factory", lambda *a, **k: readings.append(a) or read(*a, **k)
+    )
+    loader = DataLoader()
+    assert {name: loader.load(str(tmp_path), name, {}, None)["train"][0] for name in rows} == rows
+    assert len(readings) == 1
