@@ -28,7 +28,8 @@ def unpack(packed: bytes) -> Tokens:
 def shared_length(a: Tokens, b: Tokens) -> int:
     size = min(len(a), len(b))
     differs = a[:size] != b[:size]
-    return int(differs.argmax()) if differs.any() else size
+    first = int(differs.argmax()) if size else 0
+    return first if size and differs[first] else size
 
 
 def count_distinct(sequences: Iterable[bytes]) -> int:

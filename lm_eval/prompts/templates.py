@@ -16,4 +16,7 @@ ENVIRONMENT.filters["regex_replace"] = _regex_replace
 
 @lru_cache(maxsize=1024)
 def compile_template(source: str) -> Template:
-    return ENVIRONMENT.from_string(source)
+    template = ENVIRONMENT.from_string(source)
+    # Each rendering copies these, which from the usual ChainMap is half of its time.
+    template.globals = dict(template.globals)
+    return template

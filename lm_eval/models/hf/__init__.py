@@ -49,3 +49,5 @@ with collector_paused():
     with deferred("scipy.optimize", "linear_sum_assignment"):  # for training object detectors
         require("transformers.loss.loss_utils", extra="hf")
     require("transformers.modeling_utils", extra="hf")
+    with deferred("sklearn.metrics", "roc_curve"):  # for assisted decoding, in some releases
+        require("transformers.generation.candidate_generator", extra="hf")

@@ -71,10 +71,10 @@ class Execution:
 
     def _watched(self, results: Iterator[Any]) -> Iterator[Any]:
         """Run the model with dropout off, and keep the tally up to date with each result."""
-        model = self._hooks.model if self._overrides else self._engine.network.model
-        with evaluation_mode(model):
+        network = None if self._overrides else self._engine.network
+        with evaluation_mode(network.model if network else self._hooks.model):
             for result in self._tally.timed(results):
-                if not self._overrides:
+                if network and (network.positions or network.logit_rows):  # a pass gives hundreds
                     self._tally.collect(self._engine)
                 yield result
 
