@@ -1,15 +1,33 @@
 #!/usr/bin/env python3
-"""Time everything around the model: start-up, and the cost of a document with `dummy`."""
+"""Time everything around the model: start-up, and the cost of a document with `dummy`.
 
+With --against, time whole benchmarks on a model so narrow that only the host's work is left, for
+this checkout and another in turn. Both run in this environment.
+"""
+
+import argparse
 import json
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from itertools import product
 from pathlib import Path
 
+from benchmark_models import write_checkpoint
+from benchmark_runs import (
+    OURS,
+    Measurement,
+    Usage,
+    compare_replies,
+    in_new_process,
+    measure,
+    time_process,
+)
+
+WORKLOADS = {
+    "start-up": "hellaswag --limit 1",
+    "bbh": "leaderboard_bbh",
+    "mmlu": "mmlu --num_fewshot 5",
+}
 TASK = """\
 task: overhead
 dataset_path: json
@@ -21,19 +39,11 @@ doc_to_target: answer
 KINDS = {"generation": "", "four choices": "output_type: multiple_choice\ndoc_to_choice: choices\n"}
 
 
-def measure(*arguments: str) -> tuple[float, float, float]:
-    """Wall seconds, CPU seconds and peak MB of a first run: nothing of ours is cached."""
+def first_run(*arguments: str) -> Usage:
+    """Nothing of ours is cached."""
     with tempfile.TemporaryDirectory() as home:
-        environment = {**os.environ, "LM_EVAL_HOME": home, "HF_DATASETS_CACHE": home}
-        command, quiet = [sys.executable, "-m", "lm_eval", *arguments], subprocess.DEVNULL
-        start = time.perf_counter()
-        process = subprocess.Popen(command, env=environment, stdout=quiet, stderr=quiet)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - start
-    if status:
-        sys.exit(f"{' '.join(command)} failed")
-    peak_mb = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    return seconds, usage.ru_utime + usage.ru_stime, peak_mb
+        environment = OURS.environment() | {"LM_EVAL_HOME": home, "HF_DATASETS_CACHE": home}
+        return time_process([sys.executable, "-m", "lm_eval", *arguments], environment, Path(home))
 
 
 def write_task(folder: Path, documents: int, keys: str) -> Path:
@@ -48,17 +58,63 @@ def write_task(folder: Path, documents: int, keys: str) -> Path:
     return task
 
 
-def main() -> None:
+def time_commands() -> None:
     for arguments in ("--help", "run --help", "ls tasks"):
-        print(f"lm-eval {arguments}: {min(measure(*arguments.split())[0] for _ in range(3)):.2f} s")
+        seconds = min(first_run(*arguments.split()).seconds for _ in range(3))
+        print(f"lm-eval {arguments}: {seconds:.2f} s")
     with tempfile.TemporaryDirectory() as folder:
         for kind, documents in product(KINDS, (10_000, 100_000)):
             task = write_task(Path(folder), documents, KINDS[kind])
-            seconds, cpu, peak_mb = measure("run", "--model", "dummy", "--tasks", str(task))
+            seconds, cpu, peak_mb = first_run("run", "--model", "dummy", "--tasks", str(task))
             print(
                 f"{documents:,} documents, {kind}: {seconds:.1f} s, "
                 f"{1000 * cpu / documents:.2f} ms of CPU each, {peak_mb:,.0f} MB"
             )
+
+
+def outside_the_model(run: Measurement) -> float:
+    return float(run.seconds - run.execution["model_seconds"])
+
+
+def compare_checkouts(options: argparse.Namespace) -> None:
+    programs = OURS, OURS._replace(checkout=options.against.resolve())
+    with tempfile.TemporaryDirectory() as folder:
+        model = Path(folder, "narrow")
+        in_new_process(write_checkpoint, model, "narrow", options.tokenizer, "cpu", "float32")
+        print(
+            "| Workload | Outside the model, s: this / other | Ratio | CPU, s | Peak MB | Replies |"
+        )
+        print("|---|--:|--:|--:|--:|---|", flush=True)
+        for name in options.workloads or WORKLOADS:
+            arguments = ["--model", "hf", "--model_args", f"pretrained={model}", "--device", "cpu"]
+            arguments += ["--tasks", *WORKLOADS[name].split()]
+            for program in programs:  # converts the data, and compiles what is compiled once
+                measure(program, [*arguments, "--limit", "1"])
+            turns = [
+                [measure(each, arguments) for each in programs] for _ in range(options.repeats)
+            ]
+            this, other = (min(runs, key=outside_the_model) for runs in zip(*turns, strict=True))
+            ours, theirs = outside_the_model(this), outside_the_model(other)
+            print(
+                f"| {name} | {ours:.1f} / {theirs:.1f} | {ours / theirs:.2f} "
+                f"| {this.cpu_seconds:.0f} / {other.cpu_seconds:.0f} "
+                f"| {this.peak_mb:,.0f} / {other.peak_mb:,.0f} | {compare_replies(this, other)} |",
+                flush=True,
+            )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", help=f"with --against: of {', '.join(WORKLOADS)}")
+    parser.add_argument("--against", type=Path, metavar="CHECKOUT", help="the one to compare with")
+    parser.add_argument("--tokenizer", default="HuggingFaceTB/SmolLM2-135M")
+    parser.add_argument("--repeats", type=int, default=1, help="the quickest of these runs counts")
+    options = parser.parse_args()
+    if unknown := set(options.workloads) - WORKLOADS.keys():
+        parser.error(f"unknown workload {unknown.pop()!r}")
+    if options.against and not (options.against / "lm_eval").is_dir():
+        parser.error(f"{options.against} is not a checkout")
+    compare_checkouts(options) if options.against else time_commands()
 
 
 if __name__ == "__main__":
