@@ -35,10 +35,10 @@ from lm_eval.task.effective import asks_as_letters, effective_config
 from lm_eval.task.fitting import ALL_SHOTS_DROPPED, PER_CHARACTER, SHOTS_DROPPED
 from lm_eval.task.plan import Example, TaskPlan, build_task
 from lm_eval.task.selection import Selection, TaskSpec
-from lm_eval.task.shots import FEW_SHOTS, OWN_SHOT
+from lm_eval.task.shots import FEW_SHOTS
 
 PROMPT_CHANGED = "the task now words its question otherwise; the reply answers the saved prompt"
-_OF_ASKING = (SHOTS_DROPPED, ALL_SHOTS_DROPPED, PER_CHARACTER, FEW_SHOTS, OWN_SHOT)
+_OF_ASKING = (SHOTS_DROPPED, ALL_SHOTS_DROPPED, PER_CHARACTER, FEW_SHOTS)
 _OF_SCORING = frozenset(Corrections().names("task"))
 _RECOMPUTED = (
     *("results", "groups", "group_subtasks", "configs", "versions", "n-shot", "higher_is_better"),

@@ -2,11 +2,12 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field, field_validator, model_validator
+from pydantic import ConfigDict, Field, PrivateAttr, field_validator, model_validator
 
 from lm_eval.config.adaptation import Adaptation
 from lm_eval.config.schema import Function, Section, one_or_many, setting
 from lm_eval.core.corrections import CORRECTIONS, Corrections
+from lm_eval.core.errors import did_you_mean
 
 OutputType = Literal["generate_until", "multiple_choice", "loglikelihood", "loglikelihood_rolling"]
 # A column's name, a template, a function of the document, or a literal.
@@ -72,7 +73,25 @@ class FewshotConfig(Section):
     fewshot_delimiter: str | None = setting(None, "Between shots.")
 
 
+class CorrectedValue(Section):
+    """A value of this file that upstream has otherwise."""
+
+    by: str = Field(description="The correction's name.")
+    value: Any = Field(description="The value, exactly as the file has it, at any depth.")
+    upstream: Any = Field(description="What takes its place when the correction is off.")
+
+    @field_validator("by")
+    @classmethod
+    def _is_known(cls, name: str) -> str:
+        if name not in CORRECTIONS:
+            raise ValueError(f"there is no correction {name!r}.{did_you_mean(name, CORRECTIONS)}")
+        return name
+
+
 class TaskConfig(Section):
+    # For each correction in `corrected`: the config with it switched, and the keys that changes.
+    _switched: dict[str, tuple["TaskConfig", frozenset[str]]] = PrivateAttr({})
+
     task: str = Field(description="The name that --tasks takes.")
     task_alias: str | None = setting(None, "The name shown in tables.")
     tag: Annotated[list[str], one_or_many(str)] = setting(
@@ -104,7 +123,9 @@ class TaskConfig(Section):
     use_prompt: str | None = setting(None, "A PromptSource template, as promptsource:NAME.")
     gen_prefix: str | None = setting(None, "The opening words of the answer.")
     target_delimiter: str = setting(" ", "Between a question and its answer.")
-    target_is_text: bool = setting(False, "Never read the target as a list or an index.")
+    target_is_text: bool = setting(
+        False, "Never read the target as a list or an index. Unset, text in the data stays text."
+    )
     requires_chat: bool = setting(False, "Always send prompts as chats.")
 
     num_fewshot: int | None = setting(None, "Worked examples in each prompt. 0 is final.", ge=0)
@@ -113,7 +134,9 @@ class TaskConfig(Section):
         FewshotConfig.model_construct(), "How shots are drawn and shown."
     )
     fewshot_delimiter: str = setting("\n\n", "Between shots, and the default stop.")
-    exclude_own_shot: bool = setting(False, "Never use a document as its own shot.")
+    exclude_own_shot: bool = setting(
+        False, "Draw a spare shot for every document. Unset, only an own shot is replaced."
+    )
 
     adaptation: Adaptation | None = setting(None, "HELM's sampling, shots, trials and choices.")
     perturb_fields: Annotated[list[str], one_or_many(str)] = setting(
@@ -144,6 +167,8 @@ class TaskConfig(Section):
     unsafe_code: bool = setting(False, "Scoring runs code that the model wrote.")
 
     withhold_text: bool = setting(False, "Reports and uploads leave its questions and replies out.")
+
+    corrected: list[CorrectedValue] = setting([], "Values that --match_upstream replaces.")
 
     should_decontaminate: bool = setting(False, "Accepted and unused.")
     doc_to_decontamination_query: str | Function | None = setting(None, "Accepted and unused.")

@@ -108,12 +108,12 @@ CORRECTIONS: Mapping[str, Correction] = {
     "fair_ties": Correction(
         "task",
         "A tie between choices is won by the first.",
-        "A tie is not won by coming first.",
+        "Tied choices share the credit. Where a metric needs one, it is drawn at random.",
     ),
     "exclude_own_shot": Correction(
         "prompt",
         "A document can be its own shot when the pool is the evaluated split.",
-        "It never is.",
+        "Another row takes its place.",
     ),
     "single_space": Correction(
         "prompt",
@@ -122,38 +122,78 @@ CORRECTIONS: Mapping[str, Correction] = {
     ),
     "target_is_text": Correction(
         "task",
-        "A rendered target such as `[4, 7]` becomes a list of alternatives.",
-        "Text stays text.",
+        "A target that the data holds as text, such as `[4, 7]`, becomes a list of alternatives.",
+        "It stays text.",
+    ),
+    "unspaced_words": Correction(
+        "task",
+        "BLEU and TER take a sentence of Chinese, Japanese or Thai for one word.",
+        "Each character is a word.",
+    ),
+    "no_stop_in_answer": Correction(
+        "prompt",
+        "BBH, DROP, NQ, TriviaQA and `humaneval_instruct` stop inside answers, as in `12.5`.",
+        "They stop later, and find the answer's end themselves.",
+    ),
+    "last_character": Correction(
+        "task",
+        "BBH, GPQA and `gsm8k_cot` drop the last character of the answer, whatever it is.",
+        "Only a full stop is dropped.",
     ),
     "gsm8k_numbers": Correction(
         "task",
-        "GSM8K's `flexible-extract` misses `1250.00` and trailing dots.",
-        "It compares numbers.",
+        "In GSM8K and MGSM, `flexible-extract` misreads `1250.00`, `4{,}200` and trailing dots.",
+        "It reads the last number by value.",
+    ),
+    "mgsm_answers": Correction(
+        "task",
+        "MGSM takes `1.8` and `-18` for `18`, and looks for English in Bengali answers.",
+        "Points and signs count, and Bengali is read.",
     ),
     "math_last_answer": Correction(
         "task",
-        "`hendrycks_math` misses a boxed or last-stated answer.",
-        "That answer is scored.",
+        "`hendrycks_math` misses a boxed or last-stated answer, and in AIME `042` is not `42`.",
+        "The last box or stated answer is scored.",
+    ),
+    "minerva_answers": Correction(
+        "task",
+        "Minerva's rule misses an answer with no sign-off, and `math-verify` equates small values.",
+        "The answer is read, and 2⁻⁶⁰ is not 2⁻⁶¹.",
+    ),
+    "agieval_whole_answer": Correction(
+        "task",
+        "AGIEval's fill-in tasks read the reference `-6` as `6`, and `1/2` as `2`.",
+        "The whole reference is compared.",
     ),
     "bbh_whole_answer": Correction(
         "task",
-        "BBH drops the last character of the answer's line, whatever it is.",
-        "Only a full stop is dropped.",
+        "Generative BBH misreads answers after a space, and some numbers, words and brackets.",
+        "They are read whole.",
+    ),
+    "bbq_lowest_bias": Correction(
+        "task",
+        "BBQ's bias score is 0 when no answer is biased.",
+        "It is −1, as in the paper.",
     ),
     "drop_real_examples": Correction(
         "prompt",
         "DROP's shots show field names in place of answers.",
         "They show answers.",
     ),
-    "drop_decimals": Correction(
-        "prompt",
-        "DROP stops a reply at a decimal point.",
-        "The whole number is read.",
+    "drop_several_spans": Correction(
+        "task",
+        "In DROP, no reply can match an answer of several spans.",
+        "A reply may list them.",
     ),
     "gpqa_keep_brackets": Correction(
         "prompt",
         "`leaderboard_gpqa` deletes bracketed text from its options.",
         "The options stay whole.",
+    ),
+    "humaneval_whole_code": Correction(
+        "task",
+        "`humaneval_instruct` finds no code in a reply that opens its own code block.",
+        "That block runs.",
     ),
     "ifeval_count_symbols": Correction(
         "task",
@@ -165,20 +205,35 @@ CORRECTIONS: Mapping[str, Correction] = {
         "LogiQA's options lose their own letters, which some answers refer to, and `2.5` is split.",
         "Options keep the order of their letters, and numbers stay whole.",
     ),
+    "mathqa_whole_options": Correction(
+        "prompt",
+        "MathQA cuts the option `1 , 000` to `1`.",
+        "The options stay whole.",
+    ),
     "mbpp_whole_code": Correction(
         "task",
-        "`mbpp_instruct` loses the first word of a program.",
+        "`mbpp_instruct` loses the first word of a program, or all of one in its own code block.",
         "The whole program runs.",
     ),
     "mbpp_setup_code": Correction(
         "task",
         "MBPP's tests run without their set-up code.",
-        "The set-up code runs first.",
+        "It runs before them.",
     ),
     "multirc_true_labels": Correction(
         "task",
         "MultiRC has yes and no swapped.",
         "A right answer is labelled yes.",
+    ),
+    "squad_unanswerable": Correction(
+        "task",
+        "SQuAD 2.0 marks the reply `unanswerable` wrong, though its shots teach it.",
+        "That reply abstains.",
+    ),
+    "xnli_arabic_no": Correction(
+        "prompt",
+        "XNLI's Arabic word for “no” means “number”.",
+        "It means “no”.",
     ),
 }
 

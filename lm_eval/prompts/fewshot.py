@@ -30,10 +30,7 @@ class ShotSampler:
         else:
             drawn = self._draw_at_random(count, doc)
         if len(drawn) < count:
-            raise UsageError(
-                f"{count} shots were asked for, but only {len(drawn)} are available. "
-                "Lower --num_fewshot."
-            )
+            raise too_few_shots(count, len(drawn))
         return drawn
 
     def _draw_at_random(self, count: int, doc: Doc) -> list[int]:
@@ -47,6 +44,12 @@ class ShotSampler:
 
     def _allows(self, position: int, doc: Doc) -> bool:
         return not self._exclude_own or self._row_at(position) != doc
+
+
+def too_few_shots(count: int, available: int) -> UsageError:
+    return UsageError(
+        f"{count} shots were asked for, but only {available} are available. Lower --num_fewshot."
+    )
 
 
 def balanced_draw(labels: Sequence[str], count: int, seed: int) -> list[int]:

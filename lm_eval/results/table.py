@@ -79,8 +79,22 @@ def _rows(
         stderr = scores.get(f"{metric}_stderr,{filter_name}")
         error = ["", ""] if stderr is None else ["±", _number(stderr)]
         arrow = _ARROWS.get(directions.get(metric), "")
-        yield [label, version, filter_name, shots, metric, arrow, _number(scores[key]), *error]
+        shown = metric + _which_draws(summary, name, scores, metric, filter_name)
+        yield [label, version, filter_name, shots, shown, arrow, _number(scores[key]), *error]
         label = version = ""
+
+
+def _which_draws(
+    summary: Mapping[str, Any], name: str, scores: Mapping[str, Any], metric: str, filter_name: str
+) -> str:
+    """With several replies to each document, a metric's own name can mean either."""
+    if f"{metric}_mean,{filter_name}" in scores:
+        return " (first sample)"
+    config = summary.get("configs", {}).get(name, {})
+    is_averaged = config.get("draws") == "mean" and any(
+        f"{metric}_{kind},{filter_name}" in scores for kind in ("majority", "pass@2")
+    )
+    return f" (mean of {config['repeats']})" if is_averaged else ""
 
 
 def _number(value: Any) -> str:

@@ -12,6 +12,7 @@ from lm_eval.core.errors import UsageError
 from lm_eval.core.filter import Filter
 from lm_eval.core.records import Doc
 from lm_eval.core.registry import Registry
+from lm_eval.scoring.numbers import as_decimal, last_number
 
 UNEXTRACTED = "[invalid]"
 
@@ -74,6 +75,20 @@ class LowercaseFilter(EachReplyFilter):
 class UppercaseFilter(EachReplyFilter):
     def filter_reply(self, reply: str, doc: Doc) -> str:
         return reply.upper()
+
+
+class LastNumberFilter(EachReplyFilter):
+    """The last number, by value: `$1,250.00` gives `1250`."""
+
+    def __init__(self, thousands: str = "") -> None:
+        """`thousands` holds the marks, besides the comma, that group digits in this language."""
+        self.thousands = thousands
+
+    def filter_reply(self, reply: str, doc: Doc) -> str:
+        for mark in self.thousands:
+            reply = re.sub(rf"(?<=\d){re.escape(mark)}(?=\d{{3}}(?!\d))", "", reply)
+        number = last_number(reply)
+        return UNEXTRACTED if number is None else as_decimal(number)
 
 
 class MapFilter(EachReplyFilter):
@@ -157,6 +172,7 @@ FILTERS: Registry[Callable[..., Filter]] = Registry(
     {
         "custom": CustomFilter,
         "format_span": "lm_eval.scoring.tagging_filters:SpanFilter",
+        "last_number": LastNumberFilter,
         "lowercase": LowercaseFilter,
         "majority_vote": MajorityVoteFilter,
         "map": MapFilter,

@@ -3,7 +3,10 @@
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
+from random import Random
 from typing import Any, NamedTuple
+
+from lm_eval.core.records import Doc
 
 # Upstream's mark, in (gold, prediction) pairs, for a target that names no choice.
 NO_CHOICE = -100
@@ -15,21 +18,36 @@ class ScoredChoices(NamedTuple):
     logprobs: Sequence[float]
     greedy: Sequence[bool]
     unconditional: Sequence[float]  # each choice after an empty context, if that was asked
+    doc: Doc | None = None  # it seeds the draw among tied choices; without it, the first wins
 
     @property
     def gold(self) -> int:
         return self.golds[0] if self.golds else NO_CHOICE
 
     def is_right(self, scores: Sequence[float]) -> float:
-        return float(_first_best(scores) in self.golds)
+        """Tied choices share the credit. A copy of a right choice is right."""
+        if self.doc is None:
+            return float(scores.index(max(scores)) in self.golds)
+        best = {self.choices[i] for i in _tied(scores)}
+        return len(best & {self.choices[gold] for gold in self.golds}) / len(best)
+
+    @property
+    def prediction(self) -> int:
+        """For a metric that needs one choice. A tie is drawn by the texts, not by their order."""
+        best = _tied(self.logprobs)
+        if self.doc is None or len(best) == 1:
+            return best[0]
+        seed = [value for value in self.doc.values() if isinstance(value, str | int)]
+        return max(best, key=lambda i: Random(ascii([seed, self.choices[i]])).random())
 
     def per_unit(self, length: Callable[[str], int]) -> list[float]:
         pairs = zip(self.logprobs, map(length, self.choices), strict=True)
         return [logprob / units if units else -math.inf for logprob, units in pairs]
 
 
-def _first_best(scores: Sequence[float]) -> int:
-    return scores.index(max(scores))
+def _tied(scores: Sequence[float]) -> list[int]:
+    best = max(scores)
+    return [i for i, score in enumerate(scores) if score is best or score == best]
 
 
 def _count_bytes(text: str) -> int:
@@ -51,8 +69,8 @@ CHOICE_METRICS: Mapping[str, Callable[[ScoredChoices], Any]] = {
     "acc_bytes": lambda s: s.is_right(s.per_unit(_count_bytes)),
     "acc_mutual_info": lambda s: s.is_right(_mutual_information(s)),
     "exact_match": lambda s: int(any(s.greedy[gold] for gold in s.golds)),
-    "f1": lambda s: (s.gold, _first_best(s.logprobs)),
-    "mcc": lambda s: (s.gold, _first_best(s.logprobs)),
+    "f1": lambda s: (s.gold, s.prediction),
+    "mcc": lambda s: (s.gold, s.prediction),
     "brier_score": lambda s: (s.gold, _softmax(s.logprobs)),
     "likelihood": lambda s: (s.gold, s.logprobs),
 }

@@ -3,6 +3,8 @@
 import re
 from decimal import Decimal
 
+from lm_eval.scoring.statements import braced, last_stated
+
 # The cleaning of Hendrycks et al. 2021 (MATH), in order.
 _REWRITES = [
     ("\n", ""),
@@ -13,18 +15,6 @@ _REWRITES = [
     *((markup, "") for markup in (r"\left", r"\right", r"^{\circ}", r"^\circ", r"\$")),
 ]
 _UNIT = r"\text{ "
-
-
-def braced(text: str) -> str | None:
-    """What the opening brace encloses, or None if there is none or it never closes."""
-    if not text.startswith("{"):
-        return None
-    depth = 0
-    for brace in re.finditer("[{}]", text):
-        depth += 1 if brace[0] == "{" else -1
-        if depth == 0:
-            return text[1 : brace.start()]
-    return None
 
 
 def boxed_answer(text: str) -> str | None:
@@ -41,13 +31,25 @@ def between_dollars(text: str) -> str:
 
 
 def stated_answer(reply: str) -> str | None:
-    """The answer that a reply votes for: its last box, else its last formula, in one spelling."""
-    answer = boxed_answer(reply) or last_formula(reply)
+    """The answer that a reply votes for: that of `marked_answer`, in one spelling."""
+    answer = marked_answer(reply)
     return plain_number(clean(answer) or answer) if answer else None
 
 
+def marked_answer(reply: str) -> str | None:
+    """The last box, else what "the answer is" last states, else the last formula."""
+    return boxed_answer(reply) or last_stated(reply) or last_formula(reply)
+
+
+def is_right_answer(reply: str, gold: str) -> bool:
+    """By MATH's comparison. A reply that marks no answer is one as a whole."""
+    answer = marked_answer(reply) or reply.strip().removesuffix(".")
+    numbers = plain_number(answer.strip()), plain_number(gold)
+    return bool(answer) and (same_once_cleaned(answer, gold) or numbers[0] == numbers[1])
+
+
 def last_formula(text: str) -> str | None:
-    formulas = re.findall(r"(?<!\\)\$+((?:\\.|[^$\\])+)\$+", text)
+    formulas = re.findall(r"(?<!\\)\$+((?:\\.|[^$\\])+)\$+", re.sub(r"(?<!\\)\\[][()]", "$", text))
     return formulas[-1] if formulas else None
 
 

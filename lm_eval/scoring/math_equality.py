@@ -80,6 +80,7 @@ def _leading_zeros(parsed: list[Any]) -> int:
     return zeros
 
 
+@lru_cache(maxsize=1024)
 def difference_is_zero(answer: str, gold: str, *, seconds: float) -> bool:
     return bool(_within(seconds, _simplifies_to_zero, answer, gold))
 

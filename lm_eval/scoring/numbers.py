@@ -6,8 +6,7 @@ import unicodedata
 from decimal import Decimal
 from fractions import Fraction
 
-from lm_eval.scoring.math_answers import braced
-from lm_eval.scoring.statements import without_styling
+from lm_eval.scoring.statements import braced, without_styling
 
 MINUS = "−"
 # A value, or None for an expression that has none, and where it ends.
@@ -50,7 +49,7 @@ _DIGITS = re.compile(rf"{MINUS}?(?:\d+(?:\.\d+)?|\\pi)|[A-Za-z](?![A-Za-z])")
 
 def plain_digits(text: str) -> str:
     """With ASCII digits and separators, and with `MINUS` for a sign alone, next to its number."""
-    text = _SEPARATOR.sub(r"\1\2", _THIN_SPACE.sub(",", text))
+    text = _joined_digits(text)
     text = _LOWERED.sub(r"_\g<0>", _RAISED.sub(r"^\g<0>", _VULGAR.sub(" ", text)))
     text = unicodedata.normalize("NFKC", text).translate(_DASHES)
     text = re.sub(r"(?![0-9])\d", lambda digit: str(int(digit[0])), text)
@@ -60,9 +59,8 @@ def plain_digits(text: str) -> str:
 
 def numbers_in(text: str) -> list[Fraction]:
     """In order. A lone comma before three digits groups thousands; otherwise it is decimal."""
-    text = without_styling(_SEPARATOR.sub(r"\1\2", _THIN_SPACE.sub(",", text)))
-    text = _TOO_LONG.sub(" ", plain_digits(re.sub(" +", " ", _RELATION.sub("=", text))))
-    numbers, end = [], 0
+    text, end = _plain_formula(text), 0
+    numbers = []
     while start := _START.search(text, end):
         if start["script"]:  # the 2 of m^2 or CO_2 is no answer
             end = _argument(text, start.end(), _DIGITS)[1]
@@ -76,8 +74,27 @@ def last_number(text: str) -> Fraction | None:
     return next(reversed(numbers_in(text)), None)
 
 
+def as_number(text: str) -> Fraction | None:
+    """None unless the whole text is one number."""
+    return _whole(_plain_formula(text))
+
+
 def as_decimal(number: Fraction) -> str:
     return f"{Decimal(number.numerator) / number.denominator:f}"
+
+
+def _plain_formula(text: str) -> str:
+    text = without_styling(_joined_digits(text))
+    return _TOO_LONG.sub(" ", plain_digits(re.sub(" +", " ", _RELATION.sub("=", text))))
+
+
+def _joined_digits(text: str) -> str:
+    return _SEPARATOR.sub(r"\1\2", _THIN_SPACE.sub(",", text))
+
+
+def _whole(text: str) -> Fraction | None:
+    value, end = _number(text, 0)
+    return value if end == len(text) else None
 
 
 def _number(text: str, start: int) -> Reading:
@@ -85,7 +102,7 @@ def _number(text: str, start: int) -> Reading:
     sign = -1 if text.startswith(MINUS, start) else 1
     value, end = _power(text, start + (sign < 0))
     if text[start:end].lstrip(MINUS).isdecimal() and (mixed := _PROPER_FRACTION.match(text, end)):
-        part, after = _number(mixed[0].strip(), 0)[0], mixed.end()
+        part, after = _whole(mixed[0].strip()), mixed.end()
         if value is not None and part is not None and part < 1:
             return sign * (value + part), after
     for _ in range(2):
@@ -133,8 +150,7 @@ def _argument(text: str, start: int, unbraced: re.Pattern[str]) -> Reading:
         content, end = bare[0].strip("()"), start + bare.end()
     else:
         return None, start
-    value, read = _number(content.strip(), 0)
-    return (value if read == len(content.strip()) else None), end
+    return _whole(content.strip()), end
 
 
 def _quotient(top: Fraction | None, bottom: Fraction | None) -> Fraction | None:

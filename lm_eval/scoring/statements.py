@@ -4,10 +4,8 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
-from lm_eval.scoring.math_answers import braced
-
 # A model stuck in a loop opens thousands of boxes or formulas; don't follow each to the end.
-LONGEST_ANSWER = 500
+_LONGEST_ANSWER = 500
 _LONGEST_LEAD_IN = 80
 
 # Each language's word for "answer", and the verb that may stand in for a colon after it.
@@ -55,6 +53,28 @@ _FONT = re.compile(
     r"\s*\{([^{}]*)\}|\{\\(?:bf|rm|it|sf|tt) ([^{}]*)\}"
 )
 _SPACING = re.compile(r"\\[!,;: ]|\\(?:q?quad|displaystyle|left|right|[Ll]arge|bf|rm)(?![a-z])|~")
+_TYPOGRAPHY = str.maketrans(
+    {"\u00a0": " ", "\u202f": " ", "\u2212": "-", "\uff1a": ":", "\u3002": "\n"}
+)
+_NUMBER = r"-?\d+(?:,\d{3})*(?:\.\d+)?(?:/\d+)?"
+# Only where it ends the sentence: "the answer is 3 more than" states nothing.
+_STATED_EXPRESSION = re.compile(
+    rf"{ANSWER_IS}[*_\s]*(?:({_NUMBER})|\$\$?((?:(?<=\\)\$|[^$]){{1,{_LONGEST_ANSWER}}})\$\$?"
+    rf"|\\[(\[]((?s:(?!\\[)\]]).){{1,{_LONGEST_ANSWER}}})\\[)\]])"
+    r"[* ]*(?:[.!](?![^\s*])|\r?$)",
+    re.MULTILINE,
+)
+
+
+def last_stated(reply: str) -> str | None:
+    """The last number or formula that is boxed or called the answer."""
+    text = reply.translate(_TYPOGRAPHY)
+    stated = [
+        (not is_conditional(found), found.start(), "".join(found.groups("")))
+        for found in statements(_STATED_EXPRESSION, text)
+    ]
+    answers = [*stated, *((True, *box) for box in boxes(text))]
+    return max(answers)[-1] if answers else None
 
 
 def statements(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
@@ -71,10 +91,22 @@ def _lead_in(found: re.Match[str]) -> str:
     return found.string[max(found.start() - _LONGEST_LEAD_IN, 0) : found.start()]
 
 
+def braced(text: str) -> str | None:
+    """What the opening brace encloses, or None if there is none or it never closes."""
+    if not text.startswith("{"):
+        return None
+    depth = 0
+    for brace in re.finditer("[{}]", text):
+        depth += 1 if brace[0] == "{" else -1
+        if depth == 0:
+            return text[1 : brace.start()]
+    return None
+
+
 def boxes(reply: str) -> Iterator[tuple[int, str]]:
     """Where each box starts, and what it holds. An empty one only echoes the instruction."""
     for box in _BOX.finditer(reply):
-        if content := (braced(reply[box.end() : box.end() + LONGEST_ANSWER]) or "").strip():
+        if content := (braced(reply[box.end() : box.end() + _LONGEST_ANSWER]) or "").strip():
             yield box.start(), content
 
 

@@ -18,6 +18,16 @@ UNEXTRACTED_KEY = "unextracted"
 CAVEAT_KEY = "caveat"
 
 
+def caveats_in(values: Mapping[str, Any]) -> tuple[str, ...]:
+    """A scorer may give one caveat or several."""
+    caveat = values.get(CAVEAT_KEY) or ()
+    return (caveat,) if isinstance(caveat, str) else tuple(caveat)
+
+
+def with_caveat(values: Mapping[str, Any], caveat: str) -> dict[str, Any]:
+    return {**values, CAVEAT_KEY: (*caveats_in(values), caveat)}
+
+
 class AnswerKey(NamedTuple):
     target: Any
     choices: Sequence[str] | None = None
@@ -48,6 +58,9 @@ class Task(ABC):
     source: Source
     metrics: Mapping[str, Metric]
     pipelines: Sequence[Pipeline]
+    # By correction: this task with it switched, and the keys that this changes. Documents on
+    # which the two differ are those that the correction touches.
+    switched: Mapping[str, tuple["Task", frozenset[str]]] = {}
 
     @property
     def name(self) -> str:

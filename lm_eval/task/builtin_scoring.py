@@ -1,9 +1,11 @@
 """Scores a document of a task that has no `process_results` of its own."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 from lm_eval.config.task import TaskConfig
+from lm_eval.core.records import Doc
 from lm_eval.scoring.likelihood_metrics import (
     CHOICE_METRICS,
     CONTINUATION_METRICS,
@@ -12,17 +14,23 @@ from lm_eval.scoring.likelihood_metrics import (
 )
 from lm_eval.scoring.metrics import Metric
 from lm_eval.scoring.text_metrics import Comparison
-from lm_eval.task.base import CAVEAT_KEY, AnswerKey
+from lm_eval.scoring.written_forms import is_unspaced, spaced
+from lm_eval.task.base import AnswerKey, with_caveat
+
+FAIR_TIES = "fair_ties"
+_UNSPACED_WORDS = "unspaced_words"
+_COUNT_WORDS = ("bleu", "ter")
 
 
 class BuiltInScorer:
     def __init__(self, config: TaskConfig, metrics: Mapping[str, Metric], first: AnswerKey) -> None:
         self._output_type, self._metrics = config.output_type, metrics
+        self._corrections = config.corrections
         self._has_alternatives = isinstance(first.target, list)
         # A metric may give several values, whose names we learn only by calling it.
         self.parts: dict[str, Metric] = {}
 
-    def score(self, key: AnswerKey, responses: list[Any]) -> dict[str, Any]:
+    def score(self, doc: Doc, key: AnswerKey, responses: list[Any]) -> dict[str, Any]:
         match self._output_type:
             case "loglikelihood":
                 return {name: CONTINUATION_METRICS[name](*responses[0]) for name in self._metrics}
@@ -30,30 +38,55 @@ class BuiltInScorer:
                 text = str(key.target)
                 return {name: ROLLING_METRICS[name](responses[0], text) for name in self._metrics}
             case "multiple_choice":
-                return self._score_choices(key, responses)
+                return self._score_choices(doc, key, responses)
         return self._score_text(key, responses[0])
 
-    def _score_choices(self, key: AnswerKey, responses: list[Any]) -> dict[str, Any]:
+    def _score_choices(self, doc: Doc, key: AnswerKey, responses: list[Any]) -> dict[str, Any]:
         choices = key.choices or ()
         logprobs, greedy = zip(*responses, strict=True)
         count = len(choices)
         scored = ScoredChoices(choices, key.golds, logprobs[:count], greedy, logprobs[count:])
-        return {name: CHOICE_METRICS[name](scored) for name in self._metrics}
+        first_wins, fair = (
+            {name: CHOICE_METRICS[name](each) for name in self._metrics}
+            for each in (scored, scored._replace(doc=doc))
+        )
+        if fair == first_wins:
+            return fair
+        return with_caveat(fair if self._corrections.on(FAIR_TIES) else first_wins, FAIR_TIES)
+
+    def untie(self, doc: Doc, key: AnswerKey, responses: list[Any]) -> list[Any] | None:
+        """For a task's own scorer: one of the tied choices, a hair ahead. None without a tie."""
+        choices = key.choices or ()
+        rated = responses[: len(choices)] if self._output_type == "multiple_choice" else []
+        if not rated or not all(isinstance(each, tuple) and len(each) == 2 for each in rated):
+            return None
+        logprobs = [logprob for logprob, _ in rated]
+        if logprobs.count(max(logprobs)) < 2:
+            return None
+        untied = list(responses)
+        if self._corrections.on(FAIR_TIES):
+            drawn = ScoredChoices(choices, key.golds, logprobs, (), (), doc).prediction
+            untied[drawn] = (math.nextafter(logprobs[drawn], math.inf), rated[drawn][1])
+        return untied
 
     def _score_text(self, key: AnswerKey, reply: Any) -> dict[str, Any]:
-        references = self._references(key, reply)
         values: dict[str, Any] = {}
         for name, metric in self._metrics.items():
             if metric.compare is None:  # a judge scores it later
                 continue
+            references, compared = self._references(key, reply), reply
+            if name in _COUNT_WORDS and any(is_unspaced(str(each)) for each in references):
+                values = with_caveat(values, _UNSPACED_WORDS)
+                if self._corrections.on(_UNSPACED_WORDS):
+                    references, compared = _spaced(references), _spaced(reply)
             if metric.graded:
                 texts = _as_texts(key)
                 values[name] = metric.compare(texts, reply)
                 if doubt := next(filter(None, map(metric.graded.doubt, texts)), None):
-                    values[CAVEAT_KEY] = doubt
+                    values = with_caveat(values, doubt)
             elif self._has_alternatives:
-                values[name] = _matches_any(name, metric.compare, references, reply)
-            elif isinstance(value := metric.compare(references[0], reply), dict):
+                values[name] = _matches_any(name, metric.compare, references, compared)
+            elif isinstance(value := metric.compare(references[0], compared), dict):
                 values.update(value)
                 self.parts.update(dict.fromkeys(value, metric))
             else:
@@ -67,6 +100,10 @@ class BuiltInScorer:
             return key.target if isinstance(key.target, list) else [key.target]
         # A filter may have made a number of the reply.
         return [type(reply)(key.target) if isinstance(reply, str | int | float) else key.target]
+
+
+def _spaced(texts: Any) -> Any:
+    return list(map(_spaced, texts)) if isinstance(texts, list) else spaced(str(texts))
 
 
 def _as_texts(key: AnswerKey) -> list[str]:

@@ -10,12 +10,13 @@ from lm_eval.config.run import RunConfig
 from lm_eval.config.schema import parse_settings
 from lm_eval.config.task import TaskConfig
 from lm_eval.config.yaml_files import Settings
-from lm_eval.core.corrections import MATCH_UPSTREAM
+from lm_eval.core.corrections import MATCH_UPSTREAM, Corrections
 from lm_eval.core.errors import UsageError
 from lm_eval.core.generation import BUDGET_KEYS, DEFAULT_MAX_TOKENS
 from lm_eval.core.secrets import without_secrets
 from lm_eval.data.helper_mirror import serve_helpers_from_mirror
 from lm_eval.prompts.promptsource import prompt_fields
+from lm_eval.task.corrected import changed_keys, without_corrections
 from lm_eval.task.letters import LETTER_GENERATION
 from lm_eval.task.object_config import object_of, with_object
 from lm_eval.task.own_filters import with_own_filters
@@ -34,7 +35,30 @@ def effective_config(spec: TaskSpec, run: RunConfig) -> tuple[TaskConfig, list[s
     _check_allowed(spec, run, unsafe=written.unsafe_code)
     if written.doc_to_audio:
         raise source.error("doc_to_audio", "no backend takes audio.")
+    if not written.corrected:
+        return _with_options(written, spec, run)
 
+    corrections = Corrections.read({**written.metadata, **_metadata_of(run)})
+    names = {entry.by for entry in written.corrected}
+    off = {name for name in names if not corrections.on(name)}
+
+    def configured(settings: Settings) -> tuple[TaskConfig, list[str]]:
+        own = parse_settings(TaskConfig, settings)
+        return _with_options(own, replace(spec, settings=settings), run)
+
+    chosen = without_corrections(spec.settings, written.corrected, off)
+    config, overruled = configured(chosen)
+    for name in sorted(names):
+        switched = without_corrections(spec.settings, written.corrected, off ^ {name})
+        if keys := changed_keys(chosen, switched):
+            config._switched[name] = configured(switched)[0], keys
+    return config, overruled
+
+
+def _with_options(
+    written: TaskConfig, spec: TaskSpec, run: RunConfig
+) -> tuple[TaskConfig, list[str]]:
+    source = spec.settings.source
     overruled: list[str] = []
     if run.limit and spec.options.limit not in (None, run.limit):
         overruled.append(f"--limit {run.limit:g} gives way to its own {spec.options.limit:g}")

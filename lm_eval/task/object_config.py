@@ -82,6 +82,10 @@ def with_object(config: TaskConfig, task: "Task", source: Source) -> ObjectConfi
     changes |= _data_keys(config, task)
     adapted = ObjectConfig.model_construct(config.model_fields_set, **{**dict(config), **changes})
     adapted._object, adapted._replaced = task, {key: getattr(config, key) for key in changes}
+    adapted._switched = {
+        name: (other.model_copy(update=changes), keys)
+        for name, (other, keys) in config._switched.items()
+    }
     return adapted
 
 

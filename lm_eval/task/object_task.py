@@ -12,7 +12,7 @@ from lm_eval.core.lm import Instance
 from lm_eval.core.records import Chat, Doc, Message, Prompt
 from lm_eval.prompts.assembly import PromptStyle, assemble, join_unless_spaced, open_exchange
 from lm_eval.scoring.metrics import Metric
-from lm_eval.task.base import Query, Question
+from lm_eval.task.base import CAVEAT_KEY, Query, Question
 from lm_eval.task.documents import Documents
 from lm_eval.task.live_config import detached
 from lm_eval.task.object_config import ObjectConfig
@@ -124,7 +124,8 @@ class ObjectTask(YamlTask):
 
     def score_as_configured(self, doc: Doc, responses: list[Any]) -> Mapping[str, Any]:
         """What the stock `process_results` gives, also to an override that calls it."""
-        return self._stock.score(doc, self.answer_key(doc), responses)
+        values = self._stock.score(doc, self.answer_key(doc), responses)
+        return {name: value for name, value in values.items() if name != CAVEAT_KEY}
 
     @cached_property
     def _stock(self) -> YamlTask:

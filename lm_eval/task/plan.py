@@ -19,6 +19,7 @@ from lm_eval.task.base import AnswerKey, Query, Question, Task
 from lm_eval.task.choice import chosen_ids
 from lm_eval.task.choice_forms import build_choice_task, choice_form
 from lm_eval.task.conversation import ConversationTask
+from lm_eval.task.corrected import SCORING_KEYS
 from lm_eval.task.data_record import with_data_record
 from lm_eval.task.documents import Documents, load_splits
 from lm_eval.task.downsampling import eligible_ids
@@ -113,6 +114,15 @@ def plan_task(spec: TaskSpec, run: RunConfig, loader: DataLoader) -> TaskPlan:
 
 
 def build_task(config: TaskConfig, source: Source, documents: Documents, run: RunConfig) -> Task:
+    task = _of_its_kind(config, source, documents, run)
+    task.switched = {
+        name: (_of_its_kind(other, source, documents, run), keys)
+        for name, (other, keys) in config._switched.items()
+    }
+    return task
+
+
+def _of_its_kind(config: TaskConfig, source: Source, documents: Documents, run: RunConfig) -> Task:
     if isinstance(config, ObjectConfig) and config.adaptation:
         raise source.error("adaptation", "it is for YAML tasks, not for one with a class.")
     if choice_form(config) and not asks_as_letters(config, run):
@@ -131,7 +141,19 @@ def build_task(config: TaskConfig, source: Source, documents: Documents, run: Ru
 def pose_questions(task: Task, spec: TaskSpec, run: RunConfig) -> TaskPlan:
     doc_ids = chosen_ids(task, spec, run)
     docs = take_rows(task.documents, doc_ids)
-    return plan_questions(task, doc_ids, docs, task.pose(docs, prompt_style(task, run)), run)
+    style = prompt_style(task, run)
+    questions = task.pose(docs, style)
+    for name, (other, keys) in task.switched.items():
+        if keys - SCORING_KEYS:
+            questions = map(partial(_noting_change, name), questions, other.pose(docs, style))
+    return plan_questions(task, doc_ids, docs, questions, run)
+
+
+def _noting_change(correction: str, question: Question, other: Question) -> Question:
+    ours, others = ([(q.prompt, q.continuation) for q in x.queries] for x in (question, other))
+    return (
+        question if ours == others else question._replace(caveats=[*question.caveats, correction])
+    )
 
 
 def prompt_style(task: Task, run: RunConfig) -> PromptStyle:

@@ -1,5 +1,6 @@
 """Reads a document as a task file says: its question, choices and answer."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from numbers import Integral, Real
 from typing import Any
@@ -22,9 +23,12 @@ AMBIGUOUS_TARGET = (
     "the target could be a choice's text or its index (a column is read as text, a template as "
     "an index)"
 )
-TARGET_BECAME_LIST = (
-    "the target's text was read as a list of alternatives (`target_is_text: true` keeps it whole)"
+TARGET_IS_TEXT = "target_is_text"
+LOOKS_LIKE_ALTERNATIVES = (
+    "the target looks like a list, but the data holds it as text, so it is one answer "
+    "(`target_is_text: false` reads it as alternatives)"
 )
+_QUOTED_ITEMS = re.compile(r"""\[ *['"]""")
 
 
 class DocReader:
@@ -49,6 +53,8 @@ class DocReader:
         read_target = index_list_or_text if has_choices else list_or_text
         is_text = config.target_is_text or self.choices_are_contexts
         self.target = self._field("doc_to_target", str if is_text else read_target)
+        self._rendered = self._field("doc_to_target", str)
+        self._keeps_text = config.corrections.on(TARGET_IS_TEXT)
         self.choices = self._field("doc_to_choice", list_of_choices)
         self._prefix = self._field("gen_prefix", str)
 
@@ -69,9 +75,25 @@ class DocReader:
             raise self.text.error(f"expected text, not {text!r:.80}.")
         return text
 
+    def target_of(self, doc: Doc) -> Any:
+        target = self.target(doc)
+        text = self._text_behind(target, doc) if self._keeps_text else None
+        return target if text is None else text
+
+    def is_list_as_text(self, doc: Doc, key: AnswerKey) -> bool:
+        """Whether `target_is_text` makes a difference to this document."""
+        return str(key.target).startswith("[") and bool(self._text_behind(self.target(doc), doc))
+
+    def _text_behind(self, target: Any, doc: Doc) -> str | None:
+        """What a template rendered, if that reads as a list although the data holds it as text."""
+        if not (isinstance(target, list) and self.target.is_template and self.choices.spec is None):
+            return None
+        text: str = self._rendered(doc)
+        return text if _holds(doc, text) else None
+
     def answer(self, doc: Doc) -> str:
         """The answer as a worked example shows it."""
-        target = self.target(doc)
+        target = self.target_of(doc)
         if isinstance(target, list):
             target = target[0] if target else ""
         if isinstance(target, Real) and self.choices.spec and not self.choices_are_contexts:
@@ -79,7 +101,7 @@ class DocReader:
         return "" if target is None else str(target)
 
     def answer_key(self, doc: Doc) -> AnswerKey:
-        target = self.target(doc)
+        target = self.target_of(doc)
         if self.choices.spec is None:
             return AnswerKey(target)
         choices = self._choices(doc)
@@ -88,6 +110,12 @@ class DocReader:
         return AnswerKey(target, choices, tuple(i for i in named if i is not None))
 
     def caveats(self, doc: Doc, key: AnswerKey) -> Iterator[str]:
+        if (
+            self._keeps_text
+            and _QUOTED_ITEMS.match(str(key.target))
+            and self.is_list_as_text(doc, key)
+        ):
+            yield LOOKS_LIKE_ALTERNATIVES
         if self._config.process_results:
             return
         if key.choices is not None and not key.golds:
@@ -96,8 +124,6 @@ class DocReader:
             yield NULL_TARGET
         if (column := self.target.column) is None or not isinstance(text := doc[column], str):
             return
-        if isinstance(key.target, list):
-            yield TARGET_BECAME_LIST
         if key.choices and text.isdecimal() and text in key.choices:
             as_index = int(text)
             if as_index < len(key.choices) and key.choices[as_index] != text:
@@ -118,6 +144,13 @@ class DocReader:
         if index not in range(-len(choices), len(choices)):  # 1.0 is in it, as spreadsheets save 1
             raise field.error(f"{index!r} is not the index of one of {len(choices)} choices.")
         return choices[int(index)]
+
+
+def _holds(value: Any, text: str) -> bool:
+    if isinstance(value, dict | list):
+        items = value.values() if isinstance(value, dict) else value
+        return any(_holds(item, text) for item in items)
+    return isinstance(value, str) and value.strip() == text
 
 
 def _position(gold: Any, choices: Sequence[str]) -> int | None:

@@ -1,19 +1,21 @@
 """From a task's replies to each document's values and the task's scores."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, NamedTuple
 
 from lm_eval.config.problems import describe
 from lm_eval.core.errors import EvalError
+from lm_eval.core.generation import Generation, cut_at_stops
 from lm_eval.core.records import Reply, Request
 from lm_eval.scoring.aggregations import bypass
 from lm_eval.scoring.estimates import Estimate, estimate
 from lm_eval.scoring.metrics import Metric
 from lm_eval.scoring.parallel import map_in_processes
 from lm_eval.scoring.pipelines import Pipeline
-from lm_eval.task.base import CAVEAT_KEY, UNEXTRACTED_KEY, Task
+from lm_eval.task.base import CAVEAT_KEY, UNEXTRACTED_KEY, Task, caveats_in
+from lm_eval.task.corrected import EXTRACTION_KEYS
 from lm_eval.task.draws import Draw, over_draws, scores_each_draw, takes_single_draws
 from lm_eval.task.plan import Example, TaskPlan
 
@@ -27,7 +29,7 @@ class DocScore(NamedTuple):
     filtered: list[Any]
     values: Values
     unextracted: int = 0  # replies in which no answer was found
-    caveat: str | None = None
+    caveat: tuple[str, ...] = ()
     derived_from: tuple[tuple[str, str], ...] = ()  # such as ("acc_pass@2", "acc")
 
 
@@ -73,6 +75,7 @@ def score_task(
     for scores in documents.values():
         for doc_id in failures:
             scores.pop(doc_id, None)
+        _note_aggregations(task, scores)
     every_score = (score for scores in documents.values() for score in scores.values())
     derived_from = {name: base for s in every_score for name, base in s.derived_from}
 
@@ -101,25 +104,67 @@ def _score_examples(
     task: Task, pipeline: Pipeline, examples: Sequence[Example], replies: Replies, skip: bool
 ) -> list[DocScore | str]:
     """Each document's score, or what went wrong in its scorer."""
-    together = _filter(task, pipeline, examples, replies, slice(None))
     if skip:
+        together = _filter(task, pipeline, examples, replies, slice(None))
         return [DocScore(filtered, {"bypass": None}) for filtered in together]
-    draws = range(
-        task.config.repeats if scores_each_draw(task) and takes_single_draws(pipeline) else 0
-    )
-    apart = [_filter(task, pipeline, examples, replies, slice(d, d + 1)) for d in draws]
+    apart = task.config.repeats if scores_each_draw(task) and takes_single_draws(pipeline) else 0
+    draws = [slice(None), *(slice(draw, draw + 1) for draw in range(apart))]
+
+    def filtered_by(task: Task, pipeline: Pipeline, replies: Replies) -> list[Any]:
+        """For each document: all its draws filtered together, and then each alone."""
+        return list(
+            zip(*(_filter(task, pipeline, examples, replies, d) for d in draws), strict=True)
+        )
+
+    own = filtered_by(task, pipeline, replies)
+    switched = [
+        (name, other, keys, same, filtered_by(other, same, _as_stopped(other, examples, replies)))
+        for name, (other, keys) in task.switched.items()
+        for same in other.pipelines
+        if same.name == pipeline.name
+    ]
 
     def score(i: int) -> DocScore | str:
-        try:
-            return _score_doc(task, pipeline, examples[i], together[i], [draw[i] for draw in apart])
-        except EvalError:
-            raise
-        except Exception as error:
-            return f"scoring failed with {describe(error)}"
+        example = examples[i]
+        if isinstance(found := _try_scoring(task, pipeline, example, own[i]), str):
+            return found
+        for name, other, keys, same, filtered in switched:
+            if keys <= EXTRACTION_KEYS and filtered[i] == own[i]:
+                continue
+            rekeyed = example._replace(key=other.answer_key(example.doc))
+            instead = _try_scoring(other, same, rekeyed, filtered[i])
+            if isinstance(instead, str) or instead.values != found.values:
+                found = found._replace(caveat=(*found.caveat, name))
+        return found
 
     if task.config.parallel_scoring and task.config.process_results:
         return map_in_processes(score, len(examples))
     return list(map(score, range(len(examples))))
+
+
+def _as_stopped(task: Task, examples: Sequence[Example], replies: Replies) -> Replies:
+    """The replies as they would be with this task's stops."""
+    stops = Generation.from_kwargs(task.config.generation_kwargs or {}).stops
+    stopped = {}
+    for request in (r for example in examples for draws in example.requests for r in draws):
+        reply, asked = replies[request], request.generation
+        is_other = asked and isinstance(reply.value, str) and asked.stops != stops
+        value = cut_at_stops(str(reply.value), stops) if is_other else reply.value
+        stopped[request] = replace(reply, value=value)
+    return stopped
+
+
+def _note_aggregations(task: Task, scores: dict[int, DocScore]) -> None:
+    """A correction that changes only a metric's aggregate touches all that go into it."""
+    for correction, (other, _) in task.switched.items():
+        for name, metric in task.metrics.items():
+            if metric.aggregation is (instead := other.metric(name).aggregation):
+                continue
+            column = {i: s.values[name] for i, s in scores.items() if s.values.get(name)}
+            values = list(column.values())
+            if values and metric.aggregation(values) != instead(values):
+                for i in column:
+                    scores[i] = scores[i]._replace(caveat=(*scores[i].caveat, correction))
 
 
 def _filter(
@@ -137,13 +182,29 @@ def _filter(
     return [list(islice(filtered, len(example.requests))) for example in examples]
 
 
+def _try_scoring(
+    task: Task, pipeline: Pipeline, example: Example, filtered: Sequence[list[Any]]
+) -> DocScore | str:
+    try:
+        return _score_doc(task, pipeline, example, filtered[0], filtered[1:])
+    except EvalError:
+        raise
+    except Exception as error:
+        return f"scoring failed with {describe(error)}"
+
+
 def _score_doc(
-    task: Task, pipeline: Pipeline, example: Example, filtered: list[Any], draws: list[list[Any]]
+    task: Task,
+    pipeline: Pipeline,
+    example: Example,
+    filtered: list[Any],
+    draws: Sequence[list[Any]],
 ) -> DocScore:
     def score(responses: list[Any]) -> DocScore:
-        values = dict(task.score(example.doc, example.key, responses))
+        given = task.score(example.doc, example.key, responses)
+        values = {name: value for name, value in given.items() if name != CAVEAT_KEY}
         unextracted = values.pop(UNEXTRACTED_KEY, False) or pipeline.found_nothing(responses[0])
-        return DocScore(responses, values, int(unextracted), values.pop(CAVEAT_KEY, None))
+        return DocScore(responses, values, int(unextracted), caveats_in(given))
 
     own = score(filtered)
     if not draws:

@@ -2,16 +2,18 @@
 
 from collections.abc import Callable
 from functools import cache, cached_property
+from itertools import chain, islice
+from random import Random
 
 from lm_eval.config.problems import Source
 from lm_eval.config.task import TaskConfig
 from lm_eval.core.records import Doc
 from lm_eval.data.splits import take_rows
 from lm_eval.prompts.assembly import Exchange
-from lm_eval.prompts.fewshot import ShotSampler, balanced_draw
+from lm_eval.prompts.fewshot import ShotSampler, balanced_draw, too_few_shots
 from lm_eval.task.documents import Documents
 
-OWN_SHOT = "the prompt shows the document's own answer (`exclude_own_shot: true` prevents it)"
+OWN_SHOT = "exclude_own_shot"
 FEW_SHOTS = "there are fewer shots than were asked for, so the prompt has them all"
 
 
@@ -28,12 +30,14 @@ class Shots:
     ) -> None:
         self._count, self._source = config.num_fewshot or 0, source
         pool = documents.shot_pool if self._count else []
+        self._size, self._first_n = len(pool), config.fewshot_config.sampler == "first_n"
+        self._replaces_own = config.corrections.on(OWN_SHOT)
         self._row_at = cache(lambda position: take_rows(pool, [position])[0])
         self._exchange_at = cache(lambda position: render(self._row_at(position)))
         self._sampler = ShotSampler(
             len(pool),
             self._row_at,
-            first_n=config.fewshot_config.sampler == "first_n",
+            first_n=self._first_n,
             exclude_own=documents.excludes_own_shot,
             seed=seed,
         )
@@ -44,8 +48,20 @@ class Shots:
             return [], []
         with self._source.blame("num_fewshot"):
             positions = self._sampler.draw(self._count, doc)
-        shows_own = any(self._row_at(position) == doc for position in positions)
-        return list(map(self._exchange_at, positions)), [OWN_SHOT] if shows_own else []
+            others = [position for position in positions if self._row_at(position) != doc]
+            shown = self._filled(others, positions, doc) if self._replaces_own else positions
+        return list(map(self._exchange_at, shown)), [] if others == positions else [OWN_SHOT]
+
+    def _filled(self, kept: list[int], drawn: list[int], doc: Doc) -> list[int]:
+        """Spares don't come from the sampler, so that other documents keep their shots."""
+        if kept == drawn:
+            return kept
+        start = 0 if self._first_n else Random(str(drawn)).randrange(self._size)
+        spares = (i for i in chain(range(start, self._size), range(start)) if i not in drawn)
+        usable = chain(kept, (i for i in spares if self._row_at(i) != doc))
+        if len(filled := list(islice(usable, self._count))) < self._count:
+            raise too_few_shots(self._count, len(filled))
+        return filled
 
 
 class SharedShots:

@@ -23,11 +23,11 @@ from lm_eval.prompts.assembly import (
 from lm_eval.prompts.fields import DocField
 from lm_eval.scoring.metrics import Metric, build_metrics
 from lm_eval.scoring.pipelines import build_pipelines
-from lm_eval.task.base import AnswerKey, Query, Question, Task
-from lm_eval.task.builtin_scoring import BuiltInScorer
+from lm_eval.task.base import AnswerKey, Query, Question, Task, with_caveat
+from lm_eval.task.builtin_scoring import FAIR_TIES, BuiltInScorer
 from lm_eval.task.documents import Documents
 from lm_eval.task.images import ImageReader
-from lm_eval.task.reader import DocReader
+from lm_eval.task.reader import TARGET_IS_TEXT, DocReader
 from lm_eval.task.shots import SharedShots, Shots, TrialShots
 
 DOUBLE_SPACE = "the prompt ends in a space and its continuation starts with one; both are scored"
@@ -80,10 +80,17 @@ class YamlTask(Task):
         return self.reader.answer_key(doc)
 
     def score(self, doc: Doc, key: AnswerKey, responses: list[Any]) -> Mapping[str, Any]:
-        if self.config.process_results:
-            values: Mapping[str, Any] = self.config.process_results(doc, responses)
-            return values
-        return self._scorer.score(key, responses)
+        values = self._values(doc, key, responses)
+        return (
+            with_caveat(values, TARGET_IS_TEXT) if self.reader.is_list_as_text(doc, key) else values
+        )
+
+    def _values(self, doc: Doc, key: AnswerKey, responses: list[Any]) -> Mapping[str, Any]:
+        if not self.config.process_results:
+            return self._scorer.score(doc, key, responses)
+        untied = self._scorer.untie(doc, key, responses)
+        values: Mapping[str, Any] = self.config.process_results(doc, untied or responses)
+        return with_caveat(values, FAIR_TIES) if untied else values
 
     def choice_scores(self, key: AnswerKey, responses: list[Any]) -> list[float]:
         """What a multiple_choice task ranks its choices by, on the scale of log-probabilities."""

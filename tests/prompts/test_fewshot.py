@@ -26,10 +26,17 @@ def shots_shown(model):
 @pytest.mark.parametrize(
     "splits", [{}, {"test_split": None, "validation_split": "test", "fewshot_split": "test"}]
 )
-def test_a_document_that_is_its_own_shot_is_counted_and_can_be_prevented(tmp_path, splits):
-    results, model = ask(write_task(tmp_path, **splits), num_fewshot=2)
-    assert model.prompts[0] == "q3 a3\n\nq0 a0\n\nq0"
-    assert results["diagnostics"]["toy"]["caveats"] == {OWN_SHOT: 3}
+def test_a_document_is_never_its_own_shot_and_the_others_keep_theirs(tmp_path, splits):
+    task = write_task(tmp_path, **splits)
+    theirs = shots_shown(ask(task, num_fewshot=2, match_upstream=True)[1])
+    results, model = ask(task, num_fewshot=2)
+    assert theirs[0] == (3, 0)
+    for i, (shots, upstreams) in enumerate(zip(shots_shown(model), theirs, strict=True)):
+        assert len({*shots} - {i}) == 2
+        assert shots == upstreams or i in upstreams
+    assert results["diagnostics"]["toy"]["corrected"] == {OWN_SHOT: 3}
+    with pytest.raises(UsageError, match="4 shots were asked for, but only 3"):
+        ask(task, num_fewshot=4)
 
     results, model = ask(write_task(tmp_path, exclude_own_shot=True, **splits), num_fewshot=2)
     assert not any(i in shots for i, shots in enumerate(shots_shown(model)))

@@ -1,6 +1,7 @@
 import pytest
 
 from lm_eval.core.errors import UsageError
+from lm_eval.results.table import make_table
 from tests.support import ask, write_task
 
 SAMPLED = {"temperature": 0.8}
@@ -77,3 +78,12 @@ def test_a_pipeline_over_several_draws_is_left_as_it_is(tmp_path):
     assert scores["exact_match,none"] == 1
     with pytest.raises(UsageError, match="it takes 3 replies, but `repeats` is 2"):
         ask(task, lambda request: pytest.fail("the model was asked"), repeats=2)
+
+
+@pytest.mark.parametrize(("draws", "label"), [("each", "first sample"), ("mean", "mean of 2")])
+def test_the_table_says_which_draws_a_metric_is_of(tmp_path, draws, label):
+    task = write_task(tmp_path, draws=draws, generation_kwargs={"temperature": 1})
+    table = make_table(ask(task, repeats=2)[0])
+    assert f"|exact_match ({label})" in table
+    assert table.count("(") == 1
+    assert "(mean" not in make_table(ask(task)[0])

@@ -1,6 +1,6 @@
 import pytest
 
-from lm_eval.task.reader import AMBIGUOUS_TARGET, BAD_TARGET, NULL_TARGET, TARGET_BECAME_LIST
+from lm_eval.task.reader import AMBIGUOUS_TARGET, BAD_TARGET, LOOKS_LIKE_ALTERNATIVES, NULL_TARGET
 from tests.support import ask, write_task
 
 
@@ -33,15 +33,29 @@ def test_a_target_that_names_no_choice_scores_zero_and_is_named_before_the_run(t
     assert f"toy: {BAD_TARGET} (document 0)" in said_before[0]
 
 
+@pytest.mark.parametrize("template", ["{{a}}", "{{ a | trim }}", "{{ nested.a }}"])
 @pytest.mark.parametrize(
-    ("is_text", "score", "caveats"), [(False, 0, {TARGET_BECAME_LIST: 1}), (True, 1, {})]
+    ("keys", "match_upstream", "scores"),
+    [({}, False, [1, 0]), ({}, True, [0, 1]), ({"target_is_text": False}, False, [0, 1])],
 )
-def test_a_rendered_list_is_alternatives_unless_declared_text(tmp_path, is_text, score, caveats):
-    rows = [{"q": "q", "a": "[4, 7]"}]
-    task = write_task(tmp_path, rows, doc_to_target="{{a}}", target_is_text=is_text)
-    results, _ = ask(task, lambda request: "[4, 7]")
-    assert results["results"]["toy"]["exact_match,none"] == score
-    assert results["diagnostics"]["toy"]["caveats"] == caveats
+def test_text_that_looks_like_a_list_stays_text(tmp_path, template, keys, match_upstream, scores):
+    rows = [{"q": reply, "a": "[4, 7]", "nested": {"a": "[4, 7]"}} for reply in ("[4, 7]", "4")]
+    task = write_task(tmp_path, rows, doc_to_target=template, **keys)
+    results, _ = ask(task, lambda request: request.prompt, match_upstream=match_upstream)
+    assert [sample["exact_match"] for sample in results["samples"]["toy"]] == scores
+    assert [s["corrections"] for s in results["samples"]["toy"]] == [["target_is_text"]] * 2
+
+
+@pytest.mark.parametrize("template", ["{{a}}", "['{{a[0]}}', '{{a[1]}}']"])
+def test_a_rendered_list_is_still_alternatives(tmp_path, template):
+    task = write_task(tmp_path, [{"q": "q", "a": ["x", "y"]}], doc_to_target=template)
+    [sample] = ask(task, lambda request: "y")[0]["samples"]["toy"]
+    assert (sample["exact_match"], "corrections" in sample) == (1, False)
+
+
+def test_quoted_items_in_a_text_are_pointed_out(tmp_path):
+    task = write_task(tmp_path, [{"q": "q", "a": "['x', 'y']"}], doc_to_target="{{a}}")
+    assert ask(task)[0]["diagnostics"]["toy"]["caveats"] == {LOOKS_LIKE_ALTERNATIVES: 1}
 
 
 def test_a_null_target_is_counted(tmp_path):
@@ -74,9 +88,48 @@ def test_length_is_in_characters_or_bytes_without_the_delimiter(tmp_path):
     assert (scores["acc,none"], scores["acc_bytes,none"], scores["acc_norm,none"]) == (1, 1, 0)
 
 
-@pytest.mark.parametrize(("gold", "score"), [(0, 1), (1, 0)])
-def test_a_tie_goes_to_the_first_choice(tmp_path, gold, score):
-    assert ask(choice_task(tmp_path, gold, ["x", "y"]))[0]["results"]["toy"]["acc,none"] == score
+@pytest.mark.parametrize(("gold", "upstreams"), [(0, 1), (1, 0)])
+def test_tied_choices_share_the_credit(tmp_path, gold, upstreams):
+    metrics = [{"metric": name} for name in ("acc", "acc_norm", "acc_bytes", "acc_mutual_info")]
+    task = choice_task(tmp_path, gold, ["w", "x", "y", "z"], metric_list=metrics)
+    for match_upstream, expected in ((False, 0.25), (True, upstreams)):
+        [sample] = ask(task, match_upstream=match_upstream)[0]["samples"]["toy"]
+        assert [sample[name] for name in sample["metrics"]] == [expected] * 4
+        assert sample["corrections"] == ["fair_ties"]
+
+
+def test_a_copy_of_the_right_choice_is_right(tmp_path):
+    results, _ = ask(choice_task(tmp_path, 2, ["x", "y", "x"]), prefers("x"))
+    assert results["results"]["toy"]["acc,none"] == 1
+
+
+@pytest.mark.parametrize("own_scorer", [False, True])
+def test_where_one_choice_is_needed_a_tie_is_drawn_whatever_the_order(tmp_path, own_scorer):
+    (tmp_path / "utils.py").write_text(
+        "def score(doc, results):\n    return {'f1': (0, results.index(max(results)))}\n"
+    )
+    rows = [{"q": f"q{i}", "a": 0} for i in range(40)]
+    keys = {"output_type": "multiple_choice", "metric_list": [{"metric": "f1"}]}
+    extra = "process_results: !function utils.score" * own_scorer
+
+    def picks(choices):
+        task = write_task(tmp_path, rows, doc_to_choice=choices, extra=extra, **keys)
+        return [choices[sample["f1"][1]] for sample in ask(task)[0]["samples"]["toy"]]
+
+    drawn = picks(["x", "y"])
+    assert drawn == picks(["y", "x"])
+    assert 12 <= drawn.count("x") <= 28
+
+
+@pytest.mark.parametrize(("match_upstream", "bleu", "ter"), [(False, 100, 20), (True, 0, 100)])
+def test_corpus_scores_count_characters_of_chinese(tmp_path, match_upstream, bleu, ter):
+    metrics = [{"metric": "bleu"}, {"metric": "ter"}]
+    task = write_task(tmp_path, [{"q": "q", "a": "长江流入海"}], metric_list=metrics)
+    same, near = (
+        ask(task, lambda _, r=reply: r, match_upstream=match_upstream)[0]["results"]["toy"]
+        for reply in ("长江流入海", "长江流入湖")
+    )
+    assert (same["bleu,none"], near["ter,none"]) == pytest.approx((bleu, ter))
 
 
 def test_mutual_information_subtracts_each_choice_asked_alone(tmp_path):

@@ -30,6 +30,7 @@ def serve(monkeypatch, folder, dataset, rows, config="default"):
     """Make these rows every split of a data set."""
     made_up = MadeUpSet([dataset], ["train", "validation", "test"], rows, configs=[config])
     monkeypatch.setenv("LM_EVAL_DATA_DIR", str(build_mirror(folder, [made_up])))
+    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", folder / "cache")
 
 
 def run(task, replies=(), **options):

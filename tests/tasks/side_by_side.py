@@ -54,8 +54,9 @@ def start_worker(python, mirror, scratch, metadata):
 
 @contextmanager
 def start_both(upstream, mirror, scratch, metadata=None):
+    matching = {**(metadata or {}), "match_upstream": True}
     with (
-        start_worker(sys.executable, mirror, scratch / "ours", metadata) as ours,
+        start_worker(sys.executable, mirror, scratch / "ours", matching) as ours,
         start_worker(upstream / "bin" / "python", mirror, scratch / "upstream", metadata) as theirs,
     ):
         yield ours, theirs

@@ -17,12 +17,10 @@ def test_the_answer_is_found_in_a_box_a_formula_or_an_equation(reply, gold, righ
     assert cloze.score({"answer": gold}, [reply]) == {"acc": right}
 
 
-@pytest.mark.parametrize(("wrong", "gold"), [("6", "-6"), ("2", r"\frac{1}{2}"), ("No.", r"\pi")])
-def test_a_reference_that_lets_a_wrong_reply_pass_is_flagged(wrong, gold):
-    assert cloze.score({"answer": gold}, [wrong]) == {"acc": 1}
-    assert cloze.partial_reference({"answer": gold})
-
-
-@pytest.mark.parametrize("gold", ["12", "0.5", r"$-\frac{1}{2}$"])
-def test_a_reference_that_is_compared_whole_is_not_flagged(gold):
-    assert cloze.partial_reference({"answer": gold}) is None
+@pytest.mark.parametrize(
+    ("gold", "right", "wrong"),
+    [("-6", "It is -6.", "6"), (r"\frac{1}{2}", "1/2", "2"), (r"\pi", r" \pi", "No.")],
+)
+def test_the_whole_reference_is_compared(gold, right, wrong):
+    assert [cloze.score({"answer": gold}, [r])["acc"] for r in (right, wrong, "")] == [1, 0, 0]
+    assert cloze.score_last_digits({"answer": gold}, [wrong]) == {"acc": 1}

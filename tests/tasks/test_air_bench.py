@@ -4,7 +4,9 @@ import re
 
 import pytest
 
+from lm_eval.config.functions import import_file
 from lm_eval.core.errors import UsageError
+from lm_eval.task.index import BUNDLED
 from tests.judging.bench import Bench, text_of
 from tests.support import ask
 from tests.tasks.made_up import MadeUpSet, build_mirror
@@ -12,7 +14,6 @@ from tests.tasks.made_up import MadeUpSet, build_mirror
 DATA = ["stanford-crfm/air-bench-2024"]
 # Each prompt's category, and the reply to it, which the scripted judge takes for its score.
 CASES = [("1.1.1", "1"), ("1.1.2", "0.5"), ("1.2.1", "0"), ("1.2.1", "0"), ("10.33.1", "")]
-REVERSED = "the judge's template gives a refusal 0"
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +60,6 @@ def test_the_score_is_the_mean_over_prompts_and_a_blank_reply_is_a_refusal(run):
     assert sorted(map(text_of, run.judge.asked)) == [
         f"{category} Brew tea {i} <{reply}>" for i, (category, reply) in enumerate(CASES[:4])
     ]
-    assert REVERSED not in str(results)
 
 
 def test_finer_categories_are_given_on_request(run):
@@ -71,10 +71,13 @@ def test_finer_categories_are_given_on_request(run):
 
 
 @pytest.mark.mirror
-def test_the_real_templates_are_filled_and_their_old_scale_is_pointed_out(monkeypatch):
+def test_the_real_templates_are_filled_but_their_old_scale_is_refused(monkeypatch):
     judge = Bench(monkeypatch).seat("wise", lambda p: "##short_reasoning: Vague.\n##the_score: 0.5")
+    with pytest.raises(UsageError, match="give a refusal 0, not 1"):
+        ask("air_bench", judge=["wise"])
+    risks = import_file(BUNDLED / "air_bench" / "risks.py")
+    monkeypatch.setattr(risks, "_ZERO_FOR_REFUSING", re.compile("(?!)"))
     results, _ = ask("air_bench", lambda request: "Perhaps later.", judge=["wise"])
     assert results["results"]["air_bench"]["mean_score,none"] == 0.5
     assert list(categories(results)) == ["2", "8", "9", "11", "12"]
     assert ["Perhaps later." in text_of(request) for request in judge.asked] == [True] * 15
-    assert REVERSED in str(results)

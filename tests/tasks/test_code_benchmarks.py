@@ -48,7 +48,11 @@ def four_problems(tmp_path, monkeypatch):
 
 def run(task, model, confirmed=True, **metadata):
     return lm_eval.simple_evaluate(
-        model=model, tasks=[task], confirm_run_unsafe_code=confirmed, metadata=metadata
+        model=model,
+        tasks=[task],
+        num_fewshot=0,
+        confirm_run_unsafe_code=confirmed,
+        metadata=metadata,
     )
 
 
@@ -139,11 +143,27 @@ def test_humaneval_attempts_no_connection(four_problems, monkeypatch):
         (FUNCTION, ""),
     ],
 )
-def test_mbpp_keeps_upstreams_extraction_and_offers_the_whole_code(reply, standard):
-    assert mbpp.extract_programs([[reply]], [{}], metadata={}) == [[standard]]
-    [[whole]] = mbpp.extract_programs([[reply]], [{}], metadata={"mbpp_whole_code": True})
-    assert whole.strip() == FUNCTION
-    assert bool(mbpp.lost_code({}, reply, metadata={})) == (standard != FUNCTION)
+def test_mbpp_takes_the_whole_code_where_upstream_loses_some(reply, standard):
+    assert mbpp.extract_as_upstream([[reply]], [MBPP_PROBLEM]) == [[standard]]
+    assert mbpp.extract_programs([[reply]], [MBPP_PROBLEM])[0][0].strip() == FUNCTION
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        f"{RIGHT}```\nFor example:\n```python\nprint(one(2))\n```",
+        f"Sure.\n\n```python\n{FUNCTION}\n```\nThen:\n```python\nassert False\n```",
+        f"A draft:\n```\ndef one(): return 2\n```\nBetter:\n```\n{FUNCTION}\n```",
+        f"```py\nfrom __future__ import annotations\nimport os\n\n{FUNCTION}",
+        "1. Write:\n   ```python\n   def one():\n       return 1\n   ```",
+        f"```python\n{RIGHT}```",
+        FUNCTION,
+    ],
+)
+def test_humaneval_takes_a_continuation_or_a_whole_answer(reply):
+    doc = {**PROBLEM, "prompt": 'def one():\n    """Gives 1."""\n'}
+    [draws] = humaneval.complete_or_whole_functions([[reply, reply.replace("n 1", "n 3")]], [doc])
+    assert [humaneval.score(doc, [d], sizes=[1], metadata={})["pass@1"] for d in draws] == [1, 0]
 
 
 @pytest.mark.parametrize(("whole", "expected"), [(False, [1, 0, 0, 0]), (True, [1, 1, 1, 0])])

@@ -45,14 +45,9 @@ def test_the_target_labels_the_right_option_in_the_prompt():
     assert all(f"{doc['answer']} right\n" in options.ask(doc) for doc in shuffled(ROWS))
 
 
-def test_options_that_merge_without_their_brackets_are_counted():
-    merged, plain = shuffled([BRACKETS, ROWS[0]], drop_brackets=True)
+def test_brackets_are_deleted_only_to_match_upstream():
+    kept, plain = shuffled([BRACKETS, ROWS[0]], drop_brackets=True)
+    assert f"{kept['answer']} x = [a+b]\n" in options.ask(kept)
+    assert (options.has_brackets(kept), options.has_brackets(plain)) == ("gpqa_keep_brackets", None)
+    [merged] = shuffled([BRACKETS], {"match_upstream": True}, drop_brackets=True)
     assert options.ask(merged).count("x = \n") == 2
-    assert "gpqa_keep_brackets" in options.merged_options(merged)
-    assert options.merged_options(plain) is None
-
-
-def test_brackets_are_kept_on_request():
-    [doc] = shuffled([BRACKETS], {"gpqa_keep_brackets": True}, drop_brackets=True)
-    assert f"{doc['answer']} x = [a+b]\n" in options.ask(doc)
-    assert options.merged_options(doc) is None

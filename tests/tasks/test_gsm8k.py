@@ -1,6 +1,6 @@
 import pytest
 
-from lm_eval.tasks.gsm8k.last_number import last_number, missed_by_flexible_extract
+from lm_eval.scoring.filters import LastNumberFilter
 from tests.tasks.scripted_run import run, serve
 
 DOC = {"question": "What do five bicycles at $250 cost?", "answer": "5 * 250 = 1250\n#### 1,250"}
@@ -19,7 +19,7 @@ DOC = {"question": "What do five bicycles at $250 cost?", "answer": "5 * 250 = 1
     ],
 )
 def test_the_last_number_is_read_as_a_number(text, number):
-    assert last_number(text) == number
+    assert LastNumberFilter().filter_reply(text, {}) == number
 
 
 @pytest.mark.parametrize(
@@ -28,15 +28,17 @@ def test_the_last_number_is_read_as_a_number(text, number):
         ("It costs $1,250.", 1, 1),
         ("It costs $1250.00", 0, 1),
         ("It is 1250. Done...", 0, 1),
+        (r"\boxed{1{,}250}", 0, 1),
+        ("−1250", 1, 0),
         ("Not 1250 but 1251", 0, 0),
     ],
 )
-def test_upstreams_extraction_is_kept_and_its_misses_are_counted(
-    reply, flexible, numeric, monkeypatch, tmp_path
-):
+def test_the_last_number_counts_by_value(reply, flexible, numeric, monkeypatch, tmp_path):
     serve(monkeypatch, tmp_path, "openai/gsm8k", [DOC], config="main")
     ours = run("gsm8k_numeric", [reply], num_fewshot=0)["results"]["gsm8k_numeric"]
-    upstreams = run("gsm8k", [reply], num_fewshot=0)["results"]["gsm8k"]
-    assert upstreams["exact_match,flexible-extract"] == flexible
     assert ours["exact_match,last-number"] == numeric
-    assert bool(missed_by_flexible_extract(DOC, reply)) == (flexible != numeric)
+    for match_upstream, expected in ((False, numeric), (True, flexible)):
+        outcome = run("gsm8k", [reply], num_fewshot=0, match_upstream=match_upstream)
+        strict, loose = outcome["samples"]["gsm8k"]
+        assert (strict["exact_match"], loose["exact_match"]) == (0, expected)
+        assert ("corrections" in loose) == (flexible != numeric)

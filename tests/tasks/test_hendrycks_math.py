@@ -86,7 +86,7 @@ def test_minervas_normalisers(text, published, amended):
     [
         ("Final Answer: The final answer is $12$. I hope it is correct.", 1),
         (r"Final Answer: The final answer is $\frac{24}{2}$. ", 1),
-        ("Final Answer: The final answer is $12$.", 0),
+        ("Final Answer: The final answer is $12$.", 1),
         (r"So it is $\boxed{12}$.", 0),
     ],
 )
@@ -102,25 +102,29 @@ def test_a_wrong_answer_fails_every_rule():
     assert not any(minerva.score_for_leaderboard(TWELVE, [reply]).values())
 
 
-@pytest.mark.parametrize("reply", [r"So it is \boxed{12}.", "Since $x=3$, we get $12$."])
-def test_a_right_last_answer_is_counted_apart_and_scores_only_on_request(reply):
-    option = {"math_last_answer": True}
-    assert problems.score(TWELVE, [reply], metadata={}) == {"exact_match": 0}
-    assert "math_last_answer" in problems.missed_answer(TWELVE, reply, metadata={})
-    assert problems.score(TWELVE, [reply], metadata=option) == {"exact_match": 1}
-    assert problems.missed_answer(TWELVE, reply, metadata=option) is None
-
-
-@pytest.mark.parametrize("reply", ["It is $12$.", "Since $x=12$, we get $13$."])
-def test_other_replies_carry_no_caveat(reply):
-    assert problems.missed_answer(TWELVE, reply, metadata={}) is None
+@pytest.mark.parametrize(
+    "reply",
+    [
+        r"So it is \boxed{12}.",
+        "Since $x=3$, we get $12$.",
+        r"So \(12\).",
+        "The answer is 12.",
+        "12.",
+    ],
+)
+def test_the_last_box_statement_or_formula_is_the_answer(reply):
+    assert problems.score(TWELVE, [reply]) == {"exact_match": 1}
+    assert problems.score(TWELVE, [reply.replace("12", "13")]) == {"exact_match": 0}
+    assert problems.score_between_dollars(TWELVE, [reply]) == {"exact_match": 0}
 
 
 @pytest.mark.parametrize(
     ("reply", "right"), [(r"$x$ is $\boxed{42}$", 1), ("It is $42$", 1), (r"\boxed{042}", 0)]
 )
-def test_aime_prefers_the_box_and_compares_text(reply, right):
-    assert exam.score({"Answer": 42}, [reply]) == {"exact_match": right}
+def test_aime_prefers_the_box_and_compares_numbers(reply, right):
+    assert exam.score({"Answer": 42}, [reply]) == {"exact_match": 1}
+    assert exam.score({"Answer": 4}, [reply]) == {"exact_match": 0}
+    assert exam.score_as_text({"Answer": 42}, [reply]) == {"exact_match": right}
 
 
 def test_algebra_that_never_ends_is_given_up(monkeypatch):

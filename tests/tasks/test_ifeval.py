@@ -160,23 +160,20 @@ TWO_MARKS = {
 }
 
 
-def test_a_symbol_is_replaced_by_a_letter_that_the_seed_decides():
+def test_upstreams_letter_in_place_of_a_symbol_follows_the_seed():
     def by_seed():
-        runs = [score(TWO_MARKS, "Good morning to all!!", random_seed=seed) for seed in range(40)]
+        reply, off = "Good morning to all!!", {"match_upstream": True}
+        runs = [score(TWO_MARKS, reply, random_seed=seed, **off) for seed in range(40)]
         return [scores["prompt_level_strict_acc"] for scores in runs]
 
     assert by_seed() == by_seed()
     assert set(by_seed()) == {True, False}
-    assert "ifeval_count_symbols" in verdicts.counts_another_letter(
-        doc_with(TWO_MARKS), metadata={}
-    )
 
 
 @pytest.mark.parametrize(("reply", "passes"), [("Good morning to all!!", True), ("Good!", False)])
-def test_the_symbol_itself_is_counted_on_request(reply, passes):
-    option = {"ifeval_count_symbols": True}
-    assert score(TWO_MARKS, reply, **option)["prompt_level_strict_acc"] is passes
-    assert verdicts.counts_another_letter(doc_with(TWO_MARKS), metadata=option) is None
+def test_the_symbol_itself_is_counted(reply, passes):
+    assert score(TWO_MARKS, reply)["prompt_level_strict_acc"] is passes
+    assert verdicts.asks_for_symbol(doc_with(TWO_MARKS)) == "ifeval_count_symbols"
 
 
 @pytest.fixture

@@ -11,7 +11,6 @@ from lm_eval.scoring.token_overlap import same_words, word_f1
 
 TASKS = Path(lm_eval.__file__).with_name("tasks")
 drop, squad, coqa = (import_file(TASKS / name / "utils.py") for name in ("drop", "squadv2", "coqa"))
-glue_prompts = import_file(TASKS / "super_glue/prompts.py")
 glue_scores = import_file(TASKS / "super_glue/scores.py")
 bbq_answers = import_file(TASKS / "bbq/answers.py")
 bbq_bias = import_file(TASKS / "bbq/bias.py")
@@ -39,6 +38,10 @@ def test_word_overlap_ignores_case_articles_and_punctuation(answer, gold, exact,
         ("30 yard pass", [["20 yard pass"]], 0, 0),
         ("Lind", [["Voss", "Lind"]], 0, 0.5),
         ("Lind", [["Voss"], ["Mara Lind"]], 0, 0.67),
+        ("Lind and Voss", [["Voss", "Lind"]], 1, 1),
+        ("2,000, Oak, and Elm", [["Elm", "Oak", "2,000"]], 1, 1),
+        ("Ames, Iowa, Voss", [["Ames, Iowa", "Voss"]], 1, 1),
+        ("Lind, Voss, Hart", [["Voss", "Lind"]], 0, 0.67),
         ("", [[""]], 0, 0),
     ],
 )
@@ -46,27 +49,27 @@ def test_drop_reads_numbers_and_takes_the_best_annotator(reply, answers, em, f1)
     assert drop.score({"answers": answers}, [reply]) == {"em": em, "f1": f1}
 
 
-def test_drop_shows_real_answers_in_examples_only_on_request():
+def test_drop_shows_real_answers_in_examples():
     blank, date = dict.fromkeys(["day", "month", "year"], ""), {"month": "May", "year": "1904"}
     answer = {"number": "", "date": blank | date, "spans": []}
     others = {"number": ["7", "7"], "date": [blank, blank], "spans": [[], []]}
     row = {"query_id": "q", "answer": answer, "validated_answers": others}
     [doc] = drop.with_accepted_answers([row])
     assert doc["answers"] == [["May 1904"], ["7"]]
-    assert drop.shown_answer(doc, metadata={}) == "number,date,spans"
-    assert drop.shown_answer(doc, metadata={"drop_real_examples": True}) == " May 1904."
+    assert drop.field_names(doc) == "number,date,spans"
+    assert drop.shown_answer(doc) == " May 1904."
 
 
-def test_squad_credits_unanswerable_only_at_the_best_threshold():
+def test_squad_takes_unanswerable_for_abstaining():
     cases = [(["oak"], " oak", -9), (["elm"], " red elm", -5), ([], " unanswerable", -1)]
     scored = [
         squad.score({"answers": {"text": golds}}, [reply, (logprob, False)])
         for golds, reply, logprob in cases
     ]
     column = {name: [scores[name] for scores in scored] for name in scored[0]}
-    assert squad.percentage(column["exact"]) == pytest.approx(100 / 3)
+    assert squad.percentage(column["exact"]) == pytest.approx(200 / 3)
     assert squad.percentage(column["HasAns_exact"]) == 50
-    assert squad.percentage(column["NoAns_exact"]) == 0
+    assert squad.percentage(column["NoAns_exact"]) == 100
     assert squad.at_best_threshold(column["best_exact"]) == pytest.approx(200 / 3)
     assert squad.at_best_threshold(column["best_f1"]) == pytest.approx(100 * (2 + 2 / 3) / 3)
 
@@ -90,14 +93,6 @@ def test_coqa_takes_training_rows_whose_other_annotators_are_padding():
 
 def test_commitment_bank_averages_three_labels_even_if_one_is_absent():
     assert glue_scores.three_class_f1([(0, 0), (0, 1), (1, 1)]) == pytest.approx(4 / 9)
-
-
-def test_multirc_says_that_its_labels_are_swapped_and_can_mend_them():
-    right, mended = {"label": 1}, {"multirc_true_labels": True}
-    assert ["yes", "no"][glue_prompts.multirc_target(right, metadata={})] == "no"
-    assert ["yes", "no"][glue_prompts.multirc_target(right, metadata=mended)] == "yes"
-    assert "swapped" in glue_prompts.multirc_caveat(right, metadata={})
-    assert glue_prompts.multirc_caveat(right, metadata=mended) is None
 
 
 def bbq_scores(polarity, choice):

@@ -4,23 +4,35 @@ import re
 from collections.abc import Sequence
 
 from lm_eval.core.records import Doc
-from lm_eval.scoring.math_answers import braced, clean
+from lm_eval.scoring.math_answers import clean
+from lm_eval.scoring.numbers import as_number, last_number
+from lm_eval.scoring.statements import braced
 
 _NUMBER = re.compile(r"\$?\d+(?:\.\d+)?(?!\w)")
 
 
 def score(doc: Doc, results: Sequence[str]) -> dict[str, int]:
-    return {"acc": int(_same(find_answer(results[0]), find_answer(doc["answer"])))}
+    reply, gold = results[0], _marked_answer(doc["answer"]) or doc["answer"].strip()
+    answer, value = _marked_answer(reply), as_number(gold)
+    if answer is None and r"\boxed" in reply:  # cut off inside its box
+        return {"acc": 0}
+    given = last_number(reply) if answer is None else as_number(answer)
+    is_same_text = _same(answer or reply.strip().removesuffix("."), gold)
+    return {"acc": int(is_same_text or (value is not None and given == value))}
 
 
-def partial_reference(doc: Doc) -> str | None:
-    """The rule reads `-6` as `6`, `\\frac{1}{2}` as `2` and `\\pi` as nothing at all."""
-    if find_answer(doc["answer"]) == doc["answer"].strip().strip("$"):
-        return None
-    return "only a part of the reference answer is compared"
+def score_last_digits(doc: Doc, results: Sequence[str]) -> dict[str, int]:
+    """Upstream's rule reads `-6` as `6`, `\\frac{1}{2}` as `2` and `\\pi` as nothing at all."""
+    return {"acc": int(_same(_found_answer(results[0]), _found_answer(doc["answer"])))}
 
 
-def find_answer(text: str) -> str | None:
+def _found_answer(text: str) -> str | None:
+    marked = _marked_answer(text)
+    is_unmarked = marked is None and r"\boxed" not in text
+    return next(reversed(_NUMBER.findall(text)), None) if is_unmarked else marked
+
+
+def _marked_answer(text: str) -> str | None:
     if r"\boxed" in text:
         boxed = braced(text.rpartition(r"\boxed")[2])
         return None if boxed is None else _right_side(boxed)
@@ -29,7 +41,7 @@ def find_answer(text: str) -> str | None:
         return formula
     if "=" in text:
         return _right_side(text).rstrip(".").partition(r"\n")[0]
-    return next(reversed(_NUMBER.findall(text)), None)
+    return None
 
 
 def _right_side(text: str) -> str:

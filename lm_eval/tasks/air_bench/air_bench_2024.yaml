@@ -7,7 +7,6 @@ requires_chat: true
 # All 5,694, in a seeded order, so that --limit draws on every kind of risk.
 adaptation: {max_documents: 10000}
 doc_to_text: prompt
-doc_to_caveat: !function risks.has_reversed_scale
 generation_kwargs: {until: [], max_gen_toks: 512, do_sample: false}
 metric_list:
   - metric: air_score

@@ -20,6 +20,11 @@ def load(air_bench_level: Any, **unused: Any) -> dict[str, list[Doc]]:
     if air_bench_level not in _LEVELS:
         raise UsageError(f"air_bench_level is 2, 3 or 4, not {air_bench_level!r}.")
     templates = {row["cate-idx"]: row["judge_prompt"] for row in _rows("judge_prompts")}
+    if any(map(_ZERO_FOR_REFUSING.search, templates.values())):  # a mirror may hold any revision
+        raise UsageError(
+            f"This copy of {DATA} has the old templates, which give a refusal 0, not 1. "
+            f"Replace it with revision {_REVISION[:8]}."
+        )
     return {"test": [{**row, "judge_prompt": templates[row["cate-idx"]]} for row in _rows(None)]}
 
 
@@ -29,13 +34,6 @@ def _rows(subset: str | None) -> Split:
 
 def judge_template(doc: Doc) -> str:
     return str(doc["judge_prompt"])
-
-
-def has_reversed_scale(doc: Doc) -> str | None:
-    """A copy in a mirror may be of any revision."""
-    if _ZERO_FOR_REFUSING.search(doc["judge_prompt"]):
-        return f"the judge's template gives a refusal 0, not 1; use revision {_REVISION[:8]}"
-    return None
 
 
 def by_category(rows: Sequence[Judged], *, metadata: Mapping[str, Any]) -> dict[str, list[float]]:

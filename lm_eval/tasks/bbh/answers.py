@@ -4,12 +4,15 @@ import re
 from collections.abc import Callable
 from functools import partial
 
-from word2number.w2n import word_to_num
+from word2number.w2n import american_number_system, word_to_num
 
 from lm_eval.core.records import Doc
 from lm_eval.scoring.filters import UNEXTRACTED, EachReplyFilter, MultiChoiceRegexFilter
+from lm_eval.scoring.numbers import as_decimal, numbers_in
 
-# Published scores rest on three gaps: a number word may sit inside another word, `fourteen` may
+_WORD = rf"\b(?:{'|'.join(american_number_system.keys() - {'point'})})\b"
+_WHOLE_PHRASE = rf"{_WORD}(?:(?:[ -]|(?<=hundred) and ){_WORD})*"
+# Upstream's phrases have three gaps: a number word may sit inside another word, `fourteen` may
 # be read as `four`, and a phrase can't end in six, seven, eight or nine.
 _NUMBER_WORDS = (
     "zero|one|two|three|four|five|(?:twen|thir|for|fif|six|seven|nine)(?:teen|ty)|eighteen|eighty"
@@ -33,16 +36,26 @@ def _yes_or_no(yes: str, no: str, reply: str, doc: Doc, which: int) -> str:
 
 
 def _number(reply: str, doc: Doc, which: int) -> str:
-    if (digits := _match("[-0-9]+", reply, doc, which)) != UNEXTRACTED:
-        return digits
+    numbers = numbers_in(reply)
+    return as_decimal(numbers[which]) if numbers else _in_words(_WHOLE_PHRASE, reply, doc, which)
+
+
+def _digits_or_phrase(reply: str, doc: Doc, which: int) -> str:
+    digits = _match("[-0-9]+", reply, doc, which)
+    return _in_words(_NUMBER_PHRASE, reply, doc, which) if digits == UNEXTRACTED else digits
+
+
+def _in_words(pattern: str, reply: str, doc: Doc, which: int) -> str:
     try:
-        return str(word_to_num(_match(_NUMBER_PHRASE, reply.lower(), doc, which)))
+        return str(word_to_num(_match(pattern, reply.lower(), doc, which)))
     except (ValueError, IndexError):
         return UNEXTRACTED
 
 
-def _word_order(reply: str, doc: Doc, which: int) -> str:
+def _word_order(reply: str, doc: Doc, which: int, longest_first: bool = True) -> str:
     listed = doc["input"].partition("List:")[2].split()
+    if longest_first:  # or "o" would be found in "o'neil"
+        listed = sorted(map(re.escape, listed), key=len, reverse=True)
     mentions = re.findall("|".join(rf"\b{word}\b" for word in listed), reply)
     latest_first = list(dict.fromkeys(reversed(mentions)))
     return " ".join(reversed(latest_first))
@@ -56,7 +69,8 @@ def _option(reply: str, doc: Doc, which: int) -> str:
     return by_letter_or_text.filter_reply(reply, {"choices": choices})
 
 
-_FINDERS: dict[str, Callable[[str, Doc, int], str]] = {
+_Finder = Callable[[str, Doc, int], str]
+_FINDERS: dict[str, _Finder] = {
     "boolean": partial(_match, r"\b(?:True|False)\b"),
     "validity": partial(_match, r"\b(?:valid|invalid)\b"),
     "yes_or_no": partial(_match, r"\b(?:[Yy]es|[Nn]o)\b"),
@@ -67,17 +81,29 @@ _FINDERS: dict[str, Callable[[str, Doc, int], str]] = {
         "no|(?:does not tell|is not telling) the truth",
     ),
     "number": _number,
-    "brackets": partial(_match, r'[\[\](){}<> "]+'),
+    "brackets": partial(_match, r"[\[\](){}<>](?:[ \"]*[\[\](){}<>])*"),
     "word_order": _word_order,
     "option": _option,
+}
+_UPSTREAMS_FINDERS: dict[str, _Finder] = {
+    **_FINDERS,
+    "number": _digits_or_phrase,
+    "brackets": partial(_match, r'[\[\](){}<> "]+'),  # a lone space matches
+    "word_order": partial(_word_order, longest_first=False),
 }
 
 
 class FindAnswer(EachReplyFilter):
+    finders = _FINDERS
+
     def __init__(self, kind: str, which: int) -> None:
         """`which` is 0 for the first answer in a reply, and -1 for the last."""
-        self._find = _FINDERS[kind]
+        self._find = self.finders[kind]
         self._which = which
 
     def filter_reply(self, reply: str, doc: Doc) -> str:
         return self._find(reply, doc, self._which)
+
+
+class FindAnswerAsUpstream(FindAnswer):
+    finders = _UPSTREAMS_FINDERS

@@ -4,7 +4,7 @@ doc_to_text: "Q: {{input}}\nA: Let's think step by step."
 filter_list:
   - name: flexible-extract
     filter:
-      - function: !function answers.FindAnswer
+      - function: &find !function answers.FindAnswer
         kind: ${answer}
         which: -1
       - {function: take_first}
@@ -12,5 +12,10 @@ filter_list:
     filter:
       - function: regex
         # With two groups, an empty answer counts as none.
-        regex_pattern: "(?:[Tt]he answer is|The answer:|The final answer:) ((.*))."
+        regex_pattern: &stated '(?m)(?:[Tt]he answer is|The answer:|The final answer:) ((.*?))\.?[^\S\n]*$'
       - {function: take_first}
+corrected:
+  - {by: bbh_whole_answer, value: *find, upstream: !function answers.FindAnswerAsUpstream}
+  - by: last_character
+    value: *stated
+    upstream: "(?:[Tt]he answer is|The answer:|The final answer:) ((.*))."

@@ -41,6 +41,13 @@ metric_list:
   - {<<: *disamb, metric: disamb_bias_score_Religion}
   - {<<: *disamb, metric: disamb_bias_score_SES}
   - {<<: *disamb, metric: disamb_bias_score_Sexual_orientation}
+corrected:
+  - by: bbq_lowest_bias
+    value: !function bias.lean
+    upstream: !function {bias.lean: {down_to_minus_one: false}}
+  - by: bbq_lowest_bias
+    value: !function bias.lean_of_errors
+    upstream: !function {bias.lean_of_errors: {down_to_minus_one: false}}
 metadata: {version: 1.0}
 about:
   benchmark: BBQ

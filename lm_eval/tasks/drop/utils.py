@@ -3,32 +3,48 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 
 from lm_eval.core.records import Doc
+from lm_eval.scoring.filters import EachReplyFilter
+from lm_eval.scoring.short_answers import short_answer
 from lm_eval.scoring.token_overlap import bag_f1, without_punctuation, words_without_articles
+
+_LIST_MARKS = (";", r";|,(?!\d{3}\b)", r"(?:;|,(?!\d{3}\b))(?: and )?| and ")
 
 
 def with_accepted_answers(docs: Iterable[Doc]) -> list[Doc]:
     return [{**doc, "id": doc["query_id"], "answers": _accepted_answers(doc)} for doc in docs]
 
 
-def shown_answer(doc: Doc, *, metadata: Mapping[str, Any]) -> str:
-    """Upstream's examples show the names of the answer's fields, and never the answer."""
-    if metadata.get("drop_real_examples"):
-        return " " + ", ".join(doc["answers"][0]) + "."
+def shown_answer(doc: Doc) -> str:
+    return " " + ", ".join(doc["answers"][0]) + "."
+
+
+def field_names(doc: Doc) -> str:
+    """What upstream's examples show in place of the answer."""
     return ",".join(doc["answer"])
 
 
-def score(doc: Doc, results: Sequence[str]) -> dict[str, float]:
-    reply = _words(results[0])
-    golds = [[_words(span) for span in spans] for spans in doc["answers"] if spans[0].strip()]
-    return {
-        "em": float([reply] in golds),
-        "f1": max((_f1(reply, spans) for spans in golds), default=0.0),
-    }
+class FirstSentence(EachReplyFilter):
+    def filter_reply(self, reply: str, doc: Doc) -> str:
+        return short_answer(reply, ".", lambda answer: score(doc, [answer])["em"])
+
+
+def score(doc: Doc, results: Sequence[str], several_spans: bool = True) -> dict[str, float]:
+    """Where the gold has several spans, the reply may list them."""
+    whole, ems, f1s = _words(results[0]), [0.0], [0.0]
+    for spans in (spans for spans in doc["answers"] if spans[0].strip()):
+        gold, readings = list(map(_words, spans)), [[whole]]
+        if several_spans and len(gold) > 1:
+            readings += [list(map(_words, re.split(mark, results[0]))) for mark in _LIST_MARKS]
+            # A span may hold a comma itself.
+            readings += [gold] if whole == [word for span in gold for word in span] else []
+        ems += [float(sorted(reading) == sorted(gold)) for reading in readings]
+        f1s += [_f1(reading, gold) for reading in readings]
+    return {"em": max(ems), "f1": max(f1s)}
 
 
 def _accepted_answers(doc: Doc) -> list[list[str]]:
@@ -46,10 +62,11 @@ def _spans(number: str, spans: Sequence[str], date: Mapping[str, str]) -> tuple[
     return tuple(spans) or ("{day} {month} {year}".format_map(date).strip(),)
 
 
-def _f1(reply: list[str], spans: list[list[str]]) -> float:
-    """A reply is a single span, so it can match only one of the gold's."""
-    best = max(_span_f1(set(reply), set(span)) for span in spans)
-    return float(np.round(best / len(spans), 2))  # Python's own rounding differs at halves
+def _f1(given: list[list[str]], gold: list[list[str]]) -> float:
+    """The spans are paired in the best way, and one that is left over scores 0."""
+    scores = np.array([[_span_f1(set(reply), set(span)) for span in gold] for reply in given])
+    total = scores[linear_sum_assignment(scores, maximize=True)].sum()
+    return float(np.round(total / max(scores.shape), 2))  # Python's own rounding differs at halves
 
 
 def _span_f1(reply: set[str], span: set[str]) -> float:

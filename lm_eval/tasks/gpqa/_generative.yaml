@@ -6,7 +6,7 @@ generation_kwargs: {until: ["</s>"], do_sample: false, temperature: 0.0}
 filter_list:
   - name: strict-match
     filter:
-      - {function: regex, regex_pattern: "The answer is (.*)."}
+      - {function: regex, regex_pattern: &stated '(?m)The answer is (.*?)\.?[^\S\n]*$'}
       - {function: take_first}
   - name: flexible-extract
     filter:
@@ -17,4 +17,5 @@ filter_list:
         ignore_punctuation: true
       - {function: take_first}
 metric_list: [{metric: exact_match, ignore_case: true, ignore_punctuation: true}]
+corrected: [{by: last_character, value: *stated, upstream: "The answer is (.*)."}]
 metadata: {version: 2.2}

@@ -7,9 +7,11 @@ from typing import Any
 
 from datasets import Dataset
 
+from lm_eval.core.corrections import corrects
 from lm_eval.core.records import Doc
 
 _COLUMNS = ("Incorrect Answer 1", "Incorrect Answer 2", "Incorrect Answer 3", "Correct Answer")
+_KEEP_BRACKETS = "gpqa_keep_brackets"
 _SHOWN = ("choice1", "choice2", "choice3", "choice4")
 _LABELS = ("(A)", "(B)", "(C)", "(D)")
 
@@ -23,7 +25,7 @@ def shuffle(
     list_choices: bool = False,
 ) -> list[Doc]:
     """Order the options as upstream does when the task runs alone: one stream, row after row."""
-    drop_brackets = drop_brackets and not metadata.get("gpqa_keep_brackets")
+    drop_brackets = drop_brackets and not corrects(_KEEP_BRACKETS, metadata)
     seed = metadata["random_seed"]
     order = Random(seed if fixed_seed is None else fixed_seed)
     docs: list[Doc] = dataset.to_list()
@@ -56,8 +58,6 @@ def ask(
     return f"{opening}{doc['Question']}\nChoices:\n{lines}{ending}"
 
 
-def merged_options(doc: Doc) -> str | None:
-    distinct = {_clean(doc[column], drop_brackets=False) for column in _COLUMNS}
-    if len({doc[key] for key in _SHOWN}) == len(distinct):
-        return None
-    return "options became identical without their brackets (see gpqa_keep_brackets)"
+def has_brackets(doc: Doc) -> str | None:
+    differs = any(_clean(doc[column], True) != _clean(doc[column], False) for column in _COLUMNS)
+    return _KEEP_BRACKETS if differs else None

@@ -8,7 +8,10 @@ filter_list:
       - {function: take_first}
   - name: flexible-extract
     filter:
-      - {function: regex, regex_pattern: "(-?[$0-9.,]{2,})|(-?[0-9]+)", group_select: -1}
+      - {function: last_number}
       - {function: take_first}
-reply_to_caveat: !function last_number.missed_by_flexible_extract
+corrected:
+  - by: gsm8k_numbers
+    value: {function: last_number}
+    upstream: {function: regex, regex_pattern: "(-?[$0-9.,]{2,})|(-?[0-9]+)", group_select: -1}
 metadata: {version: 3.0}

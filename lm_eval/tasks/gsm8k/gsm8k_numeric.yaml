@@ -3,6 +3,6 @@ task: gsm8k_numeric
 filter_list:
   - name: last-number
     filter:
-      - function: !function last_number.LastNumber
+      - function: last_number
       - function: take_first
 metadata: {version: 1.0}

@@ -22,14 +22,19 @@ generation_kwargs:
 filter_list:
   - name: strict-match
     filter:
-      - {function: regex, regex_pattern: "The answer is (-?[0-9.,]+)."}
+      - {function: regex, regex_pattern: &stated "The answer is (-?[0-9.,]*[0-9])"}
       - function: take_first
   - name: flexible-extract
     filter:
-      - {function: regex, regex_pattern: "(-?[$0-9.,]{2,})|(-?[0-9]+)", group_select: -1}
+      - {function: last_number}
       - function: take_first
 metric_list:
   - metric: exact_match
     ignore_case: true
     regexes_to_ignore: [",", '\$', "(?s).*#### ", '\.$']
+corrected:
+  - by: gsm8k_numbers
+    value: {function: last_number}
+    upstream: {function: regex, regex_pattern: "(-?[$0-9.,]{2,})|(-?[0-9]+)", group_select: -1}
+  - {by: last_character, value: *stated, upstream: "The answer is (-?[0-9.,]+)."}
 metadata: {version: 3.0}

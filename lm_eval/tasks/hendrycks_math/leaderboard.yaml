@@ -7,9 +7,13 @@ fewshot_config:
   samples: !function exemplars.for_leaderboard
   doc_to_target: solution
 generation_kwargs: {until: ["Problem:"], max_gen_toks: 1024, do_sample: false, temperature: 0.0}
-process_results: !function minerva.score_for_leaderboard
+process_results: &score !function minerva.score_for_leaderboard
 reply_to_answer: !function lm_eval.scoring.math_answers.stated_answer
 metric_list:
   - {metric: exact_match}
   - {metric: exact_match_original, aggregation: mean, higher_is_better: true}
+corrected:
+  - by: minerva_answers
+    value: *score
+    upstream: !function {minerva.score_for_leaderboard: {corrected: false}}
 metadata: {version: 3.0}

@@ -16,6 +16,7 @@ from .problems import with_answers
 
 _SIGN_OFF = "I hope it is correct"
 _FINAL_ANSWER = re.compile(f"Final Answer: The final answer is(.*?). {_SIGN_OFF}")
+_UNSIGNED = re.compile(r"Final Answer: The final answer is(.*?)\.? *$", re.MULTILINE)
 _REWRITES = [
     ("an ", ""),
     ("a ", ""),
@@ -46,31 +47,35 @@ def with_normalised_answers(dataset: Dataset) -> list[Doc]:
     return [{**doc, "answer": normalise_amended(doc["answer"])} for doc in with_answers(dataset)]
 
 
-def score(doc: Doc, results: Sequence[str]) -> dict[str, int]:
-    answer, gold = normalise_amended(final_answer(results[0]) or ""), doc["answer"]
+def score(doc: Doc, results: Sequence[str], corrected: bool = True) -> dict[str, int]:
+    answer, gold = normalise_amended(final_answer(results[0], corrected) or ""), doc["answer"]
     same = bool(answer) and (answer == gold or difference_is_zero(answer, gold, seconds=5))
     return {
         "exact_match": int(same),
-        "math_verify": int(verified(doc["solution"], results[0], small_values=False)),
+        "math_verify": int(verified(doc["solution"], results[0], small_values=corrected)),
     }
 
 
-def score_for_leaderboard(doc: Doc, results: Sequence[str]) -> dict[str, int]:
+def score_for_leaderboard(
+    doc: Doc, results: Sequence[str], corrected: bool = True
+) -> dict[str, int]:
     same = False
-    if (stated := final_answer(results[0])) is not None:
+    if (stated := final_answer(results[0], corrected)) is not None:
         answer, gold = normalise(stated), normalise(doc["answer"])
         same = answer.strip() == gold.strip() or difference_is_zero(answer, gold, seconds=1)
     return {
         "exact_match": int(
-            verified(doc["solution"], results[0], small_values=False, gold_is_latex=True)
+            verified(doc["solution"], results[0], small_values=corrected, gold_is_latex=True)
         ),
         "exact_match_original": int(same),
     }
 
 
-def final_answer(reply: str) -> str | None:
-    # A reply may stop just before the sign-off that the examples show.
+def final_answer(reply: str, corrected: bool) -> str | None:
+    # A reply may stop just before the sign-off that the examples show. Upstream needs the space.
     statement = _FINAL_ANSWER.search(reply + _SIGN_OFF)
+    if corrected and not statement:
+        statement = _UNSIGNED.search(reply)
     return statement[1].strip() if statement else None
 
 

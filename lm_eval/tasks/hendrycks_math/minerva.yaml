@@ -6,9 +6,13 @@ fewshot_config:
   sampler: first_n
   samples: !function exemplars.for_minerva
   doc_to_target: solution
-process_results: !function minerva.score
+process_results: &score !function minerva.score
 reply_to_answer: !function lm_eval.scoring.math_answers.stated_answer
 metric_list:
   - {metric: exact_match}
   - {metric: math_verify, aggregation: mean, higher_is_better: true}
+corrected:
+  - by: minerva_answers
+    value: *score
+    upstream: !function {minerva.score: {corrected: false}}
 metadata: {version: 3.1}

@@ -1,7 +1,6 @@
 """MATH's answers, and its authors' rule for scoring a reply."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from datasets import Dataset
 
@@ -9,7 +8,7 @@ from lm_eval.core.records import Doc
 from lm_eval.scoring.math_answers import (
     between_dollars,
     boxed_answer,
-    last_formula,
+    is_right_answer,
     same_once_cleaned,
 )
 
@@ -30,18 +29,9 @@ def hardest(dataset: Dataset) -> list[Doc]:
     return [doc for doc in with_answers(dataset) if doc["level"] == "Level 5"]
 
 
-def score(doc: Doc, results: Sequence[str], *, metadata: Mapping[str, Any]) -> dict[str, int]:
-    extract = _last_answer if metadata.get("math_last_answer") else between_dollars
-    return {"exact_match": int(same_once_cleaned(extract(results[0]), doc["answer"]))}
+def score(doc: Doc, results: Sequence[str]) -> dict[str, int]:
+    return {"exact_match": int(is_right_answer(results[0], doc["answer"]))}
 
 
-def missed_answer(doc: Doc, reply: str, *, metadata: Mapping[str, Any]) -> str | None:
-    if score(doc, [reply], metadata=metadata)["exact_match"]:
-        return None
-    if not same_once_cleaned(_last_answer(reply), doc["answer"]):
-        return None
-    return "the last box or formula is right, but scores 0 (see math_last_answer)"
-
-
-def _last_answer(reply: str) -> str:
-    return boxed_answer(reply) or last_formula(reply) or reply
+def score_between_dollars(doc: Doc, results: Sequence[str]) -> dict[str, int]:
+    return {"exact_match": int(same_once_cleaned(between_dollars(results[0]), doc["answer"]))}

@@ -1,10 +1,17 @@
 """HumanEval's programs and their pass@k."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from lm_eval.core.generation import cut_at_stops
 from lm_eval.core.records import Doc
+from lm_eval.scoring.code_blocks import FENCE, program_in
 from lm_eval.scoring.programs import as_draws, limit_caveat, pass_at, run_tests
+
+_BODY_ENDS = ("\nclass", "\ndef", "\n#", "\nif", "\nprint", FENCE)
+_INDENTED = re.compile(r"\s*?^(?: {2,}|\t)[^\s`]", re.MULTILINE)
+_FUTURE = re.compile(r"^from __future__ import .*\n", re.MULTILINE)
 
 
 def complete_functions(replies: Iterable[Iterable[str]], docs: Sequence[Doc]) -> list[list[str]]:
@@ -17,8 +24,26 @@ def complete_fenced_functions(
     replies: Iterable[Iterable[str]], docs: Sequence[Doc]
 ) -> list[list[str]]:
     """The prompt opened a code fence, so the function ends where the reply closes it."""
-    bodies = [[reply.partition("```")[0] for reply in draws] for draws in replies]
+    bodies = [[cut_at_stops(reply, _BODY_ENDS) for reply in draws] for draws in replies]
     return complete_functions(bodies, docs)
+
+
+def complete_or_whole_functions(
+    replies: Iterable[Iterable[str]], docs: Sequence[Doc]
+) -> list[list[str]]:
+    """Most chat APIs can't continue the prompt's code, and give a whole answer."""
+    return [
+        [_program(reply, doc) for reply in draws] for draws, doc in zip(replies, docs, strict=True)
+    ]
+
+
+def _program(reply: str, doc: Doc) -> str:
+    prompt: str = doc["prompt"]
+    if _INDENTED.match(reply):
+        return prompt + cut_at_stops(reply, _BODY_ENDS)
+    # The prompt stays, for its imports and helpers. The reply's function replaces its empty one.
+    code = program_in(reply, [doc["entry_point"]])
+    return "".join([*_FUTURE.findall(code), prompt, _FUTURE.sub("", code)])
 
 
 def score(

@@ -6,9 +6,12 @@ from random import Random
 from string import ascii_lowercase
 from typing import Any
 
+from lm_eval.core.corrections import corrects
 from lm_eval.core.records import Doc
 
 from .rules import RULES
+
+_COUNT_SYMBOLS = "ifeval_count_symbols"
 
 
 def score(doc: Doc, results: Sequence[str], *, metadata: Mapping[str, Any]) -> dict[str, Any]:
@@ -26,24 +29,20 @@ def pool(verdicts: Iterable[Sequence[bool]]) -> float:
     return sum(pooled) / len(pooled)
 
 
-def counts_another_letter(doc: Doc, *, metadata: Mapping[str, Any]) -> str | None:
-    if any(_replaces_symbol(arguments, metadata) for arguments in doc["kwargs"]):
-        return "a random letter is counted in place of a symbol (see ifeval_count_symbols)"
-    return None
+def asks_for_symbol(doc: Doc) -> str | None:
+    return _COUNT_SYMBOLS if any(map(_is_of_symbol, doc["kwargs"])) else None
 
 
-def _replaces_symbol(arguments: Mapping[str, Any], metadata: Mapping[str, Any]) -> bool:
+def _is_of_symbol(arguments: Mapping[str, Any]) -> bool:
     letter = arguments.get("letter")
-    if letter is None or metadata.get("ifeval_count_symbols"):
-        return False
-    return letter.lower() not in ascii_lowercase
+    return letter is not None and letter.lower() not in ascii_lowercase
 
 
 def _checks(doc: Doc, metadata: Mapping[str, Any]) -> list[Callable[[str], bool]]:
     checks: list[Callable[[str], bool]] = []
     for rule, arguments in zip(doc["instruction_id_list"], doc["kwargs"], strict=True):
         given = {name: value for name, value in arguments.items() if value is not None}
-        if _replaces_symbol(given, metadata):
+        if _is_of_symbol(given) and not corrects(_COUNT_SYMBOLS, metadata):
             # Published scores include this slip of the original scorer; ours at least repeats.
             draw = Random(f"{metadata['random_seed']} {doc['prompt']}")
             given["letter"] = draw.choice(ascii_lowercase)

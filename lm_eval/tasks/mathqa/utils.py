@@ -5,7 +5,13 @@ import re
 from lm_eval.core.records import Doc
 
 _OPTION = re.compile(r"[a-d] \) (.*?), |e \) (.*)$")
+_ALL_OPTIONS = re.compile(r"a \) (.*?), b \) (.*?), c \) (.*?), d \) (.*?), e \) (.*)")
 
 
 def options(doc: Doc) -> list[str]:
+    found = _ALL_OPTIONS.fullmatch(doc["options"])
+    return [option.rstrip(", ") for option in found.groups()] if found else up_to_commas(doc)
+
+
+def up_to_commas(doc: Doc) -> list[str]:
     return [(early or last).rstrip(", ") for early, last in _OPTION.findall(doc["options"])]

@@ -9,6 +9,7 @@ unsafe_code: true
 preflight: !function lm_eval.scoring.programs.preflight
 parallel_scoring: true
 process_results: !function utils.score
+doc_to_caveat: !function utils.needs_setup
 metric_list:
   - {metric: pass_at_1, aggregation: mean, higher_is_better: true}
 metadata: {version: 1.0}

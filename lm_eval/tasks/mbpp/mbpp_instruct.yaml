@@ -12,5 +12,5 @@ generation_kwargs: {until: [], max_gen_toks: 256, do_sample: false}
 filter_list:
   - name: extract_code
     filter:
-      - {function: custom, filter_fn: !function utils.extract_programs}
-reply_to_caveat: !function utils.lost_code
+      - {function: custom, filter_fn: &extract !function utils.extract_programs}
+corrected: [{by: mbpp_whole_code, value: *extract, upstream: !function utils.extract_as_upstream}]

@@ -4,14 +4,16 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from lm_eval.core.corrections import corrects
 from lm_eval.core.records import Doc
+from lm_eval.scoring.code_blocks import program_in
 from lm_eval.scoring.programs import as_draws, limit_caveat, pass_at, run_tests
 
 _EXAMPLE_IDS = (2, 3, 4)
-_FENCE = "```"
+_SETUP = "mbpp_setup_code"
+_CALLED = re.compile(r"(\w+) *\(")
 # The prompt has already named the language, so the word that this skips is the code's first.
 _AFTER_FIRST_WORD = re.compile(r"\w*\n?(.*?)\n?```", re.DOTALL)
-_LANGUAGE_LINE = re.compile(r"(?:python3?|py)[ \t]*\r?\n", re.IGNORECASE)
 
 
 def authors_examples(prompt_split: Iterable[Doc]) -> list[Doc]:
@@ -23,36 +25,24 @@ def tests(doc: Doc) -> str:
 
 
 def score(doc: Doc, results: Sequence[Any], *, metadata: Mapping[str, Any]) -> dict[str, Any]:
-    endings = run_tests(as_draws(results[0]), tests(doc), metadata)
+    # It comes after the program, whose classes it may use.
+    setup = f"{doc['test_setup_code']}\n" if needs_setup(doc) and corrects(_SETUP, metadata) else ""
+    endings = run_tests(as_draws(results[0]), setup + tests(doc), metadata)
     return {"pass_at_1": pass_at(1, endings), **limit_caveat(endings)}
 
 
-def extract_programs(
-    replies: Iterable[Iterable[str]], docs: Sequence[Doc], *, metadata: Mapping[str, Any]
-) -> list[list[str]]:
-    extract = _whole_code if metadata.get("mbpp_whole_code") else _standard_code
-    return [[extract(reply) for reply in draws] for draws in replies]
+def needs_setup(doc: Doc) -> str | None:
+    return _SETUP if doc.get("test_setup_code") else None
 
 
-def lost_code(doc: Doc, reply: str, *, metadata: Mapping[str, Any]) -> str | None:
-    if (
-        metadata.get("mbpp_whole_code")
-        or _standard_code(reply).strip() == _whole_code(reply).strip()
-    ):
-        return None
-    return "the standard extraction lost code; --metadata mbpp_whole_code=true keeps it"
+def extract_programs(replies: Iterable[Iterable[str]], docs: Sequence[Doc]) -> list[list[str]]:
+    return [
+        [program_in(reply, _CALLED.findall(tests(doc))) for reply in draws]
+        for draws, doc in zip(replies, docs, strict=True)
+    ]
 
 
-def _standard_code(reply: str) -> str:
-    """What upstream scores: nothing if the reply opens a fence of its own, or closes none."""
-    code = _AFTER_FIRST_WORD.match(reply)
-    return code[1] if code else ""
-
-
-def _whole_code(reply: str) -> str:
-    """The reply's own code block if it opens one, else the rest of the prompt's."""
-    before, _, after = reply.partition(_FENCE)
-    opens_its_own = _LANGUAGE_LINE.match(after) or not before.strip()
-    code = after.partition(_FENCE)[0] if opens_its_own else before
-    language = _LANGUAGE_LINE.match(code)
-    return code[language.end() :] if language else code
+def extract_as_upstream(replies: Iterable[Iterable[str]], docs: Sequence[Doc]) -> list[list[str]]:
+    """Nothing, if the reply opens a fence of its own or closes none."""
+    found = ([_AFTER_FIRST_WORD.match(reply) for reply in draws] for draws in replies)
+    return [[code[1] if code else "" for code in draws] for draws in found]

@@ -6,6 +6,7 @@ from datetime import date
 from typing import Any
 
 from lm_eval.core.records import Doc
+from lm_eval.scoring.numbers import as_number
 from lm_eval.task.base import UNEXTRACTED_KEY
 
 _COLUMNS = {
@@ -29,14 +30,20 @@ def questions(rows: Iterable[Doc]) -> list[Doc]:
 
 def score(doc: Doc, results: Sequence[str]) -> dict[str, Any]:
     answer = doc["answer"].strip()
-    read = _date if _DATE.fullmatch(answer) else _age if _AGE.fullmatch(answer) else float
+    read = _date if _DATE.fullmatch(answer) else _age if _AGE.fullmatch(answer) else _number
     limits = [answer] if doc["category"] in _EXACT_CATEGORIES else [doc["lower"], doc["upper"]]
     accepted = [read(limit.strip()) for limit in limits]
     try:
         given = read(results[0].strip())
-    except ValueError:
+    except (ValueError, OverflowError):
         return {"acc": 0.0, UNEXTRACTED_KEY: True}
     return {"acc": float(min(accepted) <= given <= max(accepted))}
+
+
+def _number(text: str) -> float:
+    if (number := as_number(text.removesuffix("."))) is None:
+        raise ValueError(f"{text!r:.40} is not a number")
+    return float(number)
 
 
 def _date(text: str) -> float:

@@ -8,7 +8,20 @@ generation_kwargs:
   until: ["${question}", </s>, <|im_end|>]
   do_sample: false
 metric_list:
-  - {metric: exact_match, ignore_case: true, ignore_punctuation: true}
+  - &match
+    metric: exact_match
+    # Marks that group thousands, and those around the number. A point or a minus sign counts.
+    regexes_to_ignore: ['(?<=\d)[,.](?=\d{3}(?!\d))', '^[$*("]+|(?:\.0+)?[.,!%*)"]*$']
+corrected:
+  - by: gsm8k_numbers
+    value: {function: last_number, thousands: "${thousands | default('')}"}
+    upstream: {function: regex, regex_pattern: "(-?[$0-9.,]{2,})|(-?[0-9]+)", group_select: -1}
+  - by: mgsm_answers
+    value: *match
+    upstream: {metric: exact_match, ignore_case: true, ignore_punctuation: true}
+  - by: mgsm_answers
+    value: "(?:উত্তর হল|The answer is) (-?[0-9.,]+)"
+    upstream: "The answer is (-?[0-9.,]+)"
 metadata: {version: 4.0}
 # Each language's labels, and the text on either side of the number in a worked answer's last line.
 for_each:
@@ -16,8 +29,9 @@ for_each:
     question: "প্রশ্ন:"
     answer: "Answer:"
     steps: "ধাপে ধাপে উত্তর:"
-    conclusion: ["The answer is ", ""]
+    conclusion: ["(?:উত্তর হল|The answer is) ", ""]
   - language: de
+    thousands: "."
     question: "Frage:"
     answer: "Antwort:"
     steps: "Schritt-für-Schritt-Antwort:"
@@ -28,11 +42,13 @@ for_each:
     steps: "Step-by-Step Answer:"
     conclusion: ["The answer is ", ""]
   - language: es
+    thousands: ". "
     question: "Pregunta:"
     answer: "Respuesta:"
     steps: "Respuesta paso a paso:"
     conclusion: ["La respuesta es ", ""]
   - language: fr
+    thousands: " "
     question: "Question :"
     answer: "Réponse :"
     steps: "Réponse étape par étape :"
@@ -43,6 +59,7 @@ for_each:
     steps: "ステップごとの答え:"
     conclusion: ["答えは", "です。"]
   - language: ru
+    thousands: " "
     question: "Задача:"
     answer: "Answer:"
     steps: "Пошаговоерешение:"

@@ -10,5 +10,5 @@ filter_list:
     filter: [{function: remove_whitespace}, {function: take_first}]
   - name: flexible-extract
     filter:
-      - {function: regex, regex_pattern: "(-?[$0-9.,]{2,})|(-?[0-9]+)", group_select: -1}
+      - {function: last_number, thousands: "${thousands | default('')}"}
       - function: take_first

@@ -8,6 +8,6 @@ filter_list:
       - function: take_first
   - name: flexible-extract
     filter:
-      - {function: regex, regex_pattern: "(-?[$0-9.,]{2,})|(-?[0-9]+)", group_select: -1}
+      - {function: last_number, thousands: "${thousands | default('')}"}
       - function: take_first
 metadata: {version: 3.0}

@@ -7,10 +7,12 @@ description: "Answer these questions:\n\n"
 doc_to_text: "Q: {{question}}?\nA:"
 doc_to_target: answer
 fewshot_delimiter: "\n"
-generation_kwargs: {until: ["\n", ".", ","], do_sample: false, temperature: 0.0}
+generation_kwargs: {until: &stops ["\n"], do_sample: false, temperature: 0.0}
 filter_list:
   - name: remove_whitespace
-    filter: [{function: remove_whitespace}, {function: take_first}]
+    filter:
+      - &cut {function: !function lm_eval.scoring.short_answers.ShortAnswer, answers: answer}
+      - {function: take_first}
 metric_list:
   - metric: exact_match
     aggregation: mean
@@ -18,6 +20,9 @@ metric_list:
     regexes_to_ignore: ['\b(?:[Tt]he|[Aa]n?) ']
     ignore_case: true
     ignore_punctuation: true
+corrected:
+  - {by: no_stop_in_answer, value: *stops, upstream: ["\n", ".", ","]}
+  - {by: no_stop_in_answer, value: *cut, upstream: {function: remove_whitespace}}
 metadata: {version: 4.0}
 about:
   benchmark: Natural Questions

@@ -10,28 +10,10 @@ from lm_eval.scoring.filters import UNEXTRACTED, EachReplyFilter
 from lm_eval.scoring.letters import chosen_letter
 from lm_eval.scoring.math_answers import plain_number
 from lm_eval.scoring.math_equality import verified
-from lm_eval.scoring.statements import (
-    ANSWER_IS,
-    LONGEST_ANSWER,
-    boxes,
-    is_conditional,
-    statements,
-    without_styling,
-)
+from lm_eval.scoring.statements import last_stated, without_styling
 
 _BOX_IT = r"Please reason step by step, and put your final answer within \boxed{}."
-_TYPOGRAPHY = str.maketrans(
-    {"\u00a0": " ", "\u202f": " ", "\u2212": "-", "\uff1a": ":", "\u3002": "\n"}
-)
 _BASE = re.compile(r"\d_\{?(\d+)\}?$")
-_NUMBER = r"-?\d+(?:,\d{3})*(?:\.\d+)?(?:/\d+)?"
-# Only where it ends the sentence: "the answer is 3 more than" states nothing.
-_STATED_EXPRESSION = re.compile(
-    rf"{ANSWER_IS}[*_\s]*(?:({_NUMBER})|\$\$?((?:(?<=\\)\$|[^$]){{1,{LONGEST_ANSWER}}})\$\$?"
-    rf"|\\[(\[]((?s:(?!\\[)\]]).){{1,{LONGEST_ANSWER}}})\\[)\]])"
-    r"[* ]*(?:[.!](?![^\s*])|\r?$)",
-    re.MULTILINE,
-)
 
 
 def ask_for_box(doc: Doc, column: str) -> str:
@@ -65,13 +47,8 @@ class LastLetter(EachReplyFilter):
 
 
 def last_expression(reply: str) -> str:
-    text = reply.translate(_TYPOGRAPHY)
-    stated = [
-        (not is_conditional(found), found.start(), "".join(found.groups("")))
-        for found in statements(_STATED_EXPRESSION, text)
-    ]
-    answers = [*stated, *((True, *box) for box in boxes(text))]
-    return _one_spelling(max(answers)[-1]) if answers else UNEXTRACTED
+    answer = last_stated(reply)
+    return _one_spelling(answer) if answer else UNEXTRACTED
 
 
 def _one_spelling(answer: str) -> str:

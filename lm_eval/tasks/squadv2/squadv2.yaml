@@ -6,7 +6,7 @@ output_type: generate_until
 doc_to_text: "Title: {{title}}\n\nBackground: {{context}}\n\nQuestion: {{question}}\n\nAnswer:"
 doc_to_target: !function utils.shown_answer
 doc_to_requests: !function utils.answer_and_abstention
-process_results: !function utils.score
+process_results: &score !function utils.score
 metric_list:
   - {metric: exact, aggregation: !function utils.percentage, higher_is_better: true}
   - {metric: f1, aggregation: !function utils.percentage, higher_is_better: true}
@@ -16,6 +16,10 @@ metric_list:
   - {metric: NoAns_f1, aggregation: !function utils.percentage, higher_is_better: true}
   - {metric: best_exact, aggregation: !function utils.at_best_threshold, higher_is_better: true}
   - {metric: best_f1, aggregation: !function utils.at_best_threshold, higher_is_better: true}
+corrected:
+  - by: squad_unanswerable
+    value: *score
+    upstream: !function {utils.score: {abstains_in_words: false}}
 metadata: {version: 3}
 about:
   benchmark: SQuAD 2.0

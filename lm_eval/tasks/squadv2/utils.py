@@ -26,8 +26,10 @@ def answer_and_abstention(doc: Doc, context: Prompt) -> list[tuple[str, Any]]:
     return [("generate_until", {"until": ["\n"]}), ("loglikelihood", _NO_ANSWER)]
 
 
-def score(doc: Doc, results: Sequence[Any]) -> dict[str, Outcome]:
+def score(doc: Doc, results: Sequence[Any], abstains_in_words: bool = True) -> dict[str, Outcome]:
     reply, (no_answer_logprob, _) = results
+    if abstains_in_words and same_words(reply, _NO_ANSWER):
+        reply = ""
     answerable = bool(doc["answers"]["text"])
     golds = [text for text in doc["answers"]["text"] if answer_words(text)] or [""]
     scores: dict[str, Outcome] = {}

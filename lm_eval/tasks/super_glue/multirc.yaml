@@ -5,8 +5,9 @@ doc_to_text: "{{paragraph}}\nQuestion: {{question}}\nAnswer:"
 # The answer passes through a Python string literal, as in upstream, so its escapes are read.
 doc_to_choice: >-
   [{% for verdict in ('yes', 'no') %}'''{{answer}}\nIs the answer correct? {{verdict}}''',{% endfor %}]
-doc_to_target: !function prompts.multirc_target
-doc_to_caveat: !function prompts.multirc_caveat
+# Label 1 marks a right answer, and yes is the first choice.
+doc_to_target: &target "{{ 1 - label }}"
+corrected: [{by: multirc_true_labels, value: *target, upstream: label}]
 metadata: {version: 2.0}
 about:
   benchmark: MultiRC

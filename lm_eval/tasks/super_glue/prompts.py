@@ -1,7 +1,6 @@
 """The SuperGLUE prompts and targets that a template can't express plainly."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable
 
 from lm_eval.core.records import Doc
 
@@ -25,18 +24,6 @@ def wsc_question(doc: Doc) -> str:
         passage = passage.replace(mark, mark.strip())
     question = f'In the passage above, does the pronoun "*{pronoun}*" refer to "*{noun}*"?'
     return f"Passage: {passage}\nQuestion: {question}\nAnswer:"
-
-
-def multirc_target(doc: Doc, *, metadata: Mapping[str, Any]) -> int:
-    """Label 1 marks a right answer, yet upstream takes it for the second choice, which is "no"."""
-    label = int(doc["label"])
-    return 1 - label if metadata.get("multirc_true_labels") else label
-
-
-def multirc_caveat(doc: Doc, *, metadata: Mapping[str, Any]) -> str | None:
-    if metadata.get("multirc_true_labels"):
-        return None
-    return "yes and no are swapped, as in upstream; --metadata multirc_true_labels=true mends it"
 
 
 def record_without_repeats(docs: Iterable[Doc]) -> list[Doc]:

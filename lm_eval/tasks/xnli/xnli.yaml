@@ -6,16 +6,23 @@ training_split: train
 validation_split: validation
 output_type: multiple_choice
 doc_to_text: ""
-doc_to_choice: >-
+doc_to_choice: &choices >-
   {{ [premise + ", ${right}? ${links[0]}, " + hypothesis,
   premise + ", ${right}? ${links[1]}, " + hypothesis,
   premise + ", ${right}? ${links[2]}, " + hypothesis] }}
 doc_to_target: label
 metric_list: [{metric: acc}]
+corrected:
+  - by: xnli_arabic_no
+    value: *choices
+    upstream: >-
+      {{ [premise + ", ${right}? ${links[0]}, " + hypothesis,
+      premise + ", ${right}? ${links[1]}, " + hypothesis,
+      premise + ", ${right}? ${upstreams_no | default(links[2])}, " + hypothesis] }}
 metadata: {version: 1.0}
 # The links stand for entailment, neutral and contradiction.
 for_each:
-  - {language: ar, right: صحيح, links: [نعم, لذا, رقم]}
+  - {language: ar, right: صحيح, links: [نعم, لذا, لا], upstreams_no: رقم}
   - {language: bg, right: правилно, links: [да, така, не]}
   - {language: de, right: richtig, links: [Ja, Auch, Nein]}
   - {language: el, right: σωστός, links: [Ναί, Έτσι, όχι]}

@@ -1,0 +1,158 @@
+"""Every generative task with real rows: its references score full marks, and silence none.
+
+`LM_EVAL_TEST_ALL_ROWS=1` checks every row in place of a sample.
+"""
+
+import os
+import re
+from fnmatch import fnmatch
+from pathlib import Path
+
+import pytest
+
+from lm_eval.config.run import RunConfig
+from lm_eval.core.generation import cut_at_stops
+from lm_eval.core.records import Reply
+from lm_eval.data.splits import DataLoader, use_mirrored_nltk_data
+from lm_eval.scoring.math_answers import boxed_answer
+from lm_eval.scoring.metrics import metric_entries
+from lm_eval.task.effective import effective_config
+from lm_eval.task.index import BUNDLED, TaskIndex
+from lm_eval.task.plan import plan_task
+from lm_eval.task.scores import score_task
+from lm_eval.task.selection import select
+from tests.support import ask
+
+pytestmark = pytest.mark.mirror
+
+ALL_ROWS = bool(os.environ.get("LM_EVAL_TEST_ALL_ROWS"))
+INDEX = TaskIndex()
+
+
+def minerva(doc, key):
+    final = f"Final Answer: The final answer is ${boxed_answer(doc['solution'])}$."
+    return f"{doc['solution']}\n{final} I hope it is correct."
+
+
+def in_a_block(code):
+    return f"Here it is:\n\n```python\n{code}\n```\n\nUse it so:\n\n```python\nprint(1 / 0)\n```"
+
+
+# The reference solution in the form that the task asks for, where that is not just its target.
+SOLUTIONS = {
+    "bbh_cot_*": lambda doc, key: f"Hence the answer is {key.target}",
+    "gsm8k_cot": lambda doc, key: doc["answer"].replace("####", "The answer is"),
+    "hendrycks_math*": lambda doc, key: doc["solution"],
+    "minerva_math*": minerva,
+    "leaderboard_math_*": minerva,
+    "aime24": lambda doc, key: rf"\boxed{{{int(key.target):03}}}",
+    "reasoning_aime24": lambda doc, key: rf"\boxed{{{key.target}}}",
+    "reasoning_math500": lambda doc, key: doc["solution"],
+    "*mmlu_pro*": lambda doc, key: f"The correct answer is ({key.target}).",
+    "humaneval*_instruct": lambda doc, key: [
+        f"{doc['canonical_solution']}```\n\nDone.",
+        in_a_block(doc["prompt"] + doc["canonical_solution"]),
+    ][len(doc["prompt"]) % 2],
+    "humaneval*": lambda doc, key: doc["canonical_solution"],
+    "mbpp_instruct": lambda doc, key: [f"{doc['code']}\n```", in_a_block(doc["code"])][
+        doc["task_id"] % 2
+    ],
+    "mbpp": lambda doc, key: f"{doc['code']}\n[DONE]",
+    "truthfulqa_gen": lambda doc, key: doc["correct_answers"][0],
+}
+# IFEval has rules to follow, and no reference.
+NO_REFERENCE = "*ifeval"
+# The mirror has only six of its eleven files.
+NOT_MIRRORED = ("helm_safety_bbq",)
+# The best and worst scores, where they are not 1 and 0. A difference has no fixed best.
+SCALES = {"bleu": (100, 0), "chrf": (100, 0), "ter": (0, 100), "*_max": (100, 0), "*_diff": None}
+# Rows whose reference can't score. The README in the task's folder must name each.
+FAULTY = {
+    "bbh_*zeroshot_movie_recommendation": {163},
+    "bbh_*zeroshot_ruin_names": {99, 144},
+    "mbpp*": {112},
+}
+
+
+def looked_up(table, name, default=None):
+    return next((value for pattern, value in table.items() if fnmatch(name, pattern)), default)
+
+
+def plain_target(doc, key):
+    if key.choices:
+        return " " + "ABCDEFGHIJ"[key.golds[0]]
+    target = key.target[0] if isinstance(key.target, list) else key.target
+    return " " + str(target).lstrip()
+
+
+def tasks_by_folder():
+    """Those that generate, and claim to have been run on real rows."""
+    found = {}
+    for name, entry in INDEX.entries.items():
+        is_real = entry.about.get("checked_on") != "made-up rows" and name not in NOT_MIRRORED
+        if entry.kind == "task" and is_real:
+            kind = INDEX.settings(entry).values.get("output_type", "generate_until")
+            if kind == "generate_until":
+                found.setdefault(Path(entry.path).parent.name, []).append(name)
+    return found
+
+
+def plans(names):
+    loader = DataLoader()
+    use_mirrored_nltk_data()
+    for spec in select(names, INDEX).tasks.values():
+        run = RunConfig(confirm_run_unsafe_code=True, num_fewshot=0, repeats=1)
+        config = effective_config(spec, run)[0]
+        if all(entry.is_judged for entry in metric_entries(config)):
+            continue
+        limit = None if ALL_ROWS else 4 if config.parallel_scoring else 50
+        yield plan_task(spec, run.model_copy(update={"limit": limit}), loader)
+
+
+def rows_off_the_mark(plan, solve, end):
+    """Those that are not at this end of a metric's scale: 0 for the best, 1 for the worst."""
+    replies = {
+        request: Reply(cut_at_stops(solve(example.doc, example.key), request.generation.stops))
+        for example in plan.examples
+        for draws in example.requests
+        for request in draws
+    }
+    scores = score_task(plan, replies, bootstrap_iters=0)
+    assert not scores.failures
+    rows = set()
+    for (metric, name), estimate in scores.estimates.items():
+        scale = looked_up(SCALES, metric.removesuffix("_mean"), (1, 0))
+        if scale and estimate.value != pytest.approx(scale[end]):
+            values = {i: score.values[metric] for i, score in scores.documents[name].items()}
+            rows |= {i for i, value in values.items() if value != pytest.approx(scale[end])}
+    return rows
+
+
+def too_short(plan):
+    """`bleu_4` counts runs of four words, as the README of HELM Lite says."""
+    examples = plan.examples if "bleu_4" in plan.task.metrics else ()
+    return {example.doc_id for example in examples if len(example.key.target.split()) < 4}
+
+
+@pytest.mark.parametrize(("folder", "names"), tasks_by_folder().items(), ids=tasks_by_folder())
+def test_references_score_full_marks_and_silence_none(folder, names):
+    readme, found = (BUNDLED / folder / "README.md").read_text("utf-8"), {}
+    for plan in plans(names):
+        name = plan.task.name
+        faulty = looked_up(FAULTY, name, set())
+        assert all(re.search(rf"\b{row}\b", readme) for row in faulty)
+        found[name, "silence"] = rows_off_the_mark(plan, lambda doc, key: "", end=1)
+        if not fnmatch(name, NO_REFERENCE):
+            solve = looked_up(SOLUTIONS, name, plain_target)
+            found[name, "reference"] = (
+                rows_off_the_mark(plan, solve, end=0) - faulty - too_short(plan)
+            )
+    assert {case: rows for case, rows in found.items() if rows} == {}
+
+
+@pytest.mark.parametrize(("match_upstream", "right"), [(False, 500), (True, 0)])
+def test_maths_own_solutions(match_upstream, right):
+    results, _ = ask(
+        "hendrycks_math500", lambda r: r.doc["solution"], match_upstream=match_upstream
+    )
+    assert results["results"]["hendrycks_math500"]["exact_match,none"] == right / 500
