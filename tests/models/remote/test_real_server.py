@@ -11,6 +11,8 @@ from types import SimpleNamespace
 import pytest
 
 from lm_eval.core.errors import EvalError
+from lm_eval.core.records import Message
+from lm_eval.models.remote.open_turn import WHOLE_ANSWER
 from tests.models.remote.asking import ask, ask_one, backend, generating, scoring
 
 pytestmark = pytest.mark.slow
@@ -110,6 +112,13 @@ def test_repeats_are_different_draws(server):
     # This server samples only if the checkpoint's settings, or this field, say so.
     model = backend(server, model=MODEL, extra_body={"generation_config": '{"do_sample": true}'})
     assert len({reply.value for reply in ask(model, requests)}) == 3
+
+
+def test_it_cannot_continue_a_turn_and_gives_a_whole_answer(server):
+    chat = (Message("user", "What is the capital of France?"), Message("assistant", "Answer:"))
+    reply = ask_one(backend(server, model=MODEL), chat, until=["."], max_gen_toks=12)
+    assert WHOLE_ANSWER in reply.caveats
+    assert reply.value.endswith("Paris")
 
 
 def test_a_wrong_model_name_stops_the_run(server):
