@@ -104,9 +104,8 @@ class GenerationRules:
             return self._strict and (is_scored or (was_stopped and not text))
         if reply.reasoning is not None or not self._finds:
             return False
-        return self._may_yet_reason(text) or bool(
-            find_think_end(text, continued_text(request.prompt))
-        )
+        end = find_think_end(text, continued_text(request.prompt))
+        return end is not None or self._may_yet_reason(text)
 
     @property
     def _strict(self) -> bool:

@@ -5,20 +5,31 @@ from datetime import datetime
 from typing import Any
 
 from lm_eval.core.backend import Backend
+from lm_eval.core.corrections import Corrections
 from lm_eval.core.errors import UsageError
 from lm_eval.core.generation import Generation
 from lm_eval.core.records import Chat, Prompt, Reply, Request
+from lm_eval.models.generation import GenerationRules
 
 
 class LoggedAnswers(Backend):
-    """Replies with a column of the document, whole. With no identity, it is never cached."""
+    """Replies with a column of the document, cut at no stop. It is never cached."""
 
     MULTIMODAL = True
+    corrections = Corrections()
 
     def __init__(
-        self, column: str = "response", batch_size: Any = None, device: Any = None
+        self,
+        column: str = "response",
+        batch_size: Any = None,
+        device: Any = None,
+        *,
+        match_upstream: bool = False,
+        find_reasoning: bool | None = None,
     ) -> None:
         self._column = str(column)
+        switches = {"match_upstream": match_upstream, "find_reasoning": find_reasoning}
+        self.corrections = Corrections.read(switches)
 
     def render_chat(self, chat: Chat, *, template: str | None, now: datetime) -> Prompt:
         return chat
@@ -48,6 +59,7 @@ class LoggedAnswers(Backend):
             asked.add((task, request.id.doc_id))
 
     def stream(self, requests: Sequence[Request]) -> Iterator[tuple[Request, Reply]]:
+        rules = GenerationRules(self.corrections)
         for request in requests:
             answer = (request.doc or {})[self._column]
-            yield request, Reply("" if answer is None else str(answer))
+            yield request, rules.reply("" if answer is None else str(answer), "", (), None)

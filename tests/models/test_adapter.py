@@ -60,6 +60,13 @@ def test_a_template_model_scores_all_of_a_continuation(as_upstream, scored):
     )
 
 
+@pytest.mark.parametrize(("as_upstream", "score"), [(False, 1), (True, 0)])
+def test_a_logged_answers_reasoning_is_set_aside(tmp_path, as_upstream, score):
+    task = write_task(tmp_path, [{"q": "q", "a": "elm", "response": "<think>Oak?</think>\nelm"}])
+    results = simple_evaluate("logged", tasks=task, match_upstream=as_upstream)
+    assert results["results"]["toy"]["exact_match,none"] == score
+
+
 def test_a_wrong_number_of_results_stops_the_run(tmp_path, monkeypatch):
     monkeypatch.setattr(Oracle, "generate_until", lambda self, requests: ["x"])
     with pytest.raises(EvalError, match="gave 1 results for 4 requests"):
