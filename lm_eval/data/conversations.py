@@ -42,7 +42,7 @@ def read_chat(value: Any) -> Chat:
 
 
 def _message(turn: Mapping[str, Any]) -> Message:
-    role = str(turn.get("role") or turn.get("from")).lower()
+    role = str(turn.get("role") or turn.get("from")).strip().lower()
     content = turn.get("content", turn.get("value"))
     parts = content if isinstance(content, list) else [content]
     if role in _TOOL_ROLES or any(map(_is_tool_use, [turn, *parts])):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from lm_eval.data.downloads import mirrored
-from lm_eval.data.splits import locate, use_mirrored_nltk_data
+from lm_eval.data.splits import locate, use_mirrored_nltk_data, with_own_cache
 
 
 def serve_helpers_from_mirror() -> None:
@@ -29,6 +29,7 @@ def _mirror_first(load_dataset: Callable[..., Any]) -> Callable[..., Any]:
     def load(path: str, *args: Any, **options: Any) -> Any:
         if copy := None if Path(path).exists() else mirrored(path):
             options.pop("revision", None)
+            options = dict(with_own_cache(str(copy), options))
         if "data_files" in options:
             options["data_files"] = locate(options["data_files"], None)
         return load_dataset(str(copy or path), *args, **options)

@@ -1,5 +1,6 @@
 """Loads a task's data set through `datasets`, from the mirror where it has a copy."""
 
+import hashlib
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -89,6 +90,7 @@ def _load(path: str, name: str | None, options: dict[str, Any]) -> Mapping[str, 
 def _load_dataset(path: str, name: str | None, options: Mapping[str, Any]) -> Mapping[str, Split]:
     import datasets
 
+    options = with_own_cache(path, options)
     try:
         splits: Mapping[str, Split] = datasets.load_dataset(path, name, **options)
     except (datasets.exceptions.DatasetGenerationError, ValueError) as error:
@@ -96,6 +98,26 @@ def _load_dataset(path: str, name: str | None, options: Mapping[str, Any]) -> Ma
             raise
         splits = load_long_rows(path, name, options)
     return splits
+
+
+def with_own_cache(path: str, options: Mapping[str, Any]) -> Mapping[str, Any]:
+    """`datasets` knows a folder by its last name and its card, and would serve another's rows."""
+    import datasets
+
+    folder = Path(path).resolve()
+    if options.get("data_files") or not (folder / "README.md").is_file():
+        return options
+    root = (
+        Path(options.get("cache_dir") or datasets.config.HF_DATASETS_CACHE).expanduser().resolve()
+    )
+    # Unlike rglob, this follows links and leaves out hidden folders, as `datasets` does.
+    states = sorted(
+        (str(file), (state := file.stat()).st_size, state.st_mtime_ns)
+        for file in map(Path, glob(f"{escape(str(folder))}/**", recursive=True))  # noqa: PTH207
+        if file.is_file() and root not in file.parents
+    )
+    digest = hashlib.sha256(ascii(states).encode()).hexdigest()[:16]
+    return {**options, "cache_dir": str(root / "folders" / digest)}
 
 
 def _is_bad_option(error: Exception) -> bool:

@@ -106,3 +106,12 @@ def test_the_configurations_of_a_data_set_share_one_reading_of_its_card(tmp_path
     loader = DataLoader()
     assert {name: loader.load(str(tmp_path), name, {}, None)["train"][0] for name in rows} == rows
     assert len(readings) == 1
+
+
+def test_a_folder_whose_files_were_replaced_gives_its_new_rows(tmp_path):
+    (tmp_path / "README.md").write_text(
+        "---\nconfigs:\n- {config_name: default, data_files: rows.jsonl}\n---\n"
+    )
+    for answer in ("old", "newer"):
+        (tmp_path / "rows.jsonl").write_text(json.dumps({"a": answer}))
+        assert DataLoader().load(str(tmp_path), None, {}, None)["train"][0] == {"a": answer}
