@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
-from unittest.mock import patch
 
 
 class Cards:
@@ -16,6 +15,8 @@ class Cards:
     @contextmanager
     def reused(self) -> Iterator[None]:
         """Loading a configuration changes its own entry, so each may be loaded in one way only."""
+        from unittest.mock import patch
+
         from datasets import load
 
         read = load.dataset_module_factory

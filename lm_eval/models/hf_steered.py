@@ -7,6 +7,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import lm_eval.models.hf  # noqa: F401 (it imports the libraries below, more quickly)
+
+# isort: split
 from torch import nn
 
 from lm_eval.core.errors import UsageError, did_you_mean

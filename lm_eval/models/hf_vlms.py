@@ -6,6 +6,9 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, cast
 
+import lm_eval.models.hf  # noqa: F401 (it imports the libraries below, more quickly)
+
+# isort: split
 import transformers
 from pydantic import NonNegativeInt, PositiveInt
 

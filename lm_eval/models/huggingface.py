@@ -7,6 +7,9 @@ from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING, Any, cast
 
+import lm_eval.models.hf  # noqa: F401 (it imports the libraries below, more quickly)
+
+# isort: split
 import torch
 
 from lm_eval.core.backend import Backend

@@ -135,7 +135,7 @@ def as_stored(sample: Sample) -> Sample:
 
 
 def _as_text(value: Any) -> Any:
-    return [_as_text(item) for item in value] if isinstance(value, list | tuple) else str(value)
+    return list(map(_as_text, value)) if isinstance(value, (list, tuple)) else str(value)
 
 
 class SavedDocument(NamedTuple):

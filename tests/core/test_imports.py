@@ -1,3 +1,4 @@
+import subprocess
 import sys
 from importlib import import_module
 
@@ -34,3 +35,10 @@ def test_a_module_is_hidden_only_meanwhile_and_only_if_not_yet_imported(slow_mod
     with hidden(slow_module):
         assert import_module(slow_module) is module
     assert sys.modules[slow_module] is module
+
+
+@pytest.mark.parametrize("backend", ["huggingface", "hf_vlms", "hf_steered"])
+def test_a_local_backend_leaves_importing_its_libraries_to_the_quick_way(backend):
+    code = f"import sys; sys.modules['torch'] = None; import lm_eval.models.{backend}"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert "Install the 'hf' extra" in done.stderr
