@@ -1,7 +1,5 @@
 """Decoder layers through `torch.compile`, which fuses norms, rotary embedding and activations."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -15,7 +13,7 @@ from lm_eval.inference.architectures import (
     is_wrapped,
     text_config,
 )
-from lm_eval.inference.packing import replaced
+from lm_eval.inference.packing import Replacement
 
 # Estimates, for a device that moves 2.5 TB/s. Fusing saves about 100 bytes for each hidden value
 # of a layer, and some 35 launches a layer in each decoding step.
@@ -29,24 +27,16 @@ def repays_compiling(model: Any, positions: int, steps: int) -> bool:
     return bool(a_layer * config.num_hidden_layers > _SECONDS_TO_COMPILE)
 
 
-class CompiledLayers:
+def compile_layers(model: Any) -> list[Replacement]:
     """The layers' class is compiled, so one compilation serves all of them and every size."""
-
-    def __init__(self, model: Any) -> None:
-        # Compiled code would run one layer's hooks and wrappers in the others too.
-        if is_hybrid(model) or is_wrapped(model) or any(map(is_foreign, forward_hooks(model))):
-            raise ValueError("the layers are recurrent, wrapped or hooked")
-        count = text_config(model).num_hidden_layers
-        lists = (m for m in model.get_decoder().children() if isinstance(m, nn.ModuleList))
-        self._layers = next(layers for layers in lists if len(layers) == count)
-        self._forward = torch.compile(_call, dynamic=True, fullgraph=True)
-
-    @contextmanager
-    def standing_in(self, *, but_the_last: bool) -> Iterator[None]:
-        with ExitStack() as stack:
-            for layer in list(self._layers)[: -1 if but_the_last else None]:
-                stack.enter_context(replaced(layer, "forward", partial(self._forward, layer)))
-            yield
+    # Compiled code would run one layer's hooks and wrappers in the others too.
+    if is_hybrid(model) or is_wrapped(model) or any(map(is_foreign, forward_hooks(model))):
+        raise ValueError("the layers are recurrent, wrapped or hooked")
+    count = text_config(model).num_hidden_layers
+    lists = (m for m in model.get_decoder().children() if isinstance(m, nn.ModuleList))
+    layers = next(layers for layers in lists if len(layers) == count)
+    forward = torch.compile(_call, dynamic=True, fullgraph=True)
+    return [Replacement(layer, "forward", partial(forward, layer)) for layer in layers]
 
 
 def _call(layer: nn.Module, *arguments: Any, **named: Any) -> Any:

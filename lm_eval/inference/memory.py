@@ -2,8 +2,11 @@
 
 import ctypes
 import gc
+import math
+import mmap
 import platform
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
@@ -66,6 +69,23 @@ def choose_limits(
 def _free_cuda_bytes(device: torch.device) -> int:
     idle = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return torch.cuda.mem_get_info(device)[0] + idle
+
+
+def untouched(shape: tuple[int, ...], like: torch.Tensor, *, huge: bool = False) -> torch.Tensor:
+    """On a CPU, memory straight from the system: free until written, and returned when freed.
+
+    `huge` pages make what is read whole faster to read.
+    """
+    if like.device.type != "cpu":
+        return like.new_empty(shape)
+    try:
+        memory = mmap.mmap(-1, math.prod(shape) * like.itemsize, access=mmap.ACCESS_COPY)
+    except OSError as error:
+        raise MemoryError(str(error)) from error
+    if huge:
+        with suppress(AttributeError, OSError):  # not every system has them
+            memory.madvise(mmap.MADV_HUGEPAGE)
+    return torch.frombuffer(memory, dtype=like.dtype).view(shape)
 
 
 def keep_freed_memory() -> None:

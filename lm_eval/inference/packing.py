@@ -3,12 +3,12 @@
 The model does everything but look back at other positions, which transformers hands over to us.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -61,23 +61,24 @@ class PackedPass:
     @contextmanager
     def running_in(self, model: Any) -> Iterator[None]:
         """For one call only: the model may be the caller's, and in use between our passes."""
+        # GPT-2 would read its input back from the device, to look for padding.
+        replacements = [Replacement(without_adapter(model).base_model, _WARNS, lambda *_: None)]
+        if self.recurrent:
+            code = modelling_code(model)
+            replacements.append(Replacement(code, CONVOLUTION, self.recurrent.convolve))
+            if scan := getattr(code, DELTA_RULE, None):
+                rule = partial(self.recurrent.delta_rule, scan)
+                replacements.append(Replacement(code, DELTA_RULE, rule))
         config = text_config(model)
         original = config._attn_implementation
-        with ExitStack() as stack:
-            stack.callback(_current.reset, _current.set((self, original)))
-            stack.callback(setattr, config, "_attn_implementation", original)
-            config._attn_implementation = _PACKED
-            # GPT-2 would read its input back from the device, to look for padding.
-            stack.enter_context(
-                replaced(without_adapter(model).base_model, _WARNS, lambda *_: None)
-            )
-            if self.recurrent:
-                code = modelling_code(model)
-                stack.enter_context(replaced(code, CONVOLUTION, self.recurrent.convolve))
-                if scan := getattr(code, DELTA_RULE, None):
-                    rule = partial(self.recurrent.delta_rule, scan)
-                    stack.enter_context(replaced(code, DELTA_RULE, rule))
-            yield
+        token = _current.set((self, original))
+        config._attn_implementation = _PACKED
+        try:
+            with replaced(replacements):
+                yield
+        finally:
+            config._attn_implementation = original
+            _current.reset(token)
         recurrent_layers = self.recurrent.layers_seen if self.recurrent else 0
         if self.layers_seen + recurrent_layers != config.num_hidden_layers:
             raise UnpackableError("some layers have attention of their own")
@@ -87,17 +88,25 @@ class PackedPass:
 _current: ContextVar[tuple[PackedPass, str]] = ContextVar("current_pass")
 
 
+class Replacement(NamedTuple):
+    owner: Any
+    name: str
+    function: Callable[..., Any]
+
+
 @contextmanager
-def replaced(owner: Any, name: str, function: Callable[..., Any]) -> Iterator[None]:
-    """Set an attribute on the object itself for a while."""
-    attributes = vars(owner)
-    before = {name: attributes[name]} if name in attributes else {}
-    attributes[name] = function
+def replaced(replacements: Sequence[Replacement]) -> Iterator[None]:
+    """Set these attributes on the objects themselves for a while."""
+    before = [vars(owner).get(name) for owner, name, _ in replacements]
+    for owner, name, function in replacements:
+        vars(owner)[name] = function
     try:
         yield
     finally:
-        del attributes[name]
-        attributes.update(before)
+        for (owner, name, _), original in zip(replacements, before, strict=True):
+            del vars(owner)[name]
+            if original is not None:
+                vars(owner)[name] = original
 
 
 def _attend(

@@ -1,6 +1,7 @@
 """Runs batches through the model, and holds what they leave on the device."""
 
-from contextlib import ExitStack
+from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -12,13 +13,11 @@ from lm_eval.inference.architectures import is_hybrid
 from lm_eval.inference.attention.plan import Arrays, Planner, Tensors
 from lm_eval.inference.attention.reference import Attention, Layer
 from lm_eval.inference.batch import NEWEST, Batch, Rows
-from lm_eval.inference.compiled import CompiledLayers
-from lm_eval.inference.cpu.output_layer import OutputLayer
 from lm_eval.inference.graphs import StepGraphs, bucket
 from lm_eval.inference.jobs import Indices
 from lm_eval.inference.last_layer import only_at_rows
 from lm_eval.inference.network import Network
-from lm_eval.inference.packing import KeyValueCache, PackedPass
+from lm_eval.inference.packing import KeyValueCache, PackedPass, Replacement, replaced
 from lm_eval.inference.pages import PAGE, SCRATCH, PageTable
 from lm_eval.inference.recurrent import Chunk, RecurrentPass, RecurrentStates
 from lm_eval.inference.transfer import upload
@@ -31,10 +30,10 @@ class Setup:
     """What the start-up checks learnt of a model, and which speed-ups passed them."""
 
     attention: Attention = field(default_factory=Attention)
-    compiled: CompiledLayers | None = None
+    compiled: Sequence[Replacement] = ()  # a `forward` for each layer
+    fused: Sequence[Replacement] = ()  # for parts of a model on a CPU
     graphs: bool = False
     last_feed_forward: torch.nn.Module | None = None  # set if it may be cut short
-    output_layer: OutputLayer | None = None
     layers: list[Layer] = field(default_factory=list)
     bytes_per_seat: int = 0
 
@@ -93,14 +92,10 @@ class ModelRunner:
         recurrent = RecurrentPass(self.states, seats, chunk) if self.states else None
         packed = PackedPass(self.cache, plan, recurrent)
         block = setup.last_feed_forward if len(kept) < len(tokens) else None
-        with ExitStack() as stack:
-            stack.enter_context(packed.running_in(self._network.model))
-            if block is not None:
-                stack.enter_context(only_at_rows(block, kept, len(tokens)))
-            if setup.output_layer:
-                stack.enter_context(setup.output_layer.standing_in())
-            if setup.compiled and len(tokens) > 1:  # a single row would be compiled apart
-                stack.enter_context(setup.compiled.standing_in(but_the_last=block is not None))
+        shortcut = nullcontext() if block is None else only_at_rows(block, kept, len(tokens))
+        # A single row would be compiled apart, and the shortcut's hooks not at all.
+        compiled = setup.compiled[: None if block is None else -1] if len(tokens) > 1 else ()
+        with packed.running_in(self._network.model), replaced([*setup.fused, *compiled]), shortcut:
             output = self._network.forward(
                 tokens[None],
                 position_ids=plan.positions[None],

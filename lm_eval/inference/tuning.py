@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -10,13 +11,13 @@ import torch
 from lm_eval.inference.architectures import is_wrapped
 from lm_eval.inference.attention.reference import Attention
 from lm_eval.inference.checks import check_kernel, check_passes
-from lm_eval.inference.compiled import CompiledLayers, repays_compiling
-from lm_eval.inference.cpu import linear
+from lm_eval.inference.compiled import compile_layers, repays_compiling
+from lm_eval.inference.cpu import fused, linear
 from lm_eval.inference.cpu.attention import NativeAttention
-from lm_eval.inference.cpu.output_layer import OutputLayer
+from lm_eval.inference.cpu.output_layer import buffer_logits
 from lm_eval.inference.jobs import GenerationJob, ScoringJob, Tokens, count_distinct
 from lm_eval.inference.last_layer import find_last_feed_forward
-from lm_eval.inference.memory import keep_freed_memory, return_freed_memory
+from lm_eval.inference.memory import keep_freed_memory
 from lm_eval.inference.network import Network
 from lm_eval.inference.runner import Setup
 
@@ -44,7 +45,7 @@ class Tuner:
         return {
             "matmul_kernel": self.linear.name if self.linear else "default",
             "attention_kernel": self._setup.attention.name,
-            "compiled_layers": self._setup.compiled is not None,
+            "compiled_layers": bool(self._setup.compiled),
             "cuda_graphs": self._setup.graphs and self._on_cuda,
             "left_out": dict(self.left_out),
         }
@@ -55,24 +56,23 @@ class Tuner:
         setup.last_feed_forward = find_last_feed_forward(model, network.config.num_hidden_layers)
         if network.device.type != "cpu":
             return
-        keep_freed_memory()
         # Adapters and quantisers read the weights of the layers that they wrap.
         if is_wrapped(model) or network.mixed_precision or self._choices.compile_layers:
             return
         self.linear = linear.fastest_kernel(network.dtype)
         if self.linear:
             linear.install(model, self.linear, network.dtype)
-            return_freed_memory()
-        head = model.get_output_embeddings()
-        # A library that wraps the layer does so through a `forward` on the object.
-        is_bare = type(head) is torch.nn.Linear and "forward" not in vars(head)
-        if is_bare and head.weight.dtype == torch.float32:
-            setup.output_layer = OutputLayer(head, by_onednn=self.linear is linear.PackedLinear)
+        keep_freed_memory()
+        if network.dtype == torch.float32:
+            setup.fused = buffer_logits(model.get_output_embeddings(), self.linear)
+            with suppress(OSError):  # no compiler, which the attention kernel reports
+                setup.fused = [*setup.fused, *fused.find_replacements(model)]
 
     def restore_layers(self) -> None:
         if self.linear:
             linear.uninstall(self._network.model)
-        self.linear = self._setup.last_feed_forward = self._setup.output_layer = None
+        self.linear = self._setup.last_feed_forward = None
+        self._setup.fused = ()
 
     def choose_kernel(self, sample: Tokens) -> None:
         if self._network.device.type in ("cpu", "cuda") and not self._choices.reference:
@@ -97,7 +97,7 @@ class Tuner:
     def recover(self, error: Exception) -> bool:
         """Leave out what may have raised in mid-run, at a new size. False if nothing is left."""
         if self._setup.compiled:
-            self._setup.compiled = None
+            self._setup.compiled = ()
             self._leave_out(COMPILED, _describe(error))
         elif self._setup.graphs:
             self._setup.graphs = False
@@ -118,7 +118,7 @@ class Tuner:
         if self._setup.compiled or wanted is False:
             return
         if wanted or (self._on_cuda and repays_compiling(model, count_positions(), steps)):
-            self._try(COMPILED, sample, lambda: {"compiled": CompiledLayers(model)})
+            self._try(COMPILED, sample, lambda: {"compiled": compile_layers(model)})
 
     def _try(self, name: str, sample: Tokens, make: Callable[[], dict[str, Any]]) -> None:
         """Compare the setup with and without these changes, and keep them if nothing differs."""

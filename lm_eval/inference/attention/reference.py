@@ -1,7 +1,5 @@
 """The interface of attention over the pool, and its reference, which runs on any device."""
 
-import math
-import mmap
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -10,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from lm_eval.inference.attention.plan import Blocks, Plan
+from lm_eval.inference.memory import untouched
 from lm_eval.inference.pages import PAGE
 
 
@@ -83,17 +82,6 @@ class Attention:
 def store(key: Tensor, value: Tensor, pool: Pool, plan: Plan) -> None:
     for states, new in zip(pool, (key, value), strict=True):
         states.index_copy_(1, plan.slots, new.transpose(0, 1))
-
-
-def untouched(shape: tuple[int, ...], like: Tensor) -> Tensor:
-    """On a CPU, memory straight from the system: free until written, and returned when freed."""
-    if like.device.type != "cpu":
-        return like.new_empty(shape)
-    try:
-        memory = mmap.mmap(-1, math.prod(shape) * like.itemsize, access=mmap.ACCESS_COPY)
-    except OSError as error:
-        raise MemoryError(str(error)) from error
-    return torch.frombuffer(memory, dtype=like.dtype).view(shape)
 
 
 def _mask_blocks(plan: Plan, window: int | None, dtype: torch.dtype) -> Iterator[_Block]:

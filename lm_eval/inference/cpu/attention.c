@@ -10,7 +10,7 @@
 #include "vectors.h"
 
 enum { PAGE = 16, RUN = 16 * PAGE, UNFILLED = 1 << 30 };
-static const float LOG2_E = 1.44269504f, LOWEST = -1e30f;
+static const float LOWEST = -1e30f;
 
 typedef struct { int32_t page, keys, position, first, stop; } Entry;
 typedef struct { const element *data; int64_t token_stride, head_stride; } Rows;

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from lm_eval.inference.attention.plan import Blocks, Plan
-from lm_eval.inference.attention.reference import Attention, Layer, Pool, Style, untouched
+from lm_eval.inference.attention.reference import Attention, Layer, Pool, Style
 from lm_eval.inference.cpu import native
 from lm_eval.inference.cpu.native import address
+from lm_eval.inference.memory import untouched
 from lm_eval.inference.pages import PAGE, pages_for
 
 

@@ -1,20 +1,27 @@
 """The fastest matrix product that this CPU offers, found by a quick timing.
 
-PyTorch's default is far from the best on some CPUs: oneDNN with packed weights can be twice as
+PyTorch's default is far from the best on some CPUs: packed weights can be twice as
 fast in float32, and half precision is many times slower wherever the hardware lacks it.
 """
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from ctypes import c_int64
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear
+from torch.nn.functional import linear, pad
+
+from lm_eval.inference.cpu import native
+from lm_eval.inference.cpu.native import address
+from lm_eval.inference.memory import return_freed_memory, untouched
 
 _MARGIN = 0.85  # a kernel must beat the default by more than the timing's noise
-_TIMED_SHAPE = (256, 512)  # a millisecond or two, so that some turns run undisturbed
+_TIMED_SHAPE = (192, 512)  # a millisecond or two, so that some turns run undisturbed
+_TRIMMED_EVERY = 2**26  # bytes of replaced weights
 # A thread's own time leaves out other processes' turns, but Windows counts it too coarsely.
 _clock = time.perf_counter if sys.platform == "win32" else time.thread_time
 _WIDENED_AT_ONCE = 2**20  # weights, so that the float32 copy stays in the CPU's cache
@@ -34,8 +41,82 @@ class Kernel(nn.Module):
         super().__init__()
         self.layer = layer
 
-    def restore(self) -> nn.Linear:
+    @classmethod
+    def for_layers(cls, layers: Sequence[nn.Linear]) -> Iterator["Kernel"]:
+        return map(cls, layers)
+
+    def restore(self) -> nn.Module:
         return self.layer
+
+
+class NativeLinear(Kernel):
+    """Holds the weight in the panels of `linear.c`, in place of the original."""
+
+    name = "native"
+
+    def __init__(self, layer: nn.Linear, memory: Tensor | None = None) -> None:
+        super().__init__(layer)
+        weight, self._library = layer.weight.detach(), native.load("linear", layer.weight.dtype)
+        self._outputs, self._width = weight.shape
+        self.padded = _pad_to_panels(layer)
+        extra = self.padded - self._outputs
+        rows = pad(weight, (0, 0, 0, extra)) if extra else weight
+        panels = rows.reshape(-1, self._library.panel_width(), self._width).mT
+        memory = weight.new_empty(panels.numel()) if memory is None else memory
+        self.panels = memory.view(panels.shape).copy_(panels)
+        self._bias = torch.zeros(self.padded, dtype=torch.float32, device="cpu")
+        self._bias[: self._outputs] = 0 if layer.bias is None else layer.bias.detach()
+        self._weights = address(self.panels), address(self._bias)
+        self._sizes = c_int64(self._width), c_int64(len(self.panels))
+        layer.weight.data = weight.new_empty(0)
+
+    @classmethod
+    def for_layers(cls, layers: Sequence[nn.Linear]) -> Iterator[Kernel]:
+        """In one piece of memory, since most layers are smaller than a huge page or two."""
+        sizes = [_pad_to_panels(layer) * layer.in_features for layer in layers]
+        memory = untouched((sum(sizes),), layers[0].weight, huge=True)
+        return map(cls, layers, memory.split(sizes))  # type: ignore[no-untyped-call]
+
+    def forward(self, inputs: Tensor, output: Tensor | None = None) -> Tensor:
+        """`output` is float32, and has rows of `padded` values."""
+        if inputs.shape[-1] != self._width:
+            raise RuntimeError(f"a layer of width {self._width} got {tuple(inputs.shape)}")
+        wide = inputs.float().contiguous()
+        output = wide.new_empty(*wide.shape[:-1], self.padded) if output is None else output
+        if rows := wide.numel() // self._width:
+            arguments = address(wide), *self._weights, address(output), c_int64(rows), *self._sizes
+            self._library.linear(*arguments, torch.get_num_threads())
+        if self.padded > self._outputs:
+            output = output[..., : self._outputs].contiguous()
+        return output.to(inputs.dtype)
+
+    def restore(self) -> nn.Module:
+        self.layer.weight.data = self.panels.mT.flatten(0, 1)[: self._outputs].contiguous()
+        return self.layer
+
+
+def _pad_to_panels(layer: nn.Linear) -> int:
+    width: int = native.load("linear", layer.weight.dtype).panel_width()
+    return -(-layer.out_features // width) * width
+
+
+class TiedEmbedding(Kernel):
+    """Looks rows up in the output layer's panels, so that their one weight is held once."""
+
+    def __init__(self, layer: Any, head: NativeLinear) -> None:
+        super().__init__(layer)
+        self._panels = head.panels
+
+    @property
+    def weight(self) -> Tensor:
+        """Empty. Models read its device and type."""
+        return self.layer.weight
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        if (tokens >= self.layer.num_embeddings).any():  # the last panel's padding would hide it
+            raise IndexError("a token is not in the model's vocabulary")
+        width = self._panels.shape[2]
+        return self._panels[tokens // width, :, tokens % width]
 
 
 class PackedLinear(Kernel):
@@ -52,7 +133,7 @@ class PackedLinear(Kernel):
     def forward(self, inputs: Tensor) -> Tensor:
         return onednn_linear(inputs, self._packed, self._bias)
 
-    def restore(self) -> nn.Linear:
+    def restore(self) -> nn.Module:
         self.layer.weight.data = self._packed.to_dense()
         return self.layer
 
@@ -78,27 +159,31 @@ class WidenedLinear(Kernel):
 
 def fastest_kernel(dtype: torch.dtype) -> type[Kernel] | None:
     """The kernel that beats PyTorch's default, if one does."""
-    if dtype == torch.float32 and torch.backends.mkldnn.is_available():  # type: ignore[no-untyped-call]
-        kernel: type[Kernel] = PackedLinear
+    if dtype == torch.float32:
+        kernels: list[type[Kernel]] = [NativeLinear, PackedLinear]
     elif dtype in (torch.bfloat16, torch.float16):
-        kernel = WidenedLinear
+        kernels = [NativeLinear, WidenedLinear]
     else:
         return None
     rows, width = _TIMED_SHAPE
     generator = torch.Generator().manual_seed(0)
     inputs = torch.randn(rows, width, generator=generator).to(dtype)
     weight = torch.randn(width, width, generator=generator).to(dtype) / width**0.5
-    default = _layer_with(weight)
+    layers: dict[type[Kernel] | None, nn.Module] = {None: _layer_with(weight)}
     with torch.no_grad():
-        try:
-            candidate = kernel(_layer_with(weight.clone()))
-            agrees = torch.allclose(candidate(inputs), default(inputs), atol=0.05)
-        except (AttributeError, RuntimeError):  # the oneDNN operators are not public
-            return None
-        # In turns, so that a busy moment of the machine slows both alike.
-        turns = [(_seconds(default, inputs), _seconds(candidate, inputs)) for _ in range(12)]
-    default_best, candidate_best = map(min, zip(*turns, strict=True))
-    return kernel if agrees and candidate_best < _MARGIN * default_best else None
+        for kernel in kernels:
+            # There may be no compiler, and the oneDNN operators are not public.
+            with suppress(AttributeError, OSError, RuntimeError):
+                layer = kernel(_layer_with(weight.clone()))
+                if torch.allclose(layer(inputs), layers[None](inputs), atol=0.05):
+                    layers[kernel] = layer
+        # In turns, so that a busy moment of the machine slows all alike.
+        turns = [[_seconds(layer, inputs) for layer in layers.values()] for _ in range(12)]
+    best = dict(zip(layers, map(min, zip(*turns, strict=True)), strict=True))
+    best[None] *= _MARGIN
+    if NativeLinear in best:  # it gains most with a decoding step's few rows, which this leaves out
+        best[NativeLinear] *= _MARGIN**2
+    return min(best, key=best.__getitem__)
 
 
 def _layer_with(weight: Tensor) -> nn.Linear:
@@ -115,15 +200,36 @@ def _seconds(layer: Callable[[Tensor], Tensor], inputs: Tensor) -> float:
 
 def install(model: Any, kernel: type[Kernel], dtype: torch.dtype) -> None:
     """Replace the model's linear layers. Never for a model that is someone else's."""
-    embedding = model.get_input_embeddings().weight
-    for parent, name, layer in _children(model):
-        if type(layer) is not nn.Linear or layer.weight.dtype != dtype:
-            continue
-        if layer._forward_hooks:  # they would no longer run
-            continue
-        # A weight that the embedding shares can't be packed without keeping it twice.
-        if kernel is not PackedLinear or layer.weight is not embedding:
-            setattr(parent, name, kernel(layer))
+    embedding, head = model.get_input_embeddings(), model.get_output_embeddings()
+    is_tied = head.weight is embedding.weight
+    # A weight that the embedding shares can be packed only if the embedding can follow.
+    follows = (
+        kernel is NativeLinear and is_bare(embedding, nn.Embedding) and is_bare(head, nn.Linear)
+    )
+    places = [
+        (parent, name, layer)
+        for parent, name, layer in _children(model)
+        if is_bare(layer, nn.Linear) and layer.weight.dtype == dtype
+        if layer is not head or not is_tied or follows or kernel is WidenedLinear
+    ]
+    if not places:
+        return
+    replaced = 0
+    kernels = kernel.for_layers([layer for *_, layer in places])
+    for (parent, name, layer), faster in zip(places, kernels, strict=True):
+        setattr(parent, name, faster)
+        replaced += layer.in_features * layer.out_features * dtype.itemsize
+        if replaced > _TRIMMED_EVERY:
+            replaced = 0
+            return_freed_memory()
+    return_freed_memory()
+    if is_tied and isinstance(packed := model.get_output_embeddings(), NativeLinear):
+        model.set_input_embeddings(TiedEmbedding(embedding, packed))
+
+
+def is_bare(module: nn.Module, kind: type[nn.Module]) -> bool:
+    """Hooks would no longer run, and a library wraps a layer through a `forward` on the object."""
+    return type(module) is kind and not module._forward_hooks and "forward" not in vars(module)
 
 
 def uninstall(model: Any) -> None:
@@ -132,7 +238,7 @@ def uninstall(model: Any) -> None:
             setattr(parent, name, layer.restore())
 
 
-def _children(model: nn.Module) -> Iterator[tuple[nn.Module, str, nn.Module]]:
+def _children(model: nn.Module) -> Iterator[tuple[nn.Module, str, Any]]:
     for parent in list(model.modules()):
         for name, child in list(parent.named_children()):
             yield parent, name, child

@@ -41,7 +41,9 @@ def _load(name: str, element: str, capability: str) -> ctypes.CDLL:
         library.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=library.parent) as folder:
             built = Path(folder, library.name)
-            done = subprocess.run([*command, source, "-o", built], capture_output=True, text=True)
+            done = subprocess.run(
+                [*command, source, "-lm", "-o", built], capture_output=True, text=True
+            )
             if done.returncode:
                 raise OSError(f"{command[0]} failed: {done.stderr.strip()[:300]}")
             built.replace(library)

@@ -13,6 +13,8 @@ enum { LANES = 4, VECTORS = 4 };
 #endif
 enum { TILE_ROWS = 6, TILE = VECTORS * LANES };
 
+static const float LOG2_E = 1.44269504f;
+
 #define INLINE static inline __attribute__((always_inline))
 #define ALIGNED __attribute__((aligned(64)))
 #define UNROLL _Pragma("GCC unroll 8")
