@@ -34,11 +34,11 @@ def check_kernel(
     for layer in kinds.values():
         window = layer.style.window and min(layer.style.window, _WINDOW)
         layer = layer._replace(style=layer.style._replace(window=window))
-        outputs = [
+        ours, reference = [
             _attend_at_random(attention, layer, device, dtype)
             for attention in (kernel, Attention())
         ]
-        if fault := _compare(*outputs, _ONE_LAYER, dtype):
+        if fault := _compare(ours, reference, _ONE_LAYER, dtype):
             return fault
     return None
 
@@ -48,8 +48,8 @@ def check_passes(setup: Setup, reference: Setup, network: Network, sample: Token
     if setup.graphs:
         # A capture that fails can leave the device unusable, and waiting is what makes it fail.
         _run_model(replace(setup, graphs=False), network, sample, may_wait=False)
-    logits = [_run_model(each, network, sample) for each in (setup, reference)]
-    return _compare(*logits, _WHOLE_MODEL, network.dtype)
+    ours, theirs = [_run_model(each, network, sample) for each in (setup, reference)]
+    return _compare(ours, theirs, _WHOLE_MODEL, network.dtype)
 
 
 def _compare(
@@ -90,15 +90,16 @@ def _attend_at_random(
         arrays = planner.arrays(scheduler.table, batch.rows(), len(batch.seats))
         tensors = {name: upload(array, device) for name, array in arrays.items()}
         plan = planner.plan(tensors, len(batch.seats))
-        states = (x.transpose(0, 1) for x in (query, key, value))
-        outputs.append(attention.attend(*states, pool, plan, layer.style))  # type: ignore[call-arg]
+        query, key, value = (x.transpose(0, 1) for x in (query, key, value))
+        outputs.append(attention.attend(query, key, value, pool, plan, layer.style))
     return torch.cat(outputs)
 
 
 def _run_model(setup: Setup, network: Network, sample: Tokens, *, may_wait: bool = True) -> Tensor:
     tokens = np.resize(sample, 20)
     scheduler, steps = _schedule(tokens, chunk=64)
-    runner, logits = ModelRunner(network, setup, scheduler.table, len(scheduler.jobs)), []
+    runner = ModelRunner(network, setup, scheduler.table, len(scheduler.jobs))
+    logits: list[Tensor] = []
     for step in steps:
         # The first step may compile, which waits.
         with _waiting_is_an_error(network.device, unless=may_wait or len(logits) < 2):

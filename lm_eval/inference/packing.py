@@ -46,7 +46,8 @@ class KeyValueCache:
         self, index: int, query: Tensor, key: Tensor, value: Tensor, plan: Plan, style: Style
     ) -> Tensor:
         if index == len(self._pools):
-            self.layers.append(Layer(query.shape[1], *key.shape[1:], value.shape[2], style))  # type: ignore[call-arg]
+            (_, heads, width), (_, key_heads, value_width) = query.shape, value.shape
+            self.layers.append(Layer(heads, key_heads, width, value_width, style))
             self._pools.append(self.attention.allocate(self.layers[index], self._pages, key))
         return self.attention.attend(query, key, value, self._pools[index], plan, style)
 
@@ -122,9 +123,10 @@ def _attend(
     packed, original = _current.get()
     # Some releases of transformers run Gemma 2 on `sdpa`, which leaves out the cap.
     style = Style(scale, window, None if original == "sdpa" else softcap, sinks)
-    states = (x.to(packed.cache.dtype) for x in (query, key, value))
+    index, dtype = packed.layers_seen, value.dtype
     packed.layers_seen += 1
-    return packed.cache.attend(packed.layers_seen - 1, *states, packed.plan, style).to(value.dtype)  # type: ignore[call-arg]
+    query, key, value = (x.to(packed.cache.dtype) for x in (query, key, value))
+    return packed.cache.attend(index, query, key, value, packed.plan, style).to(dtype)
 
 
 # The compiler calls an operator as it is, without looking inside.

@@ -62,7 +62,8 @@ class PageTable:
             for offset in range(0, total, PAGE)
         ]
         self._newest = pages[-1]
-        return (np.array(pages)[:, None] * PAGE + np.arange(PAGE)).ravel()[taken:total]
+        slots: Indices = np.array(pages)[:, None] * PAGE + np.arange(PAGE)
+        return slots.ravel()[taken:total]
 
     def can_append(self, last_slots: Indices) -> bool:
         return int(np.count_nonzero(last_slots % PAGE == PAGE - 1)) <= self.free

@@ -106,7 +106,7 @@ class RecurrentPass:
             by_node = history.index_select(0, self._taps[width][1])
             self._keep(states, by_node.view(-1, *states[1].shape[1:]))
         output = (output if conv.bias is None else output + conv.bias).to(inputs.dtype)
-        return (ACT2FN[activation](output) if activation else output).T[None]  # type: ignore[no-any-return]
+        return (ACT2FN[activation](output) if activation else output).T[None]
 
     def delta_rule(
         self,

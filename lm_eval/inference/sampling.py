@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -83,7 +84,7 @@ def uniform(seeds: Sequence[int], steps: ArrayLike) -> NDArray[np.float32]:
     return (bits / (1 << _FLOAT32_BITS)).astype(np.float32)
 
 
-def _mix(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
+def _mix(values: NDArray[Any]) -> NDArray[Any]:
     values = (values ^ values >> 30) * 0xBF58476D1CE4E5B9
     values = (values ^ values >> 27) * 0x94D049BB133111EB
     return values ^ values >> 31

@@ -26,23 +26,27 @@ _PARTS_AT_ONCE = 16
 _LOG2_E = math.log2(math.e)
 
 
-@triton.jit
-def _part_size(Bounds, blocks, parts, ENTRIES: tl.constexpr):
+@triton.jit  # type: ignore[untyped-decorator]
+def _part_size(
+    Bounds: tl.tensor, blocks: tl.tensor, parts: tl.tensor, ENTRIES: tl.constexpr
+) -> tl.tensor:
     """Entries in a part: a whole number of the loop's turns."""
     return tl.maximum(tl.cdiv(tl.load(Bounds + blocks), parts * ENTRIES), 1) * ENTRIES
 
 
-@triton.jit(do_not_specialize=["tokens", "blocks", "parts", "window"])
+@triton.jit(do_not_specialize=["tokens", "blocks", "parts", "window"])  # type: ignore[untyped-decorator]
 def _attend(
-    Query, Keys, Values, Sinks, Positions, Bounds, Entries, Output, Totals,
-    tokens, blocks, parts, window, scale, softcap,
-    token_stride, head_stride, pool_slots,
+    Query: tl.tensor, Keys: tl.tensor, Values: tl.tensor, Sinks: tl.tensor, Positions: tl.tensor,
+    Bounds: tl.tensor, Entries: tl.tensor, Output: tl.tensor, Totals: tl.tensor,
+    tokens: tl.tensor, blocks: tl.tensor, parts: tl.tensor,
+    window: tl.tensor, scale: tl.tensor, softcap: tl.tensor,
+    token_stride: tl.tensor, head_stride: tl.tensor, pool_slots: tl.tensor,
     HEADS: tl.constexpr, GROUP: tl.constexpr, BLOCK: tl.constexpr, PAGE: tl.constexpr,
     KEY_WIDTH: tl.constexpr, KEY_LANES: tl.constexpr,
     VALUE_WIDTH: tl.constexpr, VALUE_LANES: tl.constexpr,
     ROWS: tl.constexpr, KEYS: tl.constexpr, MOST_BLOCKS: tl.constexpr,
     WINDOWED: tl.constexpr, CAPPED: tl.constexpr, SINKS: tl.constexpr, SPLIT: tl.constexpr,
-):  # fmt: skip
+) -> None:  # fmt: skip
     """Scores are kept in base 2. With SPLIT, each part stores its own output and log-total."""
     part, key_head = tl.program_id(0), tl.program_id(1)
     if SPLIT:
@@ -109,13 +113,14 @@ def _attend(
     tl.store(where, output, real[:, None] & in_value)
 
 
-@triton.jit(do_not_specialize=["blocks", "parts"])
+@triton.jit(do_not_specialize=["blocks", "parts"])  # type: ignore[untyped-decorator]
 def _merge(
-    Partials, Totals, Sinks, Bounds, Output, blocks, parts,
+    Partials: tl.tensor, Totals: tl.tensor, Sinks: tl.tensor, Bounds: tl.tensor, Output: tl.tensor,
+    blocks: tl.tensor, parts: tl.tensor,
     HEADS: tl.constexpr, BLOCK: tl.constexpr, ENTRIES: tl.constexpr,
     VALUE_WIDTH: tl.constexpr, VALUE_LANES: tl.constexpr,
     AT_ONCE: tl.constexpr, SINKS: tl.constexpr,
-):  # fmt: skip
+) -> None:  # fmt: skip
     """Average the parts of one token and head, each weighted by its total."""
     token, head = tl.program_id(0), tl.program_id(1)
     block, size = token // BLOCK, _part_size(Bounds, blocks, parts, ENTRIES)

@@ -105,7 +105,7 @@ class TiedEmbedding(Kernel):
 
     def __init__(self, layer: Any, head: NativeLinear) -> None:
         super().__init__(layer)
-        self._panels = head.panels
+        self._panels, self._words = head.panels, layer.num_embeddings
 
     @property
     def weight(self) -> Tensor:
@@ -113,7 +113,7 @@ class TiedEmbedding(Kernel):
         return self.layer.weight
 
     def forward(self, tokens: Tensor) -> Tensor:
-        if (tokens >= self.layer.num_embeddings).any():  # the last panel's padding would hide it
+        if (tokens >= self._words).any():  # the last panel's padding would hide it
             raise IndexError("a token is not in the model's vocabulary")
         width = self._panels.shape[2]
         return self._panels[tokens // width, :, tokens % width]
