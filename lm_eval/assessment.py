@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from lm_eval.config.run import RunConfig
 from lm_eval.holistic.measures import with_measures
 from lm_eval.judging.jury import Jury
+from lm_eval.scoring.sandbox import unconfined_allowed
 from lm_eval.task.plan import TaskPlan
 from lm_eval.task.scores import Replies, TaskScores, score_task
 from lm_eval.task.trials import over_trials
@@ -13,12 +14,13 @@ from lm_eval.task.trials import over_trials
 def assess(
     plans: Sequence[TaskPlan], replies: Replies, jury: Jury, run: RunConfig
 ) -> list[TaskScores]:
-    tasks = [
-        score_task(
-            plan, replies, bootstrap_iters=run.bootstrap_iters, predict_only=run.predict_only
-        )
-        for plan in plans
-    ]
-    if run.predict_only:
-        return with_measures(tasks, run)
-    return [over_trials(scores, run) for scores in with_measures(jury.judge(tasks), run)]
+    with unconfined_allowed(run.no_sandbox):
+        tasks = [
+            score_task(
+                plan, replies, bootstrap_iters=run.bootstrap_iters, predict_only=run.predict_only
+            )
+            for plan in plans
+        ]
+        if run.predict_only:
+            return with_measures(tasks, run)
+        return [over_trials(scores, run) for scores in with_measures(jury.judge(tasks), run)]

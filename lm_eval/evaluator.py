@@ -71,6 +71,7 @@ def simple_evaluate(
     fresh: bool = False,
     resume: bool = False,
     allow_mixed_models: bool = False,
+    no_sandbox: bool = False,
     workers: int | None = None,
     ray_address: str | None = None,
     judge: str | Sequence[str] | None = None,
@@ -114,6 +115,9 @@ def evaluate(
     confirm_run_unsafe_code: bool = False,
     *,
     match_upstream: bool = False,
+    resume: bool = False,
+    allow_mixed_models: bool = False,
+    no_sandbox: bool = False,
 ) -> dict[str, Any] | None:
     """Evaluate a model object on what `get_task_dict` or `TaskManager.load` returned.
 

@@ -33,7 +33,7 @@ from lm_eval.task.data_record import with_data_record, with_saved_record
 from lm_eval.task.documents import Documents, load_splits
 from lm_eval.task.effective import asks_as_letters, effective_config
 from lm_eval.task.fitting import ALL_SHOTS_DROPPED, PER_CHARACTER, SHOTS_DROPPED
-from lm_eval.task.plan import Example, TaskPlan, build_task
+from lm_eval.task.plan import Example, TaskPlan, build_task, check_scoring
 from lm_eval.task.selection import Selection, TaskSpec
 from lm_eval.task.shots import FEW_SHOTS
 
@@ -155,8 +155,7 @@ def _saved_plan(
     loader: DataLoader | None,
 ) -> TaskPlan:
     config = _as_asked(effective_config(spec, run)[0], saved, saved_name, documents[0])
-    if config.preflight:
-        config.preflight()
+    check_scoring(config, run)
     task, docs = _task_and_docs(config, spec, documents, run, loader)
     examples = [_example(task, old, doc) for old, doc in zip(documents, docs, strict=True)]
     for example in examples:

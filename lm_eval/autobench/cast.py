@@ -165,11 +165,12 @@ class Cast:
 
 @contextmanager
 def open_cast(
-    config: SearchConfig, source: Source, notebook: Notebook, journal: Path
+    config: SearchConfig, source: Source, notebook: Notebook, journal: Path, options: RunConfig
 ) -> Iterator[Cast]:
     """Checks every model's settings, and loads none. A model in several roles is opened once."""
     stage = Stage(config, notebook)
-    run = RunConfig.model_validate({"seed": config.seed})
+    given = options.model_dump(include={"resume", "allow_mixed_models"})
+    run = RunConfig.model_validate({"seed": config.seed, **given})
     consultants: dict[str, Consultant] = {}
     with ExitStack() as stack:
 

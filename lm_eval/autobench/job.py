@@ -15,18 +15,22 @@ from lm_eval.autobench.sources.programs import Programs
 from lm_eval.autobench.sources.wikipedia import Wikipedia
 from lm_eval.config import problems
 from lm_eval.config.autobench import SearchConfig
-from lm_eval.scoring.sandbox import check_sandbox
+from lm_eval.config.run import RunConfig
+from lm_eval.scoring.sandbox import check_sandbox, unconfined_allowed
 
 log = logging.getLogger(__name__)
 
 
 @contextmanager
-def open_search(config: SearchConfig, written: problems.Source, folder: Path) -> Iterator[Search]:
+def open_search(
+    config: SearchConfig, written: problems.Source, folder: Path, run: RunConfig
+) -> Iterator[Search]:
     """Nothing is loaded, fetched or spent until the search is run."""
     earlier = read_earlier(config, written)
-    with open_notebook(folder) as notebook:
+    with unconfined_allowed(run.no_sandbox), open_notebook(folder) as notebook:
         source = _open_source(config, written, notebook)
-        with open_cast(config, written, notebook, folder / STATE_FOLDER / "replies.sqlite") as cast:
+        journal = folder / STATE_FOLDER / "replies.sqlite"
+        with open_cast(config, written, notebook, journal, run) as cast:
             if earlier.left_out and config.weights.novelty:
                 log.info("Novelty is left out: %s.", earlier.left_out)
             yield Search(config, cast, source, earlier, notebook)

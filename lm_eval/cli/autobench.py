@@ -11,6 +11,7 @@ from lm_eval.cli.output import print_table, print_text
 from lm_eval.cli.run import read_run_config
 from lm_eval.config.autobench import SearchConfig
 from lm_eval.config.problems import Source
+from lm_eval.config.run import RunConfig
 from lm_eval.config.schema import parse_settings
 from lm_eval.config.yaml_files import FileReader, Settings
 from lm_eval.core.errors import EvalError, ExitStatus, UsageError
@@ -18,6 +19,11 @@ from lm_eval.core.secrets import without_secrets
 from lm_eval.core.wording import count
 
 log = logging.getLogger(__name__)
+
+_OPTIONS = (
+    *("plugins", "confirm_run_unsafe_code", "no_sandbox"),
+    *("verbosity", "resume", "allow_mixed_models"),
+)
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -37,7 +43,7 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument(
         "--dry_run", action="store_true", help="Check the file and count the calls; make none."
     )
-    parser.add_run_options(("plugins", "confirm_run_unsafe_code", "verbosity"))
+    parser.add_run_options(_OPTIONS)
     flags = parser.parse(arguments)
     file, output, is_dry = (flags.pop(name) for name in ("config", "output_path", "dry_run"))
     run = read_run_config(flags, Settings({}))
@@ -55,16 +61,17 @@ def main(arguments: Sequence[str]) -> int:
 
     import_plugins(run.plugins)
     folder = Path(output or config.task).expanduser()
-    return (_preview if is_dry else _search)(config, settings.source, folder)
+    return (_preview if is_dry else _search)(config, settings.source, folder, run)
 
 
-def _preview(config: SearchConfig, written: Source, folder: Path) -> ExitStatus:
+def _preview(config: SearchConfig, written: Source, folder: Path, run: RunConfig) -> ExitStatus:
     from lm_eval.autobench.job import open_search
     from lm_eval.autobench.notebook import check_output_folder
     from lm_eval.autobench.search import usual_calls
 
     check_output_folder(folder)
-    with TemporaryDirectory() as scratch, open_search(config, written, Path(scratch)):
+    run = run.model_copy(update={"no_sandbox": True})  # no program is written
+    with TemporaryDirectory() as scratch, open_search(config, written, Path(scratch), run):
         print_text(
             f"The search takes about {usual_calls(config)}, and more where questions are dropped "
             f"or verdicts unreadable. Its budget is {_budget(config)}."
@@ -72,12 +79,12 @@ def _preview(config: SearchConfig, written: Source, folder: Path) -> ExitStatus:
     return ExitStatus.COMPLETE
 
 
-def _search(config: SearchConfig, written: Source, folder: Path) -> ExitStatus:
+def _search(config: SearchConfig, written: Source, folder: Path, run: RunConfig) -> ExitStatus:
     from lm_eval.autobench.job import open_search
     from lm_eval.autobench.summary import summarise
     from lm_eval.autobench.task_folder import write_folder
 
-    with open_search(config, written, folder) as search:
+    with open_search(config, written, folder, run) as search:
         search.run()
         summary = summarise(search)
         write_folder(folder, search, summary)

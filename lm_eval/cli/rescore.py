@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _OPTIONS = (
-    *("tasks", "include_path", "plugins", "metadata", "match_upstream", "confirm_run_unsafe_code"),
+    *("tasks", "include_path", "plugins", "metadata", "match_upstream"),
+    *("confirm_run_unsafe_code", "no_sandbox"),
     *("output_path", "name", "bootstrap_iters", "verbosity", "device"),
     *("dry_run", "fresh", "resume", "allow_mixed_models", "use_cache"),
     *JudgeOptions.model_fields,

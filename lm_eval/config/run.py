@@ -123,6 +123,9 @@ class RunConfig(UploadOptions, HolisticOptions, JudgeOptions, DataOptions):
     confirm_run_unsafe_code: Annotated[
         bool, Option("tasks", "Allow tasks that run the model's code.")
     ] = False
+    no_sandbox: Annotated[
+        bool, Option("tasks", "Run that code even unconfined, where a container is the sandbox.")
+    ] = False
 
     num_fewshot: Annotated[
         NonNegativeInt | None,

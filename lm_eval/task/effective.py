@@ -21,6 +21,7 @@ from lm_eval.task.letters import LETTER_GENERATION
 from lm_eval.task.object_config import object_of, with_object
 from lm_eval.task.own_filters import with_own_filters
 from lm_eval.task.selection import TaskSpec
+from lm_eval.task.unsafe_code import importing_helpers, uses_code_eval
 
 _GREEDY = {"temperature": 0.0, "do_sample": False, "max_gen_toks": DEFAULT_MAX_TOKENS}
 
@@ -32,7 +33,8 @@ def effective_config(spec: TaskSpec, run: RunConfig) -> tuple[TaskConfig, list[s
     if "class" in spec.settings.values:
         return _config_of_object(spec, run)
     written = parse_settings(TaskConfig, spec.settings)
-    _check_allowed(spec, run, unsafe=written.unsafe_code)
+    is_unsafe = written.unsafe_code or uses_code_eval(spec.settings.values)
+    _check_allowed(spec, run, unsafe=is_unsafe)
     if written.doc_to_audio:
         raise source.error("doc_to_audio", "no backend takes audio.")
     if not written.corrected:
@@ -75,8 +77,10 @@ def _with_options(
 
     for_functions = {**metadata, "random_seed": run.seed.python}
     for key, value in spec.settings.without(*values).values.items():
-        with source.blame(key):
+        with source.blame(key), importing_helpers(value):
             values[key] = resolve_functions(value, for_functions)
+    if uses_code_eval(spec.settings.values):
+        values["unsafe_code"] = True
     if written.filter_list:
         values["filter_list"] = with_own_filters(values["filter_list"], spec.settings)
     values |= prompt_fields(values, source)

@@ -13,6 +13,7 @@ from lm_eval.core.records import Doc
 from lm_eval.data.splits import DataLoader, Split, process_split
 from lm_eval.task.documents import load_splits
 from lm_eval.task.live_config import LiveConfig
+from lm_eval.task.unsafe_code import importing_helpers
 
 
 class TaskData:
@@ -100,7 +101,8 @@ class TaskData:
         return islice(enumerate(self.eval_docs), rank, limit and int(limit), world_size)
 
     def _resolved(self, value: Any) -> Any:
-        return resolve_functions(value, {"random_seed": None, **self.config.metadata})
+        with importing_helpers(value):
+            return resolve_functions(value, {"random_seed": None, **self.config.metadata})
 
     def _processed_split(self, name: str | None, process: Any = None) -> Split:
         if name is None:

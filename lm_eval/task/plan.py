@@ -29,6 +29,7 @@ from lm_eval.task.object_config import ObjectConfig
 from lm_eval.task.object_task import ObjectTask
 from lm_eval.task.reader import BAD_TARGET
 from lm_eval.task.selection import Selection, TaskSpec
+from lm_eval.task.unsafe_code import check_confinement
 from lm_eval.task.yaml_task import YamlTask
 
 
@@ -85,6 +86,12 @@ def plan_tasks(selection: Selection, run: RunConfig) -> list[TaskPlan]:
     return plans
 
 
+def check_scoring(config: TaskConfig, run: RunConfig) -> None:
+    check_confinement(config, run)
+    if config.preflight:
+        config.preflight()
+
+
 def _problems_of(error: UsageError) -> Sequence[Problem]:
     return error.problems if isinstance(error, ConfigError) else [Problem(str(error))]
 
@@ -93,8 +100,8 @@ def plan_task(spec: TaskSpec, run: RunConfig, loader: DataLoader) -> TaskPlan:
     config, overruled = effective_config(spec, run)
     source, problems = spec.settings.source, list[Problem]()
     try:
-        if config.preflight and not (run.predict_only or run.dry_run):
-            config.preflight()
+        if not (run.predict_only or run.dry_run):
+            check_scoring(config, run)
     except UsageError as error:  # with no file named, tasks that share a scorer give one message
         problems += _problems_of(error)
     except Exception as error:

@@ -140,3 +140,14 @@ def test_the_search_is_over_pairs_of_topic_and_language(tmp_path, capsys):
             "Welsh",
             f"[Welsh] {row['original_question']}",
         )
+
+
+def test_programs_are_refused_before_any_call_where_they_cannot_be_confined(
+    tmp_path, capsys, monkeypatch
+):
+    set_stage(tmp_path)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    outcome = search(capsys, tmp_path, "--confirm_run_unsafe_code", source="python")
+    assert (outcome.status, "--no_sandbox" in outcome.err, prompts_to()) == (2, True, [])
+    search(capsys, tmp_path, "--confirm_run_unsafe_code", "--no_sandbox", source="python")
+    assert prompts_to()

@@ -145,7 +145,11 @@ def test_a_helm_scenario_swaps_as_helm_does(tmp_path):
     ("keys", "options", "reason"),
     [
         ({"output_type": "loglikelihood_rolling"}, {}, "has no question to change"),
-        ({"unsafe_code": True}, {"confirm_run_unsafe_code": True}, "may hold code"),
+        (
+            {"unsafe_code": True},
+            {"confirm_run_unsafe_code": True, "no_sandbox": True},
+            "may hold code",
+        ),
         ({"num_fewshot": 1}, {"fewshot_random_seed": None}, "its original's shots"),
     ],
 )

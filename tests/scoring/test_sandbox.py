@@ -7,6 +7,7 @@ import tempfile
 
 import pytest
 
+from lm_eval.core.errors import UsageError
 from lm_eval.scoring.sandbox import (
     Ending,
     Limits,
@@ -14,6 +15,7 @@ from lm_eval.scoring.sandbox import (
     check_sandbox,
     execution,
     run_python,
+    unconfined_allowed,
 )
 
 BRIEF = Limits(cpu_seconds=0.3, memory_mb=256, output_mb=1)
@@ -27,10 +29,11 @@ def isolated():
 
 @pytest.fixture
 def bare(monkeypatch, tmp_path_factory):
-    """A machine without bubblewrap. Returns the one folder on its PATH."""
+    """A machine without bubblewrap, under --no_sandbox. Returns the one folder on its PATH."""
     folder = tmp_path_factory.mktemp("bin")
     monkeypatch.setenv("PATH", str(folder))
-    return folder
+    with unconfined_allowed(True):
+        yield folder
 
 
 @pytest.fixture(params=["isolated", "bare"])
@@ -156,11 +159,29 @@ def test_the_environment_is_withheld(either, monkeypatch):
     assert run_python("import os; print(os.getenv('SOME_SETTING'))", Limits()).stdout == "None\n"
 
 
-def test_a_careless_deletion_is_refused(either, tmp_path):
+@pytest.mark.parametrize(
+    "harm", ["shutil.rmtree(folder)", "os.remove(kept)", "os.rename(kept, 'x')", "os.rmdir('.')"]
+)
+def test_a_careless_deletion_is_refused(either, tmp_path, harm):
     (tmp_path / "kept").touch()
-    result = run_python(f"import shutil; shutil.rmtree({str(tmp_path)!r})", Limits())
-    assert result.ending is Ending.RAISED
+    names = f"import os, shutil; folder = {str(tmp_path)!r}; kept = folder + '/kept'"
+    assert "PermissionError" in run_python(f"{names}\n{harm}", Limits()).stderr
     assert (tmp_path / "kept").exists()
+
+
+def test_a_program_may_make_and_delete_temporary_files(either):
+    source = """
+import os, pathlib, tempfile
+with tempfile.TemporaryFile() as one, tempfile.NamedTemporaryFile() as other:
+    one.write(b"x"), other.write(b"x")
+with tempfile.TemporaryDirectory() as folder:
+    pathlib.Path(folder, "in").mkdir()
+    pathlib.Path(folder, "a").touch()
+    pathlib.Path(folder, "a").rename(f"{folder}/in/b")
+print(os.listdir())
+"""
+    result = run_python(source, Limits())
+    assert (result.ending, result.stdout) == (Ending.COMPLETED, "[]\n")
 
 
 def test_isolation_hides_the_home_folder(isolated, tmp_path, monkeypatch):
@@ -182,24 +203,22 @@ def test_isolation_cuts_off_the_network(isolated):
     assert not reach_own_server()
 
 
-def test_isolation_needs_no_warning(isolated, caplog):
-    check_sandbox()
-    assert "ISOLATION" not in caplog.text
+def test_a_working_bubblewrap_is_used_even_where_it_is_not_required(isolated):
+    with unconfined_allowed(True):
+        assert not reach_own_server()
 
 
-def test_without_bubblewrap_the_warning_says_what_is_open(bare, caplog):
-    check_sandbox()
-    assert "bubblewrap is not installed" in caplog.text
-    assert "use the network" in caplog.text
+def test_without_bubblewrap_code_runs_only_where_that_is_allowed(bare):
     assert reach_own_server()
+    with unconfined_allowed(False), pytest.raises(UsageError, match=r"not installed.*--no_sandbox"):
+        run_python("pass", Limits())
 
 
-def test_a_bubblewrap_that_cannot_start_is_named_and_left_out(bare, caplog):
+def test_a_bubblewrap_that_cannot_start_is_named(bare):
     install_bwrap(bare, "echo 'no namespaces here' >&2; exit 1")
-    check_sandbox()
-    assert "WITHOUT ISOLATION" in caplog.text
-    assert "no namespaces here" in caplog.text
     assert run_python("pass", Limits()).ending is Ending.COMPLETED
+    with unconfined_allowed(False), pytest.raises(UsageError, match="no namespaces here"):
+        check_sandbox()
 
 
 def test_a_bubblewrap_that_breaks_in_mid_run_is_an_error(isolated, tmp_path, monkeypatch):

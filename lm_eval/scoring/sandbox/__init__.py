@@ -1,4 +1,4 @@
-"""Runs Python that a model wrote: within limits always, and in bubblewrap where that works."""
+"""Runs Python that a model wrote: within limits, and in bubblewrap unless the user waives it."""
 
 from lm_eval.scoring.sandbox.execution import (
     Ending,
@@ -7,6 +7,15 @@ from lm_eval.scoring.sandbox.execution import (
     SandboxError,
     check_sandbox,
     run_python,
+    unconfined_allowed,
 )
 
-__all__ = ["Ending", "Execution", "Limits", "SandboxError", "check_sandbox", "run_python"]
+__all__ = [
+    "Ending",
+    "Execution",
+    "Limits",
+    "SandboxError",
+    "check_sandbox",
+    "run_python",
+    "unconfined_allowed",
+]

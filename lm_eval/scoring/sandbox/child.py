@@ -15,7 +15,8 @@ import signal
 import struct
 import sys
 from contextlib import suppress
-from typing import Any, NoReturn
+from functools import partial
+from typing import Any
 
 # For each processor: its number in seccomp, its `clone` call, and its `fork` and `vfork` calls.
 _SYSTEM_CALLS = {"x86_64": (0xC000003E, 56, (57, 58)), "aarch64": (0xC00000B7, 220, ())}
@@ -25,7 +26,10 @@ _CALL_OFFSET, _PROCESSOR_OFFSET, _FLAGS_OFFSET = 0, 4, 16
 _ALLOW, _FAIL_WITH = 0x7FFF0000, 0x50000
 _SET_SECCOMP, _SET_NO_NEW_PRIVILEGES, _FILTER_MODE = 22, 38, 2
 
-_DESTRUCTIVE = "chmod chown kill killpg remove rename replace rmdir truncate unlink"
+# For each audit event that harms a file, how many of its first arguments are paths.
+_HARMFUL = {"os.rename": 2} | dict.fromkeys(
+    ("os.chmod", "os.chown", "os.remove", "os.rmdir", "os.truncate", "shutil.rmtree"), 1
+)
 
 
 def _set_limit(kind: int, value: int) -> bool:
@@ -92,8 +96,14 @@ def _apply_limits(job: dict[str, Any]) -> list[str]:
     return [name for name, enforced in in_force.items() if not enforced]
 
 
-def _refuse(*args: object, **kwargs: object) -> NoReturn:
-    raise PermissionError("Deleting or moving files and signalling processes are turned off.")
+def _refuse_harm(scratch: str, event: str, arguments: tuple[Any, ...]) -> None:
+    if event in ("os.kill", "os.killpg"):
+        raise PermissionError("Signalling processes is turned off.")
+    if event in _HARMFUL:
+        paths = [path for path in arguments[: _HARMFUL[event]] if not isinstance(path, int)]
+        places = (os.path.realpath(os.fsdecode(path)) for path in paths)
+        if not all(place.startswith(scratch + os.sep) for place in places):
+            raise PermissionError("Only files in the working folder may be deleted or moved.")
 
 
 def _run(source: str, module_name: str) -> str:
@@ -115,8 +125,7 @@ def main() -> None:
     write, leave, streams = os.write, os._exit, (sys.stdout, sys.stderr)
     unenforced = _apply_limits(job)
     # No barrier, but without bubblewrap it stops a careless program.
-    for name in _DESTRUCTIVE.split():
-        setattr(os, name, _refuse)
+    sys.addaudithook(partial(_refuse_harm, os.path.realpath(os.curdir)))
     random.seed(0)  # some tests draw their inputs
     write(job["report_fd"], " ".join(unenforced).encode() + b"\n")
     signal.setitimer(signal.ITIMER_PROF, job["cpu_seconds"])

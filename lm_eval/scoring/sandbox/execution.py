@@ -34,6 +34,7 @@ _ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
 }
+_may_run_unconfined = False
 
 
 class SandboxError(EvalError):
@@ -71,24 +72,37 @@ class _Isolation(NamedTuple):
 
 def run_python(source: str, limits: Limits, *, module_name: str = "__main__") -> Execution:
     """Run a program with no input. Its own failures are endings, and never raise here."""
-    return _execute(source, limits, module_name, _isolation().bwrap)
+    return _execute(source, limits, module_name, _bwrap())
 
 
 def check_sandbox() -> None:
-    """Raise if no program can run here, and warn of whatever is unprotected."""
+    """Raise if no program may run here, and name the limits that can't be applied."""
+    if unenforced := _probe(_bwrap()).unenforced:
+        logger.warning("This system can't limit the code's %s.", " or ".join(unenforced))
+
+
+@contextmanager
+def unconfined_allowed(is_allowed: bool) -> Iterator[None]:
+    """`--no_sandbox`, for every thread and forked scorer. A working bubblewrap is still used."""
+    global _may_run_unconfined
+    before, _may_run_unconfined = _may_run_unconfined, is_allowed
+    try:
+        yield
+    finally:
+        _may_run_unconfined = before
+
+
+def _bwrap() -> str | None:
     if os.name != "posix":
         raise UsageError("Running a model's code needs Linux or macOS. On Windows, use WSL.")
-    isolation = _isolation()
-    unenforced = _probe(isolation.bwrap).unenforced
-    if isolation.bwrap is None:
-        logger.warning(
-            "The model's code will run WITHOUT ISOLATION, because %s. It can read and change any "
-            "file that you can, keys in your home folder included, use the network, and stop your "
-            "other processes. Install bubblewrap (Linux), or use a machine that you can discard.",
-            isolation.why_not,
+    bwrap, why_not = _isolation()
+    if bwrap is None and not _may_run_unconfined:
+        raise UsageError(
+            f"The model's code can't be confined, because {why_not}. On Linux, install bubblewrap "
+            "and allow it user namespaces. In a container or virtual machine that holds nothing "
+            "of value, add --no_sandbox."
         )
-    if unenforced:
-        logger.warning("This system can't limit the code's %s.", " or ".join(unenforced))
+    return bwrap
 
 
 def _isolation() -> _Isolation:

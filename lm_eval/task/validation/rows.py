@@ -19,6 +19,7 @@ from lm_eval.task.base import AnswerKey
 from lm_eval.task.documents import Documents, load_splits
 from lm_eval.task.plan import TaskPlan
 from lm_eval.task.reader import BAD_TARGET, NULL_TARGET, DocReader
+from lm_eval.task.unsafe_code import importing_helpers
 from lm_eval.task.validation.report import Findings
 from lm_eval.task.validation.salvage import Salvaged
 from lm_eval.task.validation.written import TEMPLATE_KEYS
@@ -77,7 +78,8 @@ def _with_functions(task: Salvaged, run: RunConfig) -> tuple[TaskConfig, set[str
     for key in task.config.model_fields_set - values.keys():
         try:
             for_functions = {**metadata, "random_seed": run.seed.python}
-            values[key] = resolve_functions(task.settings.values[key], for_functions)
+            with importing_helpers(task.settings.values[key]):
+                values[key] = resolve_functions(task.settings.values[key], for_functions)
         except UsageError:
             unusable.add(key)
     return TaskConfig.model_validate(values), unusable

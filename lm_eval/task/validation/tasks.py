@@ -33,7 +33,7 @@ class Outline(NamedTuple):
 class TaskChecker:
     def __init__(self, run: RunConfig, report: Report, *, with_data: bool) -> None:
         # No reply is scored, so no code of a model's runs.
-        self._run = run.model_copy(update={"confirm_run_unsafe_code": True})
+        self._run = run.model_copy(update={"confirm_run_unsafe_code": True, "no_sandbox": True})
         self._report, self._with_data = report, with_data
         self._loader = DataLoader()
         self._readers: dict[tuple[Path, ...], SourceReader] = {}
