@@ -10,6 +10,7 @@ from typing import Any
 
 from lm_eval.core.errors import UsageError
 from lm_eval.results.encoding import sha256, to_json
+from lm_eval.results.samples import parse_sample
 from lm_eval.task.scores import ScoreKey
 
 Sample = dict[str, Any]
@@ -96,7 +97,7 @@ def read_documents(
             for line in lines:
                 number += 1
                 if line.strip():
-                    sample = json.loads(line)
+                    sample = parse_sample(line)
                     if (doc_id := int(sample["doc_id"])) not in documents:
                         documents[doc_id] = _document(
                             sample, _row_hash(sample, ignored_column), path, copies

@@ -24,6 +24,7 @@ from lm_eval.runner.consultant import Consultant
 from lm_eval.runner.enquiry import Enquiry
 from lm_eval.runner.journal import fingerprint
 from lm_eval.runner.parallel.layout import is_api
+from lm_eval.runner.same_model import rival_name
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +37,8 @@ _ATTEMPTS_AT_FAILURES = 3
 class Stage:
     """What the models share: the budget, the saved replies, and memory for weights."""
 
-    def __init__(self, config: SearchConfig, notebook: Notebook) -> None:
+    def __init__(self, config: SearchConfig, notebook: Notebook, options: RunConfig) -> None:
+        self.allows_mixed_models = options.allow_mixed_models
         self.ledger, self.notebook = Ledger(config.budget, notebook), notebook
         self.seed, self._keep_loaded = config.seed, config.keep_loaded
         self._loaded: Consultant | None = None
@@ -56,6 +58,7 @@ class Model:
         self._max_tokens = role.model_args.get("max_gen_toks")
         # Nothing says that a model without an identity is still the one that answered last time.
         self._identity = fingerprint(consultant.identity() or uuid.uuid4())
+        self._served_names: set[str | None] = set()
         self.answered = self.unfinished = 0  # the second counts replies that were empty or cut off
 
     def __str__(self) -> str:
@@ -85,6 +88,8 @@ class Model:
         keys = [self._key(enquiry) for enquiry in sized]
         distinct = dict(zip(keys, sized, strict=True))
         pending = [key for key in distinct if notebook.get(key) is None]
+        for key in distinct.keys() - pending:
+            self._check_name(reply_from_json(notebook.get(key)[0]))
         failures: dict[str, Reply] = {}
         if pending:
             log.info("Asking %s: %s.", self, count(len(pending), "request"))
@@ -92,6 +97,7 @@ class Model:
             replies = self._pay_for([distinct[key] for key in pending[:_BATCH]])
             for key, (reply, price) in zip(pending, replies, strict=False):
                 if reply.error is None:
+                    self._check_name(reply)
                     notebook.put(key, [reply_to_json(reply), price])
                 else:
                     failures[key] = reply
@@ -115,6 +121,15 @@ class Model:
         sampling = [enquiry.temperature, self._stage.seed] if enquiry.temperature else None
         wording = [enquiry.chat, enquiry.max_tokens, enquiry.stops, enquiry.draw, sampling]
         return fingerprint([self._identity, wording])
+
+    def _check_name(self, reply: Reply) -> None:
+        rival = rival_name(reply.served_model, self._served_names)
+        if rival and not self._stage.allows_mixed_models:
+            raise UsageError(
+                f"The search began with {rival!r} as {self}, but the server now answers as "
+                f"{reply.served_model!r}. Bring that model back, or name a new --output_path."
+            )
+        self._served_names.add(reply.served_model)
 
     def _stop_unless_hopeless(self, failures: Mapping[str, Reply], asked: int) -> None:
         """Requests that can never succeed must not hold a search up for good."""
@@ -168,7 +183,7 @@ def open_cast(
     config: SearchConfig, source: Source, notebook: Notebook, journal: Path, options: RunConfig
 ) -> Iterator[Cast]:
     """Checks every model's settings, and loads none. A model in several roles is opened once."""
-    stage = Stage(config, notebook)
+    stage = Stage(config, notebook, options)
     given = options.model_dump(include={"resume", "allow_mixed_models"})
     run = RunConfig.model_validate({"seed": config.seed, **given})
     consultants: dict[str, Consultant] = {}

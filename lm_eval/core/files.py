@@ -1,10 +1,12 @@
 """Files that appear whole or not at all, and a way to tell that a folder's files changed."""
 
+import hashlib
 import os
 import re
+import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,13 +15,38 @@ _BY_PRODUCTS = re.compile(
     r".*\.(log|out|err|(sqlite|db)(-wal|-shm|-journal)?)"
     r"|results_.*\.json|samples_.*\.jsonl|events\.out\..*"
 )
+_CLOSING_SECONDS = 0.1  # from a file's last write to its renaming or its change of mode
+_SAMPLES, _SAMPLE_BYTES = 256, 8192
+_ABANDONED_SECONDS = 300
 
 
 def file_stamps(path: Path) -> list[list[str | int]]:
-    """The name, size and time of a model's file, or of each one in its folder."""
+    """The name and stamp of a model's file, or of each one in its folder."""
     files = sorted(path.iterdir()) if path.is_dir() else [path]
-    stats = {f.name: f.stat() for f in files if f.is_file() and not _BY_PRODUCTS.fullmatch(f.name)}
-    return [[name, stat.st_size, stat.st_mtime_ns] for name, stat in stats.items()]
+    own = (file for file in files if file.is_file() and not _BY_PRODUCTS.fullmatch(file.name))
+    return [[file.name, *file_stamp(file)] for file in own]
+
+
+def file_stamp(file: Path) -> list[str | int]:
+    """Its size and time, and a sample of its content unless that time is of its writing."""
+    stat = file.stat()
+    # `cp -p`, rsync and archives set the modification time, but nothing can set the other.
+    if abs(stat.st_ctime - stat.st_mtime) < _CLOSING_SECONDS:
+        return [stat.st_size, stat.st_mtime_ns]
+    digest = hashlib.sha256()
+    with suppress(PermissionError), file.open("rb") as content:  # then no model loads it either
+        for offset in range(0, stat.st_size, max(stat.st_size // _SAMPLES, _SAMPLE_BYTES)):
+            content.seek(offset)
+            digest.update(content.read(_SAMPLE_BYTES))
+    return [stat.st_size, stat.st_mtime_ns, digest.hexdigest()]
+
+
+def remove_abandoned_partials(folder: Path) -> None:
+    """Those that a kill left in `write_atomically`. A live writer's keeps changing."""
+    for partial in folder.glob(f".{'[0-9a-f]' * 32}.partial"):
+        with suppress(OSError):
+            if time.time() - partial.stat().st_mtime > _ABANDONED_SECONDS:
+                partial.unlink()
 
 
 @contextmanager

@@ -32,6 +32,9 @@ class Juror:
     def decide(self, enquiries: Sequence[Enquiry]) -> list[Outcome]:
         outcomes = list(map(self._recall, enquiries))
         missing = [i for i, outcome in enumerate(outcomes) if outcome.error]
+        saved = [(e, o.replies[0]) for e, o in zip(enquiries, outcomes, strict=True) if not o.error]
+        if missing and saved and isinstance(self.model, Consultant):
+            missing = missing if self.model.is_still(saved) else list(range(len(enquiries)))
         if kept := len(outcomes) - len(missing):
             log.info("Keeping %s of %s.", count(kept, "saved verdict"), self.name)
         if missing and isinstance(self.model, Consultant):

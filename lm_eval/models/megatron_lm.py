@@ -8,6 +8,7 @@ from typing import Any, cast
 from lm_eval.core.backend import Backend
 from lm_eval.core.corrections import Corrections
 from lm_eval.core.errors import UsageError
+from lm_eval.core.files import file_stamp
 from lm_eval.core.generation import Generation
 from lm_eval.core.records import Reply, Request
 from lm_eval.inference.jobs import GenerationJob, Route, Score
@@ -63,11 +64,11 @@ class MegatronLMEval(Backend):
         tokenizer = [fingerprint(name, "tokenizer_config.json") for name in names]
         if None in tokenizer:
             return None
-        files = {path: path.stat() for path in sorted(self._iteration.rglob("*")) if path.is_file()}
+        files = [path for path in sorted(self._iteration.rglob("*")) if path.is_file()]
         return {
             "class": type(self).__qualname__,
             "flags": self._flags,
-            "files": [[str(path), stat.st_size, stat.st_mtime_ns] for path, stat in files.items()],
+            "files": [[str(path), *file_stamp(path)] for path in files],
             "tokenizer": tokenizer,
             "max_gen_toks": self._options.max_gen_toks,
         }

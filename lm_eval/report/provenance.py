@@ -69,6 +69,8 @@ def _run_facts(run: Run) -> Iterator[Fact]:
     yield "Started", f"{started:%Y-%m-%d %H:%M} UTC" if started else "not recorded"
     yield "Prices", _prices(arguments, run.number("usage", "cost_usd"))
     yield "Usage", ", ".join(_usage(usage))
+    if reused := usage.get("reused_requests"):
+        yield "Reused", f"{count(reused, 'reply', 'replies')} from an earlier attempt or a cache"
     yield "Model arguments", arguments
     yield "Generation", config.get("gen_kwargs")
     yield "System prompt", run.lookup("system_instruction")

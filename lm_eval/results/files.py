@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from lm_eval.core.errors import EvalError, UsageError
-from lm_eval.core.files import write_atomically
+from lm_eval.core.files import remove_abandoned_partials, write_atomically
 from lm_eval.core.home import home
 from lm_eval.results.encoding import to_bytes, to_json
 from lm_eval.results.provenance import sanitise
@@ -35,6 +35,7 @@ def save_results(results: Results, output_path: Path | None) -> Path:
         stem = output_path.stem
     else:
         folder /= folder_name(str(results.summary["model_name"]))
+    remove_abandoned_partials(folder)
     path, written, hashes = folder / f"{stem}_{stamp}.json", list[Path](), {}
     try:
         for scores in results.tasks:

@@ -18,6 +18,7 @@ from lm_eval.results.encoding import sha256, to_json, with_images_hashed
 from lm_eval.task.plan import Example
 from lm_eval.task.scores import DocScore, TaskScores
 
+FORMAT_VERSION = 1
 Sample = dict[str, Any]
 _UNSCORED = DocScore([], {})
 
@@ -118,12 +119,16 @@ class TaskHash:
 
 
 def as_stored(sample: Sample) -> Sample:
+    return {**_in_upstreams_form(sample), "format_version": FORMAT_VERSION}
+
+
+def _in_upstreams_form(sample: Sample) -> Sample:
     """In a file, upstream names the arguments and makes text of every reply."""
     arguments = {
         f"gen_args_{i}": {f"arg_{j}": argument for j, argument in enumerate(request)}
         for i, request in enumerate(sample["arguments"])
     }
-    variants = {name: as_stored(variant) for name, variant in sample.get("variants", {}).items()}
+    variants = {name: _in_upstreams_form(one) for name, one in sample.get("variants", {}).items()}
     return {
         **sample,
         **({"variants": variants} if variants else {}),
@@ -132,6 +137,14 @@ def as_stored(sample: Sample) -> Sample:
         "resps": _as_text(sample["resps"]),
         "filtered_resps": _as_text(sample["filtered_resps"]),
     }
+
+
+def parse_sample(line: bytes) -> Sample:
+    """A line with no version is upstream's, or the first release's."""
+    sample: Sample = json.loads(line)
+    if sample.get("format_version", 0) > FORMAT_VERSION:
+        raise ValueError("a later release wrote it; upgrade to read it")
+    return sample
 
 
 def _as_text(value: Any) -> Any:
@@ -154,7 +167,7 @@ def read_samples(path: Path, task: str) -> list[SavedDocument]:
     with path.open("rb") as lines:
         for number, line in enumerate(lines, 1):
             try:
-                if line.strip() and (sample := json.loads(line))["doc_id"] not in documents:
+                if line.strip() and (sample := parse_sample(line))["doc_id"] not in documents:
                     documents[sample["doc_id"]] = _saved_document(sample, task)
             except (ValueError, LookupError, TypeError, AttributeError) as error:
                 raise UsageError(f"{path}:{number}: not a line of samples ({error!r}).") from error

@@ -2,7 +2,7 @@
 
 import gc
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from datetime import datetime
@@ -33,6 +33,7 @@ from lm_eval.runner.journal import fingerprint
 from lm_eval.runner.parallel.layout import is_api
 from lm_eval.runner.preview import most_tokens, total_cost
 from lm_eval.runner.resume import Attempt, model_name, open_journal
+from lm_eval.runner.same_model import UnknownModelError, Verdict, compare_model
 
 log = logging.getLogger(__name__)
 
@@ -175,6 +176,20 @@ class Consultant:
         if pending and not keep_unreadable and self._attempt.journal:
             self._attempt.journal.forget([request for i in pending for request in asked[i]])
         return outcomes
+
+    def is_still(self, earlier: Iterable[tuple[Enquiry, Reply]]) -> bool:
+        """Whether it is still the model that gave these first replies in another run."""
+        if not is_api(self._class) or self._run.allow_mixed_models:
+            return True
+        with self._blamed():
+            now = self._attempt.started
+            replies = {self._request(self._worded(e, ()), now): reply for e, reply in earlier}
+            verdict, evidence = compare_model(self._loaded(), replies)
+            if verdict is Verdict.UNKNOWN and not self._run.resume:
+                raise UnknownModelError.of(len(replies), evidence)
+        if verdict is Verdict.OTHER:
+            log.warning("The server of %s has another model than before: %s.", self, evidence)
+        return verdict is not Verdict.OTHER
 
     def release(self) -> None:
         """Free the model's memory. A later `ask` loads it again."""

@@ -45,6 +45,14 @@ class _Match(Enum):
 class UnknownModelError(UsageError):
     """Saved replies may be another model's, and only the user can say."""
 
+    @classmethod
+    def of(cls, replies: int, evidence: str) -> "UnknownModelError":
+        return cls(
+            "Can't tell whether the server still has the model that gave "
+            f"{count(replies, 'saved reply', 'saved replies')}: {evidence}. Add --resume if it "
+            "has, or --fresh to start over."
+        )
+
 
 class ModelChangedError(EvalError):
     """The server changed its model in mid-run."""

@@ -18,7 +18,7 @@ from tests.autobench.world import (
     set_stage,
     summary_in,
 )
-from tests.models.remote.server import serve
+from tests.models.remote.server import Say, serve
 
 
 @pytest.fixture
@@ -83,6 +83,22 @@ def test_an_api_needs_a_price_for_a_budget_in_dollars(tmp_path, capsys):
         arguments |= {"price_in": 100, "price_out": 200}
         assert search(capsys, tmp_path, **keys).status == 0
     assert summary_in(tmp_path / "out")["spent"]["usd"] == pytest.approx(0.002 * len(server.calls))
+
+
+def test_a_search_does_not_go_on_with_another_served_model(tmp_path, capsys):
+    set_stage(tmp_path)
+
+    def served_as(name):
+        return lambda call: Say(SCRIPTS["writer"](call.prompt), model=name)
+
+    with serve(served_as("old")) as server:
+        writer = {"model": "api", "model_args": {"model": "writer", "base_url": server.url}}
+        assert search(capsys, tmp_path, budget={"calls": 20}, writer=writer).status == 3
+        server.respond = served_as("new")
+        refused = search(capsys, tmp_path, writer=writer)
+        server.respond = served_as("old")
+        assert search(capsys, tmp_path, writer=writer).status == 0
+    assert (refused.status, "began with 'old'" in refused.err) == (2, True)
 
 
 KILLED = """

@@ -1,3 +1,7 @@
+import os
+
+import pytest
+
 from lm_eval.core.files import file_stamps
 
 
@@ -9,3 +13,15 @@ def test_a_log_beside_the_weights_does_not_make_another_model(tmp_path):
     assert file_stamps(tmp_path) == before
     (tmp_path / "model.safetensors").write_text("other weights")
     assert file_stamps(tmp_path) != before
+
+
+@pytest.mark.parametrize("size", [8, 2**23])
+def test_other_weights_of_the_same_size_and_time_make_another_model(tmp_path, size):
+    def stamps_after_copying(content):
+        (tmp_path / "model.safetensors").write_bytes(content)
+        os.utime(tmp_path / "model.safetensors", (10**9, 10**9))
+        return file_stamps(tmp_path)
+
+    one_layer_changed = bytes(size // 2) + b"x" * (size // 8) + bytes(size * 3 // 8)
+    assert stamps_after_copying(bytes(size)) == stamps_after_copying(bytes(size))
+    assert stamps_after_copying(bytes(size)) != stamps_after_copying(one_layer_changed)

@@ -100,3 +100,13 @@ def test_a_python_caller_cannot_take_partial_scores_for_full_ones(tmp_path, bad)
         ask(task, lambda request: bad if request.id.doc_id == 2 else -1.0)
     row = error.value.results["results"]["toy"]
     assert (row["sample_len"], row["incomplete"], row["unscored"]) == (3, True, 1)
+
+
+def test_samples_have_a_version_and_a_later_one_is_refused(tmp_path, capsys):
+    run_cli(capsys, "-M", "dummy", "-t", write_task(tmp_path), "-o", tmp_path / "out")
+    assert {sample["format_version"] for sample in read_samples(tmp_path)} == {1}
+    [file] = tmp_path.rglob("samples_*")
+    file.write_text(file.read_text().replace('"format_version": 1', '"format_version": 2'))
+    for command in (["rescore"], ["report", "--output", tmp_path / "report.html"]):
+        outcome = run_cli(capsys, *command, tmp_path / "out")
+        assert (outcome.status, "a later release" in outcome.err) == (2, True)

@@ -170,3 +170,18 @@ def test_in_a_home_that_holds_other_things_only_our_folders_are_closed(tmp_path,
     monkeypatch.setenv("LM_EVAL_HOME", str(tmp_path))
     modes = [path.stat().st_mode & 0o777 for path in (home(), home() / "journal", home() / "runs")]
     assert modes == [0o755, 0o700, 0o700]
+
+
+def test_the_next_run_removes_what_a_kill_left_half_saved(run, tmp_path):
+    (tmp_path / "dummy").mkdir()
+    old, live = (tmp_path / "dummy" / f".{digit * 32}.partial" for digit in "01")
+    old.touch(), live.touch(), os.utime(old, (0, 0))
+    run()
+    assert (old.exists(), live.exists()) == (False, True)
+
+
+def test_the_audit_record_says_how_many_replies_were_reused(run, abandon, tmp_path, capsys):
+    abandon()
+    run("--name", "resumed")
+    run_cli(capsys, "report", "resumed", "--output", tmp_path / "record.md")
+    assert "199 replies from an earlier attempt" in (tmp_path / "record.md").read_text()

@@ -179,6 +179,19 @@ def test_a_replaced_judge_gives_all_its_verdicts_again(server, tmp_path, capsys)
     assert read_results(tmp_path)["results"]["toy"]["llm_judge,none"] == 1
 
 
+@pytest.mark.parametrize(("then", "score"), [("no", 0), ("yes", 1)])
+def test_rescoring_completes_saved_verdicts_only_with_their_own_judge(
+    server, tmp_path, capsys, then, score
+):
+    judge = ("--judge", "api", "--judge_args", f"model=j,base_url={server.url}", "-o", tmp_path)
+    server.respond = lambda call: error(400, "no") if "q2" in call.prompt else "VERDICT: no"
+    run_cli(capsys, "-M", "dummy", "-t", write_task(tmp_path), *judge)
+    server.respond = lambda call: f"VERDICT: {then}"
+    outcome = run_cli(capsys, "rescore", tmp_path, *judge)
+    assert (outcome.status, "Keeping 3 saved verdicts" in outcome.err) == (0, then == "no")
+    assert read_results(tmp_path)["results"]["toy"]["llm_judge,none"] == score
+
+
 @pytest.mark.parametrize(
     ("name", "other", "is_rival"),
     [
