@@ -248,7 +248,7 @@ def describe_journal(path: Path) -> tuple[str, int]:
             labels = [row[2] for row in db.execute("SELECT *, NULL FROM unfinished") if row[2]]
     except sqlite3.Error:
         return "damaged", 0
-    return b"; ".join(labels).decode(errors="replace"), replies
+    return b"; ".join(labels).decode(errors="replace") or "not recorded", replies
 
 
 def _connect(path: Path, *, locks: bool) -> sqlite3.Connection:

@@ -6,8 +6,10 @@ asked again, and a difference counts only if the server then repeats its new rep
 """
 
 import logging
+import math
 import random
 import re
+import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from enum import Enum, auto
@@ -24,6 +26,7 @@ log = logging.getLogger(__name__)
 MOST_ASKED_AGAIN = 8
 _LEAST_TO_BE_SURE = 3  # replies, where the verdict ends a run or overrules a pinned name
 _MOST_CHECKS_IN_MID_RUN = 8
+_RESTART_SECONDS = 5
 # Characters. Rounding makes one model's greedy texts part sooner or later, but seldom this soon.
 _OPENING = 200
 _DATE = re.compile(r"[-@](\d{4}-\d\d-\d\d|\d{8})$")
@@ -89,7 +92,8 @@ def compare_model(
     evidence += ", under another fingerprint" if is_new else ""
 
     if must_be_sure or is_pinned:
-        is_other = changed >= max(_LEAST_TO_BE_SURE, asked if is_pinned else 0)
+        share = 1 if is_pinned else 0 if is_new else 3 / 4
+        is_other = changed >= max(_LEAST_TO_BE_SURE, share * asked)
     else:
         is_other = changed > asked / 2 or (is_new and changed >= 2)
     if is_other and not matches[_Match.UNREPEATABLE]:
@@ -107,28 +111,37 @@ class ModelWatch:
 
     def __init__(self) -> None:
         self._names: set[str | None] = set()
-        self._fingerprints: set[str] = set()
+        self._fingerprints: set[str | None] = {None}
         self._replies: dict[Request, Reply] = {}
-        self._checks = 0
+        self._checks, self._checked_at = Counter[str](), -math.inf
 
     def accept(self, request: Request, reply: Reply) -> None:
         self._names.add(reply.served_model)
-        if reply.system_fingerprint:
-            self._fingerprints.add(reply.system_fingerprint)
+        self._fingerprints.add(reply.system_fingerprint)
+        if reply.timing or reply.system_fingerprint:
             self._replies[request] = reply
 
     def check(self, backend: Backend, reply: Reply) -> None:
-        name, fingerprint = reply.served_model, reply.system_fingerprint
+        name = reply.served_model
         if name not in self._names and (rival := rival_name(name, self._names)):
             raise _changed(f"it answered as {rival!r}, and now answers as {name!r}")
-        is_new = fingerprint and fingerprint not in self._fingerprints
-        can_tell = len(self._replies) >= _LEAST_TO_BE_SURE
-        if is_new and can_tell and self._checks < _MOST_CHECKS_IN_MID_RUN:
-            self._checks += 1
-            log.info("The server has a new fingerprint, so some requests are asked again.")
+        doubt = len(self._replies) >= _LEAST_TO_BE_SURE and self._doubt(backend, reply)
+        if doubt and self._checks[doubt] < _MOST_CHECKS_IN_MID_RUN:
+            self._checks[doubt] += 1
+            log.info("The server %s, so some requests are asked again.", doubt)
             verdict, evidence = compare_model(backend, self._replies, must_be_sure=True)
             if verdict is Verdict.OTHER:
                 raise _changed(evidence)
+            self._checked_at = time.monotonic()
+
+    def _doubt(self, backend: Backend, reply: Reply) -> str | None:
+        if reply.system_fingerprint not in self._fingerprints:
+            return "has a new fingerprint"
+        if (timing := reply.timing) and timing.with_retries - timing.latency > _RESTART_SECONDS:
+            # Every request that was in flight met the same outage.
+            is_new = time.monotonic() - timing.with_retries > self._checked_at
+            return "may have restarted" if is_new and not backend.is_pinned() else None
+        return None
 
 
 def _changed(evidence: str) -> ModelChangedError:

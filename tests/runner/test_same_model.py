@@ -6,8 +6,10 @@ from dataclasses import replace
 import pytest
 import yaml
 
+from lm_eval import simple_evaluate
+from lm_eval.core.errors import EvalError
 from lm_eval.core.generation import Generation
-from lm_eval.core.records import Reply, Request, RequestId
+from lm_eval.core.records import Reply, Request, RequestId, Timing
 from lm_eval.runner.journal_folder import abandoned_journals
 from lm_eval.runner.same_model import Verdict, compare_model, rival_name
 from tests.models.remote.server import Say, error, serve
@@ -139,6 +141,21 @@ def test_a_change_in_mid_run_ends_it_and_the_next_scores_one_model(server, run, 
     assert not list(tmp_path.rglob("results_*"))
     server.respond = new(sign)
     assert (run().status, score_and_reuse(tmp_path)) == (0, (1, 0))
+
+
+@pytest.mark.parametrize("then", ["before", "after"])
+def test_a_server_that_was_away_is_checked_once(tmp_path, then):
+    def respond(request):
+        waited = 60 if 10 < len(model.asked) <= 22 else 0
+        return Reply(then if len(model.asked) > 10 else "before", timing=Timing(1, 1 + waited))
+
+    model, task = Scripted(respond), write_task(tmp_path, ROWS)
+    if then == "after":
+        with pytest.raises(EvalError, match="changed its model in mid-run"):
+            simple_evaluate(model, tasks=task)
+    else:
+        simple_evaluate(model, tasks=task)
+        assert len(model.asked) == 20 + 8
 
 
 def test_several_fingerprints_of_one_deployment_end_no_run(server, run, tmp_path):
