@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 FORMAT_VERSION = 2
 _COMMIT_INTERVAL_SECONDS = 0.2
 _MOST_UNSAVED_SECONDS = 1.0
+_FREE_WAIT_SECONDS, _SHARE_OF_WAITING = 3, 0.05
 _BUSY_TIMEOUT_SECONDS = 60
 _ROWS_PER_STATEMENT = 240  # SQLite before 3.32 takes 999 values
 _NO_LOCKS = "win32-none" if os.name == "nt" else "unix-none"
@@ -85,10 +86,11 @@ class Journal:
         is_private: bool,
     ) -> None:
         self.path, self.attempt = path, uuid.uuid4().int >> 96
-        self._command, self._is_claimed, self._is_private = command, is_claimed, is_private
+        self._command, self._is_claimed = command, is_claimed
         self._key = _Keys(identity, run.seed.torch)
         self._pending: deque[tuple[Request, Reply, Sequence[str]]] = deque()
-        self._committed_at = time.monotonic()
+        self._opened_at = self._committed_at = time.monotonic()
+        self._waited = 0.0
         self._lock = threading.Lock()
         with self._explained():
             self._db = _open(path, locks=not is_claimed, is_private=is_private)
@@ -125,11 +127,14 @@ class Journal:
 
     def record(self, request: Request, reply: Reply, off: Sequence[str] = ()) -> None:
         self._pending.append((request, reply, off))
-        # A paid reply doesn't wait, except in a shared file, whose commits wait for the disk.
-        is_urgent = reply.timing is not None and self._is_private
+        now = time.monotonic()
+        # A costly reply is saved at once, unless a slow disk would then hold the run up.
+        is_costly = reply.timing is not None or request.generation is not None
+        may_wait = self._waited < _FREE_WAIT_SECONDS + _SHARE_OF_WAITING * (now - self._opened_at)
         # The thread may be short of the GIL, or have met an error, which this raises in turn.
-        if is_urgent or time.monotonic() - self._committed_at > _MOST_UNSAVED_SECONDS:
+        if (is_costly and may_wait) or now - self._committed_at > _MOST_UNSAVED_SECONDS:
             self.commit()
+            self._waited += time.monotonic() - now
 
     def commit(self) -> None:
         with self._explained():
