@@ -117,12 +117,11 @@ def _score_examples(
         )
 
     own = filtered_by(task, pipeline, replies)
-    switched = [
-        (name, other, keys, same, filtered_by(other, same, _as_stopped(other, examples, replies)))
-        for name, (other, keys) in task.switched.items()
-        for same in other.pipelines
-        if same.name == pipeline.name
-    ]
+    switched = []
+    for name, (other, keys) in task.switched.items():
+        seen = _as_stopped(other, examples, replies) if "generation_kwargs" in keys else replies
+        for same in (each for each in other.pipelines if each.name == pipeline.name):
+            switched.append((name, other, keys, same, filtered_by(other, same, seen)))
 
     def score(i: int) -> DocScore | str:
         example = examples[i]
@@ -147,10 +146,9 @@ def _as_stopped(task: Task, examples: Sequence[Example], replies: Replies) -> Re
     stops = Generation.from_kwargs(task.config.generation_kwargs or {}).stops
     stopped = {}
     for request in (r for example in examples for draws in example.requests for r in draws):
-        reply, asked = replies[request], request.generation
-        is_other = asked and isinstance(reply.value, str) and asked.stops != stops
-        value = cut_at_stops(str(reply.value), stops) if is_other else reply.value
-        stopped[request] = replace(reply, value=value)
+        reply = stopped[request] = replies[request]
+        if isinstance(reply.value, str):
+            stopped[request] = replace(reply, value=cut_at_stops(reply.value, stops))
     return stopped
 
 

@@ -82,7 +82,7 @@ def test_nested_choices_follow_a_swap_but_not_noise(tmp_path):
     [noisy], [swapped] = copies(task, "case"), copies(task, "gender")
     assert prompt(noisy) == "what did he lose? ['A', 'B'] ['His Hat', 'A Dog']"
     assert [continuation for _, continuation in swapped["arguments"]] == [" Her Hat", " A Dog"]
-    assert (swapped["target"], swapped["acc"]) == ("Her Hat", 1)
+    assert (swapped["target"], swapped["acc"]) == ("Her Hat", 0.5)  # the model ties the two
 
 
 def test_a_swap_that_merges_two_choices_makes_no_copy(tmp_path, caplog):
