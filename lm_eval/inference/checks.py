@@ -7,6 +7,7 @@ a model may be recording its inputs to calibrate.
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -20,8 +21,17 @@ from lm_eval.inference.runner import ModelRunner, Setup
 from lm_eval.inference.scheduler import Scheduler, Step
 from lm_eval.inference.transfer import upload
 
-# Of the error's norm to the reference's, in float32 and in half precision.
-_ONE_LAYER, _WHOLE_MODEL = (1e-4, 0.02), (1e-3, 0.1)
+
+class _Tolerance(NamedTuple):
+    """For the norm of a row's error, as a share of the norm of the reference's row."""
+
+    error: float
+    rows: float = 1.0  # the share of the rows that must be within it
+
+
+# By whether the precision is half. There, rounding may send a few tokens to other experts.
+_ONE_LAYER = {False: _Tolerance(1e-4), True: _Tolerance(0.02)}
+_WHOLE_MODEL = {False: _Tolerance(1e-3), True: _Tolerance(0.1, rows=0.8)}
 _WINDOW = 40  # short enough for the check's sequences to pass it
 
 
@@ -38,7 +48,7 @@ def check_kernel(
             _attend_at_random(attention, layer, device, dtype)
             for attention in (kernel, Attention())
         ]
-        if fault := _compare(ours, reference, _ONE_LAYER, dtype):
+        if fault := _compare(ours, reference, _ONE_LAYER[dtype.itemsize < 4]):
             return fault
     return None
 
@@ -49,16 +59,14 @@ def check_passes(setup: Setup, reference: Setup, network: Network, sample: Token
         # A capture that fails can leave the device unusable, and waiting is what makes it fail.
         _run_model(replace(setup, graphs=False), network, sample, may_wait=False)
     ours, theirs = [_run_model(each, network, sample) for each in (setup, reference)]
-    return _compare(ours, theirs, _WHOLE_MODEL, network.dtype)
+    return _compare(ours, theirs, _WHOLE_MODEL[network.dtype.itemsize < 4])
 
 
-def _compare(
-    ours: Tensor, reference: Tensor, tolerances: tuple[float, float], dtype: torch.dtype
-) -> str | None:
-    """Row by row, so that one wrong row is not averaged away."""
+def _compare(ours: Tensor, reference: Tensor, tolerance: _Tolerance) -> str | None:
     ours, reference = ours.float().flatten(1), reference.float().flatten(1)
-    error = float(((ours - reference).norm(dim=1) / reference.norm(dim=1)).max())
-    if error <= tolerances[dtype.itemsize < 4]:
+    errors = (ours - reference).norm(dim=1) / reference.norm(dim=1)
+    error = float(errors.quantile(tolerance.rows))  # NaN if any is
+    if error <= tolerance.error:
         return None
     return f"its result differs from the reference's by {error:.2%}"
 
