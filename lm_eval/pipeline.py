@@ -27,6 +27,7 @@ from lm_eval.runner.preview import TaskPreview, preview
 from lm_eval.runner.resume import open_attempt
 from lm_eval.task.fitting import fit_prompts
 from lm_eval.task.groups import warn_of_missing_metrics
+from lm_eval.task.missing_targets import refuse_without_targets
 from lm_eval.task.plan import TaskPlan, plan_tasks, render_chats
 from lm_eval.task.selection import Selection
 from lm_eval.task.trials import with_trials
@@ -83,6 +84,8 @@ def _plan(selection: Selection, run: RunConfig, model: LM | None) -> list[TaskPl
     """Tasks come before the backend, since a plugin's constructor may load its weights."""
     check_scorer(run)
     plans = add_copies([with_trials(plan, run) for plan in plan_tasks(selection, run)], run)
+    if not (run.predict_only or run.dry_run):
+        refuse_without_targets(plans)
     warn_of_missing_metrics(selection, {plan.task.name: plan.task for plan in plans})
     asked = (request for plan in plans for request in plan.requests)
     refuse_unseen_images(MODELS.get(run.model) if model is None else model, asked)

@@ -1,7 +1,7 @@
 """Scores a saved run's replies again, with today's task files."""
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from lm_eval.core.corrections import CORRECTIONS, MATCH_UPSTREAM, Corrections
 from lm_eval.core.errors import UsageError
 from lm_eval.core.records import Doc, Reply, Request
 from lm_eval.core.secrets import without_secrets
+from lm_eval.core.stored import as_named_today
 from lm_eval.core.version import __version__
 from lm_eval.data.splits import DataLoader, take_rows, use_mirrored_nltk_data
 from lm_eval.holistic.rewriting import corrected_copy
@@ -25,6 +26,12 @@ from lm_eval.results.corrections import corrections_on
 from lm_eval.results.encoding import to_json
 from lm_eval.results.runs import SavedRun
 from lm_eval.results.samples import SavedDocument, read_samples
+from lm_eval.results.saved_defects import (
+    FIND_REASONING,
+    predates_corrections,
+    refuse_defects,
+    with_reasoning_found,
+)
 from lm_eval.results.summary import Results, summarise
 from lm_eval.runner.preview import TaskPreview
 from lm_eval.task.base import Task
@@ -38,7 +45,8 @@ from lm_eval.task.selection import Selection, TaskSpec
 from lm_eval.task.shots import FEW_SHOTS
 
 PROMPT_CHANGED = "the task now words its question otherwise; the reply answers the saved prompt"
-_OF_ASKING = (SHOTS_DROPPED, ALL_SHOTS_DROPPED, PER_CHARACTER, FEW_SHOTS)
+_OWN_SHOT = "exclude_own_shot"
+_OF_ASKING = (SHOTS_DROPPED, ALL_SHOTS_DROPPED, PER_CHARACTER, FEW_SHOTS, _OWN_SHOT)
 _OF_SCORING = frozenset(Corrections().names("task"))
 _RECOMPUTED = (
     *("results", "groups", "group_subtasks", "configs", "versions", "n-shot", "higher_is_better"),
@@ -86,7 +94,12 @@ def _recover(
         documents[spec.name] = read_samples(saved.samples[name], spec.name)
         plan = _saved_plan(spec, name, saved, documents[spec.name], asked, loader)
         plans.append(_with_variants(plan, documents[spec.name], replies))
-    _refuse_defective(saved, replies.values(), run)
+    if predates_corrections(saved.summary):
+        wanted = run.task_corrections
+        replies = {r: with_reasoning_found(r, reply, wanted) for r, reply in replies.items()}
+        found = {caveat for reply in replies.values() for caveat in reply.caveats}
+        found.update(_OWN_SHOT for plan in plans if _OWN_SHOT in plan.caveats)
+        refuse_defects(found, wanted)
     return plans, replies, SavedVerdicts(saved, documents)
 
 
@@ -100,27 +113,14 @@ def _with_prompts_as_saved(run: RunConfig, saved: SavedRun) -> RunConfig:
     return run.model_copy(update={"metadata": {**run.metadata, **switches}})
 
 
-def _refuse_defective(saved: SavedRun, replies: Iterable[Reply], run: RunConfig) -> None:
-    """A run that records its corrections had the others off by choice."""
-    if "corrections" in saved.summary:
-        return
-    found = {caveat for reply in replies for caveat in reply.caveats}
-    if wanted := [name for name in run.task_corrections.names("model") if name in found]:
-        raise UsageError(
-            f"The saved replies have a defect that only a new run corrects. "
-            f"{CORRECTIONS[wanted[0]].upstream} To score them as they are, add --metadata "
-            f"{','.join(f'{name}=false' for name in wanted)}."
-        )
-
-
 def _provenance(saved: SavedRun, run: RunConfig) -> dict[str, Any]:
+    asked_with = set(corrections_on(saved.summary)) - _OF_SCORING
+    applicable = _OF_SCORING | ({FIND_REASONING} if predates_corrections(saved.summary) else set())
+    applied = set(filter(run.task_corrections.on, applicable))
     provenance = {
         "model_name": "unknown",
         **{key: value for key, value in saved.summary.items() if key not in _RECOMPUTED},
-        "corrections": [
-            *(name for name in corrections_on(saved.summary) if name not in _OF_SCORING),
-            *run.task_corrections.names("task"),
-        ],
+        "corrections": [name for name in CORRECTIONS if name in asked_with | applied],
         "rescored": {"from": str(saved.path), "date": time.time(), "lm_eval_version": __version__},
     }
     # Without --judge, the verdicts are still those of the saved run's judges.
@@ -186,6 +186,7 @@ def _lasting_caveats(
 ) -> dict[str, list[int]]:
     """Those of the asking, of which only counts are saved and shown, and those of the documents."""
     counts = saved.summary.get("diagnostics", {}).get(name, {}).get("caveats", {})
+    counts = {as_named_today(caveat): number for caveat, number in counts.items()}
     caveats = {c: [e.doc_id for e in examples[: counts[c]]] for c in _OF_ASKING if c in counts}
     if check := task.config.doc_to_caveat:
         with task.source.blame("doc_to_caveat"):

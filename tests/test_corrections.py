@@ -13,6 +13,7 @@ from lm_eval.core.lm import LM
 from lm_eval.core.records import Reply
 from lm_eval.evaluator import evaluate, simple_evaluate
 from lm_eval.models import MODELS
+from lm_eval.models.tokenization import ALTERED_AT_JOIN
 from lm_eval.task.manager import TaskManager
 from tests.models.remote.server import serve
 from tests.support import ROWS, Scripted, ask, read_results, read_samples, run_cli, write_task
@@ -186,6 +187,38 @@ def test_replies_that_0_5_marked_as_defective_are_rescored_only_on_request(task,
     for flags in (["--metadata", f"{ROW}=false"], ["--match_upstream"]):
         assert run_cli(capsys, "rescore", "old", "-o", "again", *flags).status == 0
         assert read_results(tmp_path / "again")["diagnostics"]["toy"]["uncorrected"] == {ROW: 1}
+
+
+@pytest.mark.parametrize(
+    ("reply", "flags", "score"),
+    [
+        ("<think>a2?</think> a1", [], 1),
+        ("<think>a2?</think> a1", ["--match_upstream"], 0.75),
+        ("<think>a1", [], None),
+    ],
+)
+def test_rescoring_sets_aside_the_reasoning_in_older_replies(
+    task, tmp_path, capsys, reply, flags, score
+):
+    run(capsys, task, "old")
+    as_of_0_5(tmp_path / "old")
+    samples = read_samples(tmp_path / "old")
+    samples[0]["replies"], samples[1]["resps"] = [[{}]], [[reply]]
+    next(tmp_path.glob("old/**/samples_*")).write_text("\n".join(map(json.dumps, samples)))
+    outcome = run_cli(capsys, "rescore", "old", "-o", "again", *flags)
+    if score is None:  # a stop may have ended it
+        assert (outcome.status, f"{ROW}=false" in outcome.err) == (2, True)
+    else:
+        again = read_results(tmp_path / "again")
+        assert again["results"]["toy"]["exact_match,none"] == score
+        counts = again["diagnostics"]["toy"]["uncorrected" if flags else "corrected"]
+        assert counts == {"find_reasoning": 1}
+
+
+def test_a_score_of_text_that_the_tokenizer_altered_is_no_score(tmp_path):
+    task = write_task(tmp_path, output_type="loglikelihood")
+    with pytest.raises(IncompleteRunError, match=ALTERED_AT_JOIN):
+        ask(task, lambda _: Reply((-1.0, True), caveats=(ALTERED_AT_JOIN,)))
 
 
 @pytest.mark.parametrize(

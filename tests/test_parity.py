@@ -1,11 +1,13 @@
 """Runs recorded from upstream, checked from outside by the mirror's parity tool."""
 
+import json
 import shlex
 import subprocess
 import sys
 
 import pytest
 
+from lm_eval.config.functions import import_file
 from tests.conftest import SHARED
 
 # Without the mirror, one case stands for all and fails with the reason.
@@ -23,3 +25,24 @@ def test_parity(case, shared, upstream_tasks):
         [*command, "--upstream-tasks", upstream_tasks], capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.mirror
+@pytest.mark.parametrize("case", ["prompts-catalogue", "replay-catalogue", "scores-seq2seq"])
+def test_by_default_only_the_documents_that_a_correction_touched_differ(case, shared, monkeypatch):
+    parity = import_file(shared / "tools" / "parity.py")
+    recorded = json.loads((shared / "parity" / f"{case}.json").read_bytes())
+    summarise = parity.summarise
+    monkeypatch.setattr(
+        parity,
+        "summarise",
+        lambda line, level: summarise(line, level) | {"touched": "corrections" in line},
+    )
+    ours = parity.run(shlex.join([sys.executable, "-m", "lm_eval"]), recorded, [], False)["samples"]
+
+    differing, touched = set(), {name for name, sample in ours.items() if sample["touched"]}
+    for name, theirs in recorded["expected"]["samples"].items():
+        if any(parity.differences(theirs, ours[name], "")):
+            differing.add(name)
+    assert differing <= touched
+    assert differing

@@ -120,6 +120,11 @@ CORRECTIONS: Mapping[str, Correction] = {
         "After a question that ends in a space, each choice is scored with a second space.",
         "It has one, unless shots show the two.",
     ),
+    "needs_target": Correction(
+        "task",
+        "A document whose target is missing, or names none of the choices, counts as wrong.",
+        "It is unscored, unless the task lists it under `known_bad_targets`.",
+    ),
     "target_is_text": Correction(
         "task",
         "A target that the data holds as text, such as `[4, 7]`, becomes a list of alternatives.",
@@ -201,7 +206,7 @@ CORRECTIONS: Mapping[str, Correction] = {
         "It counts the symbol.",
     ),
     "logiqa_as_written": Correction(
-        "task",
+        "prompt",
         "LogiQA's options lose their own letters, which some answers refer to, and `2.5` is split.",
         "Options keep the order of their letters, and numbers stay whole.",
     ),

@@ -16,6 +16,8 @@ _WARNINGS_OF_0_5 = {
     "the reply stopped before think_end_token": "strict_reasoning",
     "an empty continuation has probability 1": "no_empty_choice",
     "the prompt opens with two BOS tokens": "one_bos",
+    "the tokenizer can't cut the text where": "exact_boundary",
+    "the prompt shows the document's own answer": "exclude_own_shot",
 }
 
 
@@ -36,10 +38,10 @@ def reply_from_json(stored: Mapping[str, Any]) -> Reply:
     timing = Timing(**stored["timing"]) if "timing" in stored else None
     known: dict[str, Any] = {name: values[name] for name in values.keys() & _DEFAULTS.keys()}
     if "caveats" in known:
-        known["caveats"] = tuple(map(_as_named_today, known["caveats"]))
+        known["caveats"] = tuple(map(as_named_today, known["caveats"]))
     return Reply(**{**known, "timing": timing})
 
 
-def _as_named_today(caveat: str) -> str:
+def as_named_today(caveat: str) -> str:
     names = (name for start, name in _WARNINGS_OF_0_5.items() if caveat.startswith(start))
     return next(names, caveat)

@@ -21,7 +21,7 @@ from lm_eval.models.cuts import Cuts, find_cuts
 # Texts and `add_special_tokens` (None: the model's own rule) to one list of tokens for each.
 EncodeMany = Callable[[Sequence[str], bool | None], list[list[int]]]
 
-ALTERED_AT_JOIN = "the tokenizer can't cut the text where the continuation starts, and altered it"
+ALTERED_AT_JOIN = "the tokenizer can't start a continuation there without altering the text"
 _DATE_CALL = re.compile(r"""\bstrftime_now\(\s*(["'])(?P<format>[^"'\\]*)\1\s*\)""")
 _TEXTS_AT_ONCE = 512  # enough to fill the tokenizer's threads, without holding every encoding
 _WORTH_CUTTING = 100_000  # characters; with fewer, reading the tokenizer's rules takes longer

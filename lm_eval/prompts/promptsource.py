@@ -21,7 +21,7 @@ from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.records import Doc
 from lm_eval.prompts.templates import compile_template
 
-NOT_APPLICABLE = "the PromptSource template gives no prompt and target, so a blank is scored"
+NOT_APPLICABLE = "the PromptSource template gives no prompt and target"
 _BASIC = {
     "question-newline-answer": "Question: {{question}}\nAnswer:",
     "q-newline-a": "Q: {{question}}\nA:",

@@ -12,6 +12,7 @@ from lm_eval.core.backend import Backend
 from lm_eval.core.errors import EvalError
 from lm_eval.core.records import Reply, Request
 from lm_eval.core.secrets import redact
+from lm_eval.models.tokenization import ALTERED_AT_JOIN
 from lm_eval.runner.outdated import rows_off
 from lm_eval.runner.progress import show_progress
 from lm_eval.runner.resume import Attempt
@@ -93,4 +94,6 @@ def _checked(reply: Reply) -> Reply:
     if isinstance(number, float) and math.isnan(number):
         # NaN loses every comparison, so the first choice would always win.
         return Reply(error="the model gave a log-probability of NaN")
+    if ALTERED_AT_JOIN in reply.caveats:
+        return Reply(error=ALTERED_AT_JOIN)
     return reply

@@ -96,11 +96,8 @@ def _numeric_match(reference: str, reply: str, tolerance: float = 0) -> float:
 
 
 def _doubt_number(reference: str) -> str | None:
-    match len(numbers_in(reference)):
-        case 0:
-            return "the reference holds no number, so numeric_match is 0"
-        case 1:
-            return None
+    if len(numbers_in(reference)) < 2:
+        return None
     return "the reference holds several numbers, and numeric_match reads only the last"
 
 

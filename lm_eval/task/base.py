@@ -82,6 +82,10 @@ class Task(ABC):
     def score(self, doc: Doc, key: AnswerKey, responses: list[Any]) -> Mapping[str, Any]:
         """Per-document metric values, from one filtered reply for each query."""
 
+    def missing_target(self, doc: Doc, key: AnswerKey) -> str | None:
+        """Why no reply to this document can be scored, if that is so."""
+        return None
+
     def response(self, request: Request, reply: Reply) -> Any:
         """What filters and scorers see of a reply."""
         return reply.value

@@ -13,6 +13,7 @@ from lm_eval.scoring.likelihood_metrics import (
     ScoredChoices,
 )
 from lm_eval.scoring.metrics import Metric
+from lm_eval.scoring.numbers import numbers_in
 from lm_eval.scoring.text_metrics import Comparison
 from lm_eval.scoring.written_forms import is_unspaced, spaced
 from lm_eval.task.base import AnswerKey, with_caveat
@@ -68,6 +69,11 @@ class BuiltInScorer:
             drawn = ScoredChoices(choices, key.golds, logprobs, (), (), doc).prediction
             untied[drawn] = (math.nextafter(logprobs[drawn], math.inf), rated[drawn][1])
         return untied
+
+    def unusable_reference(self, key: AnswerKey) -> str | None:
+        if "numeric_match" in self._metrics and not any(map(numbers_in, _as_texts(key))):
+            return "the reference holds no number for numeric_match"
+        return None
 
     def _score_text(self, key: AnswerKey, reply: Any) -> dict[str, Any]:
         values: dict[str, Any] = {}

@@ -17,8 +17,8 @@ from lm_eval.prompts.fields import (
 )
 from lm_eval.task.base import AnswerKey
 
-BAD_TARGET = "the target names none of the choices, so every answer is wrong"
-NULL_TARGET = "the target is null, so the reply is compared with the text `None`"
+BAD_TARGET = "the target names none of the choices"
+NULL_TARGET = "the target is null"
 AMBIGUOUS_TARGET = (
     "the target could be a choice's text or its index (a column is read as text, a template as "
     "an index)"
@@ -109,6 +109,13 @@ class DocReader:
         named = (_position(item, choices) for item in (gold if isinstance(gold, list) else [gold]))
         return AnswerKey(target, choices, tuple(i for i in named if i is not None))
 
+    def missing_target(self, key: AnswerKey) -> str | None:
+        if self._config.process_results or self._config.is_only_judged:
+            return None
+        if key.choices is not None:
+            return None if key.golds else BAD_TARGET
+        return NULL_TARGET if key.target is None else None
+
     def caveats(self, doc: Doc, key: AnswerKey) -> Iterator[str]:
         if (
             self._keeps_text
@@ -118,10 +125,7 @@ class DocReader:
             yield LOOKS_LIKE_ALTERNATIVES
         if self._config.process_results:
             return
-        if key.choices is not None and not key.golds:
-            yield BAD_TARGET
-        elif key.target is None and not self._config.is_only_judged:
-            yield NULL_TARGET
+        yield from filter(None, [self.missing_target(key)])
         if (column := self.target.column) is None or not isinstance(text := doc[column], str):
             return
         if key.choices and text.isdecimal() and text in key.choices:

@@ -17,6 +17,7 @@ from lm_eval.scoring.pipelines import Pipeline
 from lm_eval.task.base import CAVEAT_KEY, UNEXTRACTED_KEY, Task, caveats_in
 from lm_eval.task.corrected import EXTRACTION_KEYS
 from lm_eval.task.draws import Draw, over_draws, scores_each_draw, takes_single_draws
+from lm_eval.task.missing_targets import NEEDS_TARGET, missing_targets
 from lm_eval.task.plan import Example, TaskPlan
 
 Replies = Mapping[Request, Reply]
@@ -64,6 +65,9 @@ def score_task(
 ) -> TaskScores:
     task = plan.task
     failures = {r.id.doc_id: error for r in plan.own_requests if (error := replies[r].failure)}
+    if missing := {} if predict_only else missing_targets(plan):
+        plan = replace(plan, caveats={**plan.caveats, NEEDS_TARGET: list(missing)})
+        failures |= missing if task.config.corrections.on(NEEDS_TARGET) else {}
     answered = [example for example in plan.examples if example.doc_id not in failures]
     documents: dict[str, dict[int, DocScore]] = {}
     for pipeline in task.pipelines if answered else ():

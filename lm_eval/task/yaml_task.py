@@ -21,6 +21,7 @@ from lm_eval.prompts.assembly import (
     worked_exchange,
 )
 from lm_eval.prompts.fields import DocField
+from lm_eval.prompts.promptsource import NOT_APPLICABLE
 from lm_eval.scoring.metrics import Metric, build_metrics
 from lm_eval.scoring.pipelines import build_pipelines
 from lm_eval.task.base import AnswerKey, Query, Question, Task, with_caveat
@@ -78,6 +79,12 @@ class YamlTask(Task):
 
     def answer_key(self, doc: Doc) -> AnswerKey:
         return self.reader.answer_key(doc)
+
+    def missing_target(self, doc: Doc, key: AnswerKey) -> str | None:
+        check = self.config.doc_to_caveat if self.config.use_prompt else None
+        if check and check(doc) == NOT_APPLICABLE:
+            return NOT_APPLICABLE
+        return self.reader.missing_target(key) or self._scorer.unusable_reference(key)
 
     def score(self, doc: Doc, key: AnswerKey, responses: list[Any]) -> Mapping[str, Any]:
         values = self._values(doc, key, responses)

@@ -1,7 +1,7 @@
 import pytest
 
 from lm_eval import simple_evaluate
-from lm_eval.core.errors import UsageError
+from lm_eval.core.errors import IncompleteRunError, UsageError
 from tests.compat.support import write
 
 TEMPLATES = """
@@ -56,9 +56,9 @@ def test_text_and_target_make_the_same_random_choice(run):
     assert len({s["target"] for s in samples}) > 1
 
 
-def test_documents_that_a_template_skips_are_counted(run):
-    found = run("promptsource:only gold", [{"q": "a", "gold": 0}])
-    assert "a blank is scored" in str(found["diagnostics"])
+def test_documents_that_a_template_skips_are_unscored(run):
+    with pytest.raises(IncompleteRunError, match="document 0: the PromptSource template gives no"):
+        run("promptsource:only gold", [{"q": "a", "gold": 0}, {"q": "a", "gold": 1}])
 
 
 def test_prompts_may_come_from_a_file_or_be_built_in(run, lm, tmp_path):

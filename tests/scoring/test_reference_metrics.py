@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lm_eval.core.errors import UsageError
+from lm_eval.core.errors import IncompleteRunError, UsageError
 from lm_eval.scoring.metrics import METRICS, known_metric
 from lm_eval.scoring.numbers import numbers_in
 from lm_eval.scoring.reference_metrics import REFERENCE_METRICS
@@ -162,12 +162,10 @@ def test_the_best_of_several_references_counts(tmp_path):
     assert ask(task, lambda request: " blue\n")[0]["results"]["toy"]["exact_match,none"] == 1
 
 
-def test_a_reference_that_holds_no_number_is_counted(tmp_path):
+def test_a_reference_that_holds_no_number_is_unscored(tmp_path):
     rows = [{"q": "q", "a": "none"}, {"q": "r", "a": "7"}]
-    results, _ = ask(write_task(tmp_path, rows, metric_list=[{"metric": "numeric_match"}]))
-    [(caveat, number)] = results["diagnostics"]["toy"]["caveats"].items()
-    assert "holds no number" in caveat
-    assert number == 1
+    with pytest.raises(IncompleteRunError, match="document 0: the reference holds no number"):
+        ask(write_task(tmp_path, rows, metric_list=[{"metric": "numeric_match"}]))
 
 
 @pytest.mark.parametrize("arguments", [{"tolerence": 0.1}, {"tolerance": "1%"}])

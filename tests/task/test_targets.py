@@ -1,5 +1,6 @@
 import pytest
 
+from lm_eval.core.errors import IncompleteRunError, UsageError
 from lm_eval.task.reader import AMBIGUOUS_TARGET, BAD_TARGET, LOOKS_LIKE_ALTERNATIVES, NULL_TARGET
 from tests.support import ask, write_task
 
@@ -21,16 +22,11 @@ def test_a_column_is_a_choices_text_and_a_template_its_index(tmp_path, target, r
     assert results["diagnostics"]["toy"]["caveats"] == {AMBIGUOUS_TARGET: 1}
 
 
-def test_a_target_that_names_no_choice_scores_zero_and_is_named_before_the_run(tmp_path, caplog):
-    said_before = []
-
-    def script(request):
-        said_before.append(caplog.text)
-        return prefers("ten")(request)
-
-    results, _ = ask(choice_task(tmp_path, "1", ["two", "ten"]), script)
-    assert results["results"]["toy"]["acc,none"] == 0
-    assert f"toy: {BAD_TARGET} (document 0)" in said_before[0]
+def test_a_task_with_no_usable_target_is_refused_unless_nothing_is_scored(tmp_path):
+    task = choice_task(tmp_path, "1", ["two", "ten"])
+    with pytest.raises(UsageError, match=f"No document of toy can be scored: {BAD_TARGET}"):
+        ask(task, pytest.fail)
+    assert ask(task, predict_only=True)[0]["complete"]
 
 
 @pytest.mark.parametrize("template", ["{{a}}", "{{ a | trim }}", "{{ nested.a }}"])
@@ -58,9 +54,29 @@ def test_quoted_items_in_a_text_are_pointed_out(tmp_path):
     assert ask(task)[0]["diagnostics"]["toy"]["caveats"] == {LOOKS_LIKE_ALTERNATIVES: 1}
 
 
-def test_a_null_target_is_counted(tmp_path):
-    results, _ = ask(write_task(tmp_path, [{"q": "q0", "a": "x"}, {"q": "q1", "a": None}]))
-    assert results["diagnostics"]["toy"]["caveats"] == {NULL_TARGET: 1}
+@pytest.mark.parametrize(
+    ("keys", "metric", "reason"),
+    [
+        ({}, "exact_match,none", NULL_TARGET),
+        ({"output_type": "multiple_choice", "doc_to_choice": ["x", "y"]}, "acc,none", BAD_TARGET),
+    ],
+)
+def test_a_document_without_a_target_is_unscored(tmp_path, caplog, keys, metric, reason):
+    def script(request):
+        assert f"toy: {reason} (document 1)" in caplog.text
+        return "x" if request.generation else prefers("x")(request)
+
+    rows = [{"q": "q0", "a": "x"}, {"q": "q1", "a": None}]
+    with pytest.raises(IncompleteRunError) as incomplete:
+        ask(write_task(tmp_path, rows, **keys), script)
+    results = incomplete.value.results
+    assert results["results"]["toy"][metric] == 1
+    assert results["failures"] == [{"task": "toy", "doc_id": 1, "error": reason}]
+    assert results["diagnostics"]["toy"]["corrected"] == {"needs_target": 1}
+
+    as_upstream, _ = ask(write_task(tmp_path, rows, **keys), script, match_upstream=True)
+    known, _ = ask(write_task(tmp_path, rows, **keys, known_bad_targets=[1]), script)
+    assert as_upstream["results"]["toy"][metric] == known["results"]["toy"][metric] == 0.5
 
 
 def test_any_of_several_targets_counts(tmp_path):
