@@ -5,6 +5,7 @@ import gc
 import math
 import mmap
 import platform
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -46,9 +47,9 @@ def choose_limits(
     hidden_size: int,
     vocabulary: int,
     batch: int,
-    window: int,
+    window: int | None,
 ) -> Limits:
-    """`batch` bounds a padded batch's rows, and the decoder's cache to as many full windows."""
+    """`batch` bounds a padded batch's rows, and the pool to as many `window`s, if one is given."""
     if device.type == "cuda":
         free = _free_cuda_bytes(device)
         # A position's activations are about 32 hidden vectors at their widest, in the MLP.
@@ -60,7 +61,7 @@ def choose_limits(
         logit_rows = max(64 * _MIB // (4 * vocabulary), 128)
         # A step costs little more for 16 sequences than for one, so it pays to fit that many.
         sequences, cache_bytes = 64, max(1024 * _MIB, weight_bytes // 4)
-    cache_tokens = max(batch * window, _CACHE_TOKENS_FLOOR)
+    cache_tokens = max(batch * window, _CACHE_TOKENS_FLOOR) if window else sys.maxsize
     padded = BatchLimits(batch, 8 * chunk, 2 * logit_rows)
     ahead = int(device.type == "cuda")
     return Limits(chunk, logit_rows, sequences, cache_bytes, cache_tokens, padded, ahead)

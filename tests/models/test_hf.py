@@ -3,6 +3,7 @@
 import math
 import os
 import shutil
+import sys
 from dataclasses import replace
 from datetime import datetime
 
@@ -16,6 +17,7 @@ from lm_eval.core.generation import Generation
 from lm_eval.core.lm import Instance
 from lm_eval.core.records import Message, Reply
 from lm_eval.inference.cpu import linear
+from lm_eval.models.hf.execution import Execution
 from lm_eval.models.huggingface import HFLM
 from lm_eval.models.template import TemplateLM
 from tests.inference import tiny
@@ -43,6 +45,15 @@ def weightless(folder, tmp_path):
     """Anything that loads this one's weights fails."""
     ignore = shutil.ignore_patterns("*.safetensors")
     return str(shutil.copytree(folder, tmp_path / "weightless", ignore=ignore))
+
+
+@pytest.mark.parametrize(
+    ("size", "tokens"),
+    [({}, sys.maxsize), ({"batch_size": 8}, 2**15), ({"max_batch_size": 64}, 2**18)],
+)
+def test_only_a_size_that_the_user_gave_bounds_the_pool(folder, size, tokens):
+    lm = HFLM(folder, max_length=4096, **size)
+    assert Execution(lm, ())._engine.limits.cache_tokens == tokens
 
 
 def test_everything_but_answering_works_without_weights(weightless):

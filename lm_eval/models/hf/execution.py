@@ -89,8 +89,12 @@ class Execution:
     @cached_property
     def _engine(self) -> Engine:
         lm = self._lm
-        batch = int(lm.batch_size) if str(lm.batch_size).isdecimal() else lm.max_batch_size
-        seq2seq = lm.backend == "seq2seq"
+        is_fixed = str(lm.batch_size).isdecimal()
         return lm._weights.engine(
-            lm._options, lm.device, batch=batch, window=lm.max_length, seq2seq=seq2seq
+            lm._options,
+            lm.device,
+            batch=int(lm.batch_size) if is_fixed else lm.max_batch_size,
+            # Unless the user sets a size, only memory bounds the pool.
+            window=lm.max_length if is_fixed or lm._options.max_batch_size else None,
+            seq2seq=lm.backend == "seq2seq",
         )

@@ -37,7 +37,13 @@ class Weights:
         return self._loaded()
 
     def engine(
-        self, options: Options, device: torch.device, *, batch: int, window: int, seq2seq: bool
+        self,
+        options: Options,
+        device: torch.device,
+        *,
+        batch: int,
+        window: int | None,
+        seq2seq: bool,
     ) -> Engine:
         """A shared model gets a new one each time, since it may have been moved or changed."""
         if self._engine and not self.shared:
