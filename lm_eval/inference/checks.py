@@ -5,14 +5,12 @@ a model may be recording its inputs to calibrate.
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from lm_eval.inference import tolerance
 from lm_eval.inference.attention.plan import Planner
 from lm_eval.inference.attention.reference import Attention, Layer
 from lm_eval.inference.jobs import Decoding, GenerationJob, Tokens
@@ -21,17 +19,6 @@ from lm_eval.inference.runner import ModelRunner, Setup
 from lm_eval.inference.scheduler import Scheduler, Step
 from lm_eval.inference.transfer import upload
 
-
-class _Tolerance(NamedTuple):
-    """For the norm of a row's error, as a share of the norm of the reference's row."""
-
-    error: float
-    rows: float = 1.0  # the share of the rows that must be within it
-
-
-# By whether the precision is half. There, rounding may send a few tokens to other experts.
-_ONE_LAYER = {False: _Tolerance(1e-4), True: _Tolerance(0.02)}
-_WHOLE_MODEL = {False: _Tolerance(1e-3), True: _Tolerance(0.1, rows=0.8)}
 _WINDOW = 40  # short enough for the check's sequences to pass it
 
 
@@ -48,27 +35,17 @@ def check_kernel(
             _attend_at_random(attention, layer, device, dtype)
             for attention in (kernel, Attention())
         ]
-        if fault := _compare(ours, reference, _ONE_LAYER[dtype.itemsize < 4]):
+        if fault := tolerance.for_a_layer(device, dtype).check(ours, reference):
             return fault
     return None
 
 
 def check_passes(setup: Setup, reference: Setup, network: Network, sample: Tokens) -> str | None:
     """The model's logits over a prefill and a few decoding steps, for the same tokens."""
-    if setup.graphs:
-        # A capture that fails can leave the device unusable, and waiting is what makes it fail.
-        _run_model(replace(setup, graphs=False), network, sample, may_wait=False)
-    ours, theirs = [_run_model(each, network, sample) for each in (setup, reference)]
-    return _compare(ours, theirs, _WHOLE_MODEL[network.dtype.itemsize < 4])
-
-
-def _compare(ours: Tensor, reference: Tensor, tolerance: _Tolerance) -> str | None:
-    ours, reference = ours.float().flatten(1), reference.float().flatten(1)
-    errors = (ours - reference).norm(dim=1) / reference.norm(dim=1)
-    error = float(errors.quantile(tolerance.rows))  # NaN if any is
-    if error <= tolerance.error:
-        return None
-    return f"its result differs from the reference's by {error:.2%}"
+    (ours, captured), (theirs, _) = (_run_model(s, network, sample) for s in (setup, reference))
+    if setup.graphs and not reference.graphs and not captured:
+        return "the model waits for the device in every step"
+    return tolerance.for_a_model(network.device, network.dtype).check(ours, theirs)
 
 
 def _schedule(tokens: Tokens, chunk: int) -> tuple[Scheduler, Iterator[Step]]:
@@ -103,28 +80,14 @@ def _attend_at_random(
     return torch.cat(outputs)
 
 
-def _run_model(setup: Setup, network: Network, sample: Tokens, *, may_wait: bool = True) -> Tensor:
+def _run_model(setup: Setup, network: Network, sample: Tokens) -> tuple[Tensor, int]:
+    """The logits, and the number of graphs that were captured."""
     tokens = np.resize(sample, 20)
     scheduler, steps = _schedule(tokens, chunk=64)
     runner = ModelRunner(network, setup, scheduler.table, len(scheduler.jobs))
-    logits: list[Tensor] = []
+    logits = []
     for step in steps:
-        # The first step may compile, which waits.
-        with _waiting_is_an_error(network.device, unless=may_wait or len(logits) < 2):
-            logits.append(runner.logits(step.batch, step.rows).clone())
+        logits.append(runner.logits(step.batch, step.rows).clone())
         following = tokens[step.steps + step.ranks].astype(np.int64)
         runner.remember(step.seats, upload(following, network.device))
-    return torch.cat(logits)
-
-
-@contextmanager
-def _waiting_is_an_error(device: torch.device, *, unless: bool) -> Iterator[None]:
-    if unless or device.type != "cuda":
-        yield
-        return
-    before = torch.cuda.get_sync_debug_mode()
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        yield
-    finally:
-        torch.cuda.set_sync_debug_mode(before)
+    return torch.cat(logits), runner.graphs.captured if runner.graphs else 0

@@ -13,6 +13,7 @@ from lm_eval.inference.jobs import Indices
 
 PAGE = 16  # slots
 SCRATCH = 0  # a slot that no query sees, for keys that are not to be kept
+NO_RANK = 2**31 - 1  # for padding, which no page belongs to
 
 
 class KeyLists(NamedTuple):
@@ -81,43 +82,52 @@ class PageTable:
 
     def retain(self, ranks: Indices) -> None:
         """Free every page that belongs to none of these ranks, which are ascending."""
-        pages, first, stop = self._holders(ranks)
-        unheld = pages[first == stop]
-        self._keys[unheld] = 0
+        first, stop = self._holders(ranks)
+        unheld = np.flatnonzero(first == stop)
+        unheld = unheld[self._keys[unheld] > 0]
+        self._keys[unheld] = self._high[unheld] = self._low[unheld] = 0
         self._free += unheld[::-1].tolist()
 
     def list_keys(
         self, ranks: Indices, positions: Indices, block: int, window: int | None
     ) -> KeyLists:
         """For queries in ascending order of rank, cut into blocks of `block`."""
-        pages, first, stop = self._holders(ranks)
-        seen = first < stop
-        pages, first, stop = pages[seen], first[seen], stop[seen]
-        # A page is listed once for each block that its queries reach into.
-        repeats = (stop - 1) // block - first // block + 1
-        blocks = np.repeat(first // block + repeats - repeats.cumsum(), repeats)
-        blocks += np.arange(len(blocks))
-        pages = np.repeat(pages, repeats)
-        first = np.maximum(np.repeat(first, repeats), blocks * block)
-        stop = np.minimum(np.repeat(stop, repeats), (blocks + 1) * block)
-        starts = np.arange(0, len(ranks), block)
+        first, stop = self._holders(ranks)
+        pages = np.flatnonzero(first < stop)
+        first, stop = first.take(pages), stop.take(pages)
+        # A page is listed again for each further block that its queries reach into.
+        edge = (first // block + 1) * block
+        wide = np.flatnonzero(stop > edge)
+        repeats = (stop[wide] - 1 - edge[wide]) // block + 1
+        again = np.repeat(wide, repeats)
+        nth = np.arange(len(again)) - np.repeat(repeats.cumsum() - repeats, repeats)
+        later = edge[again] + nth * block
+        pages, first = np.append(pages, pages[again]), np.append(first, later)
+        stop = np.append(np.minimum(stop, edge), np.minimum(stop[again], later + block))
+        starts, blocks = np.arange(0, len(ranks), block), first // block
         position = self._position[pages]
-        seen = position <= np.maximum.reduceat(positions, starts)[blocks]
+        seen = position <= np.maximum.reduceat(positions, starts).take(blocks)
         if window:
             earliest = np.minimum.reduceat(positions, starts) - window + 1
-            seen &= position + PAGE > earliest[blocks]
+            seen &= position + PAGE > earliest.take(blocks)
         # As one number, because NumPy sorts values much faster than it sorts indices.
         order = np.sort((first << 47 | stop << 31 | pages)[seen])
         entries = self._table.take(order & (2**31 - 1), axis=0)
         entries[:, 3], entries[:, 4] = order >> 47, order >> 31 & (2**16 - 1)
-        bounds = np.searchsorted(order, np.append(starts, len(ranks)) << 47)
+        bounds = np.searchsorted(order, np.append(starts, len(ranks)).astype(np.int64) << 47)
         return KeyLists(bounds.astype(np.int32), entries)
 
-    def _holders(self, ranks: Indices) -> tuple[Indices, Indices, Indices]:
-        """The pages in use, and for each the range of indices into `ranks` that hold it."""
-        pages = np.flatnonzero(self._keys[: self._touched])
-        first, stop = (np.searchsorted(ranks, edge[pages]) for edge in (self._low, self._high))
-        return pages, first, stop
+    def _holders(self, ranks: Indices) -> tuple[Indices, Indices]:
+        """For each page, the range of indices into `ranks` that hold it. None hold a free one."""
+        ranks = ranks[: np.searchsorted(ranks, NO_RANK)]
+        lowest, highest = (ranks[0], ranks[-1]) if len(ranks) else (0, 0)
+        # There are far more pages than sequences, so a table is quicker than a search for each.
+        below = np.searchsorted(ranks, np.arange(lowest, highest + 2))
+        first, stop = (
+            below.take(edge[: self._touched] - lowest, mode="clip")
+            for edge in (self._low, self._high)
+        )
+        return first, stop
 
     def _take(self, count: int) -> list[int]:
         pages = [self._free.pop() for _ in range(min(count, self.free))]

@@ -18,11 +18,9 @@ from lm_eval.inference.jobs import Indices
 from lm_eval.inference.last_layer import only_at_rows
 from lm_eval.inference.network import Network
 from lm_eval.inference.packing import KeyValueCache, PackedPass, Replacement, replaced
-from lm_eval.inference.pages import PAGE, SCRATCH, PageTable
+from lm_eval.inference.pages import NO_RANK, PAGE, SCRATCH, PageTable
 from lm_eval.inference.recurrent import Chunk, RecurrentPass, RecurrentStates
 from lm_eval.inference.transfer import upload
-
-_NO_RANK = 2**31 - 1  # for padding, which no page belongs to
 
 
 @dataclass(slots=True)
@@ -51,7 +49,9 @@ class ModelRunner:
         self.states = RecurrentStates(seats) if is_hybrid(network.model) else None
         # Each seat's newest token. Padding rows take the last.
         self._newest = torch.zeros(seats + 1, dtype=torch.long, device=network.device)
-        self._graphs = StepGraphs(network.device, seats) if setup.graphs and seats else None
+        self.graphs: StepGraphs | None = None
+        if setup.graphs and seats:
+            self.graphs = StepGraphs(network.device, seats, repeatable=self.states is None)
 
     def logits(self, batch: Batch, rows: Indices) -> Tensor:
         """`[rows, vocabulary]`, which the next pass may overwrite. The device is not waited for."""
@@ -59,8 +59,8 @@ class ModelRunner:
         self._network.positions += batch.size
         self._network.logit_rows += len(rows)
         with self._network.on_device():
-            if self._graphs and not batch.segments:
-                return self._replay(self._graphs, inputs, seats)[: len(rows)]
+            if self.graphs and not batch.segments and self.graphs.takes(bucket(len(seats))):
+                return self._replay(self.graphs, inputs, seats)[: len(rows)]
             # Quantised output layers and calibration observers may not cope with no rows at all.
             arrays = self._arrays(inputs, seats, rows if len(rows) else np.zeros(1, np.int64))
             tensors = {name: upload(array, device) for name, array in arrays.items()}
@@ -73,7 +73,7 @@ class ModelRunner:
 
     def _replay(self, graphs: StepGraphs, inputs: Rows, seats: Indices) -> Tensor:
         size = bucket(len(seats))
-        padding = np.repeat([[NEWEST], [0], [SCRATCH], [_NO_RANK]], size - len(seats), axis=1)
+        padding = np.repeat([[NEWEST], [0], [SCRATCH], [NO_RANK]], size - len(seats), axis=1)
         inputs = Rows(*np.concatenate([inputs, padding], axis=1))
         seats = np.append(seats, np.full(size - len(seats), len(self._newest) - 1))
         arrays = self._arrays(inputs, seats, np.arange(size))

@@ -21,6 +21,11 @@ def upload(array: NDArray[Any], device: torch.device) -> Tensor:
     return tensor.pin_memory().to(device, non_blocking=True)
 
 
+def upload_into(buffer: Tensor, array: NDArray[Any]) -> None:
+    tensor, queued = torch.from_numpy(array), buffer.device.type == _ASYNCHRONOUS
+    buffer.copy_(tensor.pin_memory() if queued else tensor, non_blocking=queued)
+
+
 class Downloads(Generic[T]):
     """Results on their way to the host, each with a label, in the order of their passes."""
 

@@ -102,6 +102,9 @@ class Tuner:
         elif self._setup.graphs:
             self._setup.graphs = False
             self._leave_out(GRAPHS, _describe(error))
+        elif self._setup.attention.name == "triton":
+            self._setup.attention = Attention()
+            self._leave_out(KERNEL, _describe(error))
         else:
             return False
         return True

@@ -22,8 +22,6 @@ pytest.importorskip("triton")
 from lm_eval.inference.attention import cuda
 
 DEVICE = torch.device("meta")
-# Whether a mixture of experts reads its routing back is up to transformers.
-DENSE = [name for name, config in tiny.TREE.items() if "num_experts_per_tok" not in config]
 SAMPLED = Decoding(temperature=0.8, top_k=20, top_p=0.9, min_p=0.01, repetition_penalty=1.2)
 
 
@@ -36,8 +34,9 @@ class NoWaiting(TorchDispatchMode):
         tensors = [x for x in tree_leaves((arguments, named)) if torch.is_tensor(x)]
         places = {x.device for x in tensors if x.dim() or is_copy}
         places |= {named.get("device") or arguments[0].device} if is_copy else set()
-        assert len(places) < 2 or named.get("non_blocking"), f"{operator} waits"
-        if len(places) == 2 and arguments[0].is_meta:
+        into_buffer = operator is torch.ops.aten.copy_.default and arguments[2:] == (True,)
+        assert len(places) < 2 or named.get("non_blocking") or into_buffer, f"{operator} waits"
+        if len(places) == 2 and is_copy and arguments[0].is_meta:
             return torch.full(arguments[0].shape, 5, dtype=arguments[0].dtype)
         return operator(*arguments, **named)
 
@@ -72,6 +71,9 @@ def device(monkeypatch):
 
 def on_the_device(name):
     model = tiny.build_model(name)
+    if "num_experts_per_tok" in tiny.TREE[name]:
+        # Whether the default, a grouped product, reads the routing back depends on the chip.
+        model.set_experts_implementation("batched_mm")
     engine = tiny.build_engine(model)
     list(engine.score(tiny.scoring_jobs(0, count=2)))
     layers = engine.setup.layers
@@ -80,7 +82,7 @@ def on_the_device(name):
     return Network(model.to(DEVICE), DEVICE), setup
 
 
-@pytest.mark.parametrize("name", families(DENSE))
+@pytest.mark.parametrize("name", families(tiny.TREE))
 def test_chunks_and_steps_mix_no_devices_and_read_nothing_back(name, device):
     network, setup = on_the_device(name)
     limits = tiny.build_limits(chunk=24, sequences=3)._replace(passes_ahead=1)
@@ -105,6 +107,7 @@ def test_each_way_of_waiting_would_be_noticed():
             tensor.cpu,
             lambda: torch.ones(2).to(DEVICE),
             lambda: tensor[torch.arange(2)],
+            lambda: tensor.copy_(torch.ones(4)),
         ):
             with pytest.raises(AssertionError, match="waits"):
                 waits()

@@ -5,7 +5,7 @@ import copy
 import pytest
 import torch
 
-from lm_eval.inference import compiled, graphs, tuning
+from lm_eval.inference import compiled, graphs, tolerance, tuning
 from lm_eval.inference.architectures import modelling_code
 from lm_eval.inference.cpu.attention import NativeAttention
 from lm_eval.inference.jobs import Decoding, GenerationJob
@@ -67,7 +67,7 @@ def test_a_kernel_that_is_slightly_off_is_left_out(monkeypatch):
     assert "0.10%" in run_both(model, tiny.build_engine(model))["left_out"][tuning.KERNEL]
 
 
-@pytest.mark.parametrize("capture", [fail, lambda self, call: lambda: None])
+@pytest.mark.parametrize("capture", [fail, lambda self, call, size: lambda: None])
 def test_a_graph_that_raises_or_replays_nothing_is_left_out(capture, monkeypatch):
     monkeypatch.setattr(graphs.StepGraphs, "_capture", capture)
     model = tiny.build_model("llama")
@@ -144,3 +144,14 @@ def test_only_a_long_run_repays_compiling():
     assert not compiled.repays_compiling(model, positions=1_400_000, steps=1000)
     assert compiled.repays_compiling(model, positions=5_000_000, steps=0)
     assert compiled.repays_compiling(model, positions=100_000, steps=16_000)
+
+
+@pytest.mark.parametrize(("precision", "allowed"), [("highest", 1e-4), ("high", 0.02)])
+def test_the_checks_allow_for_tf32_where_the_caller_turned_it_on(precision, allowed):
+    before = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision(precision)
+    try:
+        assert tolerance.for_a_layer(torch.device("cuda"), torch.float32).error == allowed
+        assert tolerance.for_a_layer(torch.device("cpu"), torch.float32).error == 1e-4
+    finally:
+        torch.set_float32_matmul_precision(before)

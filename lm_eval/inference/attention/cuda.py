@@ -34,7 +34,11 @@ def _part_size(
     return tl.maximum(tl.cdiv(tl.load(Bounds + blocks), parts * ENTRIES), 1) * ENTRIES
 
 
-@triton.jit(do_not_specialize=["tokens", "blocks", "parts", "window"])  # type: ignore[untyped-decorator]
+# Each specialisation is compiled when it first occurs, and a chunk's rows start anywhere.
+@triton.jit(  # type: ignore[untyped-decorator]
+    do_not_specialize=["tokens", "blocks", "parts", "window"],
+    do_not_specialize_on_alignment=["Positions"],
+)
 def _attend(
     Query: tl.tensor, Keys: tl.tensor, Values: tl.tensor, Sinks: tl.tensor, Positions: tl.tensor,
     Bounds: tl.tensor, Entries: tl.tensor, Output: tl.tensor, Totals: tl.tensor,
