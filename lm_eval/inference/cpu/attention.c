@@ -35,23 +35,32 @@ typedef struct {
 typedef struct {
     const element *keys[RUN / PAGE], *values[RUN / PAGE];
     int32_t positions[RUN], filled[RUN / PAGE];
-    int pages, length;  // the length is padded to whole tiles
+    int pages, lowest, highest;  // of the positions
 } Run;
 
 // The running softmax of a task's rows. Scores are in base 2.
-typedef struct { float *query, *output, *top, *total; } State;
+typedef struct { float *query, *output, *top, *total; int32_t *position; } State;
 
-INLINE void score(int rows, const float *query, int width, const Run *run, float *scores) {
-    for (int at = 0; at < run->length; at += TILE) {
+// The first rows to meet a run read it from memory. They fetch its values while they score its keys.
+INLINE void score(int rows, const float *query, const Pool *pool, const Run *run, int length, int cold,
+                  float *scores) {
+    int64_t width = pool->key_width;
+    for (int at = 0; at < length; at += TILE) {
         const element *keys[VECTORS];
         UNROLL for (int v = 0; v < VECTORS; v++)
             keys[v] = run->keys[(at + v * LANES) / PAGE] + v * LANES % PAGE;
         vector sums[TILE_ROWS][VECTORS] = {0};
-        for (int d = 0; d < width; d++) {
+        int next = MIN(at + TILE, RUN - TILE) / PAGE;
+        _Pragma("GCC unroll 4") for (int64_t d = 0; d < width; d++) {
+            if (cold) UNROLL for (int page = 0; page < TILE / PAGE; page++) {
+                __builtin_prefetch(run->keys[next + page] + d * PAGE, 0, 2);
+                __builtin_prefetch(run->values[at / PAGE + page] + d * PAGE, 0, 2);
+            }
             vector key[VECTORS];
             UNROLL for (int v = 0; v < VECTORS; v++) key[v] = load(keys[v] + d * PAGE);
             UNROLL for (int r = 0; r < rows; r++)
-                UNROLL for (int v = 0; v < VECTORS; v++) sums[r][v] += query[r * width + d] * key[v];
+                UNROLL for (int v = 0; v < VECTORS; v++)
+                    sums[r][v] = multiply_add(splat(query[r * width + d]), key[v], sums[r][v]);
         }
         UNROLL for (int r = 0; r < rows; r++)
             UNROLL for (int v = 0; v < VECTORS; v++) AT(scores + r * RUN + at)[v] = sums[r][v];
@@ -59,74 +68,95 @@ INLINE void score(int rows, const float *query, int width, const Run *run, float
 }
 
 // Turns one row's scores into weights, and returns the factor by which earlier ones shrink.
-static float weigh(float *scores, const Run *run, const Section *section, int32_t own, float *top,
+static float weigh(float *scores, const Run *run, int length, const Section *section, int32_t own, float *top,
                    float *total) {
     int32_t earliest = section->window ? own - section->window + 1 : 0;
     float cap = section->softcap * LOG2_E;
     vector highest = splat(*top), sum = {0};
-    for (int at = 0; at < run->length; at += LANES) {
-        vector s = *AT(scores + at);
-        if (cap) s = cap - 2 * cap / (power_of_two(s * (2 * LOG2_E / cap)) + 1);  // tanh
-        integers position = *(const integers *)(run->positions + at);
-        *AT(scores + at) = s = choose((position <= own) & (position >= earliest), s, splat(2 * LOWEST));
-        highest = choose(s > highest, s, highest);
+    if (cap)
+        for (int at = 0; at < length; at += LANES)  // tanh
+            *AT(scores + at) = cap - 2 * cap / (power_of_two(*AT(scores + at) * (2 * LOG2_E / cap)) + 1);
+    if (run->highest > own || run->lowest < earliest)
+        for (int at = 0; at < length; at += LANES) {
+            integers position = *(const integers *)(run->positions + at);
+            *AT(scores + at) = choose((position <= own) & (position >= earliest), *AT(scores + at), splat(2 * LOWEST));
+        }
+    for (int at = 0; at < length; at += PAGE) {
+        vector in_page = *AT(scores + at);
+        UNROLL for (int v = 1; v < PAGE / LANES; v++) in_page = larger(in_page, AT(scores + at)[v]);
+        highest = larger(in_page, highest);
     }
     float higher = *top;
-    for (int lane = 0; lane < LANES; lane++) higher = highest[lane] > higher ? highest[lane] : higher;
-    for (int at = 0; at < run->length; at += LANES)
-        sum += *AT(scores + at) = power_of_two(*AT(scores + at) - higher);
-    float shrink = power_of_two(splat(*top - higher))[0];
+    UNROLL for (int lane = 0; lane < LANES; lane++) higher = highest[lane] > higher ? highest[lane] : higher;
+    for (int at = 0; at < length; at += LANES)
+        sum += *AT(scores + at) = small_power_of_two(*AT(scores + at) - higher);
+    float shrink = small_power_of_two(splat(*top - higher))[0];
     *AT(total) = *AT(total) * shrink + sum;
     *top = higher;
     return shrink;
 }
 
-INLINE void mix(int rows, int vectors, const float *weights, const float *shrink, const Run *run,
-                int column, int width, float *output) {
+INLINE void mix(int rows, int vectors, const float *weights, const float *shrink, const Run *run, int pages,
+                int64_t column, int64_t width, float *output) {
     vector sums[TILE_ROWS][VECTORS];
     UNROLL for (int r = 0; r < rows; r++)
         UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = AT(output + r * width + column)[v] * shrink[r];
-    for (int page = 0; page < run->pages; page++)
-        for (int key = 0; key < run->filled[page]; key++) {  // an unfilled slot may hold NaN
-            vector value[VECTORS];
-            UNROLL for (int v = 0; v < vectors; v++)
-                value[v] = load(run->values[page] + key * width + column + v * LANES);
-            UNROLL for (int r = 0; r < rows; r++)
-                UNROLL for (int v = 0; v < vectors; v++)
-                    sums[r][v] += weights[r * RUN + page * PAGE + key] * value[v];
-        }
+    for (int page = 0; page < pages; page++, weights += PAGE) {
+        const element *values = run->values[page] + column;
+        int64_t key = 0, filled = run->filled[page];  // an unfilled slot may hold NaN
+        for (; key + 4 <= filled; key += 4)
+            UNROLL for (int k = 0; k < 4; k++, values += width) accumulate(rows, vectors, sums, weights + key + k, RUN, values);
+        for (; key < filled; key++, values += width) accumulate(rows, vectors, sums, weights + key, RUN, values);
+    }
     UNROLL for (int r = 0; r < rows; r++)
         UNROLL for (int v = 0; v < vectors; v++) AT(output + r * width + column)[v] = sums[r][v];
 }
 
-INLINE void attend_rows(int rows, int row, const int64_t *positions, const Pool *pool,
-                        const Section *section, const Run *run, State state) {
+INLINE void attend_rows(int rows, int row, int cold, const Pool *pool, const Section *section, const Run *run,
+                        State state) {
     float scores[TILE_ROWS * RUN] ALIGNED, shrink[TILE_ROWS];
-    int width = pool->padded_width, column = 0;
-    score(rows, state.query + row * pool->key_width, pool->key_width, run, scores);
+    int width = pool->padded_width, column = 0, pages = run->pages, latest = 0;
+    UNROLL for (int r = 0; r < rows; r++) latest = MAX(latest, state.position[row + r]);
+    while (pages && run->positions[(pages - 1) * PAGE] > latest) pages--;
+    if (!pages) return;
+    int length = (pages * PAGE + TILE - 1) / TILE * TILE;
+    const float *q = state.query + row * pool->key_width;
+    if (cold) score(rows, q, pool, run, length, 1, scores);
+    else score(rows, q, pool, run, length, 0, scores);
     for (int r = 0; r < rows; r++)
-        shrink[r] = weigh(scores + r * RUN, run, section, positions[(row + r) / section->group],
-                          state.top + row + r, state.total + (row + r) * LANES);
+        shrink[r] = weigh(scores + r * RUN, run, pages * PAGE, section, state.position[row + r], state.top + row + r,
+                          state.total + (row + r) * LANES);
     for (; column + TILE <= width; column += TILE)
-        mix(rows, VECTORS, scores, shrink, run, column, width, state.output + row * width);
+        mix(rows, VECTORS, scores, shrink, run, pages, column, width, state.output + row * width);
     for (; column < width; column += LANES)
-        mix(rows, 1, scores, shrink, run, column, width, state.output + row * width);
+        mix(rows, 1, scores, shrink, run, pages, column, width, state.output + row * width);
 }
 
+// Each size is a function of its own, so that its loops have all the registers.
+#define ATTEND(name, rows)                                                                             \
+    __attribute__((noinline)) static void name(int row, int cold, const Pool *pool,                    \
+                                               const Section *section, const Run *run, State state) { \
+        attend_rows(rows, row, cold, pool, section, run, state);                                       \
+    }
+ATTEND(attend_tile, TILE_ROWS)
+ATTEND(attend_three, 3)
+ATTEND(attend_one, 1)
+
 static void read_run(Run *run, const Entry *entry, const Entry *end, const Pool *pool, int head) {
-    run->pages = 1;
+    run->pages = 1, run->lowest = UNFILLED, run->highest = 0;
     while (run->pages < RUN / PAGE && entry + run->pages < end &&
            entry[run->pages].first == entry->first && entry[run->pages].stop == entry->stop)
         run->pages++;
-    run->length = (run->pages * PAGE + TILE - 1) / TILE * TILE;
-    for (int page = 0; page < run->length / PAGE; page++) {
-        const Entry *listed = entry + (page < run->pages ? page : 0);
+    for (int page = 0; page < RUN / PAGE; page++) {  // a tile may reach past the last
+        const Entry *listed = entry + MIN(page, run->pages - 1);
         int64_t slot = (head * pool->pages + listed->page) * PAGE;
         run->keys[page] = pool->keys + slot * pool->key_width;
         run->values[page] = pool->values + slot * pool->padded_width;
-        run->filled[page] = page < run->pages ? listed->keys : 0;
-        for (int key = 0; key < PAGE; key++)
-            run->positions[page * PAGE + key] = key < run->filled[page] ? listed->position + key : UNFILLED;
+        if (page >= run->pages) continue;
+        int32_t filled = run->filled[page] = listed->keys, position = listed->position;
+        run->lowest = MIN(run->lowest, position);
+        run->highest = MAX(run->highest, filled < PAGE ? UNFILLED : position + PAGE - 1);
+        SIMD for (int key = 0; key < PAGE; key++) run->positions[page * PAGE + key] = key < filled ? position + key : UNFILLED;
     }
 }
 
@@ -140,7 +170,8 @@ static void attend_block(const Pool *pool, const Section *section, int block, in
         const element *query = section->query.data + (start + row / group) * section->query.token_stride +
                                head * section->query.head_stride;
         float scale = section->scale * LOG2_E;
-        for (int d = 0; d < pool->key_width; d++) state.query[row * pool->key_width + d] = widen(query[d]) * scale;
+        SIMD for (int d = 0; d < pool->key_width; d++) state.query[row * pool->key_width + d] = widen(query[d]) * scale;
+        state.position[row] = section->positions[start + row / group];
         state.top[row] = section->sinks ? section->sinks[head] * LOG2_E : LOWEST;
         state.total[row * LANES] = section->sinks ? 1 : 0;
     }
@@ -148,16 +179,15 @@ static void attend_block(const Pool *pool, const Section *section, int block, in
     const Entry *end = section->entries + section->bounds[block + 1];
     for (const Entry *entry = section->entries + section->bounds[block]; entry < end; entry += run.pages) {
         read_run(&run, entry, end, pool, key_head);
-        const int64_t *positions = section->positions + start;
-        int row = (entry->first - start) * group, stop = (entry->stop - start) * group;
-        for (; row + TILE_ROWS <= stop; row += TILE_ROWS) attend_rows(TILE_ROWS, row, positions, pool, section, &run, state);
-        for (; row + 3 <= stop; row += 3) attend_rows(3, row, positions, pool, section, &run, state);
-        for (; row < stop; row++) attend_rows(1, row, positions, pool, section, &run, state);
+        int first = (entry->first - start) * group, stop = (entry->stop - start) * group, row = first;
+        for (; row + TILE_ROWS <= stop; row += TILE_ROWS) attend_tile(row, row == first, pool, section, &run, state);
+        for (; row + 3 <= stop; row += 3) attend_three(row, row == first, pool, section, &run, state);
+        for (; row < stop; row++) attend_one(row, row == first, pool, section, &run, state);
     }
     for (int row = 0; row < rows; row++) {
         float total = sum_of_lanes(*AT(state.total + row * LANES)), share = total ? 1 / total : 0;
         int64_t head = ((start + row / group) * pool->key_heads + key_head) * group + row % group;
-        for (int d = 0; d < pool->value_width; d++)
+        SIMD for (int d = 0; d < pool->value_width; d++)
             section->output[head * pool->value_width + d] = state.output[row * width + d] * share;
     }
 }
@@ -169,10 +199,11 @@ int attend(const Pool *pool, const Section *section, int threads) {
 #pragma omp parallel num_threads(threads) reduction(& : done)
     {
         State state;
-        state.output = aligned_alloc(64, rows * (pool->padded_width + LANES + 1 + pool->key_width) * sizeof(float));
+        state.output = aligned_alloc(64, rows * (pool->padded_width + LANES + 2 + pool->key_width) * sizeof(float));
         state.total = state.output + rows * pool->padded_width;
         state.top = state.total + rows * LANES;
-        state.query = state.top + rows;
+        state.position = (int32_t *)(state.top + rows);
+        state.query = state.top + 2 * rows;
         done = state.output != NULL;
 #pragma omp for schedule(dynamic)
         for (int task = tasks - 1; task >= 0; task--)  // later blocks of a prompt have more keys

@@ -21,6 +21,10 @@ static const float LOG2_E = 1.44269504f;
 #define VECTOR_OF(type) type __attribute__((vector_size(LANES * sizeof(type)), aligned(sizeof(type)), may_alias))
 #define AT(floats) ((vector *)(floats))
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+// Or the compiler keeps an index for each read of an unrolled loop, and runs out of registers.
+#define OPAQUE(pointer) __asm__("" : "+r"(pointer))
+#define SIMD _Pragma("omp simd")
 
 typedef VECTOR_OF(float) vector;
 typedef VECTOR_OF(int32_t) integers;
@@ -50,8 +54,36 @@ INLINE vector load(const element *at) { return *(const vector *)at; }
 
 INLINE vector splat(float x) { return x - (vector){0}; }
 
+// A tile leaves AVX2 one spare register. Left to itself, GCC reorders these and spills the sums.
+INLINE vector multiply_add(vector a, vector b, vector sum) {
+#if defined(__AVX2__)
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+#else
+    return sum + a * b;
+#endif
+}
+
+// Adds the product of a column of numbers, `stride` apart, and a row of vectors to a tile.
+INLINE void accumulate(int rows, int vectors, vector sums[][VECTORS], const float *column, int64_t stride,
+                       const element *row) {
+    vector loaded[VECTORS];
+    UNROLL for (int v = 0; v < vectors; v++) loaded[v] = load(row + v * LANES);
+    UNROLL for (int r = 0; r < rows; r++)
+        UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = multiply_add(splat(column[r * stride]), loaded[v], sums[r][v]);
+}
+
 INLINE vector choose(integers condition, vector yes, vector no) {
     return (vector)((condition & (integers)yes) | (~condition & (integers)no));
+}
+
+INLINE vector larger(vector a, vector b) {
+#if defined(__AVX2__)
+    __asm__("vmaxps %1, %0, %0" : "+v"(a) : "v"(b));
+    return a;
+#else
+    return choose(a > b, a, b);
+#endif
 }
 
 INLINE float sum_of_lanes(vector x) {
@@ -60,14 +92,13 @@ INLINE float sum_of_lanes(vector x) {
     return sum;
 }
 
-// Within 2e-7 of the true value. It is 0 below 2^-100, since denormals are slow, and keeps NaN.
-INLINE vector power_of_two(vector x) {
-    const float rounding = 12582912;  // adding 1.5 * 2^23 leaves the nearest integer in the low bits
-    x = choose(x > 126, splat(126), x);
+// 2^x, for x <= 126, within 3e-7. It is 0 below 2^-100, since denormals are slow, and keeps NaN.
+INLINE vector small_power_of_two(vector x) {
+    const float rounding = 12582912 + 127;  // leaves the nearest integer's exponent in the low bits
     vector shifted = x + rounding, f = x - (shifted - rounding);
-    vector series = 1.5403530e-4f + f * 1.5252734e-5f;
-    series = 9.6181291e-3f + f * (1.3333558e-3f + f * series);
-    series = 1 + f * (0.69314718f + f * (0.24022651f + f * (5.5504109e-2f + f * series)));
-    vector whole = (vector)(((integers)shifted + 127) << 23);
-    return (vector)(~(x < -100) & (integers)(series * whole));
+    vector series = 0.0555073377f + f * (0.00967151753f + f * 0.00132647352f);
+    series = 1 + f * (0.693146978f + f * (0.24022242f + f * series));
+    return (vector)(~(x < -100) & (integers)(series * (vector)((integers)shifted << 23)));
 }
+
+INLINE vector power_of_two(vector x) { return small_power_of_two(choose(x > 126, splat(126), x)); }
