@@ -9,6 +9,7 @@ from lm_eval.core.generation import Generation
 Doc = dict[str, Any]
 RequestKind = Literal["loglikelihood", "loglikelihood_rolling", "generate_until"]
 FinishReason = Literal["stop", "length", "blocked", "tool_calls"]
+CALLED_A_TOOL = "the model called a tool, and tool calls are not scored"
 
 
 class Message(NamedTuple):

@@ -17,6 +17,7 @@ _ROLES = {
 TOOL = "tool"  # the role that a tool call and its result both get, with the turn as JSON text
 _TOOL_ROLES = {TOOL, "function", "function_call", "observation"}
 _TOOL_PARTS = ("tool_use", "tool_result", "function_call", "function_call_output")
+_CALL_KEYS = ("tool_calls", "function_call")
 _FORM = '[{"role": "user", "content": "..."}]'
 
 
@@ -41,13 +42,28 @@ def read_chat(value: Any) -> Chat:
     return chat
 
 
+def calls_a_tool(reply: Any) -> bool:
+    """Of a logged reply: a turn, its parts or its calls, or one of those that a cell spells."""
+    if isinstance(reply, str) and reply.lstrip().startswith("{"):
+        reply = f"[{reply}]"
+    turns = [turn for turn in read_list(reply) or [reply] if isinstance(turn, Mapping)]
+    parts = [part for turn in turns for part in read_list(turn.get("content")) or ()]
+    is_call = any(turn.get("type") == "function" and "function" in turn for turn in turns)
+    return is_call or any(map(_is_tool_use, [*turns, *parts]))
+
+
+def has_calls(row: Mapping[str, Any]) -> bool:
+    """Whether a column beside a logged reply holds the calls that came with it."""
+    return any(row.get(key) not in (None, "", [], "[]", "null") for key in _CALL_KEYS)
+
+
 def _message(turn: Mapping[str, Any]) -> Message:
     role = str(turn.get("role") or turn.get("from")).strip().lower()
     content = turn.get("content", turn.get("value"))
     parts = content if isinstance(content, list) else [content]
     if role in _TOOL_ROLES or any(map(_is_tool_use, [turn, *parts])):
         is_plain = role == TOOL and isinstance(content, str)
-        return Message(TOOL, str(content) if is_plain else _as_json(turn))
+        return Message(TOOL, str(content) if is_plain else as_json(turn))
     if role not in _ROLES:
         raise UsageError(f"a turn's role is system, user or assistant, not {role!r:.30}")
     texts = [part.get("text") if isinstance(part, Mapping) else part for part in parts]
@@ -59,8 +75,8 @@ def _message(turn: Mapping[str, Any]) -> Message:
 def _is_tool_use(part: Any) -> bool:
     if not isinstance(part, Mapping):
         return False
-    return part.get("type") in _TOOL_PARTS or any(map(part.get, ("tool_calls", "function_call")))
+    return part.get("type") in _TOOL_PARTS or any(map(part.get, _CALL_KEYS))
 
 
-def _as_json(turn: Mapping[str, Any]) -> str:
+def as_json(turn: Any) -> str:
     return json.dumps(turn, ensure_ascii=False, default=str)

@@ -1,6 +1,7 @@
 """Answers that were given earlier, such as in production, and are recorded in the data."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
@@ -8,7 +9,8 @@ from lm_eval.core.backend import Backend
 from lm_eval.core.corrections import Corrections
 from lm_eval.core.errors import UsageError
 from lm_eval.core.generation import Generation
-from lm_eval.core.records import Chat, Prompt, Reply, Request
+from lm_eval.core.records import CALLED_A_TOOL, Chat, Prompt, Reply, Request
+from lm_eval.data.conversations import calls_a_tool, has_calls
 from lm_eval.models.generation import GenerationRules
 
 
@@ -61,5 +63,9 @@ class LoggedAnswers(Backend):
     def stream(self, requests: Sequence[Request]) -> Iterator[tuple[Request, Reply]]:
         rules = GenerationRules(self.corrections)
         for request in requests:
-            answer = (request.doc or {})[self._column]
-            yield request, rules.reply("" if answer is None else str(answer), "", (), None)
+            doc = request.doc or {}
+            answer = doc[self._column]
+            reply = rules.reply("" if answer is None else str(answer), "", (), None)
+            # Beside an answer, a column of calls tells only how the answer was found.
+            called = calls_a_tool(answer) or (not answer and has_calls(doc))
+            yield request, replace(reply, unscored=CALLED_A_TOOL) if called else reply

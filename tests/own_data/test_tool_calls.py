@@ -51,3 +51,26 @@ def test_a_model_is_not_asked_about_a_conversation_with_tool_calls(tmp_path):
     with pytest.raises(IncompleteRunError, match="holds a tool call"):
         ask_file(log(tmp_path, [CALLING], []), lambda request: asked.append(request) or "Sun")
     assert [request.id.doc_id for request in asked] == [1]
+
+
+RESPONSES = {
+    "a turn": {"response": CALLING},
+    "a turn as text": {"response": json.dumps(CALLING)},
+    "a turn as pandas saves it": {"response": str(CALLING)},
+    "its calls": {"response": [{"type": "function", "function": CALL}]},
+    "Anthropic's parts": {"response": TURNS["Anthropic"][0]["content"]},
+    "a column of calls": {"response": None, "tool_calls": [CALL]},
+}
+
+
+@pytest.mark.parametrize("called", RESPONSES.values(), ids=RESPONSES)
+def test_a_tool_call_in_a_column_of_responses_is_unscored(tmp_path, capsys, called):
+    others = [{"response": SAID}, {"response": "Sun", "tool_calls": [CALL]}]
+    wrong = [{"response": json.dumps(CALL)}, {"response": "", "tool_calls": []}]
+    rows = [{"question": "Weather?", "answer": "Sun", **row} for row in [called, *others, *wrong]]
+    path = save(tmp_path, as_lines(rows), "quiz.jsonl")
+    outcome = run_cli(capsys, "run", "--data", path, "-o", tmp_path)
+    assert (outcome.status, "document 0: the model called a tool" in outcome.err) == (3, True)
+    scores = read_results(tmp_path)["results"]["quiz"]
+    assert (scores["exact_match,none"], scores["sample_len"]) == (0.5, 4)
+    assert "weather" in str(read_samples(tmp_path, "quiz")[0]["doc"])

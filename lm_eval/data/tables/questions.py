@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from lm_eval.core.errors import UsageError
 from lm_eval.core.records import Doc
-from lm_eval.data.conversations import read_chat, read_list
+from lm_eval.data.conversations import as_json, calls_a_tool, read_chat, read_list
 from lm_eval.data.tables.cells import Row, Table, as_text, first_filled
 from lm_eval.data.tables.choices import read_choices, right_letters
 from lm_eval.data.tables.headers import distinct
@@ -102,6 +102,10 @@ def _by_role(row: Mapping[str, Any], roles: Roles, has_chats: bool) -> Doc:
                 if not (references := _texts(cell, role)):
                     raise UsageError("the reference is blank")
                 doc[role] = references if len(references) > 1 else references[0]
+            case "response" if not isinstance(cell, str) and calls_a_tool(cell):
+                doc[role] = as_json(cell)
+            case "response" if isinstance(cell, Mapping) and isinstance(cell.get("content"), str):
+                doc[role] = as_text(cell["content"])
             case _:
                 if not isinstance(cell, str):
                     raise UsageError(f"the {role} is not text")

@@ -6,14 +6,13 @@ from dataclasses import replace
 from itertools import accumulate, pairwise
 
 from lm_eval.core.corrections import Corrections
-from lm_eval.core.records import Prompt, Reply, Timing, ToolCall
+from lm_eval.core.records import CALLED_A_TOOL, Prompt, Reply, Timing, ToolCall
 from lm_eval.core.secrets import redact_known
 from lm_eval.models.generation import GenerationRules
 from lm_eval.models.remote.calls import Choice, Draft, PartialToolCall, are_counts, as_messages
 from lm_eval.models.remote.endings import finish_reason
 
 MASKED = "a secret in the reply was masked"
-CALLED_A_TOOL = "the model called a tool, and tool calls are not scored"
 # Benchmarks that expect reasoning allow at least this, and count a reply that needs more as wrong.
 REASONING_BUDGET = 8192
 NO_ROOM_TO_REASON = (
