@@ -59,6 +59,8 @@ class Model:
         # Nothing says that a model without an identity is still the one that answered last time.
         self._identity = fingerprint(consultant.identity() or uuid.uuid4())
         self._served_names: set[str | None] = set()
+        self._met: set[str] = set()
+        self._unchecked: list[tuple[Enquiry, Reply]] = []  # greedy replies of earlier attempts
         self.answered = self.unfinished = 0  # the second counts replies that were empty or cut off
 
     def __str__(self) -> str:
@@ -88,10 +90,14 @@ class Model:
         keys = [self._key(enquiry) for enquiry in sized]
         distinct = dict(zip(keys, sized, strict=True))
         pending = [key for key in distinct if notebook.get(key) is None]
-        for key in distinct.keys() - pending:
-            self._check_name(reply_from_json(notebook.get(key)[0]))
+        for key in sorted(distinct.keys() - pending - self._met):
+            self._check_name(reply := reply_from_json(notebook.get(key)[0]))
+            if reply.error is None and not distinct[key].temperature:
+                self._unchecked.append((distinct[key], reply))
+        self._met.update(distinct)
         failures: dict[str, Reply] = {}
         if pending:
+            self._check_replies()
             log.info("Asking %s: %s.", self, count(len(pending), "request"))
         while pending:
             replies = self._pay_for([distinct[key] for key in pending[:_BATCH]])
@@ -131,6 +137,14 @@ class Model:
             )
         self._served_names.add(reply.served_model)
 
+    def _check_replies(self) -> None:
+        earlier, self._unchecked = self._unchecked, []
+        if earlier and not self.consultant.is_still(earlier):
+            raise UsageError(
+                f"The search began with another model as {self}. Bring that model back, or name "
+                "a new --output_path."
+            )
+
     def _stop_unless_hopeless(self, failures: Mapping[str, Reply], asked: int) -> None:
         """Requests that can never succeed must not hold a search up for good."""
         key = ["failures", *failures]
@@ -166,7 +180,8 @@ class Model:
 
 def text_of(reply: Reply) -> str:
     """Nothing, if the request failed, or the model saw only a part of it or was still thinking."""
-    return "" if reply.truncated or reply.reasoning_unfinished else str(reply.value or "")
+    is_void = reply.failure or reply.truncated or reply.reasoning_unfinished
+    return "" if is_void else str(reply.value or "")
 
 
 @dataclass(frozen=True)

@@ -51,9 +51,7 @@ def fingerprint(value: Any) -> str:
 
 
 def is_sampled(request: Request) -> bool:
-    """Some backends sample at any temperature above 0, whatever `do_sample` says."""
-    generation = request.generation
-    return bool(generation and (generation.do_sample or generation.written.get("temperature")))
+    return request.generation is not None and request.generation.may_sample
 
 
 class Command(NamedTuple):

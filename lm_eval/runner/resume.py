@@ -68,9 +68,11 @@ class Attempt:
         if self.run.allow_mixed_models or not is_served:
             return replies
         by_origin = defaultdict[_Origin, dict[Request, Reply]](dict)
+        # A block that came as an error names no model.
+        names = {attempt: name for r, attempt, _ in saved.values() if (name := r.served_model)}
         for request, (reply, attempt, _) in saved.items():
             if attempt != self.journal.attempt:
-                by_origin[attempt, reply.served_model][request] = reply
+                by_origin[attempt, reply.served_model or names.get(attempt)][request] = reply
         for origin, earlier in by_origin.items():
             if origin not in self._verdicts:
                 self._verdicts[origin] = self._compare(backend, earlier, len(requests) - len(saved))
@@ -82,11 +84,7 @@ class Attempt:
                 for request in earlier:
                     del replies[request]
             elif not self.run.resume:
-                raise UnknownModelError(
-                    f"Can't tell whether the server still has the model that gave "
-                    f"{count(len(earlier), 'saved reply', 'saved replies')}: {evidence}. Add "
-                    "--resume if it has, or --fresh to start over."
-                )
+                raise UnknownModelError.of(len(earlier), evidence)
         return replies
 
     def _set_aside(self, requests: Sequence[Request], evidence: str) -> None:

@@ -153,9 +153,13 @@ def _changed(evidence: str) -> ModelChangedError:
 
 
 def _most_telling(earlier: Mapping[Request, Reply]) -> list[Request]:
-    """Greedy and long ones first, from all over the run."""
+    """Greedy and long ones first, from all over the run.
+
+    Length counts only roughly, or a model that has turned each `no` into `yes` would be asked only
+    where it said `yes` before.
+    """
     shuffled = random.Random(0).sample(list(earlier), len(earlier))
-    shuffled.sort(key=lambda request: (is_sampled(request), -_length(earlier[request])))
+    shuffled.sort(key=lambda r: (is_sampled(r), -(_length(earlier[r]) // (_OPENING // 2))))
     return shuffled[:MOST_ASKED_AGAIN]
 
 

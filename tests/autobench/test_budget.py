@@ -98,7 +98,19 @@ def test_a_search_does_not_go_on_with_another_served_model(tmp_path, capsys):
         refused = search(capsys, tmp_path, writer=writer)
         server.respond = served_as("old")
         assert search(capsys, tmp_path, writer=writer).status == 0
-    assert (refused.status, "began with 'old'" in refused.err) == (2, True)
+    assert (refused.status, "began with" in refused.err, "'old'" in refused.err) == (2, True, True)
+
+
+def test_nor_with_other_weights_under_the_same_name(tmp_path, capsys):
+    set_stage(tmp_path)
+    with serve(lambda call: "old") as server:
+        panel = [{"model": "api", "model_args": {"model": "m", "base_url": server.url}}]
+        assert search(capsys, tmp_path, budget={"calls": 30}, panel=panel).status == 3
+        server.respond = lambda call: "new"
+        refused = search(capsys, tmp_path, panel=panel)
+        server.respond = lambda call: "old"
+        assert search(capsys, tmp_path, panel=panel).status == 0
+    assert (refused.status, "began with another model" in refused.err) == (2, True)
 
 
 KILLED = """

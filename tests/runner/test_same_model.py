@@ -91,6 +91,23 @@ def test_a_document_that_always_fails_does_not_pin_the_old_score(server, run, tm
     assert (run("--resume").status, score_and_reuse(tmp_path)) == (3, (1, 0))
 
 
+def test_a_model_that_changed_only_its_shorter_answers_is_not_taken_for_the_same(server, run):
+    server.respond = but_one(lambda call: "yes" if int(call.prompt[1:]) % 2 else "no")
+    run()
+    server.respond = lambda call: "yes"
+    assert "Resuming" not in run().err
+
+
+def test_blocked_prompts_are_checked_with_their_attempt(server, run, tmp_path):
+    def respond(call):
+        return error(400, "no", "content_filter") if call.prompt < "q2" else old(call)
+
+    server.respond = but_one(respond)
+    run()
+    server.respond = respond
+    assert (run().status, len(server.calls), score_and_reuse(tmp_path)) == (0, 8 + 1, (0, 19))
+
+
 def test_each_attempt_in_a_cache_is_checked_on_its_own(server, run, tmp_path):
     cache = ("-c", tmp_path / "cache")
     run(*cache, "--limit", 1)
