@@ -17,6 +17,7 @@ from lm_eval.core.records import Chat, Doc, EncodedImage, Prompt, Reply, Request
 from lm_eval.core.secrets import without_secrets
 from lm_eval.models.generation import GenerationRules, continued_text
 from lm_eval.models.images import ImageRules
+from lm_eval.models.remote import ollama
 from lm_eval.models.remote.calls import Call, Choice, Draft, Json, Query
 from lm_eval.models.remote.client import Client, History
 from lm_eval.models.remote.dispatch import Job, job, run_jobs
@@ -26,7 +27,7 @@ from lm_eval.models.remote.endpoint import Endpoint
 from lm_eval.models.remote.failures import Failure, Fault
 from lm_eval.models.remote.fields import OPEN_TURN, SAMPLING_FIELDS, without
 from lm_eval.models.remote.images import check_images, illustrated
-from lm_eval.models.remote.misread import is_suspect_score, is_suspect_text
+from lm_eval.models.remote.misread import is_suspect_score, is_suspect_text, may_be_broken_off
 from lm_eval.models.remote.names import is_snapshot
 from lm_eval.models.remote.open_turn import WHOLE_ANSWER, drop_repeat, open_turn
 from lm_eval.models.remote.options import read_options
@@ -47,10 +48,6 @@ logger = logging.getLogger(__name__)
 DEFAULT_SEED = 1234
 _STOP_FIELDS = {"stop", "stop_sequences"}
 _DECISIVE = {"model", "max_gen_toks", "seed", "eos_string", "think_end_token"}
-_OLLAMA = "fp_ollama"  # the fingerprint of all its replies
-_CUT_BY_OLLAMA = (
-    "Ollama cut the prompt to its window. Start it with a larger OLLAMA_CONTEXT_LENGTH."
-)
 _UPSTREAM_HOOKS = ("_create_payload", "parse_generations", "parse_logprobs", "model_call")
 
 
@@ -163,6 +160,8 @@ class RemoteBackend(Backend):
             return True
         if request.generation is None:
             return is_suspect_score(reply)
+        if may_be_broken_off(reply, self.endpoint.url):
+            return True
         fields = {*request.generation.extra, *self.options.extra_body}
         budget = self._budget(request.generation)
         return is_suspect_text(request, reply, fields, budget, self.corrections)
@@ -294,6 +293,8 @@ class RemoteBackend(Backend):
         try:
             draft, timing = await client.post(self._call(batch, stops))
             replies = self._replies(batch, draft, timing)
+            if draft.fingerprint == ollama.FINGERPRINT:  # it takes no batches
+                await self._refuse_if_cut(batch[0], replies[0], client)
             choices = [draft.choices[place] for place in range(len(batch))]
             if stops and any(map(self._may_have_stopped_too_soon, batch, choices)):
                 again = self._replies(batch, *await client.post(self._call(batch, [])))
@@ -306,6 +307,16 @@ class RemoteBackend(Backend):
             spent = Reply("", None, True, "length", batch[0].truncated)
             return [after_reasoning(spent, batch[0].max_tokens, self.corrections)]
         return replies
+
+    async def _refuse_if_cut(self, item: Prepared, reply: Reply, client: Client) -> None:
+        is_cut = lost_part_of(item.prompt, reply)
+        if not is_cut and reply.tokens_in and (longer := ollama.lengthened(item.prompt)):
+            probe, _ = await client.post(
+                self._call([item._replace(prompt=longer, max_tokens=1)], [])
+            )
+            is_cut = probe.tokens_in == reply.tokens_in
+        if is_cut:
+            raise Failure(Fault.REJECTED, ollama.CUT)
 
     def _may_have_stopped_too_soon(self, item: Prepared, choice: Choice) -> bool:
         """A stop that hits the reasoning, or the line break after it, leaves no answer."""
@@ -336,8 +347,6 @@ class RemoteBackend(Backend):
         for place, item in enumerate(batch):
             choice = draft.choices[place]
             blank = replace(blanks[place], truncated=item.truncated or choice.truncated)
-            if draft.fingerprint == _OLLAMA and lost_part_of(item.prompt, blank):
-                raise Failure(Fault.REJECTED, _CUT_BY_OLLAMA)
             continues, caveats = self._join_open_turn(item, choice, OPEN_TURN in draft.left_out)
             stops, given = rules.stops(item.generation), (item.prompt, item.doc)
             reply = with_answer(blank, choice, reasoned, continues, stops, rules, given)

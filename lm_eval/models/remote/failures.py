@@ -107,7 +107,8 @@ def classify(status: int, headers: Mapping[str, str], body: Any, sent: Json) -> 
         return Failure(Fault.FATAL, f"{cause} {message}")
     if status in (200, 400, 403, 422, 451) and (verdict := _verdict(said)):
         return Failure(verdict, message, wait)
-    if status == 403 and _ABOUT_THE_KEY.search(said):
+    is_page = whole.startswith("<")  # a firewall's, whose scripts may well name a token
+    if status == 403 and _ABOUT_THE_KEY.search(said) and not is_page:
         return Failure(Fault.DENIED, message)
     if status in (400, 422) and (objection := _objection(said, message, sent)):
         return objection

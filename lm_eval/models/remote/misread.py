@@ -1,6 +1,7 @@
 """Which replies of release 0.5.0 may have been asked for, or read, wrongly."""
 
 from collections.abc import Set
+from urllib.parse import urlsplit
 
 from lm_eval.core.corrections import Corrections
 from lm_eval.core.records import Reply, Request
@@ -12,6 +13,15 @@ from lm_eval.models.remote.replies import MASKED, after_reasoning, lost_part_of
 def is_suspect_score(reply: Reply) -> bool:
     logprob = reply.value[0] if isinstance(reply.value, tuple) else reply.value
     return isinstance(logprob, float) and not FLOOR < logprob < 0
+
+
+def may_be_broken_off(reply: Reply, url: str) -> bool:
+    """It saved any finish reason that it didn't know as `stop`.
+
+    Such a reply is empty, as Gemini's are, or DeepSeek's, which breaks off in mid-answer.
+    """
+    is_likely = not reply.value or urlsplit(url).hostname == "api.deepseek.com"
+    return reply.finish_reason == "stop" and is_likely
 
 
 def is_suspect_text(

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from lm_eval.core.errors import UsageError
-from lm_eval.core.records import Reply, Timing
+from lm_eval.core.records import Message, Reply, Timing
 from lm_eval.models import MODELS
 from lm_eval.models.remote.replies import MASKED
 from tests.models.remote.asking import ask, ask_one, backend, numbered, run_quiz
@@ -157,18 +157,42 @@ def test_a_model_that_seldom_runs_out_of_room_goes_on():
     assert sum(reply.unscored is not None for reply in replies) == 12
 
 
+def as_ollama(call, fingerprint="fp_ollama", window=4096):
+    """A token is two characters. It drops the first turns, and then tokens, to fit its window."""
+    turns = call.body.get("messages") or [{"content": call.prompt}]
+    sizes = [len(turn["content"]) // 2 for turn in turns]
+    while sum(sizes) > window and len(sizes) > 1:
+        del sizes[0]
+    counts = {"prompt_tokens": min(sum(sizes), window), "completion_tokens": 1}
+    return Say("7", fingerprint=fingerprint, usage=counts)
+
+
+def is_cut(reply):
+    return "OLLAMA_CONTEXT_LENGTH" in (reply.error or "")
+
+
 @pytest.mark.parametrize("name", ["api", "local-completions"])
 @pytest.mark.parametrize(
-    ("fingerprint", "counted", "is_cut"),
-    [("fp_ollama", 2050, True), ("fp_ollama", 5010, False), ("fp_1", 2050, False)],
+    ("words", "was_cut", "calls"),
+    [(100, False, 1), (2040, False, 2), (2050, True, 2), (5000, True, 1)],
 )
-def test_a_prompt_that_ollama_cut_in_silence_is_unscored(name, fingerprint, counted, is_cut):
-    said = Say(
-        "7", fingerprint=fingerprint, usage={"prompt_tokens": counted, "completion_tokens": 1}
-    )
-    with serve(lambda call: said) as server:
-        reply = ask_one(backend(server, name), "word हिन्दी " * 2500)
-    assert ("OLLAMA_CONTEXT_LENGTH" in (reply.error or "")) is is_cut
+def test_a_prompt_that_ollama_cut_in_silence_is_unscored(name, words, was_cut, calls):
+    with serve(as_ollama) as server:
+        reply = ask_one(backend(server, name), "the " * words)
+    assert (is_cut(reply), len(server.calls)) == (was_cut, calls)
+
+
+@pytest.mark.parametrize(("shots", "was_cut"), [(3, False), (4, True)])
+def test_so_is_a_chat_whose_first_shot_ollama_dropped(shots, was_cut):
+    asked = Message("user", "the " * 500)
+    with serve(as_ollama) as server:
+        reply = ask_one(backend(server), (*(asked, Message("assistant", "a" * 60)) * shots, asked))
+    assert is_cut(reply) is was_cut
+
+
+def test_other_servers_are_not_probed():
+    with serve(lambda call: as_ollama(call, "fp_1")) as server:
+        assert (ask_one(backend(server), "the " * 5000).value, len(server.calls)) == ("7", 1)
 
 
 @pytest.mark.parametrize("count", [float("inf"), float("nan"), -493, "many", 10**400])
@@ -206,7 +230,8 @@ SAVED = {
     "broken off": (Reply("ha", timing=STREAM), {}, True),
     "an error taken for a block": (Reply("", finish_reason="blocked"), {}, True),
     "masked": (Reply("***", finish_reason="stop", caveats=(MASKED,)), {}, True),
-    "a lost tool call": (Reply("", finish_reason="stop"), {"tools": [{}]}, True),
+    "a lost tool call": (Reply("So", finish_reason="stop"), {"tools": [{}]}, True),
+    "an unknown ending": (Reply("", finish_reason="stop"), {}, True),
 }
 
 
@@ -214,3 +239,8 @@ SAVED = {
 def test_a_reply_that_an_earlier_release_may_have_misread_is_outdated(reply, settings, is_outdated):
     model = MODELS.get("api")(base_url="http://127.0.0.1:1/v1")
     assert model.would_correct(*numbered(1, **settings), reply) is is_outdated
+
+
+def test_so_is_each_of_a_service_that_breaks_replies_off():
+    model = MODELS.get("api")(base_url="https://api.deepseek.com/v1")
+    assert model.would_correct(*numbered(1), Reply("ha", finish_reason="stop"))

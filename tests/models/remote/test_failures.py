@@ -106,16 +106,17 @@ def test_a_block_is_shown_in_the_servers_words(caplog):
 
 
 @pytest.mark.parametrize("refused", [0, 1])
-def test_a_prompt_that_a_firewall_refuses_fails_alone(refused, tmp_path, capsys):
-    blocked = Raw("Request blocked by firewall", 403)
+@pytest.mark.parametrize("said", ["Request blocked by firewall", "<html><input name=token></html>"])
+def test_a_prompt_that_a_firewall_refuses_fails_alone(refused, said, tmp_path, capsys):
+    blocked = Raw(said, 403)
     with serve(lambda call: blocked if call.prompt == f"q{refused}" else "7") as server:
         outcome = run_quiz(capsys, tmp_path, server)
     assert outcome.status == 3
-    assert f"document {refused}: HTTP 403: Request blocked by firewall" in outcome.err
+    assert f"document {refused}: HTTP 403: {said}" in outcome.err
 
 
 def test_a_key_that_has_worked_is_not_blamed_for_a_403():
-    page = Raw("<html>Blocked. <input name=token></html>", 403)
+    page = Raw("Blocked: suspicious token in the body", 403)
     with serve(lambda call: page if call.prompt == "q1" else "7") as server:
         replies = ask(backend(server, num_concurrent=1), numbered(3))
     assert [reply.value for reply in replies] == ["7", None, "7"]
