@@ -120,6 +120,11 @@ CORRECTIONS: Mapping[str, Correction] = {
         "After a question that ends in a space, each choice is scored with a second space.",
         "It has one, unless shots show the two.",
     ),
+    "csv_as_written": Correction(
+        "prompt",
+        "`dataset_path: csv` makes `7` of `007`, `18.0` of `18` and null of `NA` or `None`.",
+        "A column that the task only shows or compares keeps its text.",
+    ),
     "needs_target": Correction(
         "task",
         "A document whose target is missing, or names none of the choices, counts as wrong.",

@@ -13,7 +13,6 @@ from lm_eval.core.errors import UsageError
 from lm_eval.core.imports import hidden
 from lm_eval.core.records import Doc
 from lm_eval.data.cards import Cards
-from lm_eval.data.csv_typing import warn_of_retyped_cells
 from lm_eval.data.downloads import mirror_path, mirrored
 from lm_eval.data.image_columns import keep_images_encoded
 from lm_eval.data.long_rows import is_too_long, load_long_rows
@@ -43,7 +42,6 @@ class DataLoader:
         if path in self._unavailable:
             raise self._unavailable[path]
         options = {key: value for key, value in options.items() if key != "trust_remote_code"}
-        is_local_csv = path == "csv" and "://" not in str(options.get("data_files", "://"))
         if "data_files" in options:
             options["data_files"] = locate(options["data_files"], folder, patterns=path != TABLE)
         key = repr((path, name, options))
@@ -55,8 +53,6 @@ class DataLoader:
             except UnavailableError as error:
                 self._unavailable[path] = error
                 raise
-            if is_local_csv:
-                warn_of_retyped_cells(self._loaded[key], options)
         return self._loaded[key]
 
 

@@ -6,7 +6,14 @@ from collections.abc import Iterator, Sequence
 from string import ascii_uppercase
 from typing import NamedTuple
 
-from lm_eval.scoring.statements import ANSWER_IS, boxes, is_conditional, statements, without_styling
+from lm_eval.scoring.statements import (
+    ANSWER_IS,
+    boxes,
+    is_conditional,
+    statements,
+    without_long_runs,
+    without_styling,
+)
 
 _PUNCTUATION = str.maketrans("。、【】「」“”،", '.,[][]"",')
 _DELIMITER = re.compile(r"\\[()\[\]]|</?(?:b|strong|em)>")
@@ -23,8 +30,9 @@ _LETTER = rf"(?P<letter>{_CAPITAL}|{_SMALL})"
 
 _ANOTHER = rf"{_OPEN}{{0,6}}(?:{_NAMED} ?\(?)?[A-Za-z](?![A-Za-z0-9'’])"
 _OR = r"(?:or(?: maybe| perhaps| possibly)?|and/or|oder|ou|o|или|/|或者?|または)"
-_AND = r"(?:,? ?(?:and|und|et|y|и|&|和|与|及|と)|[,; ])"
-_LIST_ENDS = rf"{_CLOSE}*(?:[.;,!]|\r?$|(?!is){_REASON}|are (?:both |all )?(?:correct|right))"
+_AND = r"(?:,? ?(?:and|as well as|und|et|y|и|&|和|与|及|と)|[,; ])"
+_ALL_HOLD = r"(?:are |seem )(?:both |all |equally )?(?:correct|right|true|valid|plausible|possible)"
+_LIST_ENDS = rf"{_CLOSE}*(?:[.;,!]|\r?$|(?!is){_REASON}|{_ALL_HOLD})"
 # What follows the first letter of "A or B", of "A, B and C", or of "A) red or B) green".
 _SEVERAL = re.compile(
     rf"(?!\) [A-Z]\b){_CLOSE}{{0,6}}(?:[,(]? ?{_OR}(?! a \w){_ANOTHER}"
@@ -40,6 +48,15 @@ _STATED = re.compile(
 _BOXED = re.compile(rf"{_OPEN}*(?:(?i:answer:)|{_NAMED}(?![a-z]))?{_OPEN}*{_LETTER}")
 _ENDS_A_LABEL = re.compile(rf"[).:]|{_CLOSE}*$")
 _OPENING = re.compile(r"[*_$(\[]{0,3}([A-Z])[*_$]{0,2}(?=[.):\]](?!\w\.))")
+_OPTION = rf"(?:{_NAMED} )?{_OPEN}{{0,3}}([A-Z]){_CLOSE}{{0,3}}"
+# A whole sentence, such as "Option B is correct." or "I choose B."
+_ENDORSED = re.compile(
+    rf"(?:^|(?<=[.!] ))(?:(?:So|Thus|Hence|Therefore),? )?[*_]*(?:{_OPTION} is (?:correct|right"
+    r"|the (?:(?:correct|right|best) )?(?:answer|option|choice))"
+    rf"|I(?: would|'d)? (?:choose|pick|select) {_OPTION})"
+    r"[*_]*(?:[.!](?!\w)|\r?$|,? ?(?:because|since)\b)",
+    re.MULTILINE,
+)
 
 
 class _Statement(NamedTuple):
@@ -62,6 +79,8 @@ def chosen_letter(reply: str, options: Sequence[str]) -> str | None:
         return None if stated.names_several else stated.letter
     if alone[-1] in letters and not (alone[1:] and alone[-2] in letters):
         return alone[-1]
+    if endorsed := set(map("".join, _ENDORSED.findall(text))) & set(letters):
+        return endorsed.pop() if len(endorsed) == 1 else None
     # One line that opens with a letter is an answer; several are the options, repeated.
     opened = [found for line in lines if (found := _OPENING.match(line.strip()))]
     if len({found[1] for found in opened}) == 1 and opened[0][1] in letters:
@@ -79,7 +98,7 @@ def stated_letter(reply: str, offered: Sequence[str]) -> str | None:
 
 def _plain(reply: str) -> str:
     text = unicodedata.normalize("NFKC", reply).translate(_PUNCTUATION)
-    text = re.sub(" {2,}", " ", _DELIMITER.sub("$", without_styling(text)))
+    text = without_long_runs(re.sub(" {2,}", " ", _DELIMITER.sub("$", without_styling(text))))
     return _BOXES_IN_A_ROW.sub(" or ", re.sub(r"\\boxed ([A-Z])\b", r"\\boxed{\1}", text))
 
 

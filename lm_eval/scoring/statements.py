@@ -47,6 +47,7 @@ _NOT_STATING = re.compile(
     re.IGNORECASE,
 )
 _CONDITIONAL = re.compile(r"(?:^|[.!?\n(])[\s*]*(?:If|Had|Otherwise|Unless)\b[^.!?\n]*\Z")
+_LONG_RUN = re.compile(r"[*_\s]{40,}")
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*")
 _FONT = re.compile(
     r"\\(?:(?:text|math)(?:bf|rm|it|sf|tt|normal)?|mbox|boldsymbol|bm|emph|underline)"
@@ -68,13 +69,18 @@ _STATED_EXPRESSION = re.compile(
 
 def last_stated(reply: str) -> str | None:
     """The last number or formula that is boxed or called the answer."""
-    text = reply.translate(_TYPOGRAPHY)
+    text = without_long_runs(reply.translate(_TYPOGRAPHY))
     stated = [
         (not is_conditional(found), found.start(), "".join(found.groups("")))
         for found in statements(_STATED_EXPRESSION, text)
     ]
     answers = [*stated, *((True, *box) for box in boxes(text))]
     return max(answers)[-1] if answers else None
+
+
+def without_long_runs(text: str) -> str:
+    """A cue's pattern would take minutes over the stars or spaces of a model stuck in a loop."""
+    return _LONG_RUN.sub(lambda run: run[0][:8] + "\n" * ("\n" in run[0]) + run[0][-8:], text)
 
 
 def statements(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:

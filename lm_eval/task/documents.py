@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from lm_eval.config.problems import ConfigError, Key, Problem, Source
@@ -10,6 +10,7 @@ from lm_eval.config.task import TaskConfig
 from lm_eval.core.errors import did_you_mean
 from lm_eval.core.records import Doc
 from lm_eval.data.splits import DataLoader, Split, UnavailableError, process_split, take_rows
+from lm_eval.task.csv_cells import CsvSplits, with_cells_as_written
 
 
 def load_splits(config: TaskConfig, source: Source, loader: DataLoader) -> Mapping[str, Split]:
@@ -20,12 +21,11 @@ def load_splits(config: TaskConfig, source: Source, loader: DataLoader) -> Mappi
         return splits
     if not config.dataset_path:
         raise source.error("dataset_path", "this key is required.")
-    file = source.file_of("dataset_kwargs")
+    path, file = config.dataset_path, source.file_of("dataset_kwargs")
+    load = partial(loader.load, path, config.dataset_name, folder=file and file.parent)
     with source.blame("dataset_kwargs" if "data_files" in options else "dataset_path"):
         try:
-            return loader.load(
-                config.dataset_path, config.dataset_name, options, file and file.parent
-            )
+            return with_cells_as_written(config, load) if path == "csv" else load(options)
         except UnavailableError as error:
             # With no file named, the tasks that share a data set give one message.
             raise ConfigError([Problem(str(error))]) from error
@@ -72,6 +72,16 @@ class Documents:
             raise self._source.error(key, f"list the evaluated split, {own!r}, too.")
         sizes = [len(self._split(key, name, self._config.process_docs)) for name in pooled]
         return sum(sizes[: pooled.index(own)]), sum(sizes)
+
+    def has_retyped_cells(self, doc: Doc) -> bool:
+        """In the document itself, or in any row that may be one of its shots."""
+        splits = self._splits
+        return isinstance(splits, CsvSplits) and (splits.is_disputed(doc) or self._pool_is_retyped)
+
+    @cached_property
+    def _pool_is_retyped(self) -> bool:
+        splits, pool = self._splits, self.shot_pool if self._config.num_fewshot else []
+        return isinstance(splits, CsvSplits) and any(map(splits.is_disputed, pool))
 
     @property
     def excludes_own_shot(self) -> bool:

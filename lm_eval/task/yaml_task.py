@@ -26,12 +26,14 @@ from lm_eval.scoring.metrics import Metric, build_metrics
 from lm_eval.scoring.pipelines import build_pipelines
 from lm_eval.task.base import AnswerKey, Query, Question, Task, with_caveat
 from lm_eval.task.builtin_scoring import FAIR_TIES, BuiltInScorer
+from lm_eval.task.csv_cells import CSV_AS_WRITTEN
 from lm_eval.task.documents import Documents
 from lm_eval.task.images import ImageReader
 from lm_eval.task.reader import TARGET_IS_TEXT, DocReader
 from lm_eval.task.shots import SharedShots, Shots, TrialShots
 
-DOUBLE_SPACE = "the prompt ends in a space and its continuation starts with one; both are scored"
+_SINGLE_SPACE = "single_space"
+_TWO_SPACES = "the task ends its prompt with a space, and starts what is scored with another"
 _USUAL_COLUMNS = {
     *("question", "prompt", "input", "query", "text", "problem", "sentence", "instruction"),
     *("answer", "target", "label", "output", "gold", "response", "reference", "solution"),
@@ -131,7 +133,23 @@ class YamlTask(Task):
             )
             contexts = [assemble(system, examples, last, style) for last in asked]
             queries = self._queries(doc, key, contexts, style)
-            yield Question(key, queries, [*caveats, *self._caveats(doc, key, queries[0])], shown)
+            if any(map(_has_two_spaces, queries)) and not any(map(_shows_two_spaces, examples)):
+                queries, caveat = self._with_one_space(queries)
+                caveats = [*caveats, caveat]
+            yield Question(key, queries, [*caveats, *self._caveats(doc, key)], shown)
+
+    def _with_one_space(self, queries: list[Query]) -> tuple[list[Query], str]:
+        """Only the delimiter's space is ours to drop. A target's own may be its indentation."""
+        config = self.config
+        is_delimited = config.output_type == "multiple_choice" and not config.doc_to_requests
+        if not (is_delimited and config.target_delimiter == " "):
+            return queries, _TWO_SPACES
+        if config.corrections.on(_SINGLE_SPACE):
+            queries = [
+                q._replace(continuation=q.continuation[1:]) if _has_two_spaces(q) else q
+                for q in queries
+            ]
+        return queries, _SINGLE_SPACE
 
     def _opening(self, doc: Doc, style: PromptStyle) -> str:
         config, own = self.config, self._description(doc) or ""
@@ -211,11 +229,10 @@ class YamlTask(Task):
         with self.source.blame("generation_kwargs"):
             return Generation.from_kwargs(self.config.generation_kwargs or {})
 
-    def _caveats(self, doc: Doc, key: AnswerKey, query: Query) -> Iterator[str]:
+    def _caveats(self, doc: Doc, key: AnswerKey) -> Iterator[str]:
         yield from self.reader.caveats(doc, key)
-        is_text = isinstance(query.prompt, str)
-        if is_text and query.prompt[-1:] == " " == query.continuation[:1]:
-            yield DOUBLE_SPACE
+        if self._documents.has_retyped_cells(doc):
+            yield CSV_AS_WRITTEN
         if self.config.doc_to_caveat:
             with self.source.blame("doc_to_caveat"):
                 caveat = self.config.doc_to_caveat(doc)
@@ -236,3 +253,11 @@ class YamlTask(Task):
                 f"there is no column {field.spec!r}. {hint} "
                 f"For constant text, write \"{{{{ '{field.spec}' }}}}\"."
             )
+
+
+def _has_two_spaces(query: Query) -> bool:
+    return query.prompt[-1:] == " " == query.continuation[:1]
+
+
+def _shows_two_spaces(shot: Exchange) -> bool:
+    return shot.question[-1:] == " " == shot.gap[:1]

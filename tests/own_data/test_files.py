@@ -271,7 +271,7 @@ def keep_two(split):
     return split.select([0, 1])
 
 
-def test_csv_in_a_task_file_keeps_upstreams_types_and_names_the_remedy(tmp_path, caplog):
+def test_csv_in_a_task_file_is_typed_only_for_the_tasks_code(tmp_path, caplog):
     path = save(tmp_path, "q,a,n\nBond?,007,1\nNamibia?,NA,2\n2+2?,4,3\n")
 
     def targets(reader, extra=""):
@@ -281,10 +281,12 @@ def test_csv_in_a_task_file_keeps_upstreams_types_and_names_the_remedy(tmp_path,
 
     assert targets("table") == ["007", "NA", "4"]
     assert targets("table", f"process_docs: !function {__name__}.keep_two") == ["007", "NA"]
+    assert targets("csv") == ["007", "NA", "4"]
     assert not [record for record in caplog.records if "changed" in record.message]
-    assert targets("csv") == [7.0, None, 4.0]
+    typed = targets("csv", f"process_docs: !function {__name__}.keep_two\nknown_bad_targets: [1]")
+    assert typed == [7.0, None]
     [warning] = [record.message for record in caplog.records if "changed" in record.message]
-    assert "3 cells of the column 'a', such as '007' to 7.0. `dataset_path: table`" in warning
+    assert "3 cells of the column 'a', such as '007' to 7.0, and the task's code" in warning
 
 
 def test_plain_ascii_is_not_announced_as_a_guessed_encoding():

@@ -48,11 +48,27 @@ def test_opening_words_leave_the_last_turn_open(first_request, prefix, continuat
     assert actual == continuation
 
 
-def test_a_space_on_both_sides_is_kept_and_warned_of(tmp_path, caplog):
+@pytest.mark.parametrize(
+    ("options", "asked", "corrections"),
+    [
+        ({}, ("q0 ", "blue"), ["single_space"]),
+        ({"match_upstream": True}, ("q0 ", " blue"), ["single_space"]),
+        ({"num_fewshot": 1}, ("t  blue\n\nq0 ", " blue"), None),
+    ],
+)
+def test_a_choice_follows_one_space_unless_shots_show_two(tmp_path, options, asked, corrections):
     keys = {"doc_to_text": "{{q}} ", "doc_to_target": 0, "doc_to_choice": ["blue"]}
-    _, model = ask(write_task(tmp_path, output_type="multiple_choice", **keys))
-    assert (model.asked[0].prompt, model.asked[0].continuation) == ("q0 ", " blue")
-    assert "ends in a space" in caplog.text
+    keys |= {"train": [{"q": "t", "a": ""}], "training_split": "train"}
+    results, model = ask(write_task(tmp_path, output_type="multiple_choice", **keys), **options)
+    assert (model.asked[0].prompt, model.asked[0].continuation) == asked
+    assert results["samples"]["toy"][0].get("corrections") == corrections
+
+
+def test_a_targets_own_space_is_kept_and_pointed_out(tmp_path, caplog):
+    keys = {"doc_to_text": "{{q}} ", "doc_to_target": " {{a}}"}
+    _, model = ask(write_task(tmp_path, output_type="loglikelihood", **keys))
+    assert (model.asked[0].prompt, model.asked[0].continuation) == ("q0 ", " a0")
+    assert "ends its prompt with a space" in caplog.text
 
 
 def test_template_syntax_in_data_stays_text(tmp_path):

@@ -90,6 +90,9 @@ def test_the_last_stated_letter_is_the_answer(reply, letter):
         *("The answer would be B.", "If so, the answer is B.", "The answer is B, and C is wrong."),
         *("Answer: B, C and D are wrong", "The answer is B, a colour.", "Answer: B) A and C"),
         "The answer is A or B. On reflection, the answer is B.",
+        *("Option B is correct.", "A is wrong. So (B) is the best answer", "I choose **B**."),
+        *("A) is wrong.\nB is right, because it is.", "Answer: B. A is right, because of x."),
+        pytest.param("The answer is " + "*" * 50_000 + "?\nAnswer: B", id="a run of stars"),
     ],
 )
 def test_a_letter_is_read_however_it_is_written(reply):
@@ -103,6 +106,9 @@ def test_a_letter_is_read_however_it_is_written(reply):
         *("Answer: (A) and (C).", "Answer: A (or B)", "Answer: A or maybe B", "answer: a, b"),
         *("The answer is A and B because both", "Answer: A) red or B) green", "A\nB\nC"),
         *("答案：A、B", "答案是A或B", r"\boxed{A, B}", r"$\boxed{A}$ or $\boxed{B}$", "(A) or (B)"),
+        *("Answer: B and D are both plausible", "Answer: A as well as B", "I choose A or B."),
+        *("A is correct. B is correct.", "A or B is correct.", "If B is correct, it fails."),
+        *("B is right of A.", "Neither A nor B is correct.", "B is correct?"),
         *("Answer: A. No, the answer is A or B.", "If the answer is C, it fails."),
         *(
             "The answer is a cat, I say",

@@ -1,0 +1,40 @@
+import pytest
+
+from tests.support import ask, write_task
+
+
+def csv_task(folder, text, **keys):
+    (folder / "rows.csv").write_text(text)
+    data = {"dataset_path": "csv", "dataset_kwargs": {"data_files": {"test": "rows.csv"}}}
+    return write_task(folder, **data, **keys)
+
+
+@pytest.mark.parametrize(("match_upstream", "scores"), [(False, [1, 1, 1]), (True, [0, 0, 1])])
+def test_a_target_is_compared_as_it_is_written(tmp_path, match_upstream, scores):
+    task = csv_task(tmp_path, "q,a\nx18,18\nx007,007\nx2.5,2.5\n")
+    results, _ = ask(task, lambda request: request.prompt[1:], match_upstream=match_upstream)
+    samples = results["samples"]["toy"]
+    assert [sample["exact_match"] for sample in samples] == scores
+    assert [s.get("corrections") for s in samples] == [["csv_as_written"]] * 2 + [None]
+
+
+def test_options_keep_their_text_and_an_index_stays_one(tmp_path):
+    keys = {"output_type": "multiple_choice", "doc_to_choice": "{{[x, y]}}"}
+    task = csv_task(tmp_path, "q,x,y,a\nq0,None,1.50,1.0\nq1,all,2,0\n", **keys)
+    results, model = ask(task, lambda r: -1.0 if r.continuation in (" 1.50", " all") else -2.0)
+    assert [request.continuation for request in model.asked] == [" None", " 1.50", " all", " 2"]
+    assert results["results"]["toy"]["acc,none"] == 1
+
+
+def test_a_column_that_a_template_computes_with_keeps_its_type(tmp_path, caplog):
+    text = "{{q}} {{n * 2}}{% if flag %}!{% endif %}"
+    task = csv_task(tmp_path, "q,n,flag,a,unused\n007,1.50,FALSE,x,01\n", doc_to_text=text)
+    assert ask(task)[1].prompts == ["007 3.0"]
+    assert ["'n'" in caplog.text, "'unused'" in caplog.text] == [True, False]
+
+
+def test_a_shots_cells_touch_every_document(tmp_path):
+    task = csv_task(tmp_path, "q,a\nq0,2.5\nq1,18\n")
+    results, model = ask(task, num_fewshot=1)
+    assert model.prompts[0] == "q1 18\n\nq0"
+    assert results["diagnostics"]["toy"]["corrected"]["csv_as_written"] == 2
