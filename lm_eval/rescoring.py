@@ -39,14 +39,20 @@ from lm_eval.task.choice_forms import choice_form
 from lm_eval.task.data_record import with_data_record, with_saved_record
 from lm_eval.task.documents import Documents, load_splits
 from lm_eval.task.effective import asks_as_letters, effective_config
-from lm_eval.task.fitting import ALL_SHOTS_DROPPED, PER_CHARACTER, SHOTS_DROPPED
+from lm_eval.task.fitting import (
+    ALL_SHOTS_DROPPED,
+    BOTH_ENDS,
+    MIDDLE_CUT,
+    PER_CHARACTER,
+    SHOTS_DROPPED,
+)
 from lm_eval.task.plan import Example, TaskPlan, build_task, check_scoring
 from lm_eval.task.selection import Selection, TaskSpec
 from lm_eval.task.shots import FEW_SHOTS
 
 PROMPT_CHANGED = "the task now words its question otherwise; the reply answers the saved prompt"
 _OWN_SHOT = "exclude_own_shot"
-_OF_ASKING = (SHOTS_DROPPED, ALL_SHOTS_DROPPED, PER_CHARACTER, FEW_SHOTS, _OWN_SHOT)
+_OF_ASKING = (SHOTS_DROPPED, ALL_SHOTS_DROPPED, MIDDLE_CUT, PER_CHARACTER, FEW_SHOTS, _OWN_SHOT)
 _OF_SCORING = frozenset(Corrections().names("task"))
 _RECOMPUTED = (
     *("results", "groups", "group_subtasks", "configs", "versions", "n-shot", "higher_is_better"),
@@ -160,7 +166,8 @@ def _saved_plan(
     examples = [_example(task, old, doc) for old, doc in zip(documents, docs, strict=True)]
     for example in examples:
         _check_answerable(task, example, lettered=asks_as_letters(config, run))
-    changed = [example.doc_id for example in examples if not _asks_the_same(task, example)]
+    cut = {document.doc_id for document in documents if BOTH_ENDS in document.corrections}
+    changed = [e.doc_id for e in examples if e.doc_id not in cut and not _asks_the_same(task, e)]
     if changed and loader:
         raise UsageError(
             f"Document {changed[0]} of {spec.name} is no longer the question that was asked. "

@@ -126,6 +126,7 @@ class TaskConfig(Section):
     target_is_text: bool = setting(
         False, "Never read the target as a list or an index. Unset, text in the data stays text."
     )
+    cut_middle: bool = setting(False, "A prompt that exceeds the window keeps both of its ends.")
     requires_chat: bool = setting(False, "Always send prompts as chats.")
 
     num_fewshot: int | None = setting(None, "Worked examples in each prompt. 0 is final.", ge=0)

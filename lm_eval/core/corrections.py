@@ -215,6 +215,11 @@ CORRECTIONS: Mapping[str, Correction] = {
         "LogiQA's options lose their own letters, which some answers refer to, and `2.5` is split.",
         "Options keep the order of their letters, and numbers stay whole.",
     ),
+    "longbench_both_ends": Correction(
+        "prompt",
+        "A LongBench prompt that exceeds the window loses its start, and so its instruction.",
+        "It loses its middle, as in the authors' code.",
+    ),
     "mathqa_whole_options": Correction(
         "prompt",
         "MathQA cuts the option `1 , 000` to `1`.",

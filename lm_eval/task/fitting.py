@@ -1,4 +1,4 @@
-"""The part of HELM's adaptation that needs the model's tokenizer."""
+"""Fits prompts to the model's window as their benchmark does, with the model's tokenizer."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -14,14 +14,18 @@ from lm_eval.task.yaml_task import YamlTask
 SHOTS_DROPPED = "some shots were dropped to fit the window"
 ALL_SHOTS_DROPPED = "all shots were dropped to fit the window"
 PER_CHARACTER = "the model has no tokenizer to count with, so choices are scored per character"
+MIDDLE_CUT = "the prompt lost its middle to fit the window"
+BOTH_ENDS = "longbench_both_ends"
 # No tokenizer joins this to the text that follows it.
 _ANCHOR = "a\n"
 _MOST_SPECIAL_TOKENS = 8
+_LEAST_KEPT = 1e-4
+_MARGIN = 0.998  # characters only estimate tokens, and each further try counts them again
 
 
 def fit_prompts(plan: TaskPlan, backend: Backend, render: Callable[[Chat], Prompt]) -> TaskPlan:
-    """Drops shots from the prompts that are too long, and measures the choices that need it."""
-    if not plan.task.config.adaptation:
+    """Shortens the prompts that are too long, and measures the choices that need it."""
+    if not (plan.task.config.adaptation or plan.task.config.cut_middle):
         return plan
     originals = {example.doc_id: example.doc for example in plan.examples}
     return _fit(plan, originals, backend, cache(render))
@@ -30,9 +34,12 @@ def fit_prompts(plan: TaskPlan, backend: Backend, render: Callable[[Chat], Promp
 def _fit(
     plan: TaskPlan, originals: Mapping[int, Doc], backend: Backend, render: Callable[[Chat], Prompt]
 ) -> TaskPlan:
-    task = plan.task
-    if isinstance(task, YamlTask) and task.config.num_fewshot and not task.config.doc_to_image:
-        plan = _drop_shots(plan, task, originals, _Window(backend, render))
+    task, window = plan.task, _Window(backend, render)
+    if isinstance(task, YamlTask) and not task.config.doc_to_image:
+        if task.config.adaptation and task.config.num_fewshot:
+            plan = _drop_shots(plan, task, originals, window)
+        if task.config.cut_middle:
+            plan = _cut_middles(plan, window)
     if isinstance(task, SeparateTask) and not isinstance(task, CalibratedTask):
         plan = _measure_choices(plan, backend)
     variants = {name: _fit(v, originals, backend, render) for name, v in plan.variants.items()}
@@ -49,13 +56,13 @@ class _Window:
         self._size = backend.get_tokenizer_info().get("max_length")
         self._settings = cache(backend.effective_generation)
 
-    def overflowing(self, examples: Sequence[Example]) -> set[int]:
-        """None overflows a window of unknown size."""
+    def overflowing(self, examples: Sequence[Example]) -> dict[int, float]:
+        """With the share of each one's tokens that fits. A window of unknown size holds all."""
         requests = [r for e in examples for r, *_ in e.requests] if self._size else []
         doubtful = [(r, text) for r in requests if self._may_overflow(r, text := self._as_text(r))]
         counts = self._backend.count_tokens([text for _, text in doubtful]) if doubtful else None
         pairs = zip(doubtful, counts or (), strict=False)
-        return {request.id.doc_id for (request, _), n in pairs if n > self._room(request)}
+        return {r.id.doc_id: room / n for (r, _), n in pairs if n > (room := self._room(r))}
 
     def _as_text(self, request: Request) -> Request:
         """A text to score is counted whole, where a backend might count a prompt once cut."""
@@ -78,7 +85,7 @@ def _drop_shots(
     plan: TaskPlan, task: YamlTask, originals: Mapping[int, Doc], window: _Window
 ) -> TaskPlan:
     whole = {example.doc_id: example for example in plan.examples}
-    too_long, source = window.overflowing(plan.examples), task.shots(None)
+    too_long, source = set(window.overflowing(plan.examples)), task.shots(None)
     shots = {doc_id: source.draw(originals[doc_id])[0] for doc_id in too_long}
     kept = {doc_id: len(drawn) for doc_id, drawn in shots.items() if drawn}
     fitted = dict(whole)
@@ -87,10 +94,37 @@ def _drop_shots(
             kept[doc_id] -= 1
             shorten = partial(with_first_shots, shots=shots[doc_id], count=kept[doc_id])
             fitted[doc_id] = _with_prompts(whole[doc_id], shorten)
-        too_long = window.overflowing([fitted[doc_id] for doc_id in too_long])
+        too_long = set(window.overflowing([fitted[doc_id] for doc_id in too_long]))
     plan = replace(plan, examples=list(fitted.values()))
     plan = _noting(plan, SHOTS_DROPPED, [doc_id for doc_id, count in kept.items() if count])
     return _noting(plan, ALL_SHOTS_DROPPED, [doc_id for doc_id, count in kept.items() if not count])
+
+
+def _cut_middles(plan: TaskPlan, window: _Window) -> TaskPlan:
+    whole = {example.doc_id: example for example in plan.examples}
+    fitting = window.overflowing(plan.examples)
+    plan = _noting(plan, BOTH_ENDS, list(fitting))
+    if not plan.task.config.corrections.on(BOTH_ENDS):
+        return plan
+    fitted, kept = dict(whole), dict.fromkeys(fitting, 1.0)
+    # Where next to nothing fits, the backend says why.
+    while fitting := {i: share for i, share in fitting.items() if kept[i] * share > _LEAST_KEPT}:
+        for doc_id, share in fitting.items():
+            kept[doc_id] *= share * _MARGIN
+            fitted[doc_id] = _with_prompts(whole[doc_id], partial(_ends, share=kept[doc_id]))
+        fitting = window.overflowing([fitted[doc_id] for doc_id in fitting])
+    plan = replace(plan, examples=list(fitted.values()))
+    return _noting(plan, MIDDLE_CUT, [doc_id for doc_id, share in kept.items() if share < 1])
+
+
+def _ends(prompt: Prompt, share: float) -> Prompt:
+    """A chat loses the middle of its longest turn."""
+    if isinstance(prompt, str):
+        half = int(len(prompt) * share) // 2
+        return prompt[:half] + prompt[len(prompt) - half :]
+    longest = max(prompt, key=lambda turn: len(turn.content))
+    cut = longest._replace(content=str(_ends(longest.content, share)))
+    return tuple(cut if turn is longest else turn for turn in prompt)
 
 
 def _with_prompts(example: Example, change: Callable[[Prompt], Prompt]) -> Example:

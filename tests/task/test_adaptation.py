@@ -11,7 +11,7 @@ from lm_eval.evaluator import simple_evaluate
 from lm_eval.prompts.assembly import Exchange, PromptStyle, assemble, with_first_shots
 from lm_eval.prompts.fewshot import balanced_draw
 from lm_eval.task.downsampling import seeded_sample
-from lm_eval.task.fitting import ALL_SHOTS_DROPPED, SHOTS_DROPPED
+from lm_eval.task.fitting import ALL_SHOTS_DROPPED, BOTH_ENDS, MIDDLE_CUT, SHOTS_DROPPED
 from lm_eval.task.shots import FEW_SHOTS
 from tests.models.remote.server import serve
 from tests.support import Scripted, ask, read_results, read_samples, run_cli, write_task
@@ -241,6 +241,24 @@ def test_shots_are_dropped_from_chats_too(tmp_path):
     model = Windowed(6)
     simple_evaluate(model, tasks=task, apply_chat_template=True)
     assert [turn.content for turn in model.prompts[0]] == ["t5", "y", "q0"]
+
+
+@pytest.mark.parametrize("chat", [False, True])
+def test_a_prompt_can_lose_its_middle_to_fit(tmp_path, chat):
+    rows = [{"q": "a b c d e f g h i j k l", "a": "y"}, {"q": "a b", "a": "y"}]
+    task = write_task(tmp_path, rows, cut_middle=True, generation_kwargs={"max_gen_toks": 3})
+
+    def asked(**options):
+        model = Windowed(9)
+        results = simple_evaluate(model, tasks=task, apply_chat_template=chat, **options)
+        prompts = [prompt[0].content if chat else prompt for prompt in model.prompts]
+        return prompts, results["diagnostics"]["toy"]
+
+    prompts, diagnostics = asked()
+    assert prompts == ["a b cj k l", "a b"]
+    assert (diagnostics["corrected"], diagnostics["caveats"]) == ({BOTH_ENDS: 1}, {MIDDLE_CUT: 1})
+    prompts, diagnostics = asked(match_upstream=True)
+    assert (prompts[0], diagnostics["uncorrected"]) == (rows[0]["q"], {BOTH_ENDS: 1})
 
 
 def test_a_task_without_adaptation_keeps_its_shots(tmp_path):

@@ -10,6 +10,7 @@ output_type: generate_until
 doc_to_text: ${prompt}
 target_delimiter: '${"" if name in ["samsum", "trec", "triviaqa"] else " "}'
 doc_to_target: answers
+cut_middle: true
 generation_kwargs:
   until: ${["\n"] if kind == "fewshot" else []}
   max_gen_toks: ${budget}
