@@ -12,6 +12,13 @@ from tests.conftest import SHARED
 
 # Without the mirror, one case stands for all and fails with the reason.
 CASES = sorted(path.stem for path in SHARED.glob("parity/*.json")) or ["missing"]
+# Where a correction changes a task's stops, or the spelling of what it extracts (`3` for `$3.`),
+# it touches only the documents whose score it changes.
+NO_PART_OF_A_SCORE = {
+    "drop/none": "until",
+    "nq_open/remove_whitespace": "until",
+    "gsm8k/flexible-extract": "replies",
+}
 
 
 @pytest.mark.mirror
@@ -28,8 +35,13 @@ def test_parity(case, shared, upstream_tasks):
 
 
 @pytest.mark.mirror
-@pytest.mark.parametrize("case", ["prompts-catalogue", "replay-catalogue", "scores-seq2seq"])
-def test_by_default_only_the_documents_that_a_correction_touched_differ(case, shared, monkeypatch):
+@pytest.mark.parametrize(
+    ("case", "some_differ"),
+    [("prompts-catalogue", False), ("replay-catalogue", True), ("scores-seq2seq", True)],
+)
+def test_by_default_only_the_documents_that_a_correction_touched_differ(
+    case, some_differ, shared, monkeypatch
+):
     parity = import_file(shared / "tools" / "parity.py")
     recorded = json.loads((shared / "parity" / f"{case}.json").read_bytes())
     summarise = parity.summarise
@@ -42,7 +54,8 @@ def test_by_default_only_the_documents_that_a_correction_touched_differ(case, sh
 
     differing, touched = set(), {name for name, sample in ours.items() if sample["touched"]}
     for name, theirs in recorded["expected"]["samples"].items():
+        theirs.pop(NO_PART_OF_A_SCORE.get(name.rpartition("/")[0]), None)
         if any(parity.differences(theirs, ours[name], "")):
             differing.add(name)
     assert differing <= touched
-    assert differing
+    assert bool(differing) == some_differ
