@@ -11,7 +11,7 @@ from lm_eval.config.run import RunConfig
 from lm_eval.config.task import TaskConfig
 from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.records import Chat, Doc, Prompt, Request, RequestId
-from lm_eval.core.seeds import request_seed
+from lm_eval.core.seeds import drawn_seed, request_seed
 from lm_eval.core.wording import some_of
 from lm_eval.data.splits import DataLoader, take_rows, use_mirrored_nltk_data
 from lm_eval.prompts.assembly import PromptStyle
@@ -179,13 +179,14 @@ def plan_questions(
     questions: Iterable[Question],
     run: RunConfig,
 ) -> TaskPlan:
-    seed = random.SystemRandom().getrandbits(31) if run.seed.torch is None else run.seed.torch
     examples, caveats = list[Example](), dict[str, list[int]]()
     repeats = task.config.repeats
     try:
         for doc_id, doc, question in zip(doc_ids, docs, questions, strict=True):
             requests = tuple(
-                _draws(query, RequestId(task.name, doc_id, i), doc, question, repeats, seed)
+                _draws(
+                    query, RequestId(task.name, doc_id, i), doc, question, repeats, run.seed.torch
+                )
                 for i, query in enumerate(question.queries)
             )
             examples.append(Example(doc_id, doc, question.key, requests))
@@ -207,11 +208,13 @@ def _draws(
     doc: Doc,
     question: Question,
     repeats: int,
-    seed: int,
+    seed: int | None,
 ) -> tuple[Request, ...]:
     request = partial(Request, doc=doc, images=question.images, unanswerable=question.unanswerable)
     if query.generation is None:
         return (request(first, *query),)
+    if seed is None:  # a greedy task leaves the caller's generator as it was
+        seed = drawn_seed() if query.generation.may_sample else 0
     ids = [first, *(first._replace(draw=draw) for draw in range(1, repeats))]
     return tuple(request(each, *query, request_seed(seed, each)) for each in ids)
 

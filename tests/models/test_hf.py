@@ -16,10 +16,12 @@ from lm_eval.core.errors import UsageError
 from lm_eval.core.generation import Generation
 from lm_eval.core.lm import Instance
 from lm_eval.core.records import Message, Reply
+from lm_eval.evaluator import evaluate
 from lm_eval.inference.cpu import linear
 from lm_eval.models.hf.execution import Execution
 from lm_eval.models.huggingface import HFLM
 from lm_eval.models.template import TemplateLM
+from lm_eval.tasks import get_task_dict
 from tests.inference import tiny
 from tests.models.hf_support import (
     ask,
@@ -31,6 +33,7 @@ from tests.models.hf_support import (
     scoring,
     values,
 )
+from tests.support import write_task
 
 TEXT = "the quick brown fox jumps over the lazy dog"
 
@@ -349,6 +352,18 @@ def test_a_direct_call_draws_from_the_callers_generator(folder):
     settings["temperature"], state = 0, torch.get_rng_state()
     draw()
     assert torch.equal(state, torch.get_rng_state())
+
+
+def test_so_does_evaluate(folder, tmp_path):
+    def draws(seed, temperature=5.0):
+        settings = {"temperature": temperature, "max_gen_toks": 6}
+        tasks = get_task_dict([write_task(tmp_path, generation_kwargs=settings)])
+        torch.manual_seed(seed)
+        return [sample["resps"] for sample in evaluate(HFLM(folder), tasks)["samples"]["toy"]]
+
+    assert draws(1) == draws(1) != draws(2)
+    draws(3, temperature=0)
+    assert torch.equal(torch.get_rng_state(), torch.manual_seed(3).get_state())
 
 
 def test_a_seq2seq_model_scores_and_generates_as_one_request_at_a_time_would():
