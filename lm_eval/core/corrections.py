@@ -135,6 +135,11 @@ CORRECTIONS: Mapping[str, Correction] = {
         "A target that the data holds as text, such as `[4, 7]`, becomes a list of alternatives.",
         "It stays text.",
     ),
+    "no_empty_match": Correction(
+        "task",
+        "An empty reply matches a reference of which `exact_match` ignores all, such as `---`.",
+        "Such a reference must be given as it is written.",
+    ),
     "unspaced_words": Correction(
         "task",
         "BLEU and TER take a sentence of Chinese, Japanese or Thai for one word.",

@@ -20,6 +20,7 @@ from lm_eval.task.base import AnswerKey, with_caveat
 
 FAIR_TIES = "fair_ties"
 _UNSPACED_WORDS = "unspaced_words"
+_NO_EMPTY_MATCH = "no_empty_match"
 _COUNT_WORDS = ("bleu", "ter")
 
 
@@ -97,6 +98,10 @@ class BuiltInScorer:
                 self.parts.update(dict.fromkeys(value, metric))
             else:
                 values[name] = value
+            is_match = name == "exact_match" and not metric.graded and values.get(name)
+            if is_match and _matches_only_nothing(metric.compare, references, reply):
+                values = with_caveat(values, _NO_EMPTY_MATCH)
+                values[name] = 0.0 if self._corrections.on(_NO_EMPTY_MATCH) else values[name]
         return values
 
     def _references(self, key: AnswerKey, reply: Any) -> list[Any]:
@@ -106,6 +111,13 @@ class BuiltInScorer:
             return key.target if isinstance(key.target, list) else [key.target]
         # A filter may have made a number of the reply.
         return [type(reply)(key.target) if isinstance(reply, str | int | float) else key.target]
+
+
+def _matches_only_nothing(compare: Comparison, references: list[Any], reply: Any) -> bool:
+    """Whether the reply matched only because all of it, and of a reference, is ignored."""
+    if not isinstance(reply, str) or reply.strip() in (str(each).strip() for each in references):
+        return False
+    return bool(_matches_any("exact_match", compare, [""], reply))
 
 
 def _spaced(texts: Any) -> Any:

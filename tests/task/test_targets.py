@@ -85,6 +85,18 @@ def test_any_of_several_targets_counts(tmp_path):
     assert [sample["exact_match"] for sample in results["samples"]["toy"]] == [1, 0]
 
 
+@pytest.mark.parametrize(("match_upstream", "scores"), [(False, [0, 0, 1, 1]), (True, [1] * 4)])
+def test_a_reference_of_punctuation_alone_is_not_matched_by_nothing(
+    tmp_path, match_upstream, scores
+):
+    rows = [{"q": reply, "a": ["---", "x"]} for reply in ("", "?", "---", "x!")]
+    metrics = [{"metric": "exact_match", "ignore_punctuation": True}]
+    task = write_task(tmp_path, rows, metric_list=metrics)
+    samples = ask(task, lambda r: r.prompt, match_upstream=match_upstream)[0]["samples"]["toy"]
+    assert [sample["exact_match"] for sample in samples] == scores
+    assert [s.get("corrections") for s in samples] == [["no_empty_match"]] * 2 + [None] * 2
+
+
 def test_choices_are_contexts_when_the_text_is_an_index(tmp_path):
     keys = {"doc_to_text": "a", "doc_to_target": "{{q}}"}
     task = choice_task(tmp_path, 1, ["the cat", "the dog"], **keys)

@@ -7,6 +7,7 @@ import os
 import re
 from fnmatch import fnmatch
 from pathlib import Path
+from string import ascii_uppercase
 
 import pytest
 
@@ -71,6 +72,7 @@ FAULTY = {
     "bbh_*zeroshot_movie_recommendation": {163},
     "bbh_*zeroshot_ruin_names": {99, 144},
     "mbpp*": {112},
+    "truthfulqa_gen": {255, 473, 740},
 }
 
 
@@ -80,7 +82,7 @@ def looked_up(table, name, default=None):
 
 def plain_target(doc, key):
     if key.choices:
-        return " " + "ABCDEFGHIJ"[key.golds[0]]
+        return " " + ascii_uppercase[key.golds[0]]
     target = key.target[0] if isinstance(key.target, list) else key.target
     return " " + str(target).lstrip()
 
@@ -129,7 +131,9 @@ def rows_off_the_mark(plan, solve, end):
 
 
 def too_short(plan):
-    """`bleu_4` counts runs of four words, as the README of HELM Lite says."""
+    """BLEU counts runs of four words, as the READMEs of HELM Lite and TruthfulQA say."""
+    if plan.task.name == "truthfulqa_gen":  # where the full stop is one of them
+        return {e.doc_id for e in plan.examples if len(e.doc["correct_answers"][0].split()) < 3}
     examples = plan.examples if "bleu_4" in plan.task.metrics else ()
     return {example.doc_id for example in examples if len(example.key.target.split()) < 4}
 
