@@ -10,10 +10,11 @@ import torch
 
 from lm_eval.inference.attention.reference import Layer, Style
 from lm_eval.inference.checks import check_kernel
-from lm_eval.inference.tuning import Tuner
+from lm_eval.inference.tuning import KERNEL, Tuner
 from tests.inference import tiny
 from tests.inference.test_attention import CPU, LAYERS, assert_attends_rightly
 from tests.inference.test_families import families, generate_and_compare, score_and_compare
+from tests.inference.test_tuning import fail
 
 pytest.importorskip("triton")
 from lm_eval.inference.attention import cuda
@@ -62,6 +63,18 @@ def test_each_family_gets_its_scores_and_texts_from_the_kernel(name, monkeypatch
     assert set((paths | generate_and_compare(model, engine, jobs)).values()) == {"tree", "decoder"}
     assert engine.describe()["attention_kernel"] == "triton"
     assert not engine.describe()["left_out"]
+
+
+def test_a_kernel_that_raises_in_mid_run_costs_no_score(monkeypatch):
+    def choose_kernel(tuner, sample):
+        tuner._setup.attention = TritonAttention(tuner._setup.layers, SMALL_CHIP)
+
+    monkeypatch.setattr(Tuner, "choose_kernel", choose_kernel)
+    monkeypatch.setattr(TritonAttention, "launches", fail)
+    model = tiny.build_model("llama")
+    engine = tiny.build_engine(model)
+    assert set(score_and_compare(model, engine, tiny.scoring_jobs(0, count=4)).values()) == {"tree"}
+    assert engine.describe()["left_out"] == {KERNEL: "RuntimeError: no kernel image"}
 
 
 @pytest.mark.slow

@@ -111,7 +111,9 @@ def test_a_few_compilations_serve_all_layers_and_sizes(family, traced):
 
 
 @pytest.mark.slow
-def test_really_compiled_layers_give_the_same_results():
+def test_really_compiled_layers_give_the_same_results(monkeypatch):
+    # Finding and compiling a CPU's vector instructions would take most of the time.
+    monkeypatch.setattr("torch._inductor.config.cpp.vec_isa_ok", False)
     model = tiny.build_model("llama")
     record = run_both(model, tiny.build_engine(model, compile_layers=True))
     assert record["compiled_layers"] and not record["left_out"]

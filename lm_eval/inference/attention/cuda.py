@@ -207,6 +207,8 @@ class TritonAttention(Attention):
         most_rows = min(_lanes(section.block * group), _CHUNK_ROWS)
         rows, keys, stages = self._tile(most_rows, key_lanes, value_lanes, query.itemsize)
         tiles = triton.cdiv(section.block * group, rows)
+        # Float32 products use no tensor cores, and with fewer threads spill far more registers.
+        warps = 8 if query.itemsize == 4 else max(rows // 16, 4)
         parts, partials, totals = 0, output, output
         if section.decoding:
             parts = triton.cdiv(self._chip.processors * _PROGRAMS_PER_PROCESSOR, key_heads * tiles)
@@ -215,6 +217,7 @@ class TritonAttention(Attention):
         sinks = query if style.sinks is None else style.sinks
         common = {"HEADS": heads, "BLOCK": section.block, "SINKS": style.sinks is not None}
         common |= {"VALUE_WIDTH": value_width, "VALUE_LANES": value_lanes}
+        common["enable_fp_fusion"] = True  # Triton 3.10 turns it off by default
         yield Launch(
             _attend,
             (blocks + parts, key_heads, tiles),
@@ -226,7 +229,7 @@ class TritonAttention(Attention):
             ),
             common
             | {"GROUP": group, "PAGE": PAGE, "KEY_WIDTH": key_width, "KEY_LANES": key_lanes}
-            | {"ROWS": rows, "KEYS": keys, "num_stages": stages, "num_warps": max(rows // 16, 4)}
+            | {"ROWS": rows, "KEYS": keys, "num_stages": stages, "num_warps": warps}
             | {"MOST_BLOCKS": _lanes(max(blocks, 128)) if section.decoding else 0}
             | {"WINDOWED": bool(style.window), "CAPPED": bool(style.softcap)}
             | {"SPLIT": section.decoding},
