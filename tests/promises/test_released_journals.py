@@ -115,6 +115,11 @@ def test_only_replies_that_are_still_right_are_reused(
 
     usage, task = resumed["usage"], CASES[case][2]
     assert usage["reused_requests"] == (usage["requests"] if match_upstream else CASES[case][4])
+    if match_upstream and CASES[case][3] is SAMPLED:  # the release drew otherwise from a seed
+        saved = b"".join(file.read_bytes() for file in Path("as_released/journal").iterdir())
+        for sample in resumed["samples"][task]:
+            assert f'{{"value": {json.dumps(sample["resps"][0][0])}'.encode() in saved
+        return
     for was, now in zip(resumed["samples"][task], fresh["samples"][task], strict=True):
         for [old], [new] in zip(was["resps"], now["resps"], strict=True):
             assert old == (new if task == "say" else pytest.approx(new, abs=1e-4))
