@@ -81,13 +81,13 @@ def uniform(seeds: Sequence[int], steps: ArrayLike) -> NDArray[np.float32]:
     streams = _mix(np.array([seed % 2**64 for seed in seeds], np.uint64))
     counters = np.broadcast_to(steps, len(seeds)).astype(np.uint64) + 1
     bits = _mix(streams + counters * 0x9E3779B97F4A7C15) >> (64 - _FLOAT32_BITS)
-    return (bits / (1 << _FLOAT32_BITS)).astype(np.float32)
+    return np.asarray(bits / (1 << _FLOAT32_BITS), np.float32)
 
 
 def _mix(values: NDArray[Any]) -> NDArray[Any]:
     values = (values ^ values >> 30) * 0xBF58476D1CE4E5B9
     values = (values ^ values >> 27) * 0x94D049BB133111EB
-    return values ^ values >> 31
+    return np.asarray(values ^ values >> 31)
 
 
 def sample(logits: Tensor, decoding: Decoding, draws: NDArray[np.float32]) -> Tensor:
