@@ -19,6 +19,7 @@ class Adaptation(Section):
         None, "Ask for a letter, or score each choice per token, or against a blank question."
     )
     chat_instruction: str = setting("", "A line on the answer's form, for chat models only.")
+    chat_until: list[str] | None = setting(None, "A chat's stops, in place of the task's.")
 
     @model_validator(mode="after")
     def _pools_for_a_sample(self) -> "Adaptation":

@@ -69,6 +69,9 @@ def _with_options(
     if written.output_type == "generate_until" or asks_as_letters(written, run):
         given = {**run.gen_kwargs, **spec.options.gen_kwargs}
         _refuse_misspelt(given)
+        is_chat = run.apply_chat_template or written.requires_chat
+        if is_chat and written.adaptation and written.adaptation.chat_until is not None:
+            given.setdefault("until", written.adaptation.chat_until)
         values["generation_kwargs"] = _generation_kwargs(written, given, overruled)
         if run.repeats:
             values.update(repeats=run.repeats, draws=written.draws or "each")

@@ -5,8 +5,11 @@ import re
 import pytest
 
 from lm_eval.config.functions import import_file
+from lm_eval.config.run import RunConfig
 from lm_eval.core.errors import UsageError
+from lm_eval.task.effective import effective_config
 from lm_eval.task.index import BUNDLED
+from lm_eval.task.manager import TaskManager
 from tests.support import ask, write_task
 from tests.tasks.made_up import MadeUpSet, build_mirror
 
@@ -77,6 +80,20 @@ def test_gsm_compares_the_last_numbers_by_value(reply, score):
     doc = {"answer": "6 * 300 = <<6*300=1800>>1800\n#### 1,800"}
     assert worked_answers.score_last_numbers(doc, [reply])["exact_match"] == score
     assert worked_answers.on_one_line(doc) == "6 * 300 = <<6*300=1800>>1800 The answer is 1,800."
+
+
+@pytest.mark.parametrize("suite", ["helm_lite", "helm_classic"])
+@pytest.mark.parametrize(
+    ("scenario", "plain", "in_chat"),
+    [("gsm", "\n\n", "\nQ:"), ("math_algebra", "###", "\nProblem:")],
+)
+def test_a_chats_paragraphs_and_headings_do_not_end_it(suite, scenario, plain, in_chat):
+    def stops(**options):
+        [spec] = TaskManager()._select([f"{suite}_{scenario}"]).tasks.values()
+        return effective_config(spec, RunConfig(**options))[0].generation_kwargs["until"]
+
+    assert (stops(), stops(apply_chat_template=True)) == ([plain], [in_chat])
+    assert stops(apply_chat_template=True, gen_kwargs={"until": ["."]}) == ["."]
 
 
 @pytest.mark.parametrize(
