@@ -240,6 +240,11 @@ CORRECTIONS: Mapping[str, Correction] = {
         "MBPP's tests run without their set-up code.",
         "It runs before them.",
     ),
+    "mmlu_pro_letters": Correction(
+        "task",
+        "`mmlu_pro` takes the capital after the first `answer is`, and misses `Answer: C`.",
+        "It takes the last letter that the reply states.",
+    ),
     "multirc_true_labels": Correction(
         "task",
         "MultiRC has yes and no swapped.",

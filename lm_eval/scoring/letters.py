@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from string import ascii_uppercase
 from typing import NamedTuple
 
+from lm_eval.core.records import Doc
+from lm_eval.scoring.filters import UNEXTRACTED, EachReplyFilter
 from lm_eval.scoring.statements import (
     ANSWER_IS,
     boxes,
@@ -90,10 +92,12 @@ def chosen_letter(reply: str, options: Sequence[str]) -> str | None:
     return letters[texts.index(first_line)] if first_line and first_line in texts else None
 
 
-def stated_letter(reply: str, offered: Sequence[str]) -> str | None:
+class StatedLetter(EachReplyFilter):
     """For a task that asks for a box or for "the answer is", and takes nothing less."""
-    stated = _last_statement(_plain(reply), offered)
-    return stated.letter if stated and not stated.names_several else None
+
+    def filter_reply(self, reply: str, doc: Doc) -> str:
+        stated = _last_statement(_plain(reply), ascii_uppercase[: len(doc["options"])])
+        return stated.letter if stated and not stated.names_several else UNEXTRACTED
 
 
 def _plain(reply: str) -> str:

@@ -40,6 +40,10 @@ def bbh(variant, target):
 
 TRIVIA = {"question": "q", "answer": {"aliases": ["St. Paul"]}}
 MATH = {"problem": "p", "solution": r"$\boxed{\frac{1}{2^{60}}}$", "answer": r"\frac{1}{2^{60}}"}
+MMLU_PRO = (
+    *("mmlu_pro_law", "TIGER-Lab/MMLU-Pro", "default"),
+    {"question": "q", "options": list("wxyz"), "answer": "C", "category": "law"},
+)
 MATH_500 = ("HuggingFaceH4/MATH-500", "default", MATH)
 
 
@@ -81,6 +85,10 @@ def both_ways(monkeypatch, tmp_path, case, script, **options):
             "no_stop_in_answer",
         ),
         (bbh("fewshot", "(B)"), " (B)", "exact_match", 1, 0, "bbh_whole_answer"),
+        (MMLU_PRO, "The answer is (C).", "exact_match", 1, 1, None),
+        (MMLU_PRO, "Answer: **C**", "exact_match", 1, 0, "mmlu_pro_letters"),
+        (MMLU_PRO, "The answer is Certainly not A.", "exact_match", 0, 1, "mmlu_pro_letters"),
+        (MMLU_PRO, "The answer is C or D.", "exact_match", 0, 1, "mmlu_pro_letters"),
         (drop("12.5"), " 12.5. Next", "em", 1, 0, "no_stop_in_answer"),
         (drop("12"), " 12.5", "em", 0, 1, "no_stop_in_answer"),
         (drop("12"), " 12. 5 more", "em", 1, 1, None),

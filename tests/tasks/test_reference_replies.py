@@ -71,7 +71,9 @@ SCALES = {"bleu": (100, 0), "chrf": (100, 0), "ter": (0, 100), "*_max": (100, 0)
 FAULTY = {
     "bbh_*zeroshot_movie_recommendation": {163},
     "bbh_*zeroshot_ruin_names": {99, 144},
+    "leaderboard_math_precalculus_hard": {31, 91},
     "mbpp*": {112},
+    "minerva_math_intermediate_algebra": {12},
     "truthfulqa_gen": {255, 473, 740},
 }
 

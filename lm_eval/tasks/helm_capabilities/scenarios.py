@@ -8,8 +8,6 @@ from typing import Any
 
 from lm_eval.config.functions import import_file
 from lm_eval.core.records import Doc
-from lm_eval.scoring.filters import UNEXTRACTED, EachReplyFilter
-from lm_eval.scoring.letters import stated_letter
 from lm_eval.task.index import BUNDLED
 
 _CLOSING = (
@@ -27,11 +25,6 @@ def lettered_question(doc: Doc, label: str) -> str:
     lettered = zip(ascii_uppercase, doc["options"], strict=False)
     options = [f"{label.format(letter)} {text}" for letter, text in lettered]
     return "\n".join([f"Question: {doc['question']}", "Choices:", *options, _CLOSING])
-
-
-class StatedLetter(EachReplyFilter):
-    def filter_reply(self, reply: str, doc: Doc) -> str:
-        return stated_letter(reply, ascii_uppercase[: len(doc["options"])]) or UNEXTRACTED
 
 
 def gpqa_questions(rows: Iterable[Doc]) -> list[Doc]:

@@ -15,9 +15,13 @@ generation_kwargs: {until: ["Question:"], max_gen_toks: 2048, do_sample: false, 
 filter_list:
   - name: custom-extract
     filter:
-      - {function: regex, regex_pattern: 'answer is \(?([A-J])\)?'}
+      - &letter {function: !function lm_eval.scoring.letters.StatedLetter}
       - {function: take_first}
 metric_list: [{metric: exact_match, ignore_case: true, ignore_punctuation: true}]
+corrected:
+  - by: mmlu_pro_letters
+    value: *letter
+    upstream: {function: regex, regex_pattern: 'answer is \(?([A-J])\)?'}
 metadata: {version: 3.1}
 for_each:
   - category: biology
