@@ -12,6 +12,7 @@ from collections import Counter
 
 import pytest
 
+from lm_eval.runner.same_model import MOST_ASKED_AGAIN
 from tests.models.remote.server import serve
 from tests.support import read_results, read_samples, run_cli, write_task
 
@@ -53,8 +54,9 @@ def test_kills_at_random_moments_cost_only_the_requests_in_flight(tmp_path):
                 process.kill()
         assert subprocess.run(command, capture_output=True).returncode == 0
     assert_whole(tmp_path / "out", count)
-    # Four on the wire, and as many that had arrived and were about to be written.
-    assert count < len(server.calls) <= count + kills * 8
+    # Four on the wire, and as many that had arrived and were about to be written. Each resumed
+    # run also checks the model once.
+    assert count < len(server.calls) <= count + kills * (8 + MOST_ASKED_AGAIN)
 
 
 @pytest.mark.slow
@@ -82,14 +84,14 @@ def confined(command, *mounts):
 
 @pytest.mark.slow
 @needs_bubblewrap
-def test_a_full_disk_is_named_and_no_request_is_repeated(tmp_path, capsys):
+def test_a_full_disk_is_named_and_only_the_model_is_checked_again(tmp_path, capsys):
     (output := tmp_path / "out").mkdir()
     with serve(answer) as server:
         arguments = options(server, write_task(tmp_path, rows(80)), output)
         full = confined([*COMMAND, *arguments], "--size", 8192, "--tmpfs", output)
         assert (full.returncode, "No space left on device" in full.stderr) == (1, True)
         assert "Traceback" not in full.stderr
-        assert (run_cli(capsys, *arguments).status, len(server.calls)) == (0, 80)
+        assert (run_cli(capsys, *arguments).status, len(server.calls)) == (0, 80 + 8)
     assert_whole(output, 80)
 
 

@@ -28,6 +28,9 @@ class Replicated(Backend):
     def would_correct(self, request: Request, reply: Reply) -> bool:
         return self._half.would_correct(request, reply)
 
+    def is_pinned(self) -> bool:
+        return self._half.is_pinned()
+
     def render_chat(self, chat: Chat, *, template: str | None, now: datetime) -> Prompt:
         return self._half.render_chat(chat, template=template, now=now)
 
