@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import cache
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -88,10 +89,18 @@ def time_process(
     return Usage(seconds, usage.ru_utime + usage.ru_stime, peak_mb)
 
 
+@cache
+def _home(program: Program) -> tempfile.TemporaryDirectory[str]:
+    """Its runs share what a user's would: the index of tasks, and compiled kernels."""
+    return tempfile.TemporaryDirectory()
+
+
 def run(program: Program, arguments: list[str], folder: Path, timeout: float = math.inf) -> Usage:
-    environment = program.environment() | {"LM_EVAL_HOME": str(folder / "home")}
+    environment = program.environment() | {"LM_EVAL_HOME": _home(program).name}
     command = [str(program.python), "-m", "lm_eval", "run", *arguments]
     command += ["--log_samples", "--output_path", str(folder / "out")]
+    if program.checkout:  # a run that ran out of time leaves a journal
+        command.append("--fresh")
     # Upstream finds a mirror only as its working folder.
     return time_process(
         command, environment, Path(environment.get("LM_EVAL_DATA_DIR") or folder), timeout
