@@ -99,8 +99,6 @@ def run(program: Program, arguments: list[str], folder: Path, timeout: float = m
     environment = program.environment() | {"LM_EVAL_HOME": _home(program).name}
     command = [str(program.python), "-m", "lm_eval", "run", *arguments]
     command += ["--log_samples", "--output_path", str(folder / "out")]
-    if program.checkout:  # a run that ran out of time leaves a journal
-        command.append("--fresh")
     # Upstream finds a mirror only as its working folder.
     return time_process(
         command, environment, Path(environment.get("LM_EVAL_DATA_DIR") or folder), timeout

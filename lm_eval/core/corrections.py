@@ -113,7 +113,7 @@ CORRECTIONS: Mapping[str, Correction] = {
     "exclude_own_shot": Correction(
         "prompt",
         "A document can be its own shot when the pool is the evaluated split.",
-        "Another row takes its place.",
+        "Another row takes its place, if there is one.",
     ),
     "single_space": Correction(
         "prompt",

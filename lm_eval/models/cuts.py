@@ -166,7 +166,7 @@ def _never_joined(backend: Any, spaces: set[str]) -> set[str]:
     affixes = ("continuing_subword_prefix", "end_of_word_suffix", "ignore_merges")
     if type(model).__name__ != "BPE" or any(getattr(model, name) for name in affixes):
         return set()
-    vocabulary = backend.get_vocab(with_added_tokens=False)
+    vocabulary: dict[str, int] = backend.get_vocab(with_added_tokens=False)
     if not spaces <= vocabulary.keys():
         return set()
     return (set(_VISIBLE) & vocabulary.keys()) - set(_BEFORE_SPACE.findall("\0".join(vocabulary)))
@@ -176,7 +176,7 @@ def _starts_a_word(stage: dict[str, Any], spaces: set[str]) -> bool:
     """Whether this pre-tokenizer always splits at a cut, and treats the two sides apart."""
     match stage:
         case {"type": "Metaspace", "split": True}:
-            return stage["replacement"] == _METASPACE
+            return bool(stage["replacement"] == _METASPACE)
         case {"type": "WhitespaceSplit"} | {"type": "ByteLevel", "use_regex": True}:
             return spaces == {" "}
         case {"type": "Split", "pattern": {"Regex": pattern}, "behavior": how, "invert": invert}:

@@ -15,7 +15,8 @@ _ROW = "chat_prompts"
 
 def with_chats(run: RunConfig, model: LM | None) -> RunConfig:
     model_class = MODELS.get(run.model) if model is None else type(model)
-    if run.apply_chat_template or not (is_api(model_class) and getattr(model_class, "is_chat", 0)):
+    only_chats = is_api(model_class) and getattr(model_class, "is_chat", False)
+    if run.apply_chat_template or not only_chats:
         return run
     is_on = (corrections_of(model) or run.model_corrections).on(_ROW)
     return run.model_copy(update={"apply_chat_template": True}) if is_on else run

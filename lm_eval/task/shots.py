@@ -31,6 +31,7 @@ class Shots:
         self._count, self._source = config.num_fewshot or 0, source
         pool = documents.shot_pool if self._count else []
         self._size, self._first_n = len(pool), config.fewshot_config.sampler == "first_n"
+        self._listed = config.fewshot_config.samples is not None
         self._replaces_own = config.corrections.on(OWN_SHOT)
         self._row_at = cache(lambda position: take_rows(pool, [position])[0])
         self._exchange_at = cache(lambda position: render(self._row_at(position)))
@@ -50,7 +51,8 @@ class Shots:
             positions = self._sampler.draw(self._count, doc)
             others = [position for position in positions if self._row_at(position) != doc]
             shown = self._filled(others, positions, doc) if self._replaces_own else positions
-        return list(map(self._exchange_at, shown)), [] if others == positions else [OWN_SHOT]
+        caveats = [OWN_SHOT] * (others != positions) + [FEW_SHOTS] * (len(shown) < self._count)
+        return list(map(self._exchange_at, shown)), caveats
 
     def _filled(self, kept: list[int], drawn: list[int], doc: Doc) -> list[int]:
         """Spares don't come from the sampler, so that other documents keep their shots."""
@@ -59,7 +61,8 @@ class Shots:
         start = 0 if self._first_n else Random(str(drawn)).randrange(self._size)
         spares = (i for i in chain(range(start, self._size), range(start)) if i not in drawn)
         usable = chain(kept, (i for i in spares if self._row_at(i) != doc))
-        if len(filled := list(islice(usable, self._count))) < self._count:
+        # A task's own list of shots seldom has a spare, and most documents are not on it.
+        if len(filled := list(islice(usable, self._count))) < self._count and not self._listed:
             raise too_few_shots(self._count, len(filled))
         return filled
 

@@ -57,3 +57,12 @@ def test_a_tasks_zero_shots_overrule_the_run_and_say_so(tmp_path, caplog):
     _, model = ask(write_task(tmp_path, num_fewshot=0), num_fewshot=2)
     assert model.prompts[0] == "q0"
     assert "--num_fewshot 2 gives way to a fixed 0" in caplog.text
+
+
+def test_a_document_among_a_tasks_fixed_shots_gets_the_others(tmp_path):
+    rows = [{"q": f"q{i}", "a": f"a{i}"} for i in range(3)]
+    shots = {"samples": rows[:2], "sampler": "first_n"}
+    results, _ = ask(write_task(tmp_path, rows, num_fewshot=2, fewshot_config=shots))
+    prompts = [sample["arguments"][0][0] for sample in results["samples"]["toy"]]
+    assert [[i for i in range(3) if f"a{i}" in p] for p in prompts] == [[1], [0], [0, 1]]
+    assert results["diagnostics"]["toy"]["corrected"] == {"exclude_own_shot": 2}

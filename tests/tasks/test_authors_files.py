@@ -80,4 +80,5 @@ def test_logiqas_answers_name_their_options_by_letter(
     assert (first["context"], first["options"][1]) == ("Wugs hum. Pim is a wug.", "Pim is mute.")
     assert (second["context"], second["options"]) == (passage, options)
     assert results["results"]["logiqa"]["acc,none"] == score
-    assert results["diagnostics"]["logiqa"]["corrections"]["logiqa_as_written"] == 1
+    counts = results["diagnostics"]["logiqa"]["uncorrected" if upstream else "corrected"]
+    assert counts == {"logiqa_as_written": 1}

@@ -5,6 +5,7 @@ import hashlib
 import os
 import platform
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -38,6 +39,8 @@ def _load(name: str, element: str, capability: str) -> ctypes.CDLL:
     digest = hashlib.sha256(text + repr((command, platform.machine())).encode()).hexdigest()
     library = home() / "kernels" / f"{name}-{digest[:16]}.so"
     if not library.exists():
+        if not shutil.which(command[0]):
+            raise OSError(f"{command[0]} was not found. Install it, or name a C compiler in CC.")
         library.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=library.parent) as folder:
             built = Path(folder, library.name)
