@@ -10,7 +10,6 @@ from lm_eval.data.downloads import mirror_path
 from lm_eval.task.index import BUNDLED
 from tests.support import ask
 
-pubmedqa, logiqa = (import_file(BUNDLED / name / "utils.py") for name in ("pubmedqa", "logiqa"))
 QUESTIONS = """
 a
 Wugs hum.Pim is a wug.
@@ -30,6 +29,11 @@ D.7 m
 """
 
 
+def helpers_of(task):
+    """Not at collection: an include path of an earlier test can give the module another name."""
+    return import_file(BUNDLED / task / "utils.py")
+
+
 @pytest.fixture
 def serve(tmp_path, monkeypatch):
     monkeypatch.setenv("LM_EVAL_DATA_DIR", str(tmp_path))
@@ -43,6 +47,7 @@ def serve(tmp_path, monkeypatch):
 
 
 def test_pubmedqa_is_split_as_its_authors_split_it(serve, monkeypatch):
+    pubmedqa = helpers_of("pubmedqa")
     labels = ["yes"] * 552 + ["no"] * 338 + ["maybe"] * 110
     blank = {**dict.fromkeys(pubmedqa._COLUMNS, ""), "CONTEXTS": ["One.", "Two."]}
     rows = {i: {**blank, "QUESTION": str(i), "final_decision": x} for i, x in enumerate(labels)}
@@ -70,6 +75,7 @@ def test_pubmedqa_is_split_as_its_authors_split_it(serve, monkeypatch):
 def test_logiqas_answers_name_their_options_by_letter(
     serve, monkeypatch, upstream, passage, options, score
 ):
+    logiqa = helpers_of("logiqa")
     serve(logiqa.URL.format("All"), QUESTIONS)
     monkeypatch.setattr(logiqa, "FILES", dict.fromkeys(logiqa.FILES, ("All", None)))
     right = (" Pim hums.", " 5 m")
