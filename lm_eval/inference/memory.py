@@ -60,7 +60,7 @@ def choose_limits(
         chunk = 512  # matrix products are at full speed by then
         logit_rows = max(64 * _MIB // (4 * vocabulary), 128)
         # A step costs little more for 16 sequences than for one, so it pays to fit that many.
-        sequences, cache_bytes = 64, max(1024 * _MIB, weight_bytes // 4)
+        sequences, cache_bytes = 64, max(2048 * _MIB, weight_bytes // 4)
     cache_tokens = max(batch * window, _CACHE_TOKENS_FLOOR) if window else sys.maxsize
     padded = BatchLimits(batch, 8 * chunk, 2 * logit_rows)
     ahead = int(device.type == "cuda")

@@ -16,9 +16,9 @@ typedef struct { int32_t page, keys, position, first, stop; } Entry;
 typedef struct { const element *data; int64_t token_stride, head_stride; } Rows;
 
 typedef struct {
-    element *keys;    // [key heads, pages, key width, PAGE]
-    element *values;  // [key heads, pages, PAGE, padded width]
-    int64_t key_heads, pages, key_width, value_width, padded_width;
+    element *keys;    // [pages, key heads, key width, PAGE]
+    element *values;  // [pages, key heads, PAGE, padded width]
+    int64_t key_heads, key_width, value_width, padded_width;
 } Pool;
 
 typedef struct {
@@ -149,7 +149,7 @@ static void read_run(Run *run, const Entry *entry, const Entry *end, const Pool 
         run->pages++;
     for (int page = 0; page < RUN / PAGE; page++) {  // a tile may reach past the last
         const Entry *listed = entry + MIN(page, run->pages - 1);
-        int64_t slot = (head * pool->pages + listed->page) * PAGE;
+        int64_t slot = (listed->page * pool->key_heads + head) * PAGE;
         run->keys[page] = pool->keys + slot * pool->key_width;
         run->values[page] = pool->values + slot * pool->padded_width;
         if (page >= run->pages) continue;
@@ -217,7 +217,7 @@ void store(const Pool *pool, const Rows *key, const Rows *value, const int64_t *
 #pragma omp parallel for num_threads(threads)
     for (int token = 0; token < tokens; token++)
         for (int head = 0; head < pool->key_heads; head++) {
-            int64_t slot = head * pool->pages * PAGE + slots[token];
+            int64_t slot = (slots[token] / PAGE * pool->key_heads + head) * PAGE + slots[token] % PAGE;
             const element *source = key->data + token * key->token_stride + head * key->head_stride;
             element *target = pool->keys + slot / PAGE * PAGE * pool->key_width + slot % PAGE;
             for (int d = 0; d < pool->key_width; d++) target[d * PAGE] = source[d];

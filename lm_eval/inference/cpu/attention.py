@@ -26,7 +26,7 @@ class _Rows(ctypes.Structure):
 class _Pool(ctypes.Structure):
     _fields_ = (
         *_fields(c_void_p, "keys values"),
-        *_fields(c_int64, "key_heads pages key_width value_width padded_width"),
+        *_fields(c_int64, "key_heads key_width value_width padded_width"),
     )
 
 
@@ -55,8 +55,8 @@ class NativeAttention(Attention):
         """A page of keys is transposed, so that a vector holds one lane of neighbouring keys."""
         padded_width = pages_for(layer.value_width) * PAGE
         return Pool(
-            untouched((layer.key_heads, pages, layer.key_width, PAGE), like),
-            untouched((layer.key_heads, pages, PAGE, padded_width), like),
+            untouched((pages, layer.key_heads, layer.key_width, PAGE), like, huge=True),
+            untouched((pages, layer.key_heads, PAGE, padded_width), like, huge=True),
         )
 
     def attend(
@@ -65,7 +65,7 @@ class NativeAttention(Attention):
         query, key, value = (x if x.stride(2) == 1 else x.contiguous() for x in (query, key, value))
         tokens, key_heads, width = value.shape
         threads = torch.get_num_threads()
-        sizes = *pool.keys.shape[:3], width, pool.values.shape[3]
+        sizes = *pool.keys.shape[1:3], width, pool.values.shape[3]
         stored = byref(_Pool(*map(address, pool), *sizes))
         new = byref(_rows(key)), byref(_rows(value))
         self._library.store(stored, *new, address(plan.slots), tokens, threads)
