@@ -48,11 +48,10 @@ from lm_eval.task.fitting import (
 )
 from lm_eval.task.plan import Example, TaskPlan, build_task, check_scoring
 from lm_eval.task.selection import Selection, TaskSpec
-from lm_eval.task.shots import FEW_SHOTS
+from lm_eval.task.shots import FEW_SHOTS, OWN_SHOT
 
 PROMPT_CHANGED = "the task now words its question otherwise; the reply answers the saved prompt"
-_OWN_SHOT = "exclude_own_shot"
-_OF_ASKING = (SHOTS_DROPPED, ALL_SHOTS_DROPPED, MIDDLE_CUT, PER_CHARACTER, FEW_SHOTS, _OWN_SHOT)
+_OF_ASKING = (SHOTS_DROPPED, ALL_SHOTS_DROPPED, MIDDLE_CUT, PER_CHARACTER, FEW_SHOTS, OWN_SHOT)
 _OF_SCORING = frozenset(Corrections().names("task"))
 _RECOMPUTED = (
     *("results", "groups", "group_subtasks", "configs", "versions", "n-shot", "higher_is_better"),
@@ -104,7 +103,7 @@ def _recover(
         wanted = run.task_corrections
         replies = {r: with_reasoning_found(r, reply, wanted) for r, reply in replies.items()}
         found = {caveat for reply in replies.values() for caveat in reply.caveats}
-        found.update(_OWN_SHOT for plan in plans if _OWN_SHOT in plan.caveats)
+        found.update(OWN_SHOT for plan in plans if OWN_SHOT in plan.caveats)
         refuse_defects(found, wanted)
     return plans, replies, SavedVerdicts(saved, documents)
 
