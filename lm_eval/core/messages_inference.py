@@ -1,0 +1,4 @@
+"""Gathered into messages.py."""
+
+INFO: dict[str, str] = {}
+WARNINGS: dict[str, str] = {}
