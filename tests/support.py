@@ -2,7 +2,9 @@
 
 import json
 import logging
+import sys
 from dataclasses import dataclass
+from logging.handlers import BufferingHandler
 
 import yaml
 
@@ -70,17 +72,26 @@ class Outcome:
     status: int
     out: str
     err: str
+    notices: list[str]  # their codes
 
 
 def run_cli(capsys, *arguments):
     log = logging.getLogger("lm_eval")
     before = log.handlers, log.propagate, log.level
+    shown = BufferingHandler(sys.maxsize)
+    logging.getLogger("lm_eval.core.notices").addHandler(shown)
     try:
         status = main([str(argument) for argument in arguments])
     finally:
+        logging.getLogger("lm_eval.core.notices").removeHandler(shown)
         log.handlers, log.propagate = before[:2]
         log.setLevel(before[2])
-    return Outcome(status, *capsys.readouterr())
+    return Outcome(status, *capsys.readouterr(), [record.notice.code for record in shown.buffer])
+
+
+def notices(caplog):
+    """The codes of the notices that were shown."""
+    return [record.notice.code for record in caplog.records if hasattr(record, "notice")]
 
 
 def read_results(folder):
