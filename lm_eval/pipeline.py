@@ -24,7 +24,7 @@ from lm_eval.runner.chat_only import as_implied_chats, with_chats
 from lm_eval.runner.parallel.layout import check_model, open_backend
 from lm_eval.runner.parallel.ranks import Ranks
 from lm_eval.runner.preview import TaskPreview, preview
-from lm_eval.runner.resume import open_attempt
+from lm_eval.runner.resume import open_run_journal
 from lm_eval.task.fitting import fit_prompts
 from lm_eval.task.groups import warn_of_missing_metrics
 from lm_eval.task.missing_targets import refuse_without_targets
@@ -51,7 +51,7 @@ def run_evaluation(
         backend = open_backend(run, model, ranks)
         # Nothing tells us whether a caller's object still holds the weights that it held last time.
         identity = backend.identity() if model is None or run.use_cache else None
-        attempt = stack.enter_context(open_attempt(identity, selection, given))
+        attempt = stack.enter_context(open_run_journal(identity, selection, given))
         plans, requests = _finish_prompts(plans, backend, run, given, attempt.started)
         jury.try_out()
         # A caller's own model stays as it is, ready for their next run.

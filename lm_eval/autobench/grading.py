@@ -12,21 +12,21 @@ from lm_eval.judging.material import Material
 from lm_eval.judging.rubrics import Rubric
 from lm_eval.runner.enquiry import ATTEMPTS, Enquiry, is_worth_retrying, outcome_of, worded
 
-Attempt = tuple[Question, str]
+RunJournal = tuple[Question, str]
 
 
-def grade(judge: Model, attempts: Sequence[Attempt]) -> list[float | None]:
+def grade(judge: Model, attempts: Sequence[RunJournal]) -> list[float | None]:
     """1 or 0 for each, or None without a readable verdict. Each retry passes the budget too."""
     rubric = Rubric(read_rubric("correctness", Path()))
-    marks: dict[Attempt, float] = {}
-    enquiries: dict[Attempt, Enquiry] = {}
+    marks: dict[RunJournal, float] = {}
+    enquiries: dict[RunJournal, Enquiry] = {}
     for question, response in attempts:
         if verdict := rubric.fixed_verdict(response):
             marks[question, response] = verdict.score
         else:
             material = Material(prompts.for_panel(question), question.answer)
             enquiries[question, response] = rubric.enquiry(material, response)
-    replies: dict[Attempt, list[Reply]] = {attempt: [] for attempt in enquiries}
+    replies: dict[RunJournal, list[Reply]] = {attempt: [] for attempt in enquiries}
     pending = list(enquiries)
     for _ in range(ATTEMPTS):
         wordings = [worded(enquiries[attempt], replies[attempt]) for attempt in pending]

@@ -17,7 +17,7 @@ from lm_eval.holistic.confidence import is_written, writes_one_reply
 from lm_eval.holistic.notes import notes_of, with_notes
 from lm_eval.runner.collect import Collected, collect_replies
 from lm_eval.runner.preview import TaskPreview, preview, total_cost
-from lm_eval.runner.resume import Attempt
+from lm_eval.runner.resume import RunJournal
 from lm_eval.task.plan import TaskPlan
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ def collect_measured(
     plans: Sequence[TaskPlan],
     requests: Sequence[Request],
     backend: Backend,
-    attempt: Attempt,
+    attempt: RunJournal,
     run: RunConfig,
 ) -> tuple[list[TaskPlan], Collected]:
     if "efficiency" in run.measures and _keeps_time(backend):
@@ -89,7 +89,7 @@ def _with_probabilities(
     plans: Sequence[TaskPlan],
     collected: Collected,
     backend: Backend,
-    attempt: Attempt,
+    attempt: RunJournal,
 ) -> list[TaskPlan]:
     """Puts the log-probability of each generated reply into `collected`."""
     replies, reasons = collected.replies, dict[str, str]()
@@ -137,7 +137,7 @@ def _ask(
     wanted: dict[Request, list[Request]],
     collected: Collected,
     backend: Backend,
-    attempt: Attempt,
+    attempt: RunJournal,
 ) -> str | None:
     """Gives the reason if any reply is left without its probability."""
     log.info("Calibration: asking how likely %s.", count(len(wanted), "reply is", "replies are"))

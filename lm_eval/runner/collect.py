@@ -15,7 +15,7 @@ from lm_eval.core.secrets import redact
 from lm_eval.models.tokenization import ALTERED_AT_JOIN
 from lm_eval.runner.outdated import rows_off
 from lm_eval.runner.progress import show_progress
-from lm_eval.runner.resume import Attempt
+from lm_eval.runner.resume import RunJournal
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,9 @@ class Collected:
     reused: set[Request] = field(default_factory=set)  # those that an earlier run paid for
 
 
-def collect_replies(backend: Backend, requests: Sequence[Request], attempt: Attempt) -> Collected:
+def collect_replies(
+    backend: Backend, requests: Sequence[Request], attempt: RunJournal
+) -> Collected:
     saved = attempt.reusable(backend, requests)
     collected = Collected(saved, set(saved))
     if saved:
@@ -46,7 +48,7 @@ def collect_replies(backend: Backend, requests: Sequence[Request], attempt: Atte
 
 
 def _ask(
-    backend: Backend, requests: list[Request], attempt: Attempt, replies: dict[Request, Reply]
+    backend: Backend, requests: list[Request], attempt: RunJournal, replies: dict[Request, Reply]
 ) -> None:
     journal, watch, off = attempt.journal, attempt.watch, rows_off(backend)
 

@@ -32,7 +32,7 @@ from lm_eval.runner.enquiry import (
 from lm_eval.runner.journal import fingerprint
 from lm_eval.runner.parallel.layout import is_api
 from lm_eval.runner.preview import most_tokens, total_cost
-from lm_eval.runner.resume import Attempt, model_name, open_journal
+from lm_eval.runner.resume import RunJournal, model_name, open_journal
 from lm_eval.runner.same_model import UnknownModelError, Verdict, compare_model
 
 log = logging.getLogger(__name__)
@@ -235,7 +235,7 @@ class Consultant:
         return self._model
 
     @cached_property
-    def _attempt(self) -> Attempt:
+    def _attempt(self) -> RunJournal:
         journal = open_journal(self._loaded().identity(), self._job, self._run, whose=str(self))
         return self._stack.enter_context(journal)
 

@@ -42,7 +42,7 @@ _Origin = tuple[int | None, str | None]  # the attempt that saved a reply, and t
 
 
 @dataclass
-class Attempt:
+class RunJournal:
     """One go at a command. Unless it is marked finished, the next one resumes it."""
 
     journal: Journal | None
@@ -118,9 +118,9 @@ def model_name(backend: str, arguments: Mapping[str, Any]) -> str:
     return redact(next((name for name in named if isinstance(name, str)), backend))
 
 
-def open_attempt(
+def open_run_journal(
     identity: Mapping[str, Any] | None, selection: Selection, run: RunConfig
-) -> AbstractContextManager[Attempt]:
+) -> AbstractContextManager[RunJournal]:
     tasks = {name: spec.options.model_dump() for name, spec in selection.tasks.items()}
     options = {name: getattr(run, name) for name in _COMMAND_OPTIONS}
     label = f"{model_name(run.model, run.model_args)} on {some_of(list(tasks))}"
@@ -134,13 +134,13 @@ def open_journal(
     run: RunConfig,
     whose: str = "",
     label: str = "",
-) -> Iterator[Attempt]:
+) -> Iterator[RunJournal]:
     """`job` tells one command from another. `whose` names a model other than the candidate."""
     if identity is None:
         if run.use_cache:
             who = whose or "this model"
             log.warning("--use_cache is overruled: %s declares no identity to key it by.", who)
-        yield Attempt(None, datetime.now(), run)
+        yield RunJournal(None, datetime.now(), run)
         return
     command = Command(fingerprint([identity, *job])[:24], ascii(label or whose)[1:-1])
     with _claim_file(command, run) as claimed:
@@ -150,7 +150,7 @@ def open_journal(
         journal = Journal(
             path, identity, command, run, is_claimed=is_claimed, is_private=is_private
         )
-        attempt, can_resume = Attempt(journal, journal.started, run), True
+        attempt, can_resume = RunJournal(journal, journal.started, run), True
         with closing(journal):
             try:
                 yield attempt

@@ -13,13 +13,13 @@ log = logging.getLogger(__name__)
 
 
 @dataclass
-class Attempt:
+class RunJournal:
     failed: bool = False
 
 
 @contextmanager
-def survive(service: str, *results_files: Path) -> Iterator[Attempt]:
-    attempt = Attempt()
+def survive(service: str, *results_files: Path) -> Iterator[RunJournal]:
+    attempt = RunJournal()
     try:
         yield attempt
     except Exception as error:  # each service's client has errors of its own

@@ -16,7 +16,7 @@ from lm_eval.core.records import Message, Reply, Request, RequestId
 from lm_eval.models.dummy import DummyLM
 from lm_eval.runner import journal
 from lm_eval.runner.journal_folder import abandoned_journals, journal_folder
-from lm_eval.runner.resume import open_attempt
+from lm_eval.runner.resume import open_run_journal
 from lm_eval.task.selection import Selection
 from tests.support import read_results, run_cli, write_task
 
@@ -53,7 +53,7 @@ def score_and_reuse(folder):
 
 
 def attempt(**options):
-    return open_attempt({"model": "m"}, Selection(), RunConfig(**options))
+    return open_run_journal({"model": "m"}, Selection(), RunConfig(**options))
 
 
 @pytest.mark.parametrize("damage", [b'"lox"', b"\0\0\0\0\0", b'"\xff\xff\xff"'])

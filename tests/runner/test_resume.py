@@ -16,7 +16,7 @@ from lm_eval.config.run import RunConfig
 from lm_eval.core.records import Reply, Request, RequestId
 from lm_eval.models.dummy import DummyLM
 from lm_eval.results import files
-from lm_eval.runner.resume import open_attempt
+from lm_eval.runner.resume import open_run_journal
 from lm_eval.runner.same_model import MOST_ASKED_AGAIN
 from lm_eval.task.selection import Selection
 from tests.models.remote.server import error, serve
@@ -278,7 +278,7 @@ def test_a_secret_among_the_generation_settings_is_masked_too(tmp_path, capsys):
 
 
 def attempt():
-    return open_attempt({"model": "m"}, Selection(), RunConfig())
+    return open_run_journal({"model": "m"}, Selection(), RunConfig())
 
 
 def test_an_unfinished_run_keeps_its_date():
