@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from lm_eval.config.run import RunConfig
 from lm_eval.holistic.measures import with_measures
-from lm_eval.judging.jury import Jury
+from lm_eval.judging.panel import JudgePanel
 from lm_eval.scoring.sandbox import unconfined_allowed
 from lm_eval.task.plan import TaskPlan
 from lm_eval.task.scores import Replies, TaskScores, score_task
@@ -12,7 +12,7 @@ from lm_eval.task.trials import over_trials
 
 
 def assess(
-    plans: Sequence[TaskPlan], replies: Replies, jury: Jury, run: RunConfig
+    plans: Sequence[TaskPlan], replies: Replies, jury: JudgePanel, run: RunConfig
 ) -> list[TaskScores]:
     with unconfined_allowed(run.no_sandbox):
         tasks = [

@@ -14,7 +14,7 @@ from lm_eval.core.records import Request
 from lm_eval.holistic.asking import collect_measured, preview_confidence
 from lm_eval.holistic.copies import add_copies
 from lm_eval.holistic.toxicity import check_scorer
-from lm_eval.judging.jury import open_jury, preview_judging
+from lm_eval.judging.panel import open_panel, preview_judging
 from lm_eval.models import MODELS
 from lm_eval.results.provenance import provenance_of
 from lm_eval.results.summary import Results, summarise
@@ -47,7 +47,7 @@ def run_evaluation(
     given, run = run, with_chats(run, model)
     plans = _plan(selection, run, model)
     with ExitStack() as stack:
-        jury = stack.enter_context(open_jury(plans, run))
+        jury = stack.enter_context(open_panel(plans, run))
         backend = open_backend(run, model, ranks)
         # Nothing tells us whether a caller's object still holds the weights that it held last time.
         identity = backend.identity() if model is None or run.use_cache else None

@@ -19,9 +19,7 @@ from lm_eval.core.version import __version__
 from lm_eval.data.splits import DataLoader, take_rows, use_mirrored_nltk_data
 from lm_eval.holistic.rewriting import corrected_copy
 from lm_eval.holistic.toxicity import check_scorer
-from lm_eval.judging.jury import open_jury
-from lm_eval.judging.preview import preview_judging
-from lm_eval.judging.saved import SavedVerdicts
+from lm_eval.judging.panel import SavedVerdicts, open_panel, preview_judging
 from lm_eval.results.corrections import corrections_on
 from lm_eval.results.encoding import to_json
 from lm_eval.results.runs import SavedRun
@@ -71,7 +69,7 @@ def rescore(
     """New verdicts stay in the journal until `save` has returned."""
     check_scorer(run)
     plans, replies, verdicts = _recover(saved, selection, run, reload_data)
-    with open_jury(plans, run, verdicts) as jury:
+    with open_panel(plans, run, verdicts) as jury:
         scores = assess(plans, replies, jury, run)
         results = summarise(scores, selection, {**_provenance(saved, run), **jury.summary()})
         if save:

@@ -10,11 +10,9 @@ from lm_eval.arena.pairs import Matchup, Pair, Question
 from lm_eval.arena.votes import Vote, Winner
 from lm_eval.config.scale import Scale
 from lm_eval.core.records import Message
-from lm_eval.judging.fences import fenced
-from lm_eval.judging.verdicts import VerdictForm
+from lm_eval.judging.verdicts import VerdictForm, fenced
 from lm_eval.results.encoding import sha256
-from lm_eval.runner.consultant import Consultant
-from lm_eval.runner.enquiry import Enquiry
+from lm_eval.runner.client import ModelClient, ParsedRequest
 
 _DEFAULT_CRITERION = "Which reply is more correct, and more useful to the person who asked?"
 _SCALE = Scale.of({"A": 1, "B": 0, "tie": 0.5})
@@ -41,7 +39,7 @@ def vote_id(pair: Pair, judge: str, criterion: str | None) -> str:
     return sha256(json.dumps([pair.key, judge, criterion]))[:16]
 
 
-def enquiries_of(pairs: Sequence[Pair], criterion: str | None) -> list[Enquiry]:
+def enquiries_of(pairs: Sequence[Pair], criterion: str | None) -> list[ParsedRequest]:
     """Two for each pair, but for identical replies, which tie without asking."""
     return [
         _enquiry(shown, criterion)
@@ -51,7 +49,7 @@ def enquiries_of(pairs: Sequence[Pair], criterion: str | None) -> list[Enquiry]:
     ]
 
 
-def poll(judge: Consultant, pairs: Sequence[Pair], criterion: str | None) -> Poll:
+def poll(judge: ModelClient, pairs: Sequence[Pair], criterion: str | None) -> Poll:
     outcomes, result = iter(judge.ask(enquiries_of(pairs, criterion))), Poll()
     for pair in pairs:
         orders = None
@@ -71,7 +69,7 @@ def _differ(pair: Pair) -> bool:
     return len(set(pair.replies)) > 1
 
 
-def _enquiry(pair: Pair, criterion: str | None) -> Enquiry:
+def _enquiry(pair: Pair, criterion: str | None) -> ParsedRequest:
     *earlier, question = pair.question.turns
     texts = {
         "context": "\n\n".join(f"[{turn.role}]\n{turn.content}" for turn in earlier),
@@ -89,4 +87,4 @@ def _enquiry(pair: Pair, criterion: str | None) -> Enquiry:
         "A reply earns nothing for coming first or for being longer. If neither is better, it is "
         f"a tie. {form.instruction}",
     ]
-    return Enquiry((Message("user", "\n\n".join(parts)),), form.read, form.reminder)
+    return ParsedRequest((Message("user", "\n\n".join(parts)),), form.read, form.reminder)

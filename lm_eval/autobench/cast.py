@@ -20,8 +20,7 @@ from lm_eval.core.records import Message, Reply
 from lm_eval.core.stored import reply_from_json, reply_to_json
 from lm_eval.core.wording import count
 from lm_eval.models import MODELS
-from lm_eval.runner.consultant import Consultant
-from lm_eval.runner.enquiry import Enquiry
+from lm_eval.runner.client import ModelClient, ParsedRequest
 from lm_eval.runner.journal import fingerprint
 from lm_eval.runner.parallel.layout import is_api
 from lm_eval.runner.same_model import rival_name
@@ -41,10 +40,10 @@ class Stage:
         self.allows_mixed_models = options.allow_mixed_models
         self.ledger, self.notebook = Ledger(config.budget, notebook), notebook
         self.seed, self._keep_loaded = config.seed, config.keep_loaded
-        self._loaded: Consultant | None = None
+        self._loaded: ModelClient | None = None
         self.worth = Spending()  # of the steps so far, whichever attempt paid for them
 
-    def make_room_for(self, consultant: Consultant) -> None:
+    def make_room_for(self, consultant: ModelClient) -> None:
         if not self._keep_loaded and not is_api(MODELS.get(consultant.backend)):
             if self._loaded and self._loaded is not consultant:
                 self._loaded.release()
@@ -52,7 +51,7 @@ class Stage:
 
 
 class Model:
-    def __init__(self, part: str, role: Role, consultant: Consultant, stage: Stage) -> None:
+    def __init__(self, part: str, role: Role, consultant: ModelClient, stage: Stage) -> None:
         self._name, self.label = f"the {part} {role.label}", role.label
         self.consultant, self._stage = consultant, stage
         self._max_tokens = role.model_args.get("max_gen_toks")
@@ -60,7 +59,9 @@ class Model:
         self._identity = fingerprint(consultant.identity() or uuid.uuid4())
         self._served_names: set[str | None] = set()
         self._met: set[str] = set()
-        self._unchecked: list[tuple[Enquiry, Reply]] = []  # greedy replies of earlier attempts
+        self._unchecked: list[
+            tuple[ParsedRequest, Reply]
+        ] = []  # greedy replies of earlier attempts
         self.answered = self.unfinished = 0  # the second counts replies that were empty or cut off
 
     def __str__(self) -> str:
@@ -80,10 +81,10 @@ class Model:
         draws = [
             batch * 10**6 + chats[:i].count(c) if temperature else 0 for i, c in enumerate(chats)
         ]
-        plain = Enquiry((), max_tokens=max_tokens, temperature=temperature, stops=stops)
+        plain = ParsedRequest((), max_tokens=max_tokens, temperature=temperature, stops=stops)
         return self.ask([replace(plain, chat=c, draw=d) for c, d in zip(chats, draws, strict=True)])
 
-    def ask(self, enquiries: Sequence[Enquiry]) -> list[Reply]:
+    def ask(self, enquiries: Sequence[ParsedRequest]) -> list[Reply]:
         """One reply for each. A few failures are kept as they are, and many end this attempt."""
         notebook = self._stage.notebook
         sized = [replace(e, max_tokens=self._max_tokens or e.max_tokens) for e in enquiries]
@@ -123,7 +124,7 @@ class Model:
         )
         return answers
 
-    def _key(self, enquiry: Enquiry) -> str:
+    def _key(self, enquiry: ParsedRequest) -> str:
         sampling = [enquiry.temperature, self._stage.seed] if enquiry.temperature else None
         wording = [enquiry.chat, enquiry.max_tokens, enquiry.stops, enquiry.draw, sampling]
         return fingerprint([self._identity, wording])
@@ -157,7 +158,7 @@ class Model:
                 f"Requests that fail in {_ATTEMPTS_AT_FAILURES} attempts are given up."
             )
 
-    def _pay_for(self, enquiries: Sequence[Enquiry]) -> list[tuple[Reply, float]]:
+    def _pay_for(self, enquiries: Sequence[ParsedRequest]) -> list[tuple[Reply, float]]:
         """Asks as many, from the first, as the budget covers. Gives each one's price too."""
         consultant, ledger = self.consultant, self._stage.ledger
         highest = [consultant.bound([enquiry], attempts=1).cost or 0.0 for enquiry in enquiries]
@@ -201,7 +202,7 @@ def open_cast(
     stage = Stage(config, notebook, options)
     given = options.model_dump(include={"resume", "allow_mixed_models"})
     run = RunConfig.model_validate({"seed": config.seed, **given})
-    consultants: dict[str, Consultant] = {}
+    consultants: dict[str, ModelClient] = {}
     with ExitStack() as stack:
 
         def model(role: Role, *key: str | int) -> Model:
@@ -229,14 +230,14 @@ def open_cast(
 
 def _consultant(
     backend: str, arguments: Mapping[str, Any], run: RunConfig, journal: Path
-) -> Consultant:
-    opened = partial(Consultant, backend, arguments, job="autobench", role="model")
+) -> ModelClient:
+    opened = partial(ModelClient, backend, arguments, job="autobench", role="model")
     journalled = opened(run=run.model_copy(update={"use_cache": journal}))
     return journalled if journalled.identity() else opened(run=run)
 
 
-def _check(consultant: Consultant, role: Role, config: SearchConfig) -> None:
-    probe = [Enquiry((Message("user", "?"),), max_tokens=1)]
+def _check(consultant: ModelClient, role: Role, config: SearchConfig) -> None:
+    probe = [ParsedRequest((Message("user", "?"),), max_tokens=1)]
     consultant.check(probe)
     if config.budget.usd is not None and consultant.bound(probe).cost is None:
         if is_api(MODELS.get(role.model)):

@@ -8,9 +8,8 @@ from lm_eval.autobench.cast import Model
 from lm_eval.autobench.records import Question
 from lm_eval.config.rubric import read_rubric
 from lm_eval.core.records import Reply
-from lm_eval.judging.material import Material
-from lm_eval.judging.rubrics import Rubric
-from lm_eval.runner.enquiry import ATTEMPTS, Enquiry, is_worth_retrying, outcome_of, worded
+from lm_eval.judging.rubrics import JudgeInput, Rubric
+from lm_eval.runner.client import ATTEMPTS, ParsedRequest, is_worth_retrying, parse_replies, worded
 
 RunJournal = tuple[Question, str]
 
@@ -19,22 +18,22 @@ def grade(judge: Model, attempts: Sequence[RunJournal]) -> list[float | None]:
     """1 or 0 for each, or None without a readable verdict. Each retry passes the budget too."""
     rubric = Rubric(read_rubric("correctness", Path()))
     marks: dict[RunJournal, float] = {}
-    enquiries: dict[RunJournal, Enquiry] = {}
+    enquiries: dict[RunJournal, ParsedRequest] = {}
     for question, response in attempts:
         if verdict := rubric.fixed_verdict(response):
             marks[question, response] = verdict.score
         else:
-            material = Material(prompts.for_panel(question), question.answer)
+            material = JudgeInput(prompts.for_panel(question), question.answer)
             enquiries[question, response] = rubric.enquiry(material, response)
     replies: dict[RunJournal, list[Reply]] = {attempt: [] for attempt in enquiries}
     pending = list(enquiries)
     for _ in range(ATTEMPTS):
         wordings = [worded(enquiries[attempt], replies[attempt]) for attempt in pending]
-        answers = judge.ask([Enquiry(**wording._asdict()) for wording in wordings])
+        answers = judge.ask([ParsedRequest(**wording._asdict()) for wording in wordings])
         asked, pending = pending, []
         for attempt, reply in zip(asked, answers, strict=True):
             replies[attempt].append(reply)
-            outcome = outcome_of(enquiries[attempt], replies[attempt])
+            outcome = parse_replies(enquiries[attempt], replies[attempt])
             if outcome.error is None:
                 marks[attempt] = outcome.value.score
             elif is_worth_retrying(outcome):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from lm_eval.autobench.records import Passage, Proposal, Question
-from lm_eval.judging.fences import fenced
+from lm_eval.judging.verdicts import fenced
 
 # The search and the task file share these, so that a run repeats the search's final scores.
 PANEL_TEMPLATE = (

@@ -17,7 +17,7 @@ from lm_eval.core.wording import count
 if TYPE_CHECKING:
     from lm_eval.arena.pairs import Pair
     from lm_eval.arena.votes import VotesFile
-    from lm_eval.runner.consultant import Consultant
+    from lm_eval.runner.client import ModelClient
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +60,7 @@ def main(arguments: Sequence[str]) -> int:
     from lm_eval.arena.model_votes import chosen_pairs, vote_id
     from lm_eval.arena.pairs import gather
     from lm_eval.arena.votes import VotesFile
-    from lm_eval.runner.consultant import Consultant
+    from lm_eval.runner.client import ModelClient
     from lm_eval.runner.plugins import import_plugins
 
     import_plugins(run.plugins)
@@ -70,7 +70,7 @@ def main(arguments: Sequence[str]) -> int:
     voted = set() if run.fresh else {vote.id for vote in file.earlier}
     with ExitStack() as stack:
         job = ["arena", str(file.path.resolve())]
-        judges = [stack.enter_context(Consultant(*j, job=job, run=run)) for j in run.judges]
+        judges = [stack.enter_context(ModelClient(*j, job=job, run=run)) for j in run.judges]
         if len({judge.name for judge in judges}) < len(judges):
             raise UsageError("Two judges have one name, so their votes could not be told apart.")
         for judge in judges:
@@ -90,7 +90,7 @@ def main(arguments: Sequence[str]) -> int:
     return ExitStatus.COMPLETE if complete else ExitStatus.INCOMPLETE
 
 
-def _preview(judge: "Consultant", pairs: Sequence["Pair"], criterion: str | None) -> None:
+def _preview(judge: "ModelClient", pairs: Sequence["Pair"], criterion: str | None) -> None:
     from lm_eval.arena.model_votes import enquiries_of
     from lm_eval.results.usage import dollars
 
@@ -105,7 +105,7 @@ def _preview(judge: "Consultant", pairs: Sequence["Pair"], criterion: str | None
 
 
 def _collect(
-    judge: "Consultant", pairs: Sequence["Pair"], criterion: str | None, file: "VotesFile"
+    judge: "ModelClient", pairs: Sequence["Pair"], criterion: str | None, file: "VotesFile"
 ) -> bool:
     """Whether every pair got a vote."""
     from lm_eval.arena.model_votes import poll

@@ -1,23 +1,104 @@
-"""A rubric at work: from a document and a reply to the judge's prompt."""
+"""Rubrics: which metrics are judged, and the prompt that a judge gets for a reply."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from jinja2 import TemplateError, UndefinedError
 
 from lm_eval.config.functions import function_name
-from lm_eval.config.rubric import Download, NamedRubric
+from lm_eval.config.problems import describe
+from lm_eval.config.rubric import Download, NamedRubric, read_rubric, rubric_at, rubric_of_entry
 from lm_eval.config.scale import Scale
 from lm_eval.core.errors import UsageError
-from lm_eval.core.records import Message
+from lm_eval.core.images import IMAGE_MARKER
+from lm_eval.core.records import Chat, Message
+from lm_eval.core.wording import some_of
 from lm_eval.data.downloads import download
-from lm_eval.judging.fences import fenced
-from lm_eval.judging.material import Material
-from lm_eval.judging.verdicts import Asked, OwnForm, Verdict, VerdictForm
+from lm_eval.judging.verdicts import Asked, OwnForm, Verdict, VerdictForm, fenced
+from lm_eval.prompts.fields import DocField
 from lm_eval.prompts.templates import compile_template
-from lm_eval.runner.enquiry import Enquiry
+from lm_eval.runner.client import ParsedRequest
+from lm_eval.scoring.metrics import metric_name
+from lm_eval.task.base import AnswerKey, Task
+from lm_eval.task.conversation import ConversationTask
+from lm_eval.task.draws import scores_each_draw, takes_single_draws
+from lm_eval.task.plan import Example, TaskPlan
+from lm_eval.task.scores import TaskScores
+from lm_eval.task.yaml_task import YamlTask
+
+_UNSEEN_IMAGE = "\n[an image, not shown here]\n"
+
+
+class JudgeInput(NamedTuple):
+    """No shot, chat template or option of the run is in it, so all candidates meet one test."""
+
+    question: str
+    reference: str = ""
+    history: str = ""  # the turns before the question, each followed by a blank line
+    instructions: str = ""
+    doc: Mapping[str, Any] = {}
+
+
+class Response(NamedTuple):
+    filter: str
+    example: Example
+    draw: int
+    text: Any  # as the filter left it
+
+
+def material_of(task: Task, example: Example) -> JudgeInput:
+    doc, earlier = example.doc, Chat()
+    if isinstance(task, ConversationTask):
+        turns = task.conversation(doc)
+        last = max(i for i, turn in enumerate(turns) if turn.role == "user")
+        earlier, question = turns[:last], turns[last].content
+    elif isinstance(task, YamlTask):
+        question = task.reader.question(doc)
+    else:
+        question = task.question_text(doc) or str(example.requests[0][0].prompt)
+    if task.config.doc_to_image:
+        question = question.replace(IMAGE_MARKER, _UNSEEN_IMAGE)
+    description = DocField(task.config.description, doc, task.source, "description")(doc)
+    history = "".join(f"{turn.role.upper()}: {turn.content}\n\n" for turn in earlier)
+    return JudgeInput(
+        question, _reference(example.key), history, str(description or "").strip(), doc
+    )
+
+
+def _reference(key: AnswerKey) -> str:
+    target = [key.choices[gold] for gold in key.golds] if key.choices and key.golds else key.target
+    targets = target if isinstance(target, list) else [target]
+    texts = [str(item) for item in targets if item is not None and str(item).strip()]
+    return "\n- ".join(["Any one of these:", *texts]) if len(texts) > 1 else "".join(texts)
+
+
+def draws_judged(task: Task) -> dict[str, int]:
+    """For each filter, the replies to one question that it gives the judge."""
+    each = task.config.repeats if scores_each_draw(task) else 1
+    return {p.name: each if takes_single_draws(p) else 1 for p in task.pipelines}
+
+
+def responses_of(scores: TaskScores) -> Iterator[Response]:
+    """A document whose request failed has none."""
+    task = scores.plan.task
+    examples = [e for e in scores.plan.examples if e.doc_id not in scores.failures]
+    docs, draws = [example.doc for example in examples], draws_judged(task)
+    for pipeline in task.pipelines if examples else ():
+        for draw in range(draws[pipeline.name]):
+            if draws[pipeline.name] == 1:
+                texts = [scores.documents[pipeline.name][e.doc_id].filtered[0] for e in examples]
+            else:
+                replies = [[scores.replies[e.requests[0][draw]].value] for e in examples]
+                texts = pipeline.apply(replies, docs)
+            for example, text in zip(examples, texts, strict=True):
+                is_single = isinstance(text, list) and len(text) == 1
+                yield Response(pipeline.name, example, draw, text[0] if is_single else text)
+
 
 _OPENING = (
     "You are grading a response that an AI model gave. What stands between a pair of tags below "
@@ -38,7 +119,7 @@ class Rubric:
             return None
         return Verdict(score, "empty", dict.fromkeys(self._criteria_names, score))
 
-    def enquiry(self, material: Material, response: str) -> Enquiry:
+    def enquiry(self, material: JudgeInput, response: str) -> ParsedRequest:
         config = self.config
         if config.reference == "hidden":
             material = material._replace(reference="")
@@ -54,7 +135,9 @@ class Rubric:
             else self._framed(material, response)
         )
         prompt = f"{body.rstrip()}\n\n{form.instruction}" if form.instruction else body
-        return Enquiry((Message("user", prompt),), form.read, form.reminder, config.max_gen_toks)
+        return ParsedRequest(
+            (Message("user", prompt),), form.read, form.reminder, config.max_gen_toks
+        )
 
     def recorded(self) -> dict[str, Any]:
         written = self.config.model_dump(exclude_defaults=True)
@@ -64,7 +147,7 @@ class Rubric:
     def _criteria_names(self) -> list[str]:
         return list(self.config.criteria) if isinstance(self.config.criteria, dict) else []
 
-    def _framed(self, material: Material, response: str) -> str:
+    def _framed(self, material: JudgeInput, response: str) -> str:
         shown = {
             "instructions": material.instructions,
             "earlier_turns": material.history.rstrip(),
@@ -82,7 +165,7 @@ class Rubric:
         lines = [f"- {name}: {_render(text, variables).strip()}" for name, text in criteria.items()]
         return "\n".join(["Grade the response on each of these:", *lines])
 
-    def _filled(self, material: Material, response: str) -> str:
+    def _filled(self, material: JudgeInput, response: str) -> str:
         template, slots = self.config.template, self.config.slots
         if not slots:
             variables = _variables(material, fenced("response", response))
@@ -107,7 +190,7 @@ class Rubric:
         return str(template)
 
 
-def _variables(material: Material, response: str) -> dict[str, Any]:
+def _variables(material: JudgeInput, response: str) -> dict[str, Any]:
     return {**material.doc, **material._asdict(), "response": response}
 
 
@@ -124,3 +207,132 @@ def _without_functions(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _without_functions(item) for key, item in value.items()}
     return f"!function {function_name(value)}" if callable(value) else value
+
+
+DEFAULT_METRIC = "llm_judge"
+STAND_IN = "[the candidate's reply]"
+
+
+@dataclass(frozen=True)
+class JudgedMetric:
+    """One judged metric of one task."""
+
+    task: Task
+    metric: str
+    rubric: Rubric | Callable[..., Any]
+    position: int | None = None  # in `metric_list`, if its rubric is written there
+    _chosen: dict[str, Rubric] = field(default_factory=dict)
+
+    def rubric_for(self, doc: Mapping[str, Any]) -> Rubric:
+        if isinstance(self.rubric, Rubric):
+            return self.rubric
+        with self.blamed():
+            written = self.rubric(doc)
+            if repr(written) not in self._chosen:
+                self._chosen[repr(written)] = Rubric(
+                    rubric_at(written, self.task.source, self._key)
+                )
+        return self._chosen[repr(written)]
+
+    def enquiry(self, material: JudgeInput, response: str) -> ParsedRequest:
+        with self.blamed():
+            return self.rubric_for(material.doc).enquiry(material, response)
+
+    def recorded(self) -> dict[str, Any]:
+        if isinstance(self.rubric, Rubric):
+            return self.rubric.recorded()
+        # What it chose depends on the documents, and may quote them.
+        return {"name": "by document", "function": function_name(self.rubric)}
+
+    def dry_run(self, plan: TaskPlan) -> list[ParsedRequest]:
+        """Each document's enquiry, before there are replies. It finds the rubric's mistakes."""
+        materials = [material_of(self.task, example) for example in plan.examples]
+        enquiries = [self.enquiry(material, STAND_IN) for material in materials]
+        with self.blamed():
+            if any(STAND_IN not in enquiry.chat[0].content for enquiry in enquiries):
+                raise UsageError("the judge would never see the reply. Add {{response}}.")
+            if all(self.lacks_reference(material) for material in materials):
+                raise UsageError(
+                    "it compares each reply with a reference, and there are none. Use a rubric "
+                    "that needs none, such as helpfulness."
+                )
+        return enquiries
+
+    def lacks_reference(self, material: JudgeInput) -> bool:
+        is_needed = self.rubric_for(material.doc).config.reference == "required"
+        return is_needed and not material.reference
+
+    @property
+    def _key(self) -> tuple[str | int, ...]:
+        return ("metric_list", self.position or 0, "rubric")
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        if self.position is not None:
+            with self.task.source.blame(self._key):
+                yield
+            return
+        try:
+            yield
+        except Exception as error:
+            cause = describe(error)
+            raise UsageError(f"{self.task.name}, the rubric of {self.metric}: {cause}") from error
+
+
+def assign(
+    plans: Sequence[TaskPlan], rubrics: Sequence[str], *, by_default: bool
+) -> dict[str, list[JudgedMetric]]:
+    """By task. With `by_default`, a run in which nothing asks for a judge has all text judged."""
+    given = [read_rubric(written, Path()) for written in rubrics]
+    own = {plan.task.name: _own(plan) for plan in plans}
+    generating = [plan for plan in plans if _generates(plan.task)]
+    if given or (by_default and not any(own.values())):
+        if not generating:
+            raise UsageError("A judge grades generated text, and no task of this run asks for any.")
+        for plan in generating:
+            own[plan.task.name] |= _added(plan, given or [_default(plan)], own[plan.task.name])
+    return {name: list(by_metric.values()) for name, by_metric in own.items() if by_metric}
+
+
+def needs_a_judge(tasks: Collection[str]) -> str:
+    return (
+        f"{some_of(list(tasks))} {'needs' if len(tasks) == 1 else 'need'} a judge. Add, say, "
+        "--judge openai-chat-completions --judge_args model=NAME. Or keep the replies with "
+        "--predict_only, and judge them later with `lm-eval rescore`."
+    )
+
+
+def _own(plan: TaskPlan) -> dict[str, JudgedMetric]:
+    task, found = plan.task, {}
+    for position, entry in enumerate(task.config.metric_list or ()):
+        if not entry.is_judged:
+            continue
+        if not _generates(task):
+            cause = "a judge grades generated text, so set output_type to generate_until."
+            raise task.source.error(("metric_list", position), cause)
+        written = rubric_of_entry(entry, task.source, position)
+        by_document = None if written else (entry.model_extra or {}).get("rubric")
+        name, rubric = metric_name(entry), by_document or Rubric(written or _default(plan))
+        found[name] = JudgedMetric(task, name, rubric, position)
+    return found
+
+
+def _added(
+    plan: TaskPlan, rubrics: Sequence[NamedRubric], own: dict[str, JudgedMetric]
+) -> dict[str, JudgedMetric]:
+    added: dict[str, JudgedMetric] = {}
+    for position, rubric in enumerate(rubrics, 1):
+        name = f"{DEFAULT_METRIC}_{rubric.name}" if added else DEFAULT_METRIC
+        if added and (rubric.is_plain or name in added or name in own):
+            name = f"{DEFAULT_METRIC}_{position}"
+        added[name] = JudgedMetric(plan.task, name, Rubric(rubric))
+    return added
+
+
+def _default(plan: TaskPlan) -> NamedRubric:
+    has_references = any(material_of(plan.task, example).reference for example in plan.examples)
+    return read_rubric("correctness" if has_references else "helpfulness", Path())
+
+
+def _generates(task: Task) -> bool:
+    return task.config.output_type == "generate_until" and not task.config.doc_to_requests

@@ -1,5 +1,6 @@
-"""How a judge is asked to state its verdict, and how that is read."""
+"""How a judge is asked to state its verdict, and how that is parsed."""
 
+import hashlib
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -9,8 +10,7 @@ from typing import Any, NamedTuple
 
 from lm_eval.config.problems import describe
 from lm_eval.config.scale import Scale
-from lm_eval.judging.fences import unguessable
-from lm_eval.runner.enquiry import UnreadableError
+from lm_eval.runner.client import UnreadableError
 
 MISSING = "the reply holds no verdict"
 OFF_SCALE = "the verdict is not on the rubric's scale"
@@ -232,3 +232,17 @@ class OwnForm:
         if found is None:
             raise UnreadableError(MISSING)
         return found
+
+
+def unguessable(text: str) -> str:
+    """A short mark that depends on the text alone, and is nowhere in it."""
+    mark, folded = text, text.casefold()
+    while mark == text or mark in folded:
+        mark = hashlib.sha256(mark.encode("utf-8", "surrogatepass")).hexdigest()[:6]
+    return mark
+
+
+def fenced(name: str, text: str) -> str:
+    """The text, unchanged, between tags that it can't close."""
+    tag = f"{name}-{unguessable(text)}"
+    return f"<{tag}>\n{text}\n</{tag}>"

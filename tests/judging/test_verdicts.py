@@ -5,10 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lm_eval.config.scale import Scale
-from lm_eval.judging.fences import fenced
-from lm_eval.judging.labels import cohens_kappa
-from lm_eval.judging.verdicts import Asked, OwnForm, VerdictForm
-from lm_eval.runner.enquiry import UnreadableError
+from lm_eval.judging.figures import cohens_kappa
+from lm_eval.judging.verdicts import Asked, OwnForm, VerdictForm, fenced
+from lm_eval.runner.client import UnreadableError
 
 YES_NO, FIVE = Scale.of("yes_no"), Scale.of("1-5")
 

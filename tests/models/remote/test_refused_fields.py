@@ -6,8 +6,7 @@ from lm_eval.core.errors import EvalError
 from lm_eval.core.generation import Generation
 from lm_eval.core.records import Message, Reply
 from lm_eval.models.remote.open_turn import WHOLE_ANSWER
-from lm_eval.runner.consultant import Consultant
-from lm_eval.runner.enquiry import Enquiry
+from lm_eval.runner.client import ModelClient, ParsedRequest
 from tests.models.remote.asking import ask, ask_one, backend, generating, numbered
 from tests.models.remote.server import error, serve
 
@@ -87,8 +86,8 @@ def test_a_judges_third_attempt_does_not_end_the_run(name):
 
     with serve(respond) as server:
         arguments = {"model": "claude-opus-5", "base_url": server.url}
-        with Consultant(name, arguments, job="test") as judge:
-            (outcome,) = judge.ask([Enquiry((Message("user", "Right?"),), read=int)])
+        with ModelClient(name, arguments, job="test") as judge:
+            (outcome,) = judge.ask([ParsedRequest((Message("user", "Right?"),), read=int)])
     assert (outcome.error, len(outcome.replies)) == ("the reply was unreadable", 3)
 
 

@@ -5,17 +5,16 @@ from lm_eval.core.home import home
 from lm_eval.core.lm import LM
 from lm_eval.core.records import Message
 from lm_eval.models import MODELS
-from lm_eval.runner.consultant import Consultant
-from lm_eval.runner.enquiry import Enquiry
+from lm_eval.runner.client import ModelClient, ParsedRequest
 from tests.judging.bench import Bench, text_of
 
 
 def numbers(*texts, **settings):
-    return [Enquiry((Message("user", text),), int, "A number!", **settings) for text in texts]
+    return [ParsedRequest((Message("user", text),), int, "A number!", **settings) for text in texts]
 
 
 def ask(enquiries, *, finished=False, **options):
-    with Consultant("echo", {}, job="test") as model:
+    with ModelClient("echo", {}, job="test") as model:
         outcomes = model.ask(enquiries, **options)
         model.finished = finished
     return [outcome.value for outcome in outcomes]
@@ -69,7 +68,7 @@ def test_a_plugin_is_built_only_when_asked_and_gets_plain_text(monkeypatch):
             return ["7"] * len(requests)
 
     monkeypatch.setitem(MODELS._registered, "plugin", Plugin)
-    with Consultant("plugin", {}, job="test") as model:
+    with ModelClient("plugin", {}, job="test") as model:
         model.check(numbers("Q"))
         assert seen == []
         assert model.ask(numbers("Q"))[0].value == 7
@@ -82,5 +81,5 @@ def test_a_backends_advice_names_the_judges_own_flag(echo, monkeypatch):
 
     monkeypatch.setattr(echo, "check_requests", refuse)
     expected = "The judge echo: Lower it with --judge_args max_gen_toks=N."
-    with Consultant("echo", {}, job="test") as model, pytest.raises(UsageError, match=expected):
+    with ModelClient("echo", {}, job="test") as model, pytest.raises(UsageError, match=expected):
         model.check(numbers("1"))

@@ -1,10 +1,10 @@
-"""Puts chats to a model other than the candidate: a judge, a voter or a writer."""
+"""The client for a model other than the candidate: a judge, a voter or a writer."""
 
 import gc
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cache, cached_property
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from lm_eval.config.run import RunConfig
 from lm_eval.core.backend import Backend
 from lm_eval.core.errors import EvalError, UsageError
-from lm_eval.core.generation import Generation
+from lm_eval.core.generation import Generation, split_answer
 from lm_eval.core.lm import LM
 from lm_eval.core.records import Chat, Message, Prompt, Reply, Request, RequestId
 from lm_eval.core.secrets import redact, without_secrets
@@ -20,20 +20,102 @@ from lm_eval.core.seeds import request_seed
 from lm_eval.models import MODELS
 from lm_eval.models.loading import create_backend
 from lm_eval.runner.collect import collect_replies
-from lm_eval.runner.enquiry import (
-    ATTEMPTS,
-    Enquiry,
-    Outcome,
-    Wording,
-    is_worth_retrying,
-    outcome_of,
-    worded,
-)
 from lm_eval.runner.journal import fingerprint
 from lm_eval.runner.parallel.layout import is_api
 from lm_eval.runner.preview import most_tokens, total_cost
 from lm_eval.runner.resume import RunJournal, model_name, open_journal
 from lm_eval.runner.same_model import UnknownModelError, Verdict, compare_model
+
+ATTEMPTS = 3
+_RETRY_TEMPERATURE = 0.7
+TOO_LONG = "the prompt does not fit the model's window"
+CUT_OFF = "the reply was cut off by the token budget"
+
+
+class UnreadableError(ValueError):
+    """What a reader raises to say why a reply is of no use."""
+
+
+@dataclass(frozen=True, slots=True)
+class ParsedRequest:
+    chat: Chat
+    # From the reply's text to a value. None, or a ValueError, means that it is unreadable.
+    read: Callable[[str], Any] = str
+    reminder: str = "Reply in exactly the form that was asked for."  # what a retry adds
+    max_tokens: int = 1024
+    temperature: float = 0.0
+    stops: tuple[str, ...] = ()
+    draw: int = 0  # enquiries that are equal, draw included, share one reply
+    whole: bool = True  # a reply that was cut off is unreadable
+
+
+class ParseResult(NamedTuple):
+    value: Any  # None with an error
+    error: str | None
+    replies: tuple[Reply, ...]  # of each attempt
+
+
+class Attempt(NamedTuple):
+    """All that decides one attempt's reply."""
+
+    chat: Chat
+    max_tokens: int
+    temperature: float
+    stops: tuple[str, ...]
+    draw: int
+
+
+def worded(enquiry: ParsedRequest, earlier: Sequence[Reply]) -> Attempt:
+    """A greedy model would repeat itself, so no attempt is like the one before.
+
+    The second lets the model finish what it began. The third starts again, and samples.
+    """
+    chat, temperature = enquiry.chat, enquiry.temperature
+    begun = str(earlier[0].value or "").strip() if len(earlier) == 1 else ""
+    if begun:
+        chat = (*chat, Message("assistant", begun), Message("user", enquiry.reminder))
+    elif earlier:
+        chat = (*chat[:-1], Message(chat[-1].role, f"{chat[-1].content}\n\n{enquiry.reminder}"))
+    if len(earlier) > 1:
+        temperature = temperature or _RETRY_TEMPERATURE
+    draw = enquiry.draw * ATTEMPTS + len(earlier)
+    return Attempt(chat, enquiry.max_tokens, temperature, enquiry.stops, draw)
+
+
+def parse_replies(enquiry: ParsedRequest, replies: Sequence[Reply]) -> ParseResult:
+    """What the last of these attempts came to."""
+    try:
+        return ParseResult(_value(enquiry, replies[-1]), None, tuple(replies))
+    except UnreadableError as error:
+        return ParseResult(None, str(error), tuple(replies))
+
+
+def _value(enquiry: ParsedRequest, reply: Reply) -> Any:
+    if reply.error is not None:
+        raise UnreadableError(f"the request failed: {reply.error}")
+    if reply.truncated:
+        raise UnreadableError(TOO_LONG)
+    if reply.unscored:
+        raise UnreadableError(reply.unscored)
+    if enquiry.whole and reply.finish_reason == "length":
+        raise UnreadableError(CUT_OFF)
+    try:
+        value = enquiry.read(split_answer(str(reply.value or "")).text)
+    except UnreadableError:
+        raise
+    except ValueError:
+        value = None
+    if value is None:
+        is_blocked = reply.finish_reason == "blocked"
+        raise UnreadableError(f"the reply was {'blocked' if is_blocked else 'unreadable'}")
+    return value
+
+
+def is_worth_retrying(outcome: ParseResult) -> bool:
+    """A backend has retried a failed request already, and no retry makes a prompt shorter."""
+    first, last = outcome.replies[0], outcome.replies[-1]
+    return outcome.error is not None and last.error is None and not first.truncated
+
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +145,7 @@ class Bound(NamedTuple):
     cost: float | None
 
 
-class Consultant:
+class ModelClient:
     """Use it in a `with`. Its replies stay journalled unless `finished` is set by the end.
 
     `job` is any JSON that tells this piece of work from others that could be unfinished too.
@@ -98,7 +180,7 @@ class Consultant:
             self._is_weightless = issubclass(self._class, Backend)
             self._model = create_backend(self._class, self._run) if self._is_weightless else None
 
-    def __enter__(self) -> "Consultant":
+    def __enter__(self) -> "ModelClient":
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -111,7 +193,7 @@ class Consultant:
         """What is known without loading weights; see `Backend.identity`."""
         return self._model.identity() if self._model and self._is_weightless else None
 
-    def check(self, enquiries: Sequence[Enquiry]) -> None:
+    def check(self, enquiries: Sequence[ParsedRequest]) -> None:
         """Raises `UsageError` for what is sure to fail. Nothing is loaded or sent."""
         if self._model and enquiries:
             with self._blamed():
@@ -124,14 +206,16 @@ class Consultant:
         """Only a request shows that a server is there, has the model and takes its settings."""
         if not is_api(self._class):
             return
-        wording = self._worded(Enquiry((Message("user", "Say OK."),), max_tokens=max_tokens), ())
+        wording = self._worded(
+            ParsedRequest((Message("user", "Say OK."),), max_tokens=max_tokens), ()
+        )
         with self._blamed():
             [(_, reply)] = self._loaded().stream([self._request(wording, datetime.now())])
             if reply.error is not None:
                 raise EvalError(f"A trial request failed: {redact(reply.error)}")
 
     def bound(
-        self, enquiries: Sequence[Enquiry], attempts: int = ATTEMPTS, unseen_tokens: int = 0
+        self, enquiries: Sequence[ParsedRequest], attempts: int = ATTEMPTS, unseen_tokens: int = 0
     ) -> Bound:
         """The most that `ask` could use. Each prompt is yet to gain `unseen_tokens`."""
         tokens = []
@@ -148,17 +232,17 @@ class Consultant:
 
     def ask(
         self,
-        enquiries: Sequence[Enquiry],
+        enquiries: Sequence[ParsedRequest],
         *,
         attempts: int = ATTEMPTS,
         keep_unreadable: bool = False,
-    ) -> list[Outcome]:
+    ) -> list[ParseResult]:
         """An outcome for each, in order. One that fails has an error; `EvalError` is for all.
 
         A rerun asks again for what stayed unreadable. With `keep_unreadable` it gets the same
         outcome instead, which work that builds on earlier outcomes needs in order to resume.
         """
-        outcomes = [Outcome(None, None, ())] * len(enquiries)
+        outcomes = [ParseResult(None, None, ())] * len(enquiries)
         asked: list[list[Request]] = [[] for _ in enquiries]
         pending = list(range(len(enquiries)))
         for attempt in range(min(attempts, ATTEMPTS)):
@@ -171,13 +255,13 @@ class Consultant:
             for i, wording in wordings.items():
                 request, reply = answers[wording]
                 asked[i].append(request)
-                outcomes[i] = outcome_of(enquiries[i], [*outcomes[i].replies, reply])
+                outcomes[i] = parse_replies(enquiries[i], [*outcomes[i].replies, reply])
             pending = [i for i in pending if is_worth_retrying(outcomes[i])]
         if pending and not keep_unreadable and self._attempt.journal:
             self._attempt.journal.forget([request for i in pending for request in asked[i]])
         return outcomes
 
-    def is_still(self, earlier: Iterable[tuple[Enquiry, Reply]]) -> bool:
+    def is_still(self, earlier: Iterable[tuple[ParsedRequest, Reply]]) -> bool:
         """Whether it is still the model that gave these first replies in another run."""
         if not is_api(self._class) or self._run.allow_mixed_models:
             return True
@@ -220,7 +304,7 @@ class Consultant:
     def __str__(self) -> str:
         return f"the {self.role} {self.name}"
 
-    def _collect(self, wordings: Sequence[Wording]) -> dict[Wording, tuple[Request, Reply]]:
+    def _collect(self, wordings: Sequence[Attempt]) -> dict[Attempt, tuple[Request, Reply]]:
         with self._blamed():
             attempt, model = self._attempt, self._loaded()
             requests = [self._request(wording, attempt.started) for wording in wordings]
@@ -239,10 +323,10 @@ class Consultant:
         journal = open_journal(self._loaded().identity(), self._job, self._run, whose=str(self))
         return self._stack.enter_context(journal)
 
-    def _worded(self, enquiry: Enquiry, earlier: Sequence[Reply]) -> Wording:
+    def _worded(self, enquiry: ParsedRequest, earlier: Sequence[Reply]) -> Attempt:
         return worded(replace(enquiry, max_tokens=self._budget or enquiry.max_tokens), earlier)
 
-    def _request(self, wording: Wording, now: datetime) -> Request:
+    def _request(self, wording: Attempt, now: datetime) -> Request:
         # Named by its content, so that neither its seed nor its saved reply depends on order.
         name = RequestId(self.role, int(fingerprint(wording.chat)[:12], 16), draw=wording.draw)
         generation = _generation(wording.max_tokens, wording.temperature, wording.stops)
