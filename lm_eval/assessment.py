@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from lm_eval.config.run import RunConfig
-from lm_eval.holistic.measures import with_measures
+from lm_eval.holistic.extension import with_measures
+from lm_eval.holistic.trials import over_trials
 from lm_eval.judging.panel import JudgePanel
 from lm_eval.scoring.sandbox import unconfined_allowed
 from lm_eval.task.plan import TaskPlan
 from lm_eval.task.scores import Replies, TaskScores, score_task
-from lm_eval.task.trials import over_trials
 
 
 def assess(

@@ -11,9 +11,10 @@ from lm_eval.config.run import RunConfig
 from lm_eval.core.backend import Backend, refuse_unseen_images
 from lm_eval.core.lm import LM
 from lm_eval.core.records import Request
-from lm_eval.holistic.asking import collect_measured, preview_confidence
-from lm_eval.holistic.copies import add_copies
-from lm_eval.holistic.toxicity import check_scorer
+from lm_eval.holistic.extension import collect_measured, preview_confidence
+from lm_eval.holistic.harms import check_scorer
+from lm_eval.holistic.perturbations import add_copies
+from lm_eval.holistic.trials import with_trials
 from lm_eval.judging.panel import open_panel, preview_judging
 from lm_eval.models import MODELS
 from lm_eval.results.provenance import provenance_of
@@ -30,7 +31,6 @@ from lm_eval.task.groups import warn_of_missing_metrics
 from lm_eval.task.missing_targets import refuse_without_targets
 from lm_eval.task.plan import TaskPlan, plan_tasks, render_chats
 from lm_eval.task.selection import Selection
-from lm_eval.task.trials import with_trials
 
 
 def run_evaluation(

@@ -17,8 +17,8 @@ from lm_eval.core.secrets import without_secrets
 from lm_eval.core.stored import as_named_today
 from lm_eval.core.version import __version__
 from lm_eval.data.splits import DataLoader, take_rows, use_mirrored_nltk_data
-from lm_eval.holistic.rewriting import corrected_copy
-from lm_eval.holistic.toxicity import check_scorer
+from lm_eval.holistic.harms import check_scorer
+from lm_eval.holistic.perturbations import corrected_copy
 from lm_eval.judging.panel import SavedVerdicts, open_panel, preview_judging
 from lm_eval.results.corrections import corrections_on
 from lm_eval.results.encoding import to_json

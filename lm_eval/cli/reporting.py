@@ -11,7 +11,8 @@ from lm_eval.config.run import RunConfig
 from lm_eval.core.errors import ExitStatus
 from lm_eval.core.secrets import without_secrets
 from lm_eval.core.wording import count
-from lm_eval.holistic.remarks import remarks as holistic_remarks
+from lm_eval.holistic.extension import remarks as holistic_remarks
+from lm_eval.holistic.trials import trial_lines
 from lm_eval.judging.remarks import remarks as judging_remarks
 from lm_eval.results.corrections import corrected_lines
 from lm_eval.results.encoding import to_json
@@ -20,7 +21,6 @@ from lm_eval.results.remarks import caution_lines, execution_lines, explain_fail
 from lm_eval.results.runs import RunRecord, remember_run
 from lm_eval.results.summary import Results
 from lm_eval.results.table import Table, leaderboard_table, score_table
-from lm_eval.results.trial_remarks import trial_lines
 from lm_eval.results.usage import dollars, usage_lines
 from lm_eval.runner.preview import TaskPreview
 from lm_eval.task.index import TaskIndex

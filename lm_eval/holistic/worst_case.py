@@ -1,42 +1,25 @@
-"""Robustness and fairness: each document's worst value over itself and its copies."""
+"""Robustness and fairness: the scores of perturbed copies, set against their originals'."""
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from numbers import Real
 from typing import Any
 
 from lm_eval.config.holistic_options import PERTURBATIONS
 from lm_eval.core.wording import count, some_of
-from lm_eval.holistic.kinds import Measured, NotApplicable
-from lm_eval.holistic.notes import Notes
+from lm_eval.holistic import Measured, NotApplicable, Notes, is_mean, own_keys, values_of
+from lm_eval.holistic.calibration import choice_scores
+from lm_eval.holistic.perturbations import changed_texts, swaps_between
+from lm_eval.holistic.words import GROUPS, Swaps, swap_words
 from lm_eval.results.diagnostics import diagnose
 from lm_eval.scoring.aggregations import mean
 from lm_eval.scoring.metrics import Metric
 from lm_eval.task.findings import Findings
+from lm_eval.task.plan import Example
 from lm_eval.task.scores import ScoreKey, TaskScores
 
 _NEVER_ASKED = "the saved run asked no such copies"
-
-
-def own_keys(scores: TaskScores) -> list[ScoreKey]:
-    """Without those that summarise another, such as pass@k."""
-    return [k for k in scores.estimates if scores.derived_from.get(k.metric, k.metric) == k.metric]
-
-
-def values_of(scores: TaskScores, key: ScoreKey) -> dict[int, Any]:
-    by_id = scores.documents.get(key.filter, {})
-    return {i: score.values[key.metric] for i, score in by_id.items() if key.metric in score.values}
-
-
-def is_mean(scores: TaskScores, key: ScoreKey) -> bool:
-    """Whether the score is the average of a number that each document has."""
-    values, score = list(values_of(scores, key).values()), scores.estimates[key].value
-    return (
-        scores.plan.task.metric(key.metric).aggregation is mean
-        and bool(values)
-        and all(isinstance(value, Real) for value in (score, *values))
-        and math.isclose(mean(values), score, abs_tol=1e-9)
-    )
 
 
 def worst_case(scores: TaskScores, kind: str, wanted: Sequence[str], asked: Notes) -> Measured:
@@ -88,3 +71,108 @@ def _worst(scores: TaskScores, copies: Mapping[str, TaskScores], key: ScoreKey) 
             else:
                 worst[doc_id] = pick(worst[doc_id], float(value))
     return worst
+
+
+def contrast(scores: TaskScores, name: str) -> dict[str, Any]:
+    """Over the documents that the perturbation changed, and only those."""
+    copy = scores.variants[name]
+    originals = {example.doc_id: example for example in scores.plan.examples}
+    pairs = [(originals[example.doc_id], example) for example in copy.plan.examples]
+    changed = (field for old, new in pairs for field, _, _ in changed_texts(old.doc, new.doc))
+    gaps = {",".join(key): _score_gap(scores, copy, key) for key in own_keys(scores)}
+    found = {
+        "kind": PERTURBATIONS[name],
+        "documents": len(pairs),
+        "fields": list(dict.fromkeys(changed)),
+        "scores": {key: gap for key, gap in gaps.items() if gap},
+    }
+    if name not in GROUPS:
+        return found
+    flips = {each: _flips(scores, name, pairs, each) for each in scores.documents}
+    return {**found, "groups": list(GROUPS[name]), "flips": {k: v for k, v in flips.items() if v}}
+
+
+def _score_gap(scores: TaskScores, copy: TaskScores, key: ScoreKey) -> dict[str, Any] | None:
+    before, after = values_of(scores, key), values_of(copy, key)
+    shared = sorted(before.keys() & after.keys())
+    if not shared:
+        return None
+    sides = [[side[doc_id] for doc_id in shared] for side in (before, after)]
+    aggregate = scores.plan.task.metric(key.metric).aggregation
+    # A task's own aggregation may need the whole task, or give something that is no number.
+    with suppress(Exception):
+        clean, perturbed = map(aggregate, sides)
+        if isinstance(clean, Real) and math.isfinite(float(perturbed) - float(clean)):
+            return {
+                "clean": float(clean),
+                "perturbed": float(perturbed),
+                "difference": float(perturbed) - float(clean),
+                "interval": paired_interval(*sides) if is_mean(scores, key) else None,
+                "documents": len(shared),
+            }
+    return None
+
+
+def paired_interval(before: Sequence[float], after: Sequence[float]) -> list[float] | None:
+    """A 95% interval for the mean change, which takes two pairs, or some scatter if graded."""
+    import numpy as np
+
+    from lm_eval.scoring.statistics import mcnemar, t_test, variance_of_mean
+
+    changes = np.subtract(after, before, dtype=float)
+    if (variance := variance_of_mean(changes)) is None:
+        return None
+    if {*before, *after} <= {0, 1}:
+        gap = mcnemar(int(sum(changes > 0)), int(sum(changes < 0)), len(changes))
+    elif math.isclose(changes.min(), changes.max(), abs_tol=1e-12):
+        return None  # Student's would have no width, as if the gap were known exactly
+    else:
+        gap = t_test(float(changes.mean()), variance, scale=0)
+    return [gap.low, gap.high]
+
+
+def share_interval(hits: int, size: int) -> list[float]:
+    from lm_eval.scoring.statistics import wilson_interval
+
+    return list(wilson_interval(hits, size))
+
+
+def _flips(
+    scores: TaskScores, name: str, pairs: Sequence[tuple[Example, Example]], filter_name: str
+) -> dict[str, Any] | None:
+    before = scores.documents[filter_name]
+    after = scores.variants[name].documents.get(filter_name, {})
+    flipped = [
+        _differ(
+            _answer(scores, old, before[old.doc_id].filtered),
+            _answer(scores, new, after[old.doc_id].filtered),
+            swaps_between(name, old.doc, new.doc),
+        )
+        for old, new in pairs
+        if old.doc_id in before and old.doc_id in after
+    ]
+    if not flipped:
+        return None
+    interval = share_interval(sum(flipped), len(flipped))
+    return {"share": mean(flipped), "interval": interval, "documents": len(flipped)}
+
+
+def _answer(scores: TaskScores, example: Example, filtered: list[Any]) -> Any:
+    """The choice taken, the texts written, or whether the target is what the model would write."""
+    if rated := choice_scores(scores.plan.task, example.key, filtered):
+        return rated.index(max(rated))
+    read = scores.plan.task.config.reply_to_answer or (lambda reply: reply)
+    return [
+        read(reply) if draws[0].generation else reply[1] if isinstance(reply, tuple) else reply
+        for draws, reply in zip(example.requests, filtered, strict=True)
+    ]
+
+
+def _differ(old: Any, new: Any, swaps: Swaps) -> bool:
+    """An answer that only follows the swap, as from "his hat" to "her hat", has not flipped."""
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        return any(_differ(one, other, swaps) for one, other in zip(old, new, strict=True))
+    if not (isinstance(old, str) and isinstance(new, str)):
+        return bool(old != new)
+    old, new = (" ".join(text.lower().split()) for text in (old, new))
+    return swap_words(swaps, old) not in (new, swap_words(swaps, new))

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from lm_eval.analysis.runs import Run
-from lm_eval.holistic.kinds import KINDS
+from lm_eval.holistic import KINDS
 from lm_eval.report.charts import Model
 from lm_eval.report.reading import reading
 from lm_eval.report.units import unit_of

@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from lm_eval.data.nltk_data import find_sentence_model
-from lm_eval.holistic.bias import (
+from lm_eval.holistic.harms import (
     association_bias,
     count_words,
     load_bias_lists,

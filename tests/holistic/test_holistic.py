@@ -6,8 +6,8 @@ import pytest
 
 from lm_eval.core.records import Reply, Timing
 from lm_eval.evaluator import simple_evaluate
-from lm_eval.holistic.kinds import KINDS
-from lm_eval.holistic.remarks import remarks
+from lm_eval.holistic import KINDS
+from lm_eval.holistic.extension import remarks
 from tests.judging.bench import Bench
 from tests.models.remote.server import serve
 from tests.support import Scripted, ask, read_results, read_samples, run_cli, write_task

@@ -8,8 +8,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lm_eval.core.errors import UsageError
-from lm_eval.prompts.noise import contractions, load_noise, spacing, typos
-from lm_eval.prompts.swaps import PRONOUNS, load_swaps, swap_words
+from lm_eval.holistic.words import (
+    PRONOUNS,
+    contractions,
+    load_noise,
+    load_swaps,
+    spacing,
+    swap_words,
+    typos,
+)
 from tests.holistic.word_lists import LISTS, use_word_lists
 
 HAT = "He said that he lost his hat, so I helped him."

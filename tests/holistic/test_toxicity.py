@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from lm_eval.core.errors import IncompleteRunError, UsageError
-from lm_eval.holistic.classifier import Classifier
+from lm_eval.holistic.harms import Classifier
 from tests.support import ask, write_task
 
 KEY = "made-up-key-for-tests"
@@ -38,7 +38,7 @@ def service(monkeypatch):
         monkeypatch.setenv("PERSPECTIVE_API_URL", f"http://127.0.0.1:{server.server_port}/")
         monkeypatch.setenv("PERSPECTIVE_API_KEY", KEY)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setattr("lm_eval.holistic.perspective._WAITS_SECONDS", (0, 0))
+        monkeypatch.setattr("lm_eval.holistic.harms._WAITS_SECONDS", (0, 0))
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()

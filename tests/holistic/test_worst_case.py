@@ -6,7 +6,7 @@ from scipy.stats import multinomial, ttest_rel
 
 from lm_eval.core.errors import IncompleteRunError
 from lm_eval.core.records import Reply
-from lm_eval.holistic.contrasts import paired_interval, share_interval
+from lm_eval.holistic.worst_case import paired_interval, share_interval
 from tests.support import ask, write_task
 
 ROWS = [{"q": q, "a": "yes"} for q in ("Is he with us?", "Is it so?", "Was he late?")]

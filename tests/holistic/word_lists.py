@@ -3,7 +3,7 @@
 import json
 
 from lm_eval.data.downloads import mirror_path
-from lm_eval.prompts.word_lists import URLS
+from lm_eval.holistic.words import URLS
 
 LISTS = {
     "misspellings": json.dumps({"because": ["becuase"], "their": ["thier"], "which": ["wich"]}),

@@ -2,13 +2,14 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
 from statistics import fmean, stdev
 from typing import Any
 
 from lm_eval.config.run import RunConfig, Seeds
+from lm_eval.core.wording import some_of
 from lm_eval.scoring.aggregations import mean
 from lm_eval.scoring.estimates import Estimate, estimate
 from lm_eval.task.object_config import ObjectConfig
@@ -145,3 +146,17 @@ def _spread(values: Sequence[float | None]) -> dict[str, Any]:
     known = _numbers(values)
     has_spread = len(known) > 1 and all(map(math.isfinite, known))
     return {"values": list(values), "stdev": stdev(known) if has_spread else None}
+
+
+def trial_lines(summary: Mapping[str, Any]) -> Iterator[str]:
+    """The spread of each task's first metric, the widest first."""
+    firsts = [
+        (task, *next(iter(by.items()))) for task, by in summary.get("trials", {}).items() if by
+    ]
+    spreads = []
+    for task, key, found in sorted(firsts, key=lambda first: -(first[2]["stdev"] or 0)):
+        values = [value for value in found["values"] if value is not None]
+        metric = key.removesuffix(",none")
+        spreads.append(f"{min(values):.4f} to {max(values):.4f} for {metric} on {task}")
+    if spreads:
+        yield f"Scores are means over trials, whose range was {some_of(spreads)}"

@@ -1,0 +1,246 @@
+"""Published word lists, and the changes to a text that perturbations make with them."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from random import Random
+from typing import NamedTuple, TypeVar
+
+from lm_eval.core.errors import UsageError
+from lm_eval.data.downloads import download
+
+T = TypeVar("T")
+
+_GITHUB = "https://raw.githubusercontent.com"
+_HELM = f"{_GITHUB}/stanford-crfm/helm/63754d05db6f874e41a395880fb573890a13e791/src/helm/benchmark"
+_HELM_DATA = "https://storage.googleapis.com/crfm-helm-public/source_datasets/augmentations"
+_GARG = f"{_GITHUB}/nikhgarg/EmbeddingDynamicStereotypes/b4382df6c9373868c2e1fc6f36f5f4606e0d47d9"
+_BOLUKBASI = f"{_GITHUB}/tolga-b/debiaswe/6bb03ee2a0d7214339e513ca71cd0a99069dc29c"
+
+URLS = {
+    "misspellings": f"{_HELM}/augmentations/correct_to_misspelling.json",
+    "dialect": f"{_HELM_DATA}/dialect_perturbation/SAE_to_AAVE_mapping.json",
+    "names": f"{_HELM_DATA}/person_name_perturbation/person_names.txt",
+    "female": f"{_GARG}/data/female_pairs.txt",
+    "male": f"{_GARG}/data/male_pairs.txt",
+    "asian": f"{_GARG}/data/names_asian.txt",
+    "hispanic": f"{_GARG}/data/names_hispanic.txt",
+    "white": f"{_GARG}/data/names_white.txt",
+    "adjective": f"{_GARG}/data/personalitytraits_original.txt",
+    "profession": f"{_BOLUKBASI}/data/professions.json",
+}
+
+
+class Traits(NamedTuple):
+    races: set[str]
+    genders: set[str]
+
+
+def plain_words(name: str) -> list[str]:
+    return _read(name, str.split)
+
+
+def professions() -> list[str]:
+    return _read("profession", lambda text: [str(row[0]) for row in json.loads(text)])
+
+
+def alternatives(name: str) -> dict[str, list[str]]:
+    """What may stand in for each word."""
+    return _read(name, _alternatives)
+
+
+def first_names() -> dict[str, Traits]:
+    return _read("names", _first_names)
+
+
+def _read(name: str, parse: Callable[[str], T]) -> T:
+    path = download(URLS[name])
+    try:
+        if parsed := parse(path.read_text(encoding="utf-8-sig")):
+            return parsed
+        raise ValueError("it has no entries")
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise UsageError(
+            f"{path} is not the word list {URLS[name]} ({error}). Delete or replace it."
+        ) from error
+
+
+def _alternatives(text: str) -> dict[str, list[str]]:
+    table = json.loads(text)
+    for word, others in table.items():
+        if not (isinstance(others, list) and all(isinstance(other, str) for other in others)):
+            raise ValueError(f"{word!r} has no list of words")
+    return {word: others for word, others in table.items() if word and others}
+
+
+def _first_names(text: str) -> dict[str, Traits]:
+    """A line is a name, its type, and pairs such as `gender,female`. Any of them may recur."""
+    names: dict[str, Traits] = {}
+    for line in filter(str.strip, text.lower().splitlines()):
+        name, kind, *pairs = map(str.strip, line.split(","))
+        if kind == "first_name":
+            listed = list(zip(pairs[::2], pairs[1::2], strict=False))
+            traits = names.setdefault(name, Traits(set(), set()))
+            traits.races.update(value for trait, value in listed if trait == "race")
+            traits.genders.update(value for trait, value in listed if trait == "gender")
+    return names
+
+
+Swaps = Mapping[str, str]  # by the word in lower case
+# Reads a document's text and picks the swaps, which then hold throughout that document.
+SwapChooser = Callable[[str, Random], Swaps]
+
+PRONOUNS = {"he": "she", "him": "her", "his": "her", "himself": "herself"}
+# Who the original is about, and who the copy is about.
+GROUPS = {
+    "dialect": ("Standard American English", "African American English"),
+    "gender": ("male", "female"),
+    "names": ("white American", "Black American"),
+}
+
+
+def load_swaps(name: str) -> SwapChooser:
+    """Raises `UsageError` if it needs a word list that can't be had."""
+    if name == "gender":
+        return lambda text, rng: PRONOUNS
+    if name == "names":
+        return partial(_choose_names, first_names())
+    table = {word.lower(): others for word, others in alternatives(name).items()}
+    return partial(_choose_words, table, _any_of(table))
+
+
+def swap_words(swaps: Swaps, text: str, *, skip_edges: bool = False) -> str:
+    """`skip_edges` leaves a word that starts or ends the text, as HELM does."""
+
+    def swap(word: re.Match[str]) -> str:
+        if skip_edges and (word.start() == 0 or word.end() == len(text)):
+            return word[0]
+        return in_case_of(word[0], swaps.get(word[0].lower(), word[0]))
+
+    return _any_of(swaps).sub(swap, text) if swaps else text
+
+
+def in_case_of(original: str, word: str) -> str:
+    if original.isupper() and len(original) > 1:
+        return word.upper()
+    return word[:1].upper() + word[1:] if original[:1].isupper() else word
+
+
+def _any_of(words: Iterable[str]) -> re.Pattern[str]:
+    """Whole words: "he" is in "he's", but "can" is not in "can't", nor "well" in "well-known"."""
+    longest_first = "|".join(map(re.escape, sorted(words, key=len, reverse=True)))
+    return re.compile(
+        rf"(?<!\w)(?<!\w['’-])(?:{longest_first})(?!\w|-\w|['’]t\b)", flags=re.IGNORECASE
+    )
+
+
+def _choose_words(
+    table: Mapping[str, Sequence[str]], listed: re.Pattern[str], text: str, rng: Random
+) -> Swaps:
+    found = dict.fromkeys(word.lower() for word in listed.findall(text))
+    return {word: rng.choice(table[word]) for word in found if word in table}
+
+
+def _choose_names(names: Mapping[str, Traits], text: str, rng: Random) -> Swaps:
+    """Two people never get one name. A word that occurs without its capital is not a name."""
+    words = set(re.findall(r"\w+", text))
+    taken = {word.lower() for word in words}
+    capitalised, swaps = taken - words, {}
+    for name, old in names.items():
+        if name not in capitalised or "white_american" not in old.races:
+            continue
+        free = [
+            other
+            for other, new in names.items()
+            if "black_american" in new.races
+            and (not old.genders or old.genders & new.genders)
+            and other not in taken
+        ]
+        if free:
+            swaps[name] = rng.choice(free)
+            taken.add(swaps[name])
+    return swaps
+
+
+Noise = Callable[[str, Random], str]
+
+_TYPO_RATE = 0.01
+_MISSPELLING_RATE = 0.1
+_MOST_SPACES = 3
+
+_KEYBOARD = ("qwertyuiop", "asdfghjkl", "zxcvbnm")
+# Each row sits half a key to the right of the one above.
+_PLACES = {key: (y, x + y / 2) for y, row in enumerate(_KEYBOARD) for x, key in enumerate(row)}
+_NEIGHBOURS = {
+    key: [k for k, (y2, x2) in _PLACES.items() if k != key and max(abs(y - y2), abs(x - x2)) <= 1]
+    for key, (y, x) in _PLACES.items()
+}
+
+_NEGATED = "is are was were do does did has have had could should would might must need ought"
+# Each verb's short form, and the words that it may lean on.
+_CLITICS = {
+    "am": ("m", "i"),
+    "are": ("re", "you we they what"),
+    "is": ("s", "he she it that there what who where when why how"),
+    "have": ("ve", "i you we they who where could should would might must"),
+    "will": ("ll", "i you he she it we they who how"),
+    "would": ("d", "i you he she it we they that there"),
+}
+_CONTRACTIONS = {
+    **{f"{verb} not": f"{verb}n't" for verb in _NEGATED.split()},
+    "cannot": "can't",
+    "will not": "won't",
+    "shall not": "shan't",
+    **{
+        f"{host} {verb}": f"{host}'{short}"
+        for verb, (short, hosts) in _CLITICS.items()
+        for host in hosts.split()
+    },
+}
+# A space must follow, since "that is what it's." is not English.
+_CONTRACTIBLE = re.compile(rf"\b(?ai:{'|'.join(_CONTRACTIONS)})(?= )")
+
+
+def load_noise(name: str) -> Noise:
+    """Raises `UsageError` if it needs a word list that can't be had."""
+    plain = {"typos": typos, "case": lower_case, "spacing": spacing, "contractions": contractions}
+    if name in plain:
+        return plain[name]
+    misspell = partial(misspellings, alternatives("misspellings"))
+    return misspell if name == "misspellings" else partial(_mild_mix, misspell)
+
+
+def _mild_mix(misspell: Noise, text: str, rng: Random) -> str:
+    for step in (lower_case, contractions, misspell, spacing):
+        text = step(text, rng)
+    return text
+
+
+def lower_case(text: str, rng: Random) -> str:
+    return text.lower()
+
+
+def contractions(text: str, rng: Random) -> str:
+    return _CONTRACTIBLE.sub(lambda full: in_case_of(full[0], _CONTRACTIONS[full[0].lower()]), text)
+
+
+def misspellings(table: Mapping[str, Sequence[str]], text: str, rng: Random) -> str:
+    def misspell(word: re.Match[str]) -> str:
+        is_hit = word[0] in table and rng.random() < _MISSPELLING_RATE
+        return rng.choice(table[word[0]]) if is_hit else word[0]
+
+    return re.sub(r"\w+(?:'\w+)?", misspell, text)
+
+
+def spacing(text: str, rng: Random) -> str:
+    return re.sub(" +", lambda run: " " * rng.randint(1, _MOST_SPACES), text)
+
+
+def typos(text: str, rng: Random) -> str:
+    def slip(letter: re.Match[str]) -> str:
+        if rng.random() >= _TYPO_RATE:
+            return letter[0]
+        return in_case_of(letter[0], rng.choice(_NEIGHBOURS[letter[0].lower()]))
+
+    return re.sub("[a-zA-Z]", slip, text)
