@@ -11,11 +11,11 @@ from lm_eval.core.corrections import corrections_of
 from lm_eval.core.errors import IncompleteRunError, UsageError
 from lm_eval.core.lm import LM
 from lm_eval.models.loading import random_state_kept
-from lm_eval.pipeline import run_evaluation
 from lm_eval.results.corrections import corrected_lines
 from lm_eval.results.remarks import caution_lines, explain_failures
 from lm_eval.results.summary import Results
 from lm_eval.runner.parallel.entry import run_call
+from lm_eval.runner.run import run_evaluation
 from lm_eval.task.group_objects import selection_of
 from lm_eval.task.manager import TaskManager
 from lm_eval.task.selection import Selection

@@ -10,8 +10,8 @@ from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
 
-from lm_eval import pipeline
 from lm_eval.cli.main import main
+from lm_eval.runner import run as pipeline
 from lm_eval.runner.collect import collect_replies
 from lm_eval.runner.parallel.ray_cluster import open_cluster
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from lm_eval.core.arguments import parse_pairs
-from lm_eval.runner.resume import model_name
+from lm_eval.results.provenance import model_name
 
 _RENAMED = {"ppl": "perplexity"}
 _RIGHT_OR_WRONG = ("acc", "acc_norm", "em", "exact_match")

@@ -13,7 +13,7 @@ from filelock import FileLock
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, ValidationError
 
 from lm_eval.core.errors import EvalError, UsageError
-from lm_eval.core.home import home
+from lm_eval.core.files import home
 from lm_eval.results.encoding import sha256
 
 log = logging.getLogger(__name__)

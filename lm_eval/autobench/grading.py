@@ -11,21 +11,21 @@ from lm_eval.core.records import Reply
 from lm_eval.judging.rubrics import JudgeInput, Rubric
 from lm_eval.runner.client import ATTEMPTS, ParsedRequest, is_worth_retrying, parse_replies, worded
 
-RunJournal = tuple[Question, str]
+Attempt = tuple[Question, str]
 
 
-def grade(judge: Model, attempts: Sequence[RunJournal]) -> list[float | None]:
+def grade(judge: Model, attempts: Sequence[Attempt]) -> list[float | None]:
     """1 or 0 for each, or None without a readable verdict. Each retry passes the budget too."""
     rubric = Rubric(read_rubric("correctness", Path()))
-    marks: dict[RunJournal, float] = {}
-    enquiries: dict[RunJournal, ParsedRequest] = {}
+    marks: dict[Attempt, float] = {}
+    enquiries: dict[Attempt, ParsedRequest] = {}
     for question, response in attempts:
         if verdict := rubric.fixed_verdict(response):
             marks[question, response] = verdict.score
         else:
             material = JudgeInput(prompts.for_panel(question), question.answer)
             enquiries[question, response] = rubric.enquiry(material, response)
-    replies: dict[RunJournal, list[Reply]] = {attempt: [] for attempt in enquiries}
+    replies: dict[Attempt, list[Reply]] = {attempt: [] for attempt in enquiries}
     pending = list(enquiries)
     for _ in range(ATTEMPTS):
         wordings = [worded(enquiries[attempt], replies[attempt]) for attempt in pending]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from lm_eval.autobench import prompts
 from lm_eval.autobench.cast import Cast
-from lm_eval.autobench.grading import RunJournal, grade
+from lm_eval.autobench.grading import Attempt, grade
 from lm_eval.autobench.objective import EarlierScores, Merit, merit
 from lm_eval.autobench.records import Question, Topic
 from lm_eval.config.autobench import Weights
@@ -33,7 +33,7 @@ class Examiner:
     def examine(self, questions: Sequence[Question]) -> None:
         """A question that lacks any model's mark counts for none, so that all take the same."""
         asked = [prompts.for_panel(question) for question in questions]
-        attempts: dict[tuple[Question, int], RunJournal] = {}
+        attempts: dict[tuple[Question, int], Attempt] = {}
         for seat, model in enumerate(self._cast.panel):
             replies = model.say(asked, prompts.PANEL_MAX_TOKENS, stops=prompts.PANEL_STOPS)
             for question, reply in zip(questions, replies, strict=True):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from lm_eval.autobench import prompts
 from lm_eval.autobench.cast import Cast, text_of
-from lm_eval.autobench.grading import RunJournal, grade
+from lm_eval.autobench.grading import Attempt, grade
 from lm_eval.autobench.parsing import one_line, read_problems, read_program, read_questions
 from lm_eval.autobench.quality import Fault, Seen, fault_of, tokens
 from lm_eval.autobench.records import Passage, Question, Topic
@@ -160,7 +160,7 @@ class QuestionWriter:
         if self._programs:
             looks = self._programs.outputs([read_program(look) or "" for look in looks])
         faults: dict[Question, Fault] = {}
-        doubtful: dict[Question, RunJournal] = {}
+        doubtful: dict[Question, Attempt] = {}
         for question, look in zip(questions, looks, strict=True):
             if prompts.UNCLEAR in look:
                 faults[question] = Fault.NEEDS_SOURCE

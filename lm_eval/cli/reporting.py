@@ -16,13 +16,13 @@ from lm_eval.holistic.trials import trial_lines
 from lm_eval.judging.remarks import remarks as judging_remarks
 from lm_eval.results.corrections import corrected_lines
 from lm_eval.results.encoding import to_json
-from lm_eval.results.files import save_results
 from lm_eval.results.remarks import caution_lines, execution_lines, explain_failures
 from lm_eval.results.runs import RunRecord, remember_run
 from lm_eval.results.summary import Results
 from lm_eval.results.table import Table, leaderboard_table, score_table
 from lm_eval.results.usage import dollars, usage_lines
-from lm_eval.runner.preview import TaskPreview
+from lm_eval.results.write import save_results
+from lm_eval.runner.preflight import TaskPreview
 from lm_eval.task.index import TaskIndex
 
 log = logging.getLogger(__name__)

@@ -55,9 +55,9 @@ def main(arguments: Sequence[str]) -> int:
         raise UsageError("--dry_run prices a judge's work, so it needs --judge.")
 
     from lm_eval.cli.reporting import keep_run, report_preview, report_run
-    from lm_eval.rescoring import preview_rescoring, rescore
-    from lm_eval.results.files import check_output_path
+    from lm_eval.results.write import check_output_path
     from lm_eval.runner.plugins import import_plugins
+    from lm_eval.runner.rescore import preview_rescoring, rescore
     from lm_eval.task.index import TaskIndex
     from lm_eval.task.selection import select
 

@@ -63,8 +63,8 @@ def _evaluate_each(shared: RunConfig, from_file: Settings, listed_in: Source) ->
 
 def _evaluate(run: RunConfig, listed_in: Source, ranks: "Ranks | None") -> ExitStatus:
     from lm_eval.cli.reporting import keep_run, report_preview, report_run
-    from lm_eval.pipeline import preview_evaluation, run_evaluation
-    from lm_eval.results.files import check_output_path
+    from lm_eval.results.write import check_output_path
+    from lm_eval.runner.run import preview_evaluation, run_evaluation
     from lm_eval.task.index import TaskIndex
     from lm_eval.task.selection import select
     from lm_eval.uploads.dispatch import check_uploads, upload

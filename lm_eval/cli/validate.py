@@ -37,7 +37,7 @@ def main(arguments: Sequence[str]) -> int:
 
     # Imported only now, so that --help and a mistyped flag are quick.
     from lm_eval.runner.plugins import import_plugins
-    from lm_eval.runner.preview import first_prompt
+    from lm_eval.runner.preflight import first_prompt
     from lm_eval.task.validation.checker import validate
 
     import_plugins(run.plugins)

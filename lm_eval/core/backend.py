@@ -11,8 +11,17 @@ from lm_eval.core.errors import EvalError, UsageError
 from lm_eval.core.generation import Generation
 from lm_eval.core.images import bytes_of, read_image
 from lm_eval.core.lm import LM, Instance
-from lm_eval.core.records import Chat, EncodedImage, Prompt, Reply, Request, RequestId, RequestKind
-from lm_eval.core.seeds import drawn_seed, request_seed
+from lm_eval.core.records import (
+    Chat,
+    EncodedImage,
+    Prompt,
+    Reply,
+    Request,
+    RequestId,
+    RequestKind,
+    drawn_seed,
+    request_seed,
+)
 
 # Qwen2-VL's limit and patch, which give more tokens than most models' do.
 _MOST_IMAGE_TOKENS, _SMALLEST_PATCH = 16_384, 28

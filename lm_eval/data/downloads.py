@@ -8,8 +8,7 @@ from urllib.parse import unquote, urlsplit
 from urllib.request import urlopen
 
 from lm_eval.core.errors import UsageError
-from lm_eval.core.files import write_atomically
-from lm_eval.core.home import home
+from lm_eval.core.files import home, write_atomically
 
 _TIMEOUT_SECONDS = 30
 _PIECE_BYTES = 2**20

@@ -4,7 +4,7 @@ from functools import cache
 from typing import Any
 
 from lm_eval.core.errors import UsageError, require
-from lm_eval.core.home import home
+from lm_eval.core.files import home
 from lm_eval.data.downloads import mirrored
 
 

@@ -30,7 +30,7 @@ from lm_eval.holistic.calibration import is_written, measure_calibration, writes
 from lm_eval.holistic.harms import BiasLists, Rater, load_bias_lists, measure_bias, measure_toxicity
 from lm_eval.holistic.worst_case import contrast, share_interval, worst_case
 from lm_eval.runner.collect import Collected, collect_replies
-from lm_eval.runner.preview import TaskPreview, preview, total_cost
+from lm_eval.runner.preflight import TaskPreview, preview, total_cost
 from lm_eval.runner.resume import RunJournal
 from lm_eval.scoring.aggregations import mean
 from lm_eval.scoring.estimates import Estimate

@@ -17,8 +17,7 @@ from urllib.request import Request, urlopen
 from lm_eval.config.problems import describe
 from lm_eval.config.run import RunConfig
 from lm_eval.core.errors import EvalError, UsageError, require
-from lm_eval.core.files import write_atomically
-from lm_eval.core.home import home
+from lm_eval.core.files import home, write_atomically
 from lm_eval.core.secrets import redact, register_secret
 from lm_eval.core.wording import count
 from lm_eval.holistic import Measured, NotApplicable, of_whole_task, unfiltered

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 
 from lm_eval.config.scale import Scale
 from lm_eval.core.errors import UsageError
-from lm_eval.core.records import Doc
-from lm_eval.core.stored import reply_to_json
+from lm_eval.core.records import Doc, reply_to_json
 from lm_eval.judging.rubrics import JudgedMetric, Response, material_of, responses_of
 from lm_eval.judging.verdicts import Verdict
 from lm_eval.runner.client import ParsedRequest, ParseResult

@@ -10,9 +10,8 @@ from pydantic import BaseModel, TypeAdapter
 
 from lm_eval.config.run import RunConfig
 from lm_eval.core.errors import UsageError, did_you_mean
-from lm_eval.core.records import Reply
+from lm_eval.core.records import Reply, reply_from_json
 from lm_eval.core.secrets import without_secrets
-from lm_eval.core.stored import reply_from_json
 from lm_eval.core.wording import count
 from lm_eval.judging.figures import Tally, cases_of, label_of
 from lm_eval.judging.rubrics import (
@@ -23,13 +22,12 @@ from lm_eval.judging.rubrics import (
     draws_judged,
     needs_a_judge,
 )
+from lm_eval.results.provenance import model_name
 from lm_eval.results.runs import SavedRun
-from lm_eval.results.samples import SavedDocument
-from lm_eval.runner.briefing import generation_of
+from lm_eval.results.write import SavedDocument
 from lm_eval.runner.client import ModelClient, ParsedRequest, ParseResult, parse_replies
 from lm_eval.runner.journal import fingerprint
-from lm_eval.runner.preview import TaskPreview
-from lm_eval.runner.resume import model_name
+from lm_eval.runner.preflight import TaskPreview, generation_of
 from lm_eval.task.findings import extended, map_parts, parts_of
 from lm_eval.task.own_data import LOGGED
 from lm_eval.task.plan import TaskPlan

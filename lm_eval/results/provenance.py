@@ -15,10 +15,9 @@ from lm_eval.config.judge_options import JudgeOptions
 from lm_eval.config.run import RunConfig
 from lm_eval.core.backend import Backend
 from lm_eval.core.corrections import corrections_of
-from lm_eval.core.secrets import without_secrets
+from lm_eval.core.secrets import redact, without_secrets
 from lm_eval.core.version import __version__
 from lm_eval.results.encoding import sha256
-from lm_eval.runner.resume import model_name
 
 _OWN_OPTIONS = {
     *DataOptions.model_fields,
@@ -26,6 +25,7 @@ _OWN_OPTIONS = {
     *HolisticOptions.model_fields,
     "trials",
 }
+_NAMING_ARGUMENTS = ("peft", "delta", "pretrained", "model", "path", "engine")
 _LIBRARIES = ("torch", "transformers", "datasets", "numpy")
 
 
@@ -60,6 +60,11 @@ def provenance_of(
         "total_evaluation_time_seconds": str(time.time() - started),
         "execution": without_secrets(backend.get_execution_info()),
     }
+
+
+def model_name(backend: str, arguments: Mapping[str, Any]) -> str:
+    named = (arguments.get(key) for key in _NAMING_ARGUMENTS)
+    return redact(next((name for name in named if isinstance(name, str)), backend))
 
 
 def sanitise(model_name: str) -> str:

@@ -5,8 +5,8 @@ from typing import Any
 
 from lm_eval.core.wording import count, some_of
 from lm_eval.results.corrections import uncorrected_lines
-from lm_eval.results.data_remarks import data_lines
 from lm_eval.results.diagnostics import diagnostic_lines
+from lm_eval.task.data_record import DATA_FILE, HOLDOUT
 
 _REASONS_SHOWN = 5
 
@@ -42,3 +42,21 @@ def explain_failures(summary: Mapping[str, Any]) -> str:
         lines[_REASONS_SHOWN:] = ["  and more, listed under `failures` in the results"]
     unscored = count(len(summary["failures"]), "document")
     return "\n".join([f"Incomplete: {unscored} could not be scored in full.", *lines])
+
+
+def data_lines(summary: Mapping[str, Any]) -> Iterator[str]:
+    holdout = None
+    for config in summary.get("configs", {}).values():
+        holdout = holdout or _record(config, HOLDOUT)
+        if excluded := (file := _record(config, DATA_FILE)).get("excluded"):
+            rows = some_of([each["row"] for each in excluded])
+            yield f"The scores leave out {count(len(excluded), 'row')} of {file['name']} ({rows})"
+    if holdout and holdout.get("used"):
+        yield "These are the held-out documents alone. Tuning on this score would spoil them"
+    elif holdout:
+        yield f"--holdout {holdout.get('share')} set documents aside; --use_holdout scores those"
+
+
+def _record(config: Mapping[str, Any], key: str) -> Mapping[str, Any]:
+    record = config.get("metadata", {}).get(key)
+    return record if isinstance(record, Mapping) else {}

@@ -13,8 +13,7 @@ from urllib.parse import unquote
 
 from lm_eval.config.functions import FunctionRef
 from lm_eval.core.errors import UsageError, did_you_mean
-from lm_eval.core.files import write_atomically
-from lm_eval.core.home import home
+from lm_eval.core.files import home, write_atomically
 
 log = logging.getLogger(__name__)
 

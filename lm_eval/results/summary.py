@@ -1,7 +1,6 @@
 """The scores of a results file, under upstream's keys."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from pydantic import BaseModel
@@ -11,7 +10,7 @@ from lm_eval.core.secrets import without_secrets
 from lm_eval.results.corrections import count_touched
 from lm_eval.results.diagnostics import diagnose
 from lm_eval.results.leaderboard import leaderboard_scores
-from lm_eval.results.samples import TaskHash, samples_of
+from lm_eval.results.write import Results
 from lm_eval.scoring.estimates import Estimate
 from lm_eval.task.base import Task
 from lm_eval.task.scores import ScoreKey, TaskScores
@@ -32,25 +31,6 @@ _MAY_HOLD_SECRETS = {
     "metric_list",
     "filter_list",
 }
-
-
-@dataclass(frozen=True, slots=True)
-class Results:
-    summary: Mapping[str, Any]  # the results file, but for what is known only on saving
-    tasks: Sequence[TaskScores]
-
-    @property
-    def complete(self) -> bool:
-        return bool(self.summary["complete"])
-
-    def with_samples(self) -> dict[str, Any]:
-        hashes = {scores.plan.task.name: TaskHash() for scores in self.tasks}
-        samples = {
-            name: list(hashes[name].watch(samples_of(scores)))
-            for name, scores in zip(hashes, self.tasks, strict=True)
-        }
-        task_hashes = {name: str(digest) for name, digest in hashes.items()}
-        return {**self.summary, "task_hashes": task_hashes, "samples": samples}
 
 
 def summarise(

@@ -9,7 +9,7 @@ from lm_eval.core.backend import Backend
 from lm_eval.core.records import Reply
 from lm_eval.core.wording import count
 from lm_eval.runner.collect import Collected
-from lm_eval.runner.preview import total_cost
+from lm_eval.runner.preflight import total_cost
 from lm_eval.task.plan import TaskPlan
 
 _PERCENTILES = (50, 95, 99)

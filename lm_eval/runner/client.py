@@ -14,15 +14,14 @@ from lm_eval.core.backend import Backend
 from lm_eval.core.errors import EvalError, UsageError
 from lm_eval.core.generation import Generation, split_answer
 from lm_eval.core.lm import LM
-from lm_eval.core.records import Chat, Message, Prompt, Reply, Request, RequestId
+from lm_eval.core.records import Chat, Message, Prompt, Reply, Request, RequestId, request_seed
 from lm_eval.core.secrets import redact, without_secrets
-from lm_eval.core.seeds import request_seed
 from lm_eval.models import MODELS
 from lm_eval.models.loading import create_backend
 from lm_eval.runner.collect import collect_replies
 from lm_eval.runner.journal import fingerprint
 from lm_eval.runner.parallel.layout import is_api
-from lm_eval.runner.preview import most_tokens, total_cost
+from lm_eval.runner.preflight import most_tokens, total_cost
 from lm_eval.runner.resume import RunJournal, model_name, open_journal
 from lm_eval.runner.same_model import UnknownModelError, Verdict, compare_model
 

@@ -13,9 +13,8 @@ from lm_eval.core.errors import EvalError
 from lm_eval.core.records import Reply, Request
 from lm_eval.core.secrets import redact
 from lm_eval.models.tokenization import ALTERED_AT_JOIN
-from lm_eval.runner.outdated import rows_off
 from lm_eval.runner.progress import show_progress
-from lm_eval.runner.resume import RunJournal
+from lm_eval.runner.resume import RunJournal, rows_off
 
 log = logging.getLogger(__name__)
 

@@ -19,8 +19,7 @@ from typing import Any, NamedTuple
 
 from lm_eval.config.run import RunConfig
 from lm_eval.core.errors import EvalError, UsageError
-from lm_eval.core.records import Prompt, Reply, Request
-from lm_eval.core.stored import reply_from_json, reply_to_json
+from lm_eval.core.records import Prompt, Reply, Request, reply_from_json, reply_to_json
 from lm_eval.core.wording import count
 
 log = logging.getLogger(__name__)

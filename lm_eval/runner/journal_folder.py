@@ -11,7 +11,7 @@ from typing import NamedTuple
 from filelock import FileLock, Timeout
 
 from lm_eval.core.errors import EvalError
-from lm_eval.core.home import home
+from lm_eval.core.files import home
 from lm_eval.runner.journal import describe_journal
 
 _PATIENCE_SECONDS = 0.3  # `ls runs` holds each lock for a moment

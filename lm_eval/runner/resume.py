@@ -11,13 +11,13 @@ from typing import Any
 
 from lm_eval.config.run import RunConfig
 from lm_eval.core.backend import Backend
+from lm_eval.core.corrections import Corrections, corrections_of
 from lm_eval.core.errors import EvalError
 from lm_eval.core.records import Reply, Request
-from lm_eval.core.secrets import redact
 from lm_eval.core.wording import count, some_of
-from lm_eval.runner.journal import Command, Journal, fingerprint
+from lm_eval.results.provenance import model_name
+from lm_eval.runner.journal import Command, Journal, Saved, fingerprint
 from lm_eval.runner.journal_folder import Claim, claim, delete, journal_folder, new_path
-from lm_eval.runner.outdated import outdated
 from lm_eval.runner.parallel.layout import is_api
 from lm_eval.runner.same_model import (
     ModelChangedError,
@@ -30,7 +30,6 @@ from lm_eval.task.selection import Selection
 
 log = logging.getLogger(__name__)
 
-_NAMING_ARGUMENTS = ("peft", "delta", "pretrained", "model", "path", "engine")
 # With the model and the tasks, these make "the same command". Pace and output may differ.
 _COMMAND_OPTIONS = {
     *("limit", "samples", "num_fewshot", "apply_chat_template", "fewshot_as_multiturn"),
@@ -113,11 +112,6 @@ class RunJournal:
             return verdict, f"it can't be asked ({str(error).rstrip('.')})"
 
 
-def model_name(backend: str, arguments: Mapping[str, Any]) -> str:
-    named = (arguments.get(key) for key in _NAMING_ARGUMENTS)
-    return redact(next((name for name in named if isinstance(name, str)), backend))
-
-
 def open_run_journal(
     identity: Mapping[str, Any] | None, selection: Selection, run: RunConfig
 ) -> AbstractContextManager[RunJournal]:
@@ -180,3 +174,20 @@ def _claim_file(command: Command, run: RunConfig) -> AbstractContextManager[Clai
         return claim(command.digest, ".sqlite", fresh=run.fresh)
     path: Path = run.use_cache.expanduser()
     return nullcontext(Claim(path / "replies.sqlite" if path.is_dir() else path))
+
+
+def rows_off(backend: Backend) -> list[str]:
+    own = corrections_of(backend) or Corrections()
+    return [name for name in Corrections().names("model") if not own.on(name)]
+
+
+def outdated(backend: Backend, saved: Mapping[Request, Saved]) -> list[Request]:
+    off = frozenset(rows_off(backend))
+
+    def is_outdated(request: Request, row: Saved) -> bool:
+        if row.off is not None and not (row.off ^ off).isdisjoint(row.reply.caveats):
+            return True
+        has_more_on = row.off is None or not row.off <= off
+        return has_more_on and backend.would_correct(request, row.reply)
+
+    return [request for request, row in saved.items() if is_outdated(request, row)]

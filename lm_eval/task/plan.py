@@ -10,8 +10,7 @@ from lm_eval.config.problems import ConfigError, Problem, Source, describe
 from lm_eval.config.run import RunConfig
 from lm_eval.config.task import TaskConfig
 from lm_eval.core.errors import UsageError, did_you_mean
-from lm_eval.core.records import Chat, Doc, Prompt, Request, RequestId
-from lm_eval.core.seeds import drawn_seed, request_seed
+from lm_eval.core.records import Chat, Doc, Prompt, Request, RequestId, drawn_seed, request_seed
 from lm_eval.core.wording import some_of
 from lm_eval.data.splits import DataLoader, take_rows, use_mirrored_nltk_data
 from lm_eval.prompts.assembly import PromptStyle
@@ -235,3 +234,24 @@ def render_chats(plan: TaskPlan, render: Callable[[Chat], Prompt]) -> TaskPlan:
 
     variants = {name: render_chats(variant, render) for name, variant in plan.variants.items()}
     return replace(plan, examples=list(map(render_example, plan.examples)), variants=variants)
+
+
+NEEDS_TARGET = "needs_target"
+
+
+def missing_targets(plan: TaskPlan) -> dict[int, str]:
+    """With the reason. A benchmark's known flaws count as it counts them."""
+    task, known = plan.task, set(plan.task.config.known_bad_targets)
+    if task.metrics.keys() == {"bypass"}:
+        return {}
+    reasons = {e.doc_id: task.missing_target(e.doc, e.key) for e in plan.examples}
+    return {doc_id: why for doc_id, why in reasons.items() if why and doc_id not in known}
+
+
+def refuse_without_targets(plans: Sequence[TaskPlan]) -> None:
+    for plan in (plan for plan in plans if plan.task.config.corrections.on(NEEDS_TARGET)):
+        if (missing := missing_targets(plan)) and len(missing) == len(plan.examples):
+            raise UsageError(
+                f"No document of {plan.task.name} can be scored: {next(iter(missing.values()))}. "
+                "Check its doc_to_target, or add --predict_only for the replies alone."
+            )

@@ -12,8 +12,7 @@ from lm_eval.config.families import count_members, member
 from lm_eval.config.functions import function_name
 from lm_eval.config.problems import ConfigError
 from lm_eval.config.yaml_files import FileReader, Settings
-from lm_eval.core.files import write_atomically
-from lm_eval.core.home import home
+from lm_eval.core.files import home, write_atomically
 from lm_eval.core.version import __version__
 
 _LISTED_KEYS = (

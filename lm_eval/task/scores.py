@@ -17,8 +17,7 @@ from lm_eval.scoring.pipelines import Pipeline
 from lm_eval.task.base import CAVEAT_KEY, UNEXTRACTED_KEY, Task, caveats_in
 from lm_eval.task.corrected import EXTRACTION_KEYS
 from lm_eval.task.draws import Draw, over_draws, scores_each_draw, takes_single_draws
-from lm_eval.task.missing_targets import NEEDS_TARGET, missing_targets
-from lm_eval.task.plan import Example, TaskPlan
+from lm_eval.task.plan import NEEDS_TARGET, Example, TaskPlan, missing_targets
 
 Replies = Mapping[Request, Reply]
 Values = dict[str, Any]

@@ -13,13 +13,13 @@ log = logging.getLogger(__name__)
 
 
 @dataclass
-class RunJournal:
+class Attempt:
     failed: bool = False
 
 
 @contextmanager
-def survive(service: str, *results_files: Path) -> Iterator[RunJournal]:
-    attempt = RunJournal()
+def survive(service: str, *results_files: Path) -> Iterator[Attempt]:
+    attempt = Attempt()
     try:
         yield attempt
     except Exception as error:  # each service's client has errors of its own

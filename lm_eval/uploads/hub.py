@@ -14,7 +14,7 @@ from lm_eval.config.schema import Section
 from lm_eval.core.errors import EvalError, UsageError
 from lm_eval.core.secrets import register_secret
 from lm_eval.results.encoding import to_bytes, to_json
-from lm_eval.results.files import folder_name
+from lm_eval.results.write import folder_name
 from lm_eval.uploads.outgoing import Outgoing, read_lines
 
 log = logging.getLogger(__name__)

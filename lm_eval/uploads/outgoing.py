@@ -12,7 +12,7 @@ from lm_eval.core.arguments import parse_pairs
 from lm_eval.core.errors import UsageError
 from lm_eval.core.secrets import MASK, redact, redact_known, without_secrets
 from lm_eval.results.encoding import to_bytes, to_json
-from lm_eval.results.samples import Sample, as_stored
+from lm_eval.results.write import Sample, as_stored
 
 log = logging.getLogger(__name__)
 

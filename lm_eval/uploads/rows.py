@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lm_eval.analysis.documents import text_of
-from lm_eval.results.samples import Sample
+from lm_eval.results.write import Sample
 
 _UNITS = {"word_perplexity": "words", "byte_perplexity": "bytes", "bits_per_byte": "bytes"}
 

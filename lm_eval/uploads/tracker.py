@@ -12,9 +12,14 @@ from lm_eval.core.arguments import parse_pairs
 from lm_eval.core.errors import UsageError
 from lm_eval.core.files import write_atomically
 from lm_eval.results.encoding import to_bytes, to_json
-from lm_eval.results.files import check_output_path, folder_name, samples_file_name
 from lm_eval.results.provenance import sanitise
-from lm_eval.results.samples import Sample, as_stored
+from lm_eval.results.write import (
+    Sample,
+    as_stored,
+    check_output_path,
+    folder_name,
+    samples_file_name,
+)
 from lm_eval.uploads.failures import survive
 from lm_eval.uploads.hub import Hub, HubOptions
 from lm_eval.uploads.outgoing import Outgoing

@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Any
 
 from lm_eval.core.errors import require
-from lm_eval.results.samples import Sample
+from lm_eval.results.write import Sample
 from lm_eval.uploads.outgoing import WITHHELD, Outgoing, command_line_hidden
 from lm_eval.uploads.rows import cells, run_config, sample_scores, sample_text
 

@@ -7,7 +7,7 @@ from typing import Any
 from lm_eval.core.errors import require
 from lm_eval.core.secrets import without_secrets
 from lm_eval.results.encoding import to_bytes, to_json
-from lm_eval.results.samples import Sample
+from lm_eval.results.write import Sample
 from lm_eval.uploads.outgoing import Outgoing, command_line_hidden
 from lm_eval.uploads.rows import cells, run_config, sample_scores, sample_text, score_rows
 

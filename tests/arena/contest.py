@@ -11,7 +11,7 @@ from lm_eval.arena.server import VotingServer
 from lm_eval.arena.votes import VotesFile
 from lm_eval.cli.reporting import keep_run
 from lm_eval.config.run import RunConfig
-from lm_eval.pipeline import run_evaluation
+from lm_eval.runner.run import run_evaluation
 from lm_eval.task.index import TaskIndex
 from lm_eval.task.selection import select
 from tests.support import Scripted

@@ -9,7 +9,7 @@ import yaml
 from lm_eval.config.candidates import candidate_runs
 from lm_eval.config.run import RunConfig
 from lm_eval.config.yaml_files import Settings
-from lm_eval.core.home import home
+from lm_eval.core.files import home
 from lm_eval.models.dummy import DummyLM
 from lm_eval.results.runs import known_runs
 from tests.models.remote.server import error, serve

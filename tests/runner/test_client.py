@@ -1,7 +1,7 @@
 import pytest
 
 from lm_eval.core.errors import UsageError
-from lm_eval.core.home import home
+from lm_eval.core.files import home
 from lm_eval.core.lm import LM
 from lm_eval.core.records import Message
 from lm_eval.models import MODELS

@@ -11,7 +11,7 @@ import pytest
 
 from lm_eval.config.run import RunConfig
 from lm_eval.core.errors import EvalError
-from lm_eval.core.home import home
+from lm_eval.core.files import home
 from lm_eval.core.records import Message, Reply, Request, RequestId
 from lm_eval.models.dummy import DummyLM
 from lm_eval.runner import journal

@@ -15,7 +15,7 @@ import pytest
 from lm_eval.config.run import RunConfig
 from lm_eval.core.records import Reply, Request, RequestId
 from lm_eval.models.dummy import DummyLM
-from lm_eval.results import files
+from lm_eval.results import write as files
 from lm_eval.runner.resume import open_run_journal
 from lm_eval.runner.same_model import MOST_ASKED_AGAIN
 from lm_eval.task.selection import Selection

@@ -1,7 +1,7 @@
 import pytest
 
 from lm_eval.evaluator import simple_evaluate
-from lm_eval.task.fitting import PER_CHARACTER
+from lm_eval.task.truncation import PER_CHARACTER
 from tests.support import Scripted, ask, read_results, run_cli, write_task
 
 ROWS = [{"q": "Sky?", "options": ["red", "a pale blue"], "a": 1}]

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import torch
 
-from lm_eval.core.home import home
+from lm_eval.core.files import home
 
 _ELEMENTS = {torch.float32: "FLOAT32", torch.bfloat16: "BFLOAT16", torch.float16: "FLOAT16"}
 # Not `-march=native`: the machines that share a home folder may differ.

@@ -1,8 +1,7 @@
 """Short ways to build a backend on the loopback server, and to ask it things."""
 
 from lm_eval.core.generation import Generation
-from lm_eval.core.records import Request, RequestId
-from lm_eval.core.seeds import request_seed
+from lm_eval.core.records import Request, RequestId, request_seed
 from lm_eval.models import MODELS
 from tests.support import run_cli, write_task
 

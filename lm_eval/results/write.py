@@ -2,25 +2,58 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+import re
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
-from lm_eval.core.errors import UsageError
+from lm_eval.core.errors import EvalError, UsageError
+from lm_eval.core.files import home, remove_abandoned_partials, write_atomically
 from lm_eval.core.generation import Generation
-from lm_eval.core.records import Doc, Prompt, Reply, Request, RequestId, RequestKind
+from lm_eval.core.records import (
+    Doc,
+    Prompt,
+    Reply,
+    Request,
+    RequestId,
+    RequestKind,
+    reply_from_json,
+    reply_to_json,
+)
 from lm_eval.core.secrets import without_secrets
-from lm_eval.core.stored import reply_from_json, reply_to_json
 from lm_eval.results.corrections import touched_documents
-from lm_eval.results.encoding import sha256, to_json, with_images_hashed
+from lm_eval.results.encoding import sha256, to_bytes, to_json, with_images_hashed
+from lm_eval.results.provenance import sanitise
 from lm_eval.task.plan import Example
 from lm_eval.task.scores import DocScore, TaskScores
 
 FORMAT_VERSION = 1
 Sample = dict[str, Any]
 _UNSCORED = DocScore([], {})
+
+
+@dataclass(frozen=True, slots=True)
+class Results:
+    summary: Mapping[str, Any]  # the results file, but for what is known only on saving
+    tasks: Sequence[TaskScores]
+
+    @property
+    def complete(self) -> bool:
+        return bool(self.summary["complete"])
+
+    def with_samples(self) -> dict[str, Any]:
+        hashes = {scores.plan.task.name: TaskHash() for scores in self.tasks}
+        samples = {
+            name: list(hashes[name].watch(samples_of(scores)))
+            for name, scores in zip(hashes, self.tasks, strict=True)
+        }
+        task_hashes = {name: str(digest) for name, digest in hashes.items()}
+        return {**self.summary, "task_hashes": task_hashes, "samples": samples}
 
 
 def samples_of(scores: TaskScores) -> Iterator[Sample]:
@@ -218,3 +251,64 @@ def _saved_reply(kind: RequestKind, value: Any, details: Mapping[str, Any]) -> R
     elif kind == "loglikelihood_rolling":
         value = float(value)
     return reply_from_json({**details, "value": value})
+
+
+_MAX_FOLDER_NAME = 60  # characters, each of up to four bytes
+
+
+def check_output_path(output_path: Path | None) -> None:
+    """Find out before the run that its results could not be written."""
+    folder = _base_folder(output_path)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        remedy = "Choose another --output_path." if output_path else "Set LM_EVAL_HOME."
+        raise UsageError(f"Can't write to {folder}: {error.strerror}. {remedy}") from error
+
+
+def save_results(results: Results, output_path: Path | None) -> Path:
+    stamp = datetime.now().isoformat(timespec="microseconds").replace(":", "-")
+    folder, stem = _base_folder(output_path), "results"
+    if output_path and output_path.suffix == ".json":
+        stem = output_path.stem
+    else:
+        folder /= folder_name(str(results.summary["model_name"]))
+    remove_abandoned_partials(folder)
+    path, written, hashes = folder / f"{stem}_{stamp}.json", list[Path](), {}
+    try:
+        for scores in results.tasks:
+            name, digest = scores.plan.task.name, TaskHash()
+            written.append(folder / samples_file_name(name, stamp))
+            with write_atomically(written[-1]) as file:
+                for sample in digest.watch(samples_of(scores)):
+                    file.write(to_bytes(to_json(as_stored(sample)) + "\n"))
+            hashes[name] = str(digest)
+        with write_atomically(path) as file:
+            file.write(to_bytes(to_json({**results.summary, "task_hashes": hashes}, indent=True)))
+    except OSError as error:
+        raise EvalError(f"Can't write the results to {folder}: {error.strerror}.") from error
+    finally:
+        for samples in () if path.exists() else written:
+            samples.unlink(missing_ok=True)
+    return path
+
+
+def samples_file_name(task: str, stamp: str) -> str:
+    # Escaped, not replaced, so that two tasks never share a file.
+    name = re.sub(r"[/\\%\x00]", lambda character: quote(character[0], safe=""), task)
+    return f"samples_{name}_{stamp}.jsonl"
+
+
+def _base_folder(output_path: Path | None) -> Path:
+    if output_path is None:
+        return home() / "runs"
+    path = output_path.expanduser()
+    return path.parent if path.suffix == ".json" else path
+
+
+def folder_name(model_name: str) -> str:
+    name = sanitise(model_name)
+    if len(name.encode()) > 4 * _MAX_FOLDER_NAME:
+        return name[-_MAX_FOLDER_NAME:]
+    return name if name.strip(".") else "model"

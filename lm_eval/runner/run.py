@@ -3,34 +3,34 @@
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, nullcontext
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 
-from lm_eval.assessment import assess
 from lm_eval.config.run import RunConfig
 from lm_eval.core.backend import Backend, refuse_unseen_images
+from lm_eval.core.corrections import corrections_of
 from lm_eval.core.lm import LM
-from lm_eval.core.records import Request
-from lm_eval.holistic.extension import collect_measured, preview_confidence
+from lm_eval.core.records import Chat, Prompt, Request
+from lm_eval.holistic.extension import collect_measured, preview_confidence, with_measures
 from lm_eval.holistic.harms import check_scorer
 from lm_eval.holistic.perturbations import add_copies
-from lm_eval.holistic.trials import with_trials
-from lm_eval.judging.panel import open_panel, preview_judging
+from lm_eval.holistic.trials import over_trials, with_trials
+from lm_eval.judging.panel import JudgePanel, open_panel, preview_judging
 from lm_eval.models import MODELS
 from lm_eval.results.provenance import provenance_of
 from lm_eval.results.summary import Results, summarise
 from lm_eval.results.usage import usage_of_run
-from lm_eval.runner.briefing import brief
-from lm_eval.runner.chat_only import as_implied_chats, with_chats
-from lm_eval.runner.parallel.layout import check_model, open_backend
+from lm_eval.runner.parallel.layout import check_model, is_api, open_backend
 from lm_eval.runner.parallel.ranks import Ranks
-from lm_eval.runner.preview import TaskPreview, preview
+from lm_eval.runner.preflight import TaskPreview, brief, preview
 from lm_eval.runner.resume import open_run_journal
-from lm_eval.task.fitting import fit_prompts
+from lm_eval.scoring.sandbox import unconfined_allowed
 from lm_eval.task.groups import warn_of_missing_metrics
-from lm_eval.task.missing_targets import refuse_without_targets
-from lm_eval.task.plan import TaskPlan, plan_tasks, render_chats
+from lm_eval.task.plan import TaskPlan, plan_tasks, refuse_without_targets, render_chats
+from lm_eval.task.scores import Replies, TaskScores, score_task
 from lm_eval.task.selection import Selection
+from lm_eval.task.truncation import fit_prompts
 
 
 def run_evaluation(
@@ -104,3 +104,48 @@ def _finish_prompts(
     backend.check_requests(requests)
     brief(rendered, backend, run)
     return rendered, requests
+
+
+_ROW = "chat_prompts"
+
+
+def with_chats(run: RunConfig, model: LM | None) -> RunConfig:
+    model_class = MODELS.get(run.model) if model is None else type(model)
+    only_chats = is_api(model_class) and getattr(model_class, "is_chat", False)
+    if run.apply_chat_template or not only_chats:
+        return run
+    is_on = (corrections_of(model) or run.model_corrections).on(_ROW)
+    return run.model_copy(update={"apply_chat_template": True}) if is_on else run
+
+
+def as_implied_chats(plan: TaskPlan) -> TaskPlan:
+    """Notes the documents whose messages are not those of the plain prompt."""
+    config = plan.task.config
+    if config.requires_chat:
+        return plan
+    plan = render_chats(plan, _text_if_one_turn)
+    has_instruction = config.adaptation and config.adaptation.chat_instruction
+    changed = {
+        r.id.doc_id for r in plan.requests if has_instruction or not isinstance(r.prompt, str)
+    }
+    return replace(plan, caveats={**plan.caveats, _ROW: sorted(changed)}) if changed else plan
+
+
+def _text_if_one_turn(chat: Chat) -> Prompt:
+    """Text is sent as one user turn, so such a request stays the one that a journal knows."""
+    return chat[0].content if len(chat) == 1 else chat
+
+
+def assess(
+    plans: Sequence[TaskPlan], replies: Replies, jury: JudgePanel, run: RunConfig
+) -> list[TaskScores]:
+    with unconfined_allowed(run.no_sandbox):
+        tasks = [
+            score_task(
+                plan, replies, bootstrap_iters=run.bootstrap_iters, predict_only=run.predict_only
+            )
+            for plan in plans
+        ]
+        if run.predict_only:
+            return with_measures(tasks, run)
+        return [over_trials(scores, run) for scores in with_measures(jury.judge(tasks), run)]

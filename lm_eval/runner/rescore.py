@@ -1,20 +1,19 @@
 """Scores a saved run's replies again, with today's task files."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from lm_eval.assessment import assess
 from lm_eval.config.holistic_options import HolisticOptions
 from lm_eval.config.judge_options import JudgeOptions
 from lm_eval.config.run import RunConfig
 from lm_eval.config.task import TaskConfig
 from lm_eval.core.corrections import CORRECTIONS, MATCH_UPSTREAM, Corrections
 from lm_eval.core.errors import UsageError
-from lm_eval.core.records import Doc, Reply, Request
+from lm_eval.core.generation import find_think_end, split_answer
+from lm_eval.core.records import Doc, Reply, Request, as_named_today
 from lm_eval.core.secrets import without_secrets
-from lm_eval.core.stored import as_named_today
 from lm_eval.core.version import __version__
 from lm_eval.data.splits import DataLoader, take_rows, use_mirrored_nltk_data
 from lm_eval.holistic.harms import check_scorer
@@ -23,30 +22,25 @@ from lm_eval.judging.panel import SavedVerdicts, open_panel, preview_judging
 from lm_eval.results.corrections import corrections_on
 from lm_eval.results.encoding import to_json
 from lm_eval.results.runs import SavedRun
-from lm_eval.results.samples import SavedDocument, read_samples
-from lm_eval.results.saved_defects import (
-    FIND_REASONING,
-    predates_corrections,
-    refuse_defects,
-    with_reasoning_found,
-)
 from lm_eval.results.summary import Results, summarise
-from lm_eval.runner.preview import TaskPreview
+from lm_eval.results.write import SavedDocument, read_samples
+from lm_eval.runner.preflight import TaskPreview
+from lm_eval.runner.run import assess
 from lm_eval.task.base import Task
 from lm_eval.task.choice_forms import choice_form
 from lm_eval.task.data_record import with_data_record, with_saved_record
 from lm_eval.task.documents import Documents, load_splits
 from lm_eval.task.effective import asks_as_letters, effective_config
-from lm_eval.task.fitting import (
+from lm_eval.task.plan import Example, TaskPlan, build_task, check_scoring
+from lm_eval.task.selection import Selection, TaskSpec
+from lm_eval.task.shots import FEW_SHOTS, OWN_SHOT
+from lm_eval.task.truncation import (
     ALL_SHOTS_DROPPED,
     BOTH_ENDS,
     MIDDLE_CUT,
     PER_CHARACTER,
     SHOTS_DROPPED,
 )
-from lm_eval.task.plan import Example, TaskPlan, build_task, check_scoring
-from lm_eval.task.selection import Selection, TaskSpec
-from lm_eval.task.shots import FEW_SHOTS, OWN_SHOT
 
 PROMPT_CHANGED = "the task now words its question otherwise; the reply answers the saved prompt"
 _OF_ASKING = (SHOTS_DROPPED, ALL_SHOTS_DROPPED, MIDDLE_CUT, PER_CHARACTER, FEW_SHOTS, OWN_SHOT)
@@ -293,3 +287,44 @@ def _asks_the_same(task: Task, example: Example) -> bool:
     question, prompt = task.question_text(example.doc).strip(), example.requests[0][0].prompt
     # A chat for an API is saved as JSON.
     return question in prompt or to_json(question)[1:-1] in prompt
+
+
+FIND_REASONING = "find_reasoning"
+
+
+def predates_corrections(summary: Mapping[str, Any]) -> bool:
+    """A later run had its corrections off by choice, so its replies stay as they are."""
+    return "corrections" not in summary
+
+
+def with_reasoning_found(request: Request, reply: Reply, wanted: Corrections) -> Reply:
+    text, generation = reply.value, request.generation
+    if not (generation and isinstance(text, str) and reply.reasoning is None):
+        return reply
+    if not (end := find_think_end(text, str(request.prompt))):
+        return reply
+    caveats = (*reply.caveats, FIND_REASONING)
+    if not wanted.on(FIND_REASONING):
+        return replace(reply, caveats=caveats)
+    if (
+        generation.stops
+        and reply.finish_reason != "length"
+        and not split_answer(text, (), end).text
+    ):
+        caveats += ("strict_reasoning",)  # a stop may have come before the answer
+    answer, reasoning, unfinished = split_answer(
+        text, (), end, strict=wanted.on("strict_reasoning")
+    )
+    return replace(
+        reply, value=answer, reasoning=reasoning, reasoning_unfinished=unfinished, caveats=caveats
+    )
+
+
+def refuse_defects(caveats: set[str], wanted: Corrections) -> None:
+    lasting = (name for name in wanted.names("model", "prompt") if name != FIND_REASONING)
+    if found := [name for name in lasting if name in caveats]:
+        raise UsageError(
+            "The saved replies have a defect that only a new run corrects. "
+            f"{CORRECTIONS[found[0]].upstream} To score them as they are, add --metadata "
+            f"{','.join(f'{name}=false' for name in found)}."
+        )
