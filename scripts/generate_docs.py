@@ -46,7 +46,7 @@ def generated_files() -> dict[Path, str]:
         ROOT / "docs" / "catalogue.md": catalogue(),
         ROOT / "lm_eval" / "task.schema.json": json.dumps(task_file_schema(), indent=1) + "\n",
     }
-    fillers = {"command-line.md": with_options, "upstream-differences.md": with_corrections}
+    fillers = {"options.md": with_options, "upstream-differences.md": with_corrections}
     for name, fill in fillers.items():
         page = ROOT / "docs" / name
         files[page] = fill(page.read_text(encoding="utf-8"))

@@ -1,4 +1,4 @@
-"""The `steered` backend: `hf`, with vectors added to its activations. See docs/checkpoints.md."""
+"""The `steered` backend: `hf`, with vectors added to its activations. See docs/models.md."""
 
 import copy
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""The `hf-multimodal` backend: transformers' models that see. See docs/images.md."""
+"""The `hf-multimodal` backend: transformers' models that see. See docs/models.md."""
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""The `hf` backend: models that transformers can load, run on this machine. See docs/hf.md."""
+"""The `hf` backend: models that transformers can load, run on this machine. See docs/models.md."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Placing, limiting and resizing images, for every backend that takes them. See docs/images.md."""
+"""Placing, limiting and resizing images, for every backend that takes them. See docs/models.md."""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar

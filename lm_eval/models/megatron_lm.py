@@ -1,4 +1,4 @@
-"""The `megatron_lm` backend: a Megatron-LM checkpoint as it is. See docs/training-frameworks.md."""
+"""The `megatron_lm` backend: a Megatron-LM checkpoint as it is. See docs/scaling.md."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace

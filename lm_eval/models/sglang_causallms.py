@@ -1,4 +1,4 @@
-"""The `sglang` backend. See docs/engines.md."""
+"""The `sglang` backend. See docs/scaling.md."""
 
 import inspect
 import logging

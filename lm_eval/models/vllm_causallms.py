@@ -1,4 +1,4 @@
-"""The `vllm` backend. See docs/engines.md."""
+"""The `vllm` backend. See docs/scaling.md."""
 
 import dataclasses
 import inspect

@@ -1,4 +1,4 @@
-"""The `vllm-vlm` backend. See docs/images.md."""
+"""The `vllm-vlm` backend. See docs/models.md."""
 
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import replace

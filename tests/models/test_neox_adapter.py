@@ -1,4 +1,4 @@
-"""The route that docs/training-frameworks.md gives GPT-NeoX, on an adapter of the same shape."""
+"""The route that docs/scaling.md gives GPT-NeoX, on an adapter of the same shape."""
 
 import json
 from types import SimpleNamespace

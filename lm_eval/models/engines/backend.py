@@ -1,4 +1,4 @@
-"""What the `vllm` and `sglang` backends have in common. See docs/engines.md."""
+"""What the `vllm` and `sglang` backends have in common. See docs/scaling.md."""
 
 import json
 import weakref
