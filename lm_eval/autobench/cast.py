@@ -15,13 +15,13 @@ from lm_eval.config.autobench import Role, SearchConfig
 from lm_eval.config.candidates import key_in
 from lm_eval.config.problems import Source
 from lm_eval.config.run import RunConfig
+from lm_eval.core.backend import capabilities_of
 from lm_eval.core.errors import EvalError, UsageError
 from lm_eval.core.records import Message, Reply, reply_from_json, reply_to_json
 from lm_eval.core.wording import count
 from lm_eval.models import MODELS
 from lm_eval.runner.client import ModelClient, ParsedRequest
 from lm_eval.runner.journal import fingerprint
-from lm_eval.runner.parallel.layout import is_api
 from lm_eval.runner.same_model import rival_name
 
 log = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ class Stage:
         self.worth = Spending()  # of the steps so far, whichever attempt paid for them
 
     def make_room_for(self, consultant: ModelClient) -> None:
-        if not self._keep_loaded and not is_api(MODELS.get(consultant.backend)):
+        if not self._keep_loaded and not capabilities_of(MODELS.get(consultant.backend)).is_api:
             if self._loaded and self._loaded is not consultant:
                 self._loaded.release()
             self._loaded = consultant
@@ -239,7 +239,7 @@ def _check(consultant: ModelClient, role: Role, config: SearchConfig) -> None:
     probe = [ParsedRequest((Message("user", "?"),), max_tokens=1)]
     consultant.check(probe)
     if config.budget.usd is not None and consultant.bound(probe).cost is None:
-        if is_api(MODELS.get(role.model)):
+        if capabilities_of(MODELS.get(role.model)).is_api:
             raise UsageError(
                 f"a budget in dollars needs {role.label}'s price. Add price_in and price_out, per "
                 "million tokens, to its model_args; 0 for a server of your own."

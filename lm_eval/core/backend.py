@@ -2,9 +2,9 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 from lm_eval.core.corrections import corrections_of
 from lm_eval.core.errors import EvalError, UsageError
@@ -27,12 +27,41 @@ from lm_eval.core.records import (
 _MOST_IMAGE_TOKENS, _SMALLEST_PATCH = 16_384, 28
 
 
+@dataclass(frozen=True, slots=True)
+class Capabilities:
+    """What a run must know of a kind of model before it builds one. See `capabilities_of`."""
+
+    is_api: bool = False  # it holds no weights, and its name may come to mean other ones
+    is_engine: bool = False  # it starts its own processes and takes whole GPUs, as vLLM does
+    chat_only: bool = False  # it takes messages, and can't continue plain text
+    images: bool = False
+    ranks_in_step: bool | None = None  # its processes wait for one another; None if it doesn't say
+    workers_argument: str | None = None  # a model argument that means the same as `--workers`
+
+
+def capabilities_of(model: LM | type[LM]) -> Capabilities:
+    """Takes a class too, since a plugin's constructor may load its weights.
+
+    The attributes `MULTIMODAL` and `ranks_in_step`, which plugins set, overrule the record.
+    """
+    declared = getattr(model, "capabilities", None)
+    own = declared if isinstance(declared, Capabilities) else Capabilities()
+    return replace(
+        own,
+        images=bool(getattr(model, "MULTIMODAL", own.images)),
+        ranks_in_step=getattr(model, "ranks_in_step", own.ranks_in_step),
+    )
+
+
 class Backend(LM):
     """A model that answers requests as they finish.
 
     Only `stream` may load weights or call a service. The constructor and every other method
-    work without, so that a run can be checked, priced or resumed first.
+    work without, so that a run can be checked, priced or resumed first. A run calls `stream`
+    many times, so what it loads stays loaded until `close`.
     """
+
+    capabilities: ClassVar[Capabilities] = Capabilities()
 
     @abstractmethod
     def stream(self, requests: Sequence[Request]) -> Iterator[tuple[Request, Reply]]:
@@ -141,8 +170,7 @@ class Backend(LM):
 
 
 def refuse_unseen_images(model: LM | type[LM], requests: Iterable[Request]) -> None:
-    """Takes a class too, since a plugin's constructor may load its weights."""
-    if getattr(model, "MULTIMODAL", False):
+    if capabilities_of(model).images:
         return
     if tasks := dict.fromkeys(request.id.task for request in requests if request.images):
         name = (model if isinstance(model, type) else type(model)).__name__

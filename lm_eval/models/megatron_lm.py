@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, cast
 
-from lm_eval.core.backend import Backend
+from lm_eval.core.backend import Backend, Capabilities
 from lm_eval.core.corrections import Corrections
 from lm_eval.core.errors import UsageError
 from lm_eval.core.files import file_stamp
@@ -32,7 +32,7 @@ class MegatronLMEval(Backend):
     """Under `torchrun`, every rank must be given the same requests, and yields every reply."""
 
     corrections = Corrections()
-    ranks_in_step = True
+    capabilities = Capabilities(ranks_in_step=True)
 
     def __init__(self, **arguments: Any) -> None:
         self.corrections = Corrections.take_from(arguments)

@@ -11,6 +11,7 @@ from typing import Any, cast
 
 from pydantic import PositiveInt
 
+from lm_eval.core.backend import Capabilities
 from lm_eval.core.corrections import Corrections, TouchedChat
 from lm_eval.core.errors import UsageError
 from lm_eval.core.records import Chat, Prompt, Request
@@ -41,6 +42,7 @@ class VllmOptions(Options):
 class VLLM(EngineBackend):
     """Arguments that are not the backend's own go to `vllm.LLM`."""
 
+    capabilities = Capabilities(is_engine=True, workers_argument="data_parallel_size")
     package = "vllm"
     oldest_version = "0.18"
     pace_arguments = frozenset(

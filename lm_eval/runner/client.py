@@ -10,7 +10,7 @@ from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 from lm_eval.config.run import RunConfig
-from lm_eval.core.backend import Backend
+from lm_eval.core.backend import Backend, capabilities_of
 from lm_eval.core.errors import EvalError, UsageError
 from lm_eval.core.generation import Generation, split_answer
 from lm_eval.core.lm import LM
@@ -20,7 +20,6 @@ from lm_eval.models import MODELS
 from lm_eval.models.loading import create_backend
 from lm_eval.runner.collect import collect_replies
 from lm_eval.runner.journal import fingerprint
-from lm_eval.runner.parallel.layout import is_api
 from lm_eval.runner.preflight import most_tokens, total_cost
 from lm_eval.runner.resume import RunJournal, model_name, open_journal
 from lm_eval.runner.same_model import UnknownModelError, Verdict, compare_model
@@ -203,7 +202,7 @@ class ModelClient:
 
     def try_out(self, max_tokens: int) -> None:
         """Only a request shows that a server is there, has the model and takes its settings."""
-        if not is_api(self._class):
+        if not capabilities_of(self._class).is_api:
             return
         wording = self._worded(
             ParsedRequest((Message("user", "Say OK."),), max_tokens=max_tokens), ()
@@ -262,7 +261,7 @@ class ModelClient:
 
     def is_still(self, earlier: Iterable[tuple[ParsedRequest, Reply]]) -> bool:
         """Whether it is still the model that gave these first replies in another run."""
-        if not is_api(self._class) or self._run.allow_mixed_models:
+        if not capabilities_of(self._class).is_api or self._run.allow_mixed_models:
             return True
         with self._blamed():
             now = self._attempt.started

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from lm_eval.config.run import RunConfig
-from lm_eval.core.backend import Backend
+from lm_eval.core.backend import Backend, capabilities_of
 from lm_eval.core.corrections import Corrections, corrections_of
 from lm_eval.core.errors import EvalError
 from lm_eval.core.records import Reply, Request
@@ -18,7 +18,6 @@ from lm_eval.core.wording import count, some_of
 from lm_eval.results.provenance import model_name
 from lm_eval.runner.journal import Command, Journal, Saved, fingerprint
 from lm_eval.runner.journal_folder import Claim, claim, delete, journal_folder, new_path
-from lm_eval.runner.parallel.layout import is_api
 from lm_eval.runner.same_model import (
     ModelChangedError,
     ModelWatch,
@@ -63,7 +62,9 @@ class RunJournal:
             del saved[request]
         replies = {request: row.reply for request, row in saved.items()}
         # A local model's identity covers its weights.
-        is_served = is_api(type(backend)) or any(reply.served_model for reply in replies.values())
+        is_served = capabilities_of(backend).is_api or any(
+            reply.served_model for reply in replies.values()
+        )
         if self.run.allow_mixed_models or not is_served:
             return replies
         by_origin = defaultdict[_Origin, dict[Request, Reply]](dict)

@@ -8,7 +8,7 @@ from datetime import datetime
 from functools import partial
 
 from lm_eval.config.run import RunConfig
-from lm_eval.core.backend import Backend, refuse_unseen_images
+from lm_eval.core.backend import Backend, capabilities_of, refuse_unseen_images
 from lm_eval.core.corrections import corrections_of
 from lm_eval.core.lm import LM
 from lm_eval.core.records import Chat, Prompt, Request
@@ -21,7 +21,7 @@ from lm_eval.models import MODELS
 from lm_eval.results.provenance import provenance_of
 from lm_eval.results.summary import Results, summarise
 from lm_eval.results.usage import usage_of_run
-from lm_eval.runner.parallel.layout import check_model, is_api, open_backend
+from lm_eval.runner.parallel.layout import check_model, open_backend
 from lm_eval.runner.parallel.ranks import Ranks
 from lm_eval.runner.preflight import TaskPreview, brief, preview
 from lm_eval.runner.resume import open_run_journal
@@ -111,7 +111,7 @@ _ROW = "chat_prompts"
 
 def with_chats(run: RunConfig, model: LM | None) -> RunConfig:
     model_class = MODELS.get(run.model) if model is None else type(model)
-    only_chats = is_api(model_class) and getattr(model_class, "is_chat", False)
+    only_chats = capabilities_of(model_class).chat_only
     if run.apply_chat_template or not only_chats:
         return run
     is_on = (corrections_of(model) or run.model_corrections).on(_ROW)

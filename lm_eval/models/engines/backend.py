@@ -11,7 +11,7 @@ from functools import cached_property
 from importlib.metadata import version
 from typing import Any, ClassVar, cast
 
-from lm_eval.core.backend import Backend
+from lm_eval.core.backend import Backend, Capabilities
 from lm_eval.core.corrections import Corrections
 from lm_eval.core.errors import EvalError, UsageError, require
 from lm_eval.core.generation import Generation
@@ -64,6 +64,7 @@ def _refuse_hooks(cls: type) -> None:
 class EngineBackend(Backend):
     """The engine starts with the first request, and runs until `close` or this object's end."""
 
+    capabilities = Capabilities(is_engine=True)
     package: ClassVar[str]  # and the name of its extra
     oldest_version: ClassVar[str]
     pace_arguments: ClassVar[frozenset[str]]  # the engine's, that leave its replies as they are

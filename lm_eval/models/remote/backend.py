@@ -9,7 +9,7 @@ from datetime import datetime
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
-from lm_eval.core.backend import Backend
+from lm_eval.core.backend import Backend, Capabilities
 from lm_eval.core.corrections import Corrections
 from lm_eval.core.errors import UsageError
 from lm_eval.core.generation import Generation, unopened_end
@@ -73,7 +73,7 @@ class RemoteBackend(Backend):
     path: ClassVar[str] = ""  # completes a base_url that ends in `/v1`
     key_variable: ClassVar[str | None] = None
     max_stops: ClassVar[int | None] = None  # the rest are applied on our side alone
-    is_chat: ClassVar[bool] = True
+    capabilities = Capabilities(is_api=True, chat_only=True)
     needs_budget: ClassVar[bool] = False  # the API has no way to say `max_gen_toks=auto`
 
     def __init_subclass__(cls) -> None:
@@ -200,7 +200,11 @@ class RemoteBackend(Backend):
         return without(settings, refused)
 
     def count_tokens(self, requests: Sequence[Request]) -> list[int] | None:
-        window = load_window(self.options, self.corrections, guess=False) if self.is_chat else None
+        window = (
+            load_window(self.options, self.corrections, guess=False)
+            if self.capabilities.chat_only
+            else None
+        )
         return window.count_chats([request.prompt for request in requests]) if window else None
 
     def cost(self, tokens_in: int, tokens_out: int) -> float | None:
@@ -268,9 +272,9 @@ class RemoteBackend(Backend):
             self.options.max_gen_toks,
             self._end_of_text(),
             self.options.think_end_token,
-            hides_prompt=self.is_chat,
+            hides_prompt=self.capabilities.chat_only,
             seen_end=self._history.think_end,
-            stops_in_reasoning=self.is_chat,
+            stops_in_reasoning=self.capabilities.chat_only,
         )
 
     def _budget(self, generation: Generation) -> int | None:
@@ -322,7 +326,7 @@ class RemoteBackend(Backend):
         """A stop that hits the reasoning, or the line break after it, leaves no answer."""
         if finish_reason(choice) not in ("stop", None) or _STOP_FIELDS & self._history.left_out:
             return False
-        is_blank = self.is_chat and not choice.text.strip()
+        is_blank = self.capabilities.chat_only and not choice.text.strip()
         return is_blank or self._rules.answer_so_far(choice.text, item.continues) is None
 
     def _call(self, batch: Sequence[Prepared], stops: list[str]) -> Call:

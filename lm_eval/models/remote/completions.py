@@ -7,6 +7,7 @@ from datetime import datetime
 from functools import cached_property, reduce
 from typing import Any
 
+from lm_eval.core.backend import Capabilities
 from lm_eval.core.errors import UsageError
 from lm_eval.core.records import Chat, Prompt, Reply, Request
 from lm_eval.models.remote.backend import DEFAULT_SEED, Prepared, RemoteBackend
@@ -24,7 +25,7 @@ from lm_eval.models.tokenization import TokenPair, special_token_info
 class LocalCompletionsAPI(RemoteBackend):
     path = "/completions"
     key_variable = "OPENAI_API_KEY"
-    is_chat = False
+    capabilities = Capabilities(is_api=True)
     max_stops = 4  # OpenAI's limit, and vLLM's
 
     @cached_property

@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import datetime
 from urllib.parse import quote, urlsplit
 
+from lm_eval.core.backend import Capabilities
 from lm_eval.core.errors import UsageError
 from lm_eval.core.records import Chat, Prompt, Reply, Request
 from lm_eval.models.remote.backend import RemoteBackend
@@ -20,7 +21,7 @@ class TextSynthLM(RemoteBackend):
     path = "/engines"
     key_variable = "TEXTSYNTH_API_SECRET_KEY"
     max_stops = 5
-    is_chat = False
+    capabilities = Capabilities(is_api=True)
     needs_budget = True
 
     def generation_url(self) -> str:

@@ -6,12 +6,13 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from lm_eval.config.run import RunConfig
+from lm_eval.core.backend import capabilities_of
 from lm_eval.core.errors import ExitStatus, UsageError
 from lm_eval.core.lm import LM
 from lm_eval.models import MODELS
 from lm_eval.models.launcher import Place, launched
 from lm_eval.runner.journal import fingerprint
-from lm_eval.runner.parallel.layout import API_ADVICE, is_api, is_engine
+from lm_eval.runner.parallel.layout import API_ADVICE
 from lm_eval.runner.parallel.ranks import Ranks, RankZeroFailed, follow, lead
 
 T = TypeVar("T")
@@ -69,9 +70,9 @@ def _place_of_command(run: RunConfig) -> Place | None:
     if run.workers or run.ray_address:
         raise UsageError("Use either --workers, or torchrun or `accelerate launch`; not both.")
     model_class = MODELS.get(run.model)
-    if is_api(model_class):
+    if capabilities_of(model_class).is_api:
         raise UsageError(f"Run {run.model} without the launcher. {API_ADVICE}")
-    if is_engine(model_class):
+    if capabilities_of(model_class).is_engine:
         raise UsageError(f"Run {run.model} without the launcher, and with --workers {place.size}.")
     return place
 
@@ -81,12 +82,16 @@ def _place_of_call(run: RunConfig, model: LM | None) -> Place | None:
     if run.workers or run.ray_address:
         return None
     if model is not None:
-        joins = getattr(model, "ranks_in_step", False) or getattr(model, "world_size", 1) > 1
+        joins = capabilities_of(model).ranks_in_step or getattr(model, "world_size", 1) > 1
         return (launched() or _place_in_process_group()) if joins else None
     if (place := launched()) is None:
         return None
     model_class = MODELS.get(run.model)
-    return None if is_api(model_class) or is_engine(model_class) else place
+    return (
+        None
+        if capabilities_of(model_class).is_api or capabilities_of(model_class).is_engine
+        else place
+    )
 
 
 def _place_in_process_group() -> Place | None:

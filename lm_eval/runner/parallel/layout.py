@@ -1,7 +1,7 @@
 """Decides where a run's model lives: in this process, in Ray actors or in a launcher's ranks."""
 
 from lm_eval.config.run import RunConfig
-from lm_eval.core.backend import Backend
+from lm_eval.core.backend import Backend, capabilities_of
 from lm_eval.core.errors import UsageError, require
 from lm_eval.core.lm import LM
 from lm_eval.models import MODELS
@@ -42,42 +42,28 @@ def open_backend(run: RunConfig, model: LM | None, ranks: Ranks | None) -> Backe
     require("ray", extra="ray")
     from lm_eval.runner.parallel.ray_backend import RayBackend
 
-    if is_engine(model_class):
+    if capabilities_of(model_class).is_engine:
         return RayBackend(model_class, run, workers, batch=_ENGINE_BATCH, gpus=1)
     return RayBackend(model_class, run, workers, batch=_BATCH, gpus=None)
 
 
 def _with_workers_from_arguments(model_class: type[LM], run: RunConfig) -> RunConfig:
-    """vLLM's `data_parallel_size` is another name for `--workers`."""
-    arguments = dict(run.model_args)
-    size = arguments.pop("data_parallel_size", None)
-    if getattr(model_class, "package", None) != "vllm" or not isinstance(size, int) or size < 2:
+    name, arguments = capabilities_of(model_class).workers_argument, dict(run.model_args)
+    size = arguments.pop(name, None) if name else None
+    if not isinstance(size, int) or size < 2:
         return run
     if run.workers not in (None, size):
-        raise UsageError("--workers and data_parallel_size mean the same; give only one.")
+        raise UsageError(f"--workers and {name} mean the same; give only one.")
     return run.model_copy(update={"workers": size, "model_args": arguments})
 
 
 def _checked_workers(model_class: type[LM], run: RunConfig) -> int:
-    if is_api(model_class):
+    if capabilities_of(model_class).is_api:
         raise UsageError(f"--workers is for local models, not {run.model}. {API_ADVICE}")
-    if getattr(model_class, "ranks_in_step", False):
+    if capabilities_of(model_class).ranks_in_step:
         raise UsageError(f"{run.model} spans processes. Start it with torchrun, not --workers.")
     if run.model_args.get("allow_missing_weights"):
         raise UsageError("With allow_missing_weights each worker would be another random model.")
     if run.workers is None:
         raise UsageError("--ray_address needs --workers, the number of copies to run there.")
     return run.workers
-
-
-def is_api(model_class: type[LM]) -> bool:
-    return _derives_from(model_class, "lm_eval.models.remote.backend")
-
-
-def is_engine(model_class: type[LM]) -> bool:
-    return _derives_from(model_class, "lm_eval.models.engines.backend")
-
-
-def _derives_from(model_class: type[LM], module: str) -> bool:
-    """By name, since to import the base class takes an extra that may be missing."""
-    return any(base.__module__ == module for base in model_class.__mro__)

@@ -9,7 +9,7 @@ from multiprocessing.connection import Connection
 from typing import Any, NamedTuple, cast
 
 from lm_eval.config.run import RunConfig
-from lm_eval.core.backend import Backend
+from lm_eval.core.backend import Backend, capabilities_of
 from lm_eval.core.errors import EvalError, UsageError
 from lm_eval.core.lm import LM
 from lm_eval.models import MODELS
@@ -49,7 +49,7 @@ class Ranks:
         if model is None:
             model = create_model(model_class, _on_own_gpu(run, model_class, self.place))
         backend = backend_of(model, run)
-        in_step = getattr(model, "ranks_in_step", None)
+        in_step = capabilities_of(model).ranks_in_step
         if in_step is None:
             # Under upstream, such code sees equal calls on every rank, and may count on it.
             is_overridden = backend is not model and model.world_size > 1
