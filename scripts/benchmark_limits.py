@@ -41,7 +41,7 @@ def measure_limits(model_name: str, device: str, dtype_name: str) -> Limits:
     import torch
     from transformers import AutoConfig, AutoModelForCausalLM
 
-    from lm_eval.inference.cpu.linear import fastest_kernel
+    from lm_eval.inference.cpu_linear import fastest_kernel
 
     dtype, size = getattr(torch, dtype_name), 2048 if device == "cpu" else 8192
     layer: Any = torch.nn.Linear(size, size, bias=False, device=device, dtype=dtype)

@@ -8,6 +8,7 @@ from string import ascii_uppercase
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from lm_eval.answers.maths import boxed_answer, plain_number, stated_answer
 from lm_eval.config.problems import Source
 from lm_eval.core.arguments import parse_pairs
 from lm_eval.core.errors import UsageError
@@ -20,7 +21,6 @@ from lm_eval.scoring.filters import (
     RegexFilter,
 )
 from lm_eval.scoring.letters import chosen_letter
-from lm_eval.scoring.math_answers import boxed_answer, plain_number, stated_answer
 
 SYNTAX = [*"=,'\"[]{}()\\ \n$:.*#", "{{", "}}", "{%", "%}", "a", "k=", "1", "e9", "\\boxed", "\0"]
 TRICKY = st.lists(st.sampled_from(SYNTAX) | st.characters(), max_size=25).map("".join)

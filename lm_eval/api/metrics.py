@@ -12,7 +12,7 @@ from lm_eval.scoring.aggregations import (
     mean,
     weighted_perplexity,
 )
-from lm_eval.scoring.text_metrics import exact_match as exact_match_hf_evaluate
+from lm_eval.scoring.metrics import exact_match as exact_match_hf_evaluate
 
 __all__ = [
     "bits_per_byte",

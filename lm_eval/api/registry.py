@@ -10,8 +10,7 @@ from lm_eval.models import MODELS
 from lm_eval.runner.plugins import import_plugins
 from lm_eval.scoring.aggregations import AGGREGATIONS, Aggregation
 from lm_eval.scoring.filters import FILTERS
-from lm_eval.scoring.metrics import METRICS, KnownMetric, known_metric
-from lm_eval.scoring.text_metrics import keep_pair
+from lm_eval.scoring.metrics import METRICS, KnownMetric, keep_pair, known_metric
 from lm_eval.task import own_filters
 
 __all__ = [

@@ -16,7 +16,7 @@ from lm_eval.autobench.sources.wikipedia import Wikipedia
 from lm_eval.config import problems
 from lm_eval.config.autobench import SearchConfig
 from lm_eval.config.run import RunConfig
-from lm_eval.scoring.sandbox import check_sandbox, unconfined_allowed
+from lm_eval.sandbox import check_sandbox, unconfined_allowed
 
 log = logging.getLogger(__name__)
 

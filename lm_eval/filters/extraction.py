@@ -2,6 +2,6 @@
 
 from lm_eval.core.filter import Filter
 from lm_eval.scoring.filters import MultiChoiceRegexFilter, RegexFilter, WhitespaceFilter
-from lm_eval.scoring.tagging_filters import PartOfSpeechFilter as POSFilter
+from lm_eval.scoring.filters import PartOfSpeechFilter as POSFilter
 
 __all__ = ["Filter", "MultiChoiceRegexFilter", "POSFilter", "RegexFilter", "WhitespaceFilter"]

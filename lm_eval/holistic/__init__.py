@@ -10,8 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from lm_eval.config.holistic_options import MEASURES
 from lm_eval.core.errors import UsageError
-from lm_eval.scoring.aggregations import mean
-from lm_eval.scoring.estimates import Estimate
+from lm_eval.scoring.aggregations import Estimate, mean
 from lm_eval.scoring.metrics import Metric
 from lm_eval.task.findings import Findings
 from lm_eval.task.groups import WHOLE_TASK

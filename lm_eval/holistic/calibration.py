@@ -19,9 +19,8 @@ from lm_eval.holistic import (
     own_keys,
     values_of,
 )
-from lm_eval.scoring.aggregations import Array, Resampled, SampleScorer
-from lm_eval.scoring.estimates import Estimate, estimate
-from lm_eval.scoring.likelihood_metrics import ScoredChoices
+from lm_eval.scoring.aggregations import Array, Estimate, Resampled, SampleScorer, estimate
+from lm_eval.scoring.metrics import ScoredChoices
 from lm_eval.task.base import AnswerKey, Task
 from lm_eval.task.draws import takes_single_draws
 from lm_eval.task.plan import Example, TaskPlan

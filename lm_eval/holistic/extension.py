@@ -32,8 +32,7 @@ from lm_eval.holistic.worst_case import contrast, share_interval, worst_case
 from lm_eval.runner.collect import Collected, collect_replies
 from lm_eval.runner.preflight import TaskPreview, preview, total_cost
 from lm_eval.runner.resume import RunJournal
-from lm_eval.scoring.aggregations import mean
-from lm_eval.scoring.estimates import Estimate
+from lm_eval.scoring.aggregations import Estimate, mean
 from lm_eval.task.findings import Findings, extended
 from lm_eval.task.plan import TaskPlan
 from lm_eval.task.scores import ScoreKey, TaskScores

@@ -24,8 +24,7 @@ from lm_eval.holistic import Measured, NotApplicable, of_whole_task, unfiltered
 from lm_eval.holistic.words import plain_words, professions
 from lm_eval.runner.journal import fingerprint
 from lm_eval.runner.progress import show_progress
-from lm_eval.scoring.aggregations import mean
-from lm_eval.scoring.estimates import Estimate
+from lm_eval.scoring.aggregations import Estimate, mean
 from lm_eval.task.scores import TaskScores
 
 Words = Collection[str]

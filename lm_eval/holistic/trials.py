@@ -10,8 +10,7 @@ from typing import Any
 
 from lm_eval.config.run import RunConfig, Seeds
 from lm_eval.core.wording import some_of
-from lm_eval.scoring.aggregations import mean
-from lm_eval.scoring.estimates import Estimate, estimate
+from lm_eval.scoring.aggregations import Estimate, estimate, mean
 from lm_eval.task.object_config import ObjectConfig
 from lm_eval.task.plan import TaskPlan, plan_questions, prompt_style
 from lm_eval.task.scores import DocScore, ScoreKey, TaskScores

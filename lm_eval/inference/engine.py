@@ -7,18 +7,23 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import torch
 
-from lm_eval.inference.architectures import Support, find_support
-from lm_eval.inference.backoff import Job, R, run_with_backoff
-from lm_eval.inference.copying import CopyingScorer
-from lm_eval.inference.decoder import decode
-from lm_eval.inference.generate import BatchGenerator
-from lm_eval.inference.jobs import GenerationJob, Route, Score, ScoringJob, Tokens
-from lm_eval.inference.memory import Limits, is_out_of_memory, release_memory
-from lm_eval.inference.network import Network
-from lm_eval.inference.plain import CausalScorer, Seq2SeqScorer
-from lm_eval.inference.runner import ModelRunner, Setup
-from lm_eval.inference.tree import ScoringTree, score_tree, walk_tree
+from lm_eval.inference.architectures import Support, find_support, is_hybrid
+from lm_eval.inference.fallback import BatchGenerator, CausalScorer, CopyingScorer, Seq2SeqScorer
+from lm_eval.inference.jobs import GenerationJob, Indices, Route, Score, ScoringJob, Tokens, unpack
+from lm_eval.inference.memory import (
+    Downloads,
+    Job,
+    Limits,
+    R,
+    is_out_of_memory,
+    release_memory,
+    run_with_backoff,
+)
+from lm_eval.inference.model_runner import ModelRunner, PagedRunner, Setup
+from lm_eval.inference.sampling import NO_TOKEN, Sampler, TokenScores
+from lm_eval.inference.scheduler import Batch, PageTable, PrefixTree, Scheduler, pages_for
 from lm_eval.inference.tuning import Choices, Tuner
 
 logger = logging.getLogger(__name__)
@@ -30,7 +35,7 @@ _PROBE_LENGTH = 12
 class Engine:
     def __init__(
         self,
-        network: Network,
+        runner: ModelRunner,
         limits: Limits,
         *,
         seq2seq: bool = False,
@@ -39,15 +44,15 @@ class Engine:
         choices: Choices = Choices(),  # noqa: B008
     ) -> None:
         """Only an `owned` model has its layers replaced by faster ones."""
-        self.network = network
+        self.runner = runner
         self.limits = limits._replace(passes_ahead=1) if choices.reference else limits
         self.setup = Setup()
-        self.tuner = Tuner(network, self.setup, choices)
+        self.tuner = Tuner(runner, self.setup, choices)
         self._seq2seq = seq2seq
         self._owned = owned
         plain_because = plain_because or ("the model is an encoder-decoder" if seq2seq else None)
         self._support = (
-            Support(None, plain_because) if plain_because else find_support(network.model)
+            Support(None, plain_because) if plain_because else find_support(runner.model)
         )
         self._probed = False
 
@@ -96,24 +101,24 @@ class Engine:
 
     @cached_property
     def _plain(self) -> CausalScorer | Seq2SeqScorer:
-        network = self.network
+        runner = self.runner
         if self._seq2seq:
-            return Seq2SeqScorer(network.seq2seq_logits, self.limits.padded, network.softmax_dtype)
+            return Seq2SeqScorer(runner.seq2seq_logits, self.limits.padded, runner.softmax_dtype)
         return CausalScorer(
-            network.model, network.padded_logits, self.limits.padded, network.softmax_dtype
+            runner.model, runner.padded_logits, self.limits.padded, runner.softmax_dtype
         )
 
     @cached_property
     def _generator(self) -> BatchGenerator:
-        return BatchGenerator(self.network, self.limits.padded, seq2seq=self._seq2seq)
+        return BatchGenerator(self.runner, self.limits.padded, seq2seq=self._seq2seq)
 
     def _run_fast(
         self,
-        path: Callable[[Network, Setup, list[Job], Limits], Iterator[tuple[Job, R]]],
+        path: Callable[[ModelRunner, Setup, list[Job], Limits], Iterator[tuple[Job, R]]],
         jobs: list[Job],
     ) -> Iterator[tuple[Job, R]]:
         """Jobs that never fit in memory are left out. A failed pass means a new start."""
-        run = partial(path, self.network, self.setup)
+        run = partial(path, self.runner, self.setup)
         return run_with_backoff(jobs, self.limits, run, self.tuner.recover)
 
     def _score_by_copying(self, jobs: list[ScoringJob]) -> Iterator[tuple[ScoringJob, Score]]:
@@ -121,7 +126,7 @@ class Engine:
             return
         stepwise = self._support.method == "stepwise"
         try:
-            yield from CopyingScorer(self.network, stepwise=stepwise).score(jobs)
+            yield from CopyingScorer(self.runner, stepwise=stepwise).score(jobs)
             return
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):
@@ -134,7 +139,7 @@ class Engine:
             is_tree = self._support.method == "tree"
             if is_tree and self._owned:
                 self.tuner.replace_layers()
-            with self.network.uncounted():
+            with self.runner.uncounted():
                 if fault := self._probe(sample):
                     logger.warning("The fast path is off: %s.", fault)
                     self.disown()
@@ -157,7 +162,7 @@ class Engine:
         except Exception as error:  # whatever it is, the plain path may not share it
             return f"the start-up probe failed ({type(error).__name__}: {error})"
         # In half precision, rounding alone can move a sum of a few tokens by tenths.
-        tolerance = 0.01 if self.network.dtype.itemsize >= 4 else 1.0
+        tolerance = 0.01 if self.runner.dtype.itemsize >= 4 else 1.0
         agree = all(
             math.isclose(
                 scores[job].logprob, score.logprob, abs_tol=tolerance, rel_tol=tolerance / 10
@@ -169,13 +174,13 @@ class Engine:
     def _probe_fast_path(self, jobs: list[ScoringJob]) -> Iterator[tuple[ScoringJob, Score]]:
         if self._support.method == "tree":
             tree, limits = ScoringTree(jobs), self.limits._replace(chunk=2 * _PROBE_LENGTH)
-            runner = ModelRunner(self.network, self.setup, tree.page_table(limits, 1))
-            yield from walk_tree(tree, runner, limits, self.network.softmax_dtype)
-            self.setup.layers = runner.cache.layers
-            self.setup.bytes_per_seat = runner.states.bytes_per_seat if runner.states else 0
+            paged = PagedRunner(self.runner, self.setup, tree.page_table(limits, 1))
+            yield from walk_tree(tree, paged, limits, self.runner.softmax_dtype)
+            self.setup.layers = paged.cache.layers
+            self.setup.bytes_per_seat = paged.states.bytes_per_seat if paged.states else 0
         else:
             stepwise = self._support.method == "stepwise"
-            yield from CopyingScorer(self.network, stepwise=stepwise, pass_cost=1).score(jobs)
+            yield from CopyingScorer(self.runner, stepwise=stepwise, pass_cost=1).score(jobs)
 
 
 def _why_not_decoder(job: GenerationJob, support: Support) -> str | None:
@@ -184,3 +189,147 @@ def _why_not_decoder(job: GenerationJob, support: Support) -> str | None:
     if job.decoding.other:
         return f"the decoder doesn't implement {', '.join(sorted(job.decoding.other))}"
     return None
+
+
+_SLOTS_A_POSITION = 4  # of a chunk, since each branch starts a page however short it is
+
+
+class ScoringTree:
+    """The jobs' nodes, numbered depth first, and the node that predicts each target token."""
+
+    def __init__(self, jobs: Sequence[ScoringJob]) -> None:
+        by_input: dict[bytes, list[ScoringJob]] = {}
+        for job in jobs:
+            by_input.setdefault(job.packed, []).append(job)
+        ordered = sorted(by_input)
+        self.inputs = [unpack(packed) for packed in ordered]
+        self.prefixes = PrefixTree(self.inputs)
+        self.jobs = [job for packed in ordered for job in by_input[packed]]
+        path = np.zeros(max(map(len, self.inputs)), np.int64)  # node numbers, by depth
+        predictors, needed, self.size = [], [], 0
+        for packed, inputs, shared in zip(ordered, self.inputs, self.prefixes.shared, strict=False):
+            start, self.size = self.size, self.size + len(inputs) - shared
+            path[shared : len(inputs)] = np.arange(start, self.size)
+            for job in by_input[packed]:
+                predictors.append(path[job.first_scored : len(inputs)].copy())
+                needed.append(self.size)
+        self.nodes_needed = np.array(needed)  # by each job, before it has its score
+        self.targets = np.concatenate([job.targets for job in self.jobs])
+        self.target_bounds = np.cumsum([0, *map(len, predictors)])
+        by_target = np.concatenate(predictors)
+        self.targets_by_node = by_target.argsort(kind="stable")
+        self.predictors = by_target[self.targets_by_node]
+        self._scored_nodes = np.unique(self.predictors)
+
+    def page_table(self, limits: Limits, bytes_per_page: int) -> PageTable:
+        chunk = pages_for(limits.chunk * _SLOTS_A_POSITION)
+        path = self.prefixes.pages_for(max(map(len, self.inputs)))
+        return PageTable(path + min(chunk, limits.cache_bytes // bytes_per_page))
+
+    def chunks(self, table: PageTable, limits: Limits) -> Iterator[tuple[int, Batch]]:
+        """Each with its first node's number. It must be run before the next one is made."""
+        start = rank = position = 0
+        while start < self.size:
+            table.retain(np.array([rank]))
+            batch, room = Batch(table), self._chunk_end(start, limits) - start
+            while batch.size < room:
+                inputs = self.inputs[rank]
+                stop = min(len(inputs), position + room - batch.size)
+                position += batch.prefill(self.prefixes.segments(rank, position, stop), inputs)
+                if position < len(inputs):
+                    break
+                rank += 1
+                position = self.prefixes.shared[rank]
+            yield start, batch
+            start += batch.size
+
+    def _chunk_end(self, start: int, limits: Limits) -> int:
+        """Where the chunk from `start` has all the positions, or all the logits, that it may."""
+        end = min(start + limits.chunk, self.size)
+        one_too_many = np.searchsorted(self._scored_nodes, start) + limits.logit_rows
+        if one_too_many < len(self._scored_nodes):
+            return min(end, int(self._scored_nodes[one_too_many]))
+        return end
+
+
+def score_tree(
+    runner: ModelRunner, setup: Setup, jobs: Sequence[ScoringJob], limits: Limits
+) -> Iterator[tuple[ScoringJob, Score]]:
+    """Yield scores as they finish."""
+    tree = ScoringTree(jobs)
+    table = tree.page_table(limits, setup.bytes_per_page(runner.dtype))
+    return walk_tree(tree, PagedRunner(runner, setup, table), limits, runner.softmax_dtype)
+
+
+def walk_tree(
+    tree: ScoringTree,
+    paged: PagedRunner,
+    limits: Limits,
+    softmax_dtype: torch.dtype | None,
+) -> Iterator[tuple[ScoringJob, Score]]:
+    scores = TokenScores(tree.targets, softmax_dtype)
+    downloads: Downloads[tuple[slice, int]] = Downloads()
+    finished = 0
+    for start, batch in tree.chunks(paged.table, limits):
+        end = start + batch.size
+        span = slice(*np.searchsorted(tree.predictors, [start, end]))
+        nodes, rows = np.unique(tree.predictors[span] - start, return_inverse=True)
+        # In one expression, so that these logits are freed before the next chunk's exist.
+        picked = scores.pick(paged.logits(batch, nodes), rows, tree.targets_by_node[span])
+        downloads.start((span, end), picked)
+        ahead = limits.passes_ahead if end < tree.size else 0
+        for (span, done), values in downloads.collect(leave=ahead):
+            scores.fill(tree.targets_by_node[span], values)
+            ready = int(np.searchsorted(tree.nodes_needed, done, side="right"))
+            totals = scores.totals(tree.target_bounds[finished : ready + 1])
+            yield from zip(tree.jobs[finished:ready], totals, strict=True)
+            finished = ready
+
+
+def decode(
+    runner: ModelRunner, setup: Setup, jobs: Sequence[GenerationJob], limits: Limits
+) -> Iterator[tuple[GenerationJob, None]]:
+    """Yield jobs as they finish, but not those that met NaN. Each goes on from where it is."""
+    while jobs:
+        by_memory = limits.cache_bytes // 2 // max(setup.bytes_per_seat, 1)
+        seats = max(min(len(jobs), limits.sequences, by_memory), 1)
+        pool_bytes = limits.cache_bytes - seats * setup.bytes_per_seat
+        pages = pool_bytes // setup.bytes_per_page(runner.dtype)
+        pages = min(pages, pages_for(limits.cache_tokens))
+        scheduler = Scheduler(jobs, pages=pages, seats=seats, recurrent=is_hybrid(runner.model))
+        # Replacing the last runner frees its pool, and a new one allocates in its first pass.
+        paged = PagedRunner(runner, setup, scheduler.table, seats)
+        for job in run_steps(scheduler, paged, Sampler(seats), limits):
+            yield job, None
+        jobs = [job for job in scheduler.outgrown if job.finish_reason is None]
+
+
+def run_steps(
+    scheduler: Scheduler, paged: PagedRunner, sampler: Sampler, limits: Limits
+) -> Iterator[GenerationJob]:
+    """With a pass ahead, a stop is seen one pass late, and that pass's token is dropped."""
+    downloads: Downloads[Indices] = Downloads()
+    ended: set[int] = set()
+    while (step := scheduler.next_step(limits.chunk)) or downloads:
+        if step:
+            logits = paged.logits(step.batch, step.rows)
+            jobs = [scheduler.jobs[rank] for rank in step.ranks.tolist()]
+            newcomers = len(step.batch.seated)
+            picked = sampler.pick(logits, jobs, step.seats, step.steps, newcomers)
+            paged.remember(step.seats, picked)
+            downloads.start(step.ranks, picked)
+            del logits
+        for ranks, tokens in downloads.collect(leave=limits.passes_ahead if step else 0):
+            ending = []
+            for rank, token in zip(ranks.tolist(), tokens.tolist(), strict=True):
+                if rank in ended:
+                    continue
+                job = scheduler.jobs[rank]
+                if token != NO_TOKEN:
+                    job.add(token)
+                    if job.finish_reason is None:
+                        continue
+                    yield job
+                ending.append(rank)
+            ended.update(ending)
+            scheduler.finish(ending)

@@ -2,16 +2,22 @@
 
 import ctypes
 import gc
+import heapq
 import math
 import mmap
 import platform
 import sys
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from lm_eval.inference.jobs import GenerationJob, ScoringJob
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -145,3 +151,99 @@ def run_in_batches(
             size = min(size + 1, largest)
         yield from zip(batch, results or [None], strict=True)
         done += len(batch)
+
+
+Job = TypeVar("Job", ScoringJob, GenerationJob)
+
+_MOST_HALVINGS = 4
+_FIRST_PATIENCE = 32  # results, before twice the space is tried again
+
+
+def run_with_backoff(
+    jobs: Sequence[Job],
+    limits: Limits,
+    run: Callable[[list[Job], Limits], Iterator[tuple[Job, R]]],
+    recover: Callable[[Exception], bool] = lambda error: False,
+) -> Iterator[tuple[Job, R]]:
+    """Start `run` afresh on what is left, in half the space, each time that memory runs out.
+
+    When that stops helping, the longest jobs are left out and the rest get the whole space back.
+    Every new start repeats some work, so both kinds of retry become rarer as they recur.
+    Any other error is raised, unless `recover` has changed something that may have caused it.
+    """
+    pending = dict.fromkeys(jobs)
+    halvings, patience, to_leave_out = 0, _FIRST_PATIENCE, 1
+    while pending:
+        finished = 0
+        try:
+            for job, result in run(list(pending), _halved(limits, halvings)):
+                del pending[job]
+                yield job, result
+                finished, to_leave_out = finished + 1, 1
+                if halvings and finished == patience:
+                    break
+            else:
+                return
+            halvings, patience = halvings - 1, patience * 2
+            continue
+        except Exception as error:
+            if not is_out_of_memory(error):
+                if recover(error):
+                    continue
+                raise
+        release_memory()
+        if halvings < _MOST_HALVINGS:
+            halvings += 1
+        elif not finished:
+            for job in heapq.nlargest(to_leave_out, pending, key=lambda job: job.length):
+                del pending[job]
+            halvings, to_leave_out = 0, to_leave_out * 2
+
+
+def _halved(limits: Limits, times: int) -> Limits:
+    names = ("chunk", "logit_rows", "sequences", "cache_bytes", "cache_tokens")
+    halved: dict[str, Any] = {name: getattr(limits, name) >> times or 1 for name in names}
+    return limits._replace(**halved)
+
+
+_ASYNCHRONOUS = "cuda"
+
+
+def upload(array: NDArray[Any], device: torch.device) -> Tensor:
+    tensor = torch.from_numpy(array)
+    if device.type != _ASYNCHRONOUS:
+        return tensor.to(device)
+    # PyTorch reuses the pinned copy's memory only once the transfer is over.
+    return tensor.pin_memory().to(device, non_blocking=True)
+
+
+def upload_into(buffer: Tensor, array: NDArray[Any]) -> None:
+    tensor, queued = torch.from_numpy(array), buffer.device.type == _ASYNCHRONOUS
+    buffer.copy_(tensor.pin_memory() if queued else tensor, non_blocking=queued)
+
+
+class Downloads(Generic[T]):
+    """Results on their way to the host, each with a label, in the order of their passes."""
+
+    def __init__(self) -> None:
+        self._queue: deque[tuple[T, Tensor, Any]] = deque()
+
+    def __len__(self) -> int:
+        return len(self._queue)
+
+    def start(self, label: T, tensor: Tensor) -> None:
+        queued = tensor.device.type == _ASYNCHRONOUS
+        copy = tensor.to("cpu", non_blocking=queued)
+        done = torch.cuda.current_stream(tensor.device).record_event() if queued else None
+        self._queue.append((label, copy, done))
+
+    def collect(self, *, leave: int) -> Iterator[tuple[T, NDArray[Any]]]:
+        """Wait for all but the newest `leave`, whose passes keep the device busy meanwhile.
+
+        Taking whatever happens to be ready would let timing decide which sequences share a pass.
+        """
+        while len(self._queue) > leave:
+            label, copy, done = self._queue.popleft()
+            if done:
+                done.synchronize()
+            yield label, copy.numpy()

@@ -15,9 +15,9 @@ import torch
 from torch import Tensor, nn
 from transformers.activations import ACT2FN
 
-from lm_eval.inference.batch import Batch
 from lm_eval.inference.jobs import Indices
-from lm_eval.inference.transfer import upload
+from lm_eval.inference.memory import upload
+from lm_eval.inference.scheduler import Batch
 
 
 class _Group(NamedTuple):

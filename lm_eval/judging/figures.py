@@ -13,10 +13,9 @@ from lm_eval.core.records import Doc, reply_to_json
 from lm_eval.judging.rubrics import JudgedMetric, Response, material_of, responses_of
 from lm_eval.judging.verdicts import Verdict
 from lm_eval.runner.client import ParsedRequest, ParseResult
-from lm_eval.scoring.aggregations import mean
-from lm_eval.scoring.estimates import Estimate, estimate
+from lm_eval.scoring.aggregations import Estimate, estimate, mean
+from lm_eval.scoring.filters import Pipeline
 from lm_eval.scoring.metrics import Metric
-from lm_eval.scoring.pipelines import Pipeline
 from lm_eval.task.draws import Derived, Draw, over_draws, scores_each_draw, takes_single_draws
 from lm_eval.task.findings import Findings
 from lm_eval.task.plan import Example

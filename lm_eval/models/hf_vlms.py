@@ -14,10 +14,10 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from lm_eval.core.errors import UsageError, require
 from lm_eval.core.records import Reply, Request
-from lm_eval.inference.generate import BatchGenerator
+from lm_eval.inference.fallback import BatchGenerator
 from lm_eval.inference.jobs import GenerationJob, Route
 from lm_eval.inference.memory import BatchLimits
-from lm_eval.inference.network import Network, evaluation_mode
+from lm_eval.inference.model_runner import ModelRunner, evaluation_mode
 from lm_eval.models.hf.generation import JobBuilder, Plan, generation_job
 from lm_eval.models.hf.source import first_line
 from lm_eval.models.huggingface import HFLM
@@ -159,10 +159,10 @@ class HFMultimodalLM(HFLM):
         # A view of the same weights, so that stops and sampling are those of the text path.
         seeing = copy.copy(model)
         seeing.generate = partial(model.generate, **image_inputs.to(device, model.dtype))
-        network = Network(seeing, device, self._options.mixed_precision_dtype)
+        runner = ModelRunner(seeing, device, self._options.mixed_precision_dtype)
         with evaluation_mode(model):
-            list(BatchGenerator(network, _ONE_AT_A_TIME, seq2seq=False).generate([job]))
+            list(BatchGenerator(runner, _ONE_AT_A_TIME, seq2seq=False).generate([job]))
         self._tally.routes[_ROUTE] += 1
-        self._tally.positions += network.positions
-        self._tally.logit_rows += network.logit_rows
+        self._tally.positions += runner.positions
+        self._tally.logit_rows += runner.logit_rows
         self._tally.generated_tokens += len(job.generated)

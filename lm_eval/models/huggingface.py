@@ -17,7 +17,7 @@ from lm_eval.core.corrections import Corrections
 from lm_eval.core.errors import EvalError, UsageError
 from lm_eval.core.generation import DEFAULT_MAX_TOKENS, Generation
 from lm_eval.core.records import Chat, Prompt, Reply, Request
-from lm_eval.inference.patches import find_patch, find_patched_library
+from lm_eval.inference.architectures import find_patch, find_patched_library
 from lm_eval.models.hf import defaults, info, rules
 from lm_eval.models.hf.checkpoint import Checkpoint
 from lm_eval.models.hf.execution import Execution

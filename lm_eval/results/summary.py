@@ -11,7 +11,7 @@ from lm_eval.results.corrections import count_touched
 from lm_eval.results.diagnostics import diagnose
 from lm_eval.results.leaderboard import leaderboard_scores
 from lm_eval.results.write import Results
-from lm_eval.scoring.estimates import Estimate
+from lm_eval.scoring.aggregations import Estimate
 from lm_eval.task.base import Task
 from lm_eval.task.scores import ScoreKey, TaskScores
 from lm_eval.task.selection import Group, Selection

@@ -25,7 +25,7 @@ from lm_eval.runner.parallel.layout import check_model, open_backend
 from lm_eval.runner.parallel.ranks import Ranks
 from lm_eval.runner.preflight import TaskPreview, brief, preview
 from lm_eval.runner.resume import open_run_journal
-from lm_eval.scoring.sandbox import unconfined_allowed
+from lm_eval.sandbox import unconfined_allowed
 from lm_eval.task.groups import warn_of_missing_metrics
 from lm_eval.task.plan import TaskPlan, plan_tasks, refuse_without_targets, render_chats
 from lm_eval.task.scores import Replies, TaskScores, score_task

@@ -5,9 +5,12 @@ import unicodedata
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from string import ascii_uppercase
 from typing import Any
 
+from lm_eval.config.problems import Source
+from lm_eval.config.task import FilterStep, TaskConfig
 from lm_eval.core.errors import UsageError
 from lm_eval.core.filter import Filter
 from lm_eval.core.records import Doc
@@ -171,17 +174,100 @@ FILTERS: Registry[Callable[..., Filter]] = Registry(
     "filter",
     {
         "custom": CustomFilter,
-        "format_span": "lm_eval.scoring.tagging_filters:SpanFilter",
+        "format_span": "lm_eval.scoring.filters:SpanFilter",
         "last_number": LastNumberFilter,
         "lowercase": LowercaseFilter,
         "majority_vote": MajorityVoteFilter,
         "map": MapFilter,
         "multi_choice_regex": MultiChoiceRegexFilter,
         "regex": RegexFilter,
-        "regex_pos": "lm_eval.scoring.tagging_filters:PartOfSpeechFilter",
+        "regex_pos": "lm_eval.scoring.filters:PartOfSpeechFilter",
         "remove_whitespace": WhitespaceFilter,
         "take_first": TakeFirstFilter,
         "take_first_k": TakeKFilter,
         "uppercase": UppercaseFilter,
     },
 )
+
+
+_LABELS = {
+    synonym: label
+    for label, synonyms in {
+        "per": "per person persons people",
+        "loc": "loc location places country counties continent",
+        "org": "org organization company",
+        "date": "date time",
+    }.items()
+    for synonym in synonyms.split()
+}
+_LABEL = re.compile(rf"\b({'|'.join(_LABELS)})\s*:")
+_SPAN = re.compile(r"\b(PER|LOC|ORG|DATE):([^$]+)")
+_TAGGED_WORD = re.compile(r"\('[^']*', '([^']*)'\)")
+
+
+class SpanFilter(EachReplyFilter):
+    """`Person: Ada, Bo` becomes `per: ada $ per: bo`. A span ends at `$` or with its line."""
+
+    def filter_reply(self, reply: str, doc: Doc) -> str:
+        text = _LABEL.sub(lambda label: f"{_LABELS[label[1]].upper()}:", reply.lower())
+        # Blanks at the very end are no entity, but a final line break shields them.
+        text = text.rstrip("$").replace("\n", "$").strip()
+        return " $ ".join(
+            f"{label.lower()}: {entity}"
+            for label, entities in _SPAN.findall(text)
+            for entity in map(str.strip, entities.split(","))
+            if entity != "none"
+        )
+
+
+class PartOfSpeechFilter(EachReplyFilter):
+    """The tags of a reply's `('word', 'TAG')` pairs. Files give a pattern, which has no effect."""
+
+    def __init__(
+        self, regex_pattern: str = "", group_select: int = 0, fallback: Sequence[str] | None = None
+    ) -> None:
+        self.fallback = ["invalid"] if fallback is None else fallback
+
+    def filter_reply(self, reply: Any, doc: Doc) -> Sequence[str]:
+        tags = _TAGGED_WORD.findall(reply) if isinstance(reply, str) else [tag for _, tag in reply]
+        return tags or self.fallback
+
+
+@dataclass(frozen=True, slots=True)
+class Pipeline:
+    name: str = "none"
+    steps: tuple[Filter, ...] = (TakeFirstFilter(),)
+
+    def apply(self, replies: Sequence[Sequence[Any]], docs: Sequence[Doc]) -> list[Any]:
+        """From each request's draws to what the metrics see of it."""
+        values: list[Any] = [list(draws) for draws in replies]
+        for step in self.steps:
+            values = list(step.apply(values, docs))
+        if len(values) != len(replies):
+            raise UsageError(f"it gave {len(values)} results for {len(replies)} requests")
+        return values
+
+    def found_nothing(self, filtered: Any) -> bool:
+        """Whether a filtered reply is the mark that a filter leaves when it finds no answer."""
+        marks = [UNEXTRACTED, *(getattr(step, "fallback", UNEXTRACTED) for step in self.steps)]
+        return filtered in marks if isinstance(filtered, str) else filtered == [UNEXTRACTED]
+
+
+def build_pipelines(config: TaskConfig, source: Source) -> tuple[Pipeline, ...]:
+    pipelines: dict[str, Pipeline] = {}
+    for i, pipeline in enumerate(config.filter_list or ()):
+        steps = []
+        for j, step in enumerate(pipeline.filter):
+            with source.blame(("filter_list", i, "filter", j)):
+                steps.append(built := build_filter(step))
+                if isinstance(built, TakeKFilter) and built.k > config.repeats:
+                    raise UsageError(
+                        f"it takes {built.k} replies, but `repeats` is {config.repeats}."
+                    )
+        pipelines[pipeline.name] = Pipeline(pipeline.name, tuple(steps))
+    return tuple(pipelines.values()) or (Pipeline(),)
+
+
+def build_filter(step: FilterStep) -> Filter:
+    build = FILTERS.get(step.function) if isinstance(step.function, str) else step.function
+    return build(**(step.model_extra or {}))

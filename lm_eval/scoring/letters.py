@@ -1,4 +1,4 @@
-"""Finds the option that a reply to a lettered question chose."""
+"""Finds where a reply states its answer, and which option of a lettered question it chose."""
 
 import re
 import unicodedata
@@ -6,16 +6,80 @@ from collections.abc import Iterator, Sequence
 from string import ascii_uppercase
 from typing import NamedTuple
 
-from lm_eval.core.records import Doc
-from lm_eval.scoring.filters import UNEXTRACTED, EachReplyFilter
-from lm_eval.scoring.statements import (
-    ANSWER_IS,
-    boxes,
-    is_conditional,
-    statements,
-    without_long_runs,
-    without_styling,
+from lm_eval.scoring.numbers import braced, without_styling
+
+# A model stuck in a loop opens thousands of boxes or formulas; don't follow each to the end.
+LONGEST_ANSWER = 500
+_LONGEST_LEAD_IN = 80
+
+# Each language's word for "answer", and the verb that may stand in for a colon after it.
+_CUES = {
+    r"answer|(?:correct|right|best|my|final) (?:option|choice|letter)": "is|(?:would|must) be",
+    "antwort": "ist|lautet",
+    "antwoord": "is",
+    "r[ée]ponse(?: correcte| finale)?": "est",
+    "respuesta(?: correcta| final)?": "es",
+    "resposta(?: correta| final)?": "é",
+    "risposta(?: corretta| finale)?": "è",
+    "jawaban(?:nya| yang benar)?": "adalah",
+    "jibu(?: sahihi)?": "ni",
+    "đáp án(?: đúng)?": "là",
+    "cevap|odpowiedź|ответ|उत्तर|উত্তর": "[-—]",
+    "(?:ال)?(?:إجابة|جواب)(?: الصحيحة?)?": "هي|هو",
+    "答案|正确选项|正確選項": "(?:应该|應該|应|應)?[是为為选選]",
+    "答え|正解|解答": "は",
+    "정답|답": "은",
+    "คำตอบ|" + unicodedata.normalize("NFKC", "คำตอบ"): "คือ",
+}
+_ANY_CUE = "|".join(
+    rf"(?:{noun})(?:[*_\" ]*:|[*_ ]*(?:{verb})(?!(?<=[a-z])[a-z])[*_ ]*:?)"
+    for noun, verb in _CUES.items()
 )
+# A cue or a heading, unless what it opens is a list of steps or options.
+ANSWER_IS = (
+    rf"(?i:(?<![a-z])(?:{_ANY_CUE})|[故应應][选選]:?|<answer>"
+    r"|(?m:^[#* ]{0,8}(?:final )?answer[* ]*\r?$))"
+    r"(?![*_ \r]*\n[\s*(]*[1A][.)].*\n[\s*(]*[2B][.)])"
+)
+# The words before a cue that make it a supposition, a check or someone else's mistake.
+_NOT_STATING = re.compile(
+    r"(?:\b(?:(?:if|whether|unless|suppos(?:e|ing)|assum(?:e|ing)|check(?:ing)?|verify(?:ing)?"
+    r"|explanation|(?:might|may|could) (?:think|say)|n[o']t (?:think|mean)|wenn|falls|si|se|если)"
+    r"(?: that| of| for)?(?: the| this| our| my| die| la| a)?(?: final| correct)?"
+    r"|wrong|incorrect|other|tempting|closest|(?:second|next)(?:[ -]best)?)[ *-]+"
+    r"|(?:如果|假设|假設|假如|若|错误|錯誤|もし)(?:的|正确|正確)?)\Z",
+    re.IGNORECASE,
+)
+_CONDITIONAL = re.compile(r"(?:^|[.!?\n(])[\s*]*(?:If|Had|Otherwise|Unless)\b[^.!?\n]*\Z")
+_LONG_RUN = re.compile(r"[*_\s]{40,}")
+_BOX = re.compile(r"\\(?:boxed|fbox)\s*")
+
+
+def without_long_runs(text: str) -> str:
+    """A cue's pattern would take minutes over the stars or spaces of a model stuck in a loop."""
+    return _LONG_RUN.sub(lambda run: run[0][:8] + "\n" * ("\n" in run[0]) + run[0][-8:], text)
+
+
+def statements(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
+    """The matches of a pattern that opens with `ANSWER_IS`, less those that only suppose."""
+    return (found for found in pattern.finditer(text) if not _NOT_STATING.search(_lead_in(found)))
+
+
+def is_conditional(statement: re.Match[str]) -> bool:
+    """As in "If there were no friction, the answer would be C"."""
+    return "would be" in statement[0] or bool(_CONDITIONAL.search(_lead_in(statement)))
+
+
+def _lead_in(found: re.Match[str]) -> str:
+    return found.string[max(found.start() - _LONGEST_LEAD_IN, 0) : found.start()]
+
+
+def boxes(reply: str) -> Iterator[tuple[int, str]]:
+    """Where each box starts, and what it holds. An empty one only echoes the instruction."""
+    for box in _BOX.finditer(reply):
+        if content := (braced(reply[box.end() : box.end() + LONGEST_ANSWER]) or "").strip():
+            yield box.start(), content
+
 
 _PUNCTUATION = str.maketrans("。、【】「」“”،", '.,[][]"",')
 _DELIMITER = re.compile(r"\\[()\[\]]|</?(?:b|strong|em)>")
@@ -92,14 +156,6 @@ def chosen_letter(reply: str, options: Sequence[str]) -> str | None:
     return letters[texts.index(first_line)] if first_line and first_line in texts else None
 
 
-class StatedLetter(EachReplyFilter):
-    """For a task that asks for a box or for "the answer is", and takes nothing less."""
-
-    def filter_reply(self, reply: str, doc: Doc) -> str:
-        stated = _last_statement(_plain(reply), ascii_uppercase[: len(doc["options"])])
-        return stated.letter if stated and not stated.names_several else UNEXTRACTED
-
-
 def _plain(reply: str) -> str:
     text = unicodedata.normalize("NFKC", reply).translate(_PUNCTUATION)
     text = without_long_runs(re.sub(" {2,}", " ", _DELIMITER.sub("$", without_styling(text))))
@@ -122,3 +178,9 @@ def _statements(text: str) -> Iterator[_Statement]:
             letter, several = boxed["letter"], bool(_SEVERAL.match(content, boxed.end()))
             if several or _ENDS_A_LABEL.match(content, boxed.end()):
                 yield _Statement(letter.isupper(), position, letter.upper(), several)
+
+
+def stated_letter(reply: str, options: int) -> str | None:
+    """Only a letter that is boxed or follows words such as "the answer is"."""
+    stated = _last_statement(_plain(reply), ascii_uppercase[:options])
+    return stated.letter if stated and not stated.names_several else None

@@ -1,19 +1,178 @@
-"""Metric names, and a task's `metric_list` made ready to use."""
+"""Metrics: their names, their per-document values, and a task's `metric_list` made ready to use."""
 
+import inspect
 import logging
-from collections.abc import Callable, Collection, Mapping
+import math
+import os
+import re
+import string
+import sys
+import warnings
+from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from multiprocessing import get_context
+from random import Random
+from typing import Any, NamedTuple, TypeVar
 
 from lm_eval.config.functions import function_name
 from lm_eval.config.problems import Source
 from lm_eval.config.task import MetricConfig, OutputType, TaskConfig
 from lm_eval.core.errors import UsageError, did_you_mean
+from lm_eval.core.records import Doc
 from lm_eval.core.registry import Registry
 from lm_eval.scoring.aggregations import AGGREGATIONS, Aggregation, mean
-from lm_eval.scoring.likelihood_metrics import CHOICE_METRICS, CONTINUATION_METRICS, ROLLING_METRICS
 from lm_eval.scoring.reference_metrics import REFERENCE_METRICS, ReferenceMetric
-from lm_eval.scoring.text_metrics import Comparison, as_comparison, exact_match, keep_pair
+
+# Of a reference and a reply. A mapping in return is several metrics.
+Comparison = Callable[[Any, Any], Any]
+
+_NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+_NO_DIGITS = str.maketrans("", "", string.digits)
+
+
+def exact_match(
+    predictions: Sequence[Any],
+    references: Sequence[Any],
+    regexes_to_ignore: Sequence[str] | None = None,
+    ignore_case: bool = False,
+    ignore_punctuation: bool = False,
+    ignore_numbers: bool = False,
+    strip: bool = False,
+) -> dict[str, float]:
+    """The share of predictions that equal their reference. Spaces count, unless `strip`."""
+
+    def simplify(value: Any) -> str:
+        text = str(value).strip() if strip else str(value)
+        for pattern in regexes_to_ignore or ():
+            text = re.sub(pattern, "", text)
+        text = text.lower() if ignore_case else text
+        text = text.translate(_NO_PUNCTUATION) if ignore_punctuation else text
+        return text.translate(_NO_DIGITS) if ignore_numbers else text
+
+    # A pipeline that doesn't end in take_first leaves a list of replies, and each one counts.
+    matches = [
+        simplify(reply) == simplify(reference)
+        for prediction, reference in zip(predictions, references, strict=True)
+        for reply in (prediction if isinstance(prediction, list) else [prediction])
+    ]
+    return {"exact_match": sum(matches) / len(matches)}
+
+
+def keep_pair(items: Any) -> Any:
+    """For corpus metrics such as BLEU, which do all their work in the aggregation."""
+    return items
+
+
+def as_comparison(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Comparison:
+    """Metric functions take `references=` and `predictions=`, or else one pair."""
+    signature = inspect.signature(function)
+    if not _accepts(signature, references=(), predictions=()) and _accepts(signature, ()):
+        return lambda reference, reply: function([reference, reply])
+    for name in arguments:
+        if not _accepts(signature, partial=True, **{name: None}):
+            known = signature.parameters
+            raise UsageError(f"the metric takes no argument {name!r}.{did_you_mean(name, known)}")
+    for pattern in arguments.get("regexes_to_ignore") or ():
+        try:
+            re.compile(pattern)
+        except re.error as error:
+            raise UsageError(f"{pattern!r} is not a regular expression: {error}.") from error
+    return lambda reference, reply: function(
+        references=[reference], predictions=[reply], **arguments
+    )
+
+
+def _accepts(
+    signature: inspect.Signature, *args: Any, partial: bool = False, **kwargs: Any
+) -> bool:
+    try:
+        (signature.bind_partial if partial else signature.bind)(*args, **kwargs)
+    except TypeError:
+        return False
+    return True
+
+
+# Upstream's mark, in (gold, prediction) pairs, for a target that names no choice.
+NO_CHOICE = -100
+
+
+class ScoredChoices(NamedTuple):
+    choices: Sequence[str]
+    golds: Sequence[int]  # any of these is right
+    logprobs: Sequence[float]
+    greedy: Sequence[bool]
+    unconditional: Sequence[float]  # each choice after an empty context, if that was asked
+    doc: Doc | None = None  # it seeds the draw among tied choices; without it, the first wins
+
+    @property
+    def gold(self) -> int:
+        return self.golds[0] if self.golds else NO_CHOICE
+
+    def is_right(self, scores: Sequence[float]) -> float:
+        """Tied choices share the credit. A copy of a right choice is right."""
+        if self.doc is None:
+            return float(scores.index(max(scores)) in self.golds)
+        best = {self.choices[i] for i in _tied(scores)}
+        return len(best & {self.choices[gold] for gold in self.golds}) / len(best)
+
+    @property
+    def prediction(self) -> int:
+        """For a metric that needs one choice. A tie is drawn by the texts, not by their order."""
+        best = _tied(self.logprobs)
+        if self.doc is None or len(best) == 1:
+            return best[0]
+        seed = [value for value in self.doc.values() if isinstance(value, str | int)]
+        return max(best, key=lambda i: Random(ascii([seed, self.choices[i]])).random())
+
+    def per_unit(self, length: Callable[[str], int]) -> list[float]:
+        pairs = zip(self.logprobs, map(length, self.choices), strict=True)
+        return [logprob / units if units else -math.inf for logprob, units in pairs]
+
+
+def _tied(scores: Sequence[float]) -> list[int]:
+    best = max(scores)
+    return [i for i, score in enumerate(scores) if score is best or score == best]
+
+
+def _count_bytes(text: str) -> int:
+    return len(text.encode("utf-8", "surrogatepass"))
+
+
+def _softmax(logprobs: Sequence[float]) -> list[float]:
+    weights = [math.exp(logprob - max(logprobs)) for logprob in logprobs]
+    return [weight / sum(weights) for weight in weights]
+
+
+def _mutual_information(s: ScoredChoices) -> list[float]:
+    return [given - alone for given, alone in zip(s.logprobs, s.unconditional, strict=True)]
+
+
+CHOICE_METRICS: Mapping[str, Callable[[ScoredChoices], Any]] = {
+    "acc": lambda s: s.is_right(s.logprobs),
+    "acc_norm": lambda s: s.is_right(s.per_unit(len)),
+    "acc_bytes": lambda s: s.is_right(s.per_unit(_count_bytes)),
+    "acc_mutual_info": lambda s: s.is_right(_mutual_information(s)),
+    "exact_match": lambda s: int(any(s.greedy[gold] for gold in s.golds)),
+    "f1": lambda s: (s.gold, s.prediction),
+    "mcc": lambda s: (s.gold, s.prediction),
+    "brier_score": lambda s: (s.gold, _softmax(s.logprobs)),
+    "likelihood": lambda s: (s.gold, s.logprobs),
+}
+
+# Of a continuation's log-probability and whether it is the greedy one.
+CONTINUATION_METRICS: Mapping[str, Callable[[float, bool], Any]] = {
+    "perplexity": lambda logprob, greedy: logprob,
+    "acc": lambda logprob, greedy: int(greedy),
+}
+
+# Of a whole text's log-probability and the text.
+ROLLING_METRICS: Mapping[str, Callable[[float, str], Any]] = {
+    "word_perplexity": lambda logprob, text: (logprob, len(re.split(r"\s+", text))),
+    "byte_perplexity": lambda logprob, text: (logprob, _count_bytes(text)),
+    "bits_per_byte": lambda logprob, text: (logprob, _count_bytes(text)),
+}
+
 
 log = logging.getLogger(__name__)
 
@@ -168,3 +327,38 @@ def _generation_function(
             f"({type(error).__name__}).{did_you_mean(entry.metric, METRICS.names())}"
         ) from error
     return compute
+
+
+T = TypeVar("T")
+
+_MAX_WORKERS = 32
+_job: Callable[[int], Any]
+
+
+def map_in_processes(job: Callable[[int], T], count: int) -> list[T]:
+    """`job(0)` to `job(count - 1)`.
+
+    Forked processes, because scorers are closures over task files and some need a main thread
+    for their time limits. Forking is safe only on Linux, so elsewhere this runs in turn.
+    """
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
+    workers = min(cores, _MAX_WORKERS, count // 2)
+    if workers < 2:
+        return [job(i) for i in range(count)]
+    first = job(0)  # here, so that each worker inherits what it imports and builds
+    pool = ProcessPoolExecutor(workers, get_context("fork"), _set_job, (job,))
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*multi-threaded.*fork", DeprecationWarning)
+            return [first, *pool.map(_run_job, range(1, count))]
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _set_job(job: Callable[[int], Any]) -> None:
+    global _job
+    _job = job
+
+
+def _run_job(index: int) -> Any:
+    return _job(index)

@@ -6,8 +6,6 @@ import unicodedata
 from decimal import Decimal
 from fractions import Fraction
 
-from lm_eval.scoring.statements import braced, without_styling
-
 MINUS = "−"
 # A value, or None for an expression that has none, and where it ends.
 Reading = tuple[Fraction | None, int]
@@ -45,6 +43,11 @@ _PROPER_FRACTION = re.compile(r" ?\\[dtc]?frac ?(?:\{\d+\}|\d) ?(?:\{\d+\}|\d)| 
 _TIMES = re.compile(r" ?(?=\\sqrt|√|\\pi(?![a-z])|π)| ?(?:\\times|\\cdot|[×·*x]) ?(?=10\^)")
 _DIGIT = re.compile(rf"{MINUS}?(?:\d|\\pi)|[A-Za-z](?![A-Za-z])")
 _DIGITS = re.compile(rf"{MINUS}?(?:\d+(?:\.\d+)?|\\pi)|[A-Za-z](?![A-Za-z])")
+_FONT = re.compile(
+    r"\\(?:(?:text|math)(?:bf|rm|it|sf|tt|normal)?|mbox|boldsymbol|bm|emph|underline)"
+    r"\s*\{([^{}]*)\}|\{\\(?:bf|rm|it|sf|tt) ([^{}]*)\}"
+)
+_SPACING = re.compile(r"\\[!,;: ]|\\(?:q?quad|displaystyle|left|right|[Ll]arge|bf|rm)(?![a-z])|~")
 
 
 def plain_digits(text: str) -> str:
@@ -81,6 +84,25 @@ def as_number(text: str) -> Fraction | None:
 
 def as_decimal(number: Fraction) -> str:
     return f"{Decimal(number.numerator) / number.denominator:f}"
+
+
+def braced(text: str) -> str | None:
+    """What the opening brace encloses, or None if there is none or it never closes."""
+    if not text.startswith("{"):
+        return None
+    depth = 0
+    for brace in re.finditer("[{}]", text):
+        depth += 1 if brace[0] == "{" else -1
+        if depth == 0:
+            return text[1 : brace.start()]
+    return None
+
+
+def without_styling(text: str, space: str = " ") -> str:
+    """Less LaTeX's fonts, and with `space` for each of its spaces."""
+    for _ in range(2):  # for \text{\textbf{C}}
+        text = _FONT.sub(r"\1\2", text)
+    return _SPACING.sub(space, text)
 
 
 def _plain_formula(text: str) -> str:

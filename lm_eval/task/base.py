@@ -10,8 +10,8 @@ from lm_eval.core.generation import Generation
 from lm_eval.core.records import Doc, EncodedImage, Prompt, Reply, Request, RequestKind
 from lm_eval.data.splits import Split
 from lm_eval.prompts.assembly import PromptStyle
+from lm_eval.scoring.filters import Pipeline
 from lm_eval.scoring.metrics import Metric
-from lm_eval.scoring.pipelines import Pipeline
 
 # Keys that a scorer may return beside its metrics, for the summary to count.
 UNEXTRACTED_KEY = "unextracted"

@@ -6,16 +6,16 @@ from typing import Any
 
 from lm_eval.config.task import TaskConfig
 from lm_eval.core.records import Doc
-from lm_eval.scoring.likelihood_metrics import (
+from lm_eval.scoring.metrics import (
     CHOICE_METRICS,
     CONTINUATION_METRICS,
     ROLLING_METRICS,
+    Comparison,
+    Metric,
     ScoredChoices,
 )
-from lm_eval.scoring.metrics import Metric
 from lm_eval.scoring.numbers import numbers_in
-from lm_eval.scoring.text_metrics import Comparison
-from lm_eval.scoring.written_forms import is_unspaced, spaced
+from lm_eval.scoring.reference_metrics import is_unspaced, spaced
 from lm_eval.task.base import AnswerKey, with_caveat
 
 FAIR_TIES = "fair_ties"

@@ -4,10 +4,8 @@ from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
-from lm_eval.scoring.aggregations import mean
-from lm_eval.scoring.draws import majority_draw, pass_at_k, reported_ks
-from lm_eval.scoring.filters import MajorityVoteFilter, TakeFirstFilter, TakeKFilter
-from lm_eval.scoring.pipelines import Pipeline
+from lm_eval.scoring.aggregations import majority_draw, mean, pass_at_k, reported_ks
+from lm_eval.scoring.filters import MajorityVoteFilter, Pipeline, TakeFirstFilter, TakeKFilter
 from lm_eval.task.base import Task
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from lm_eval.scoring.estimates import Estimate, estimate
+from lm_eval.scoring.aggregations import Estimate, estimate
 from lm_eval.scoring.metrics import Metric
 from lm_eval.task.scores import ScoreKey, TaskScores
 

@@ -6,7 +6,7 @@ from numbers import Real
 
 from lm_eval.config.group import AggregateMetric
 from lm_eval.core.errors import did_you_mean
-from lm_eval.scoring.estimates import Estimate, combine
+from lm_eval.scoring.aggregations import Estimate, combine
 from lm_eval.task.base import Task
 from lm_eval.task.letters import ACCURACIES, LETTER_METRIC
 from lm_eval.task.scores import ScoreKey, TaskScores

@@ -11,10 +11,9 @@ from lm_eval.config.task import TaskConfig
 from lm_eval.core.errors import UsageError
 from lm_eval.core.records import Doc, Prompt
 from lm_eval.prompts.assembly import Exchange, PromptStyle, worked_exchange
-from lm_eval.scoring.filters import UNEXTRACTED, EachReplyFilter, TakeFirstFilter
+from lm_eval.scoring.filters import UNEXTRACTED, EachReplyFilter, Pipeline, TakeFirstFilter
 from lm_eval.scoring.letters import chosen_letter
 from lm_eval.scoring.metrics import Metric
-from lm_eval.scoring.pipelines import Pipeline
 from lm_eval.task.base import AnswerKey, Query
 from lm_eval.task.documents import Documents
 from lm_eval.task.reader import DocReader

@@ -17,7 +17,7 @@ from lm_eval.data.tables.headers import folded
 from lm_eval.data.tables.roles import Roles, asked_in
 from lm_eval.data.tables.splits import READING_KEYS, TABLE, TableSplit, by_roles
 from lm_eval.scoring.metrics import METRICS, known_metric
-from lm_eval.scoring.written_forms import essential_words
+from lm_eval.scoring.reference_metrics import essential_words
 
 log = logging.getLogger(__name__)
 

@@ -9,11 +9,9 @@ from lm_eval.config.problems import describe
 from lm_eval.core.errors import EvalError
 from lm_eval.core.generation import Generation, cut_at_stops
 from lm_eval.core.records import Reply, Request
-from lm_eval.scoring.aggregations import bypass
-from lm_eval.scoring.estimates import Estimate, estimate
-from lm_eval.scoring.metrics import Metric
-from lm_eval.scoring.parallel import map_in_processes
-from lm_eval.scoring.pipelines import Pipeline
+from lm_eval.scoring.aggregations import Estimate, bypass, estimate
+from lm_eval.scoring.filters import Pipeline
+from lm_eval.scoring.metrics import Metric, map_in_processes
 from lm_eval.task.base import CAVEAT_KEY, UNEXTRACTED_KEY, Task, caveats_in
 from lm_eval.task.corrected import EXTRACTION_KEYS
 from lm_eval.task.draws import Draw, over_draws, scores_each_draw, takes_single_draws

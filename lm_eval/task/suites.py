@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from numbers import Real
 from typing import Any, NamedTuple
 
-from lm_eval.scoring.estimates import Estimate, combine
+from lm_eval.scoring.aggregations import Estimate, combine
 from lm_eval.task.groups import headline_metric, score_group, suite_columns
 from lm_eval.task.scores import ScoreKey, TaskScores
 from lm_eval.task.selection import Group, Selection

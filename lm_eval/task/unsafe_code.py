@@ -10,9 +10,8 @@ from lm_eval.config.functions import FunctionRef
 from lm_eval.config.run import RunConfig
 from lm_eval.config.task import TaskConfig
 from lm_eval.core.errors import UsageError
-from lm_eval.scoring import code_eval
-from lm_eval.scoring.programs import run_tests
-from lm_eval.scoring.sandbox import check_sandbox, run_python, unconfined_allowed
+from lm_eval.sandbox import check_sandbox, run_python, unconfined_allowed
+from lm_eval.sandbox.programs import CODE_EVAL_NAMES, CodeEval, run_tests, sandboxed_code_eval
 
 _QUOTED_NAME = re.compile(rb"""["'/]code_eval["']""")
 
@@ -20,7 +19,7 @@ _QUOTED_NAME = re.compile(rb"""["'/]code_eval["']""")
 def uses_code_eval(value: Any) -> bool:
     """Whether a task's settings name that metric, or a helper that does. Nothing is imported."""
     if isinstance(value, Mapping):
-        return value.get("metric") in code_eval.NAMES or uses_code_eval(list(value.values()))
+        return value.get("metric") in CODE_EVAL_NAMES or uses_code_eval(list(value.values()))
     if isinstance(value, list):
         return any(map(uses_code_eval, value))
     text = value.file.read_bytes() if isinstance(value, FunctionRef) and value.file else b""
@@ -34,7 +33,7 @@ def importing_helpers(settings: Any) -> Iterator[None]:
         yield
         return
     # Helpers try the metric on a line of their own as they load. No model has written any yet.
-    with code_eval.in_place_of_the_librarys(), unconfined_allowed(True):
+    with sandboxed_code_eval(), unconfined_allowed(True):
         yield
 
 
@@ -56,6 +55,6 @@ def check_confinement(config: TaskConfig, run: RunConfig) -> None:
 def _uses_our_sandbox(scorer: Any) -> bool:
     names = getattr(inspect.unwrap(scorer), "__globals__", {})
     return any(
-        value is run_tests or value is run_python or isinstance(value, code_eval.CodeEval)
+        value is run_tests or value is run_python or isinstance(value, CodeEval)
         for value in names.values()
     )

@@ -22,8 +22,8 @@ from lm_eval.prompts.assembly import (
 )
 from lm_eval.prompts.fields import DocField
 from lm_eval.prompts.promptsource import NOT_APPLICABLE
+from lm_eval.scoring.filters import build_pipelines
 from lm_eval.scoring.metrics import Metric, build_metrics
-from lm_eval.scoring.pipelines import build_pipelines
 from lm_eval.task.base import AnswerKey, Query, Question, Task, with_caveat
 from lm_eval.task.builtin_scoring import FAIR_TIES, BuiltInScorer
 from lm_eval.task.csv_cells import CSV_AS_WRITTEN

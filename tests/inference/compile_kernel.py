@@ -11,9 +11,8 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from lm_eval.inference.attention.cuda import Chip, TritonAttention
-from lm_eval.inference.attention.plan import Section
-from lm_eval.inference.attention.reference import Layer, Style
+from lm_eval.inference.attention import Layer, QueryRange, Style
+from lm_eval.inference.cuda_kernels import Chip, TritonAttention
 
 BF16 = torch.bfloat16
 SHAPES = {
@@ -43,7 +42,7 @@ def compile_all(capability, shared_memory):
         query = torch.empty(8, layer.heads, layer.key_width, dtype=dtype)
         pool, lists = kernel.allocate(layer, 4, query), torch.zeros(2, dtype=torch.int32)
         for decoding, block in zip((True, False), kernel.blocks(query.device), strict=True):
-            section = Section(slice(0, 8), decoding, block, lists, lists)
+            section = QueryRange(slice(0, 8), decoding, block, lists, lists)
             for launch in kernel.launches(query, lists.long(), query, pool, section, layer.style):
                 label = f"{name}, {'decoding' if decoding else 'chunk'}, {launch.kernel.__name__}"
                 yield (

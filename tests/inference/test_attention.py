@@ -6,13 +6,12 @@ import numpy as np
 import pytest
 import torch
 
-from lm_eval.inference.attention.plan import Planner
-from lm_eval.inference.attention.reference import Attention, Layer, Style
-from lm_eval.inference.checks import check_kernel
-from lm_eval.inference.cpu import native
-from lm_eval.inference.cpu.attention import NativeAttention
+from lm_eval.inference import cpu_kernels
+from lm_eval.inference.attention import Attention, Layer, Planner, Style
+from lm_eval.inference.cpu_kernels import NativeAttention
 from lm_eval.inference.jobs import Decoding, GenerationJob
 from lm_eval.inference.scheduler import Scheduler
+from lm_eval.inference.tuning import check_kernel
 from tests.inference import tiny
 
 CPU = torch.device("cpu")
@@ -97,7 +96,7 @@ def test_the_native_kernel_in_each_precision_and_vector_width(dtype, instruction
 
 def test_without_a_compiler_the_reference_runs_and_the_reason_is_recorded(monkeypatch):
     monkeypatch.setenv("CC", "no-such-compiler")
-    monkeypatch.setattr(native, "_load", native._load.__wrapped__)
+    monkeypatch.setattr(cpu_kernels, "_load", cpu_kernels._load.__wrapped__)
     engine = tiny.build_engine(tiny.build_model("llama"))
     assert {route.path for *_, route in engine.score(tiny.scoring_jobs(0, count=4))} == {"tree"}
     assert engine.describe()["attention_kernel"] == "reference"

@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from lm_eval.inference.backoff import run_with_backoff
-from lm_eval.inference.cpu.attention import NativeAttention
+from lm_eval.inference.cpu_kernels import NativeAttention
 from lm_eval.inference.jobs import Decoding, GenerationJob, ScoringJob
+from lm_eval.inference.memory import run_with_backoff
 from tests.inference import tiny
 from tests.inference.test_families import generate_and_compare, score_and_compare
 
@@ -23,8 +23,8 @@ def test_a_request_too_long_for_the_cache_leaves_the_fast_path_alone(monkeypatch
     monkeypatch.setattr(NativeAttention, "allocate", limited)
     model = tiny.build_model("llama", max_position_embeddings=1024)
     engine = tiny.build_engine(model, chunk=128)
-    passes, call = [], engine.network.forward
-    engine.network.forward = lambda *args, **kwargs: passes.append(1) or call(*args, **kwargs)
+    passes, call = [], engine.runner.forward
+    engine.runner.forward = lambda *args, **kwargs: passes.append(1) or call(*args, **kwargs)
     prompts, greedy = [[3] * 900, *([5, 6, 7 + i] for i in range(6))], Decoding()
     if generating:
         paths = generate_and_compare(model, engine, [GenerationJob(p, 2, greedy) for p in prompts])

@@ -6,7 +6,7 @@ import torch
 from lm_eval.inference.engine import Engine
 from lm_eval.inference.jobs import Decoding, GenerationJob
 from lm_eval.inference.memory import choose_limits
-from lm_eval.inference.network import Network
+from lm_eval.inference.model_runner import ModelRunner
 from lm_eval.inference.tuning import Choices
 from tests.inference import tiny
 from tests.inference.test_attention import LAYERS, assert_attends_rightly
@@ -18,7 +18,7 @@ SIZES = {"weight_bytes": 0, "hidden_size": 4096, "vocabulary": 150_000, "batch":
 
 def engine_for(model, **choices):
     limits = choose_limits(model.device, **SIZES)
-    return Engine(Network(model, model.device), limits, owned=True, choices=Choices(**choices))
+    return Engine(ModelRunner(model, model.device), limits, owned=True, choices=Choices(**choices))
 
 
 def test_chunks_and_cache_follow_the_free_memory(monkeypatch):
@@ -37,7 +37,7 @@ def test_chunks_and_cache_follow_the_free_memory(monkeypatch):
 @needs_gpu
 @pytest.mark.parametrize("layer", LAYERS.values(), ids=LAYERS)
 def test_the_kernel_is_each_sequences_own_attention(layer):
-    from lm_eval.inference.attention.cuda import Chip, TritonAttention
+    from lm_eval.inference.cuda_kernels import Chip, TritonAttention
 
     device = torch.device("cuda")
     assert_attends_rightly(TritonAttention([layer], Chip.of(device)), layer, device)
@@ -75,7 +75,7 @@ def test_bfloat16_is_no_further_from_float32_than_the_plain_path(device):
 
     def error(reason):
         engine = tiny.build_engine(model, chunk=512, plain_because=reason)
-        engine.network.softmax_dtype = torch.float32
+        engine.runner.softmax_dtype = torch.float32
         return sum(abs(score.logprob - truth[job]) for job, score, _ in engine.score(jobs))
 
     assert error(None) < 1.15 * error("asked for")  # both are sums of random roundings

@@ -11,9 +11,8 @@ import transformers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lm_eval.inference import scheduler
+from lm_eval.inference import attention, scheduler
 from lm_eval.inference.architectures import find_support
-from lm_eval.inference.attention import reference
 from lm_eval.inference.jobs import (
     NOT_A_NUMBER,
     OUT_OF_MEMORY,
@@ -72,21 +71,21 @@ def test_tree_equals_plain_for_any_branching_and_chunking(sequences, chunk, fami
     engine = tiny.build_engine(model, chunk=chunk)
     assert set(score_and_compare(model, engine, jobs).values()) == {"tree"}
     prefixes = {tuple(s[:n]) for s in sequences for n in range(1, len(s))}
-    assert engine.network.positions == len(prefixes) == count_distinct(j.packed for j in jobs)
+    assert engine.runner.positions == len(prefixes) == count_distinct(j.packed for j in jobs)
 
 
 def test_a_long_prompt_is_computed_once_and_logits_only_where_scored():
     engine = tiny.build_engine(tiny.build_model("llama", max_position_embeddings=2048), chunk=512)
     prompt = [3 + i * i % 60 for i in range(1000)]
     list(engine.score([ScoringJob.causal(prompt, [choice] * 10) for choice in range(4, 8)]))
-    assert engine.network.positions == 1000 + 4 * 9
-    assert engine.network.logit_rows <= 1 + 4 * 9 + 1  # and one for the chunk with none scored
+    assert engine.runner.positions == 1000 + 4 * 9
+    assert engine.runner.logit_rows <= 1 + 4 * 9 + 1  # and one for the chunk with none scored
 
 
 def test_scores_arrive_before_the_tree_is_finished(model):
     engine, jobs = tiny.build_engine(model, chunk=16), tiny.scoring_jobs(0)
     next(engine.score(jobs))
-    assert engine.network.positions < count_distinct(job.packed for job in jobs) / 2
+    assert engine.runner.positions < count_distinct(job.packed for job in jobs) / 2
 
 
 @pytest.mark.parametrize(("reason", "path"), [(None, "tree"), ("asked for", "plain")])
@@ -124,8 +123,8 @@ def test_one_requests_nan_spoils_no_other(model):
 
 
 def test_the_probe_turns_a_wrong_fast_path_off(model, monkeypatch):
-    attend = reference._attend
-    monkeypatch.setattr(reference, "_attend", lambda *args: attend(*args) * 0.5)
+    attend = attention._attend_block
+    monkeypatch.setattr(attention, "_attend_block", lambda *args: attend(*args) * 0.5)
     engine, jobs = tiny.build_engine(model), tiny.scoring_jobs(0, count=6)
     assert set(score_and_compare(model, engine, jobs).values()) == {"plain"}
     assert "probe" in next(engine.score(jobs))[2].reason
@@ -214,7 +213,7 @@ def test_the_decoder_computes_a_shared_prefix_once_and_pads_nothing(model):
     generate_and_compare(model, engine, jobs)
     needed = count_distinct(pack(job.prompt) for job in jobs)
     needed += sum(len(job.generated) - 1 for job in jobs)
-    assert needed <= engine.network.positions <= needed * 1.02
+    assert needed <= engine.runner.positions <= needed * 1.02
 
 
 @pytest.mark.parametrize("reference", [False, True])
@@ -226,7 +225,7 @@ def test_sequences_that_outgrow_the_pool_wait_and_then_go_on(family, reference, 
     engine = tiny.build_engine(model, sequences=5, cache_tokens=150, reference=reference)
     assert set(generate_and_compare(model, engine, jobs).values()) == {"decoder"}
     once = count_distinct(job.tokens()[:-1].tobytes() for job in jobs)
-    assert engine.network.positions > once  # some were recomputed
+    assert engine.runner.positions > once  # some were recomputed
 
 
 def test_a_sequence_that_outgrows_the_pool_alone_gets_a_larger_one(model):

@@ -44,7 +44,7 @@ def test_tree_equals_plain_and_computes_each_position_once(name):
         jobs = tiny.scoring_jobs(seed, count=16)
         engine = tiny.build_engine(model, chunk=chunk, reference=reference, owned=seed > 0)
         assert set(score_and_compare(model, engine, jobs).values()) == {"tree"}
-        assert engine.network.positions == count_distinct(job.packed for job in jobs)
+        assert engine.runner.positions == count_distinct(job.packed for job in jobs)
         assert not engine.describe()["left_out"]
         engine.disown()
 
@@ -86,7 +86,7 @@ def test_recurrent_and_slot_counting_models_copy_their_state(name):
     paths = score_and_compare(model, engine, jobs + tiny.scoring_jobs(0, count=6, longest=20))
     assert {paths[job] for job in jobs} == {"cache_copy"}
     assert set(paths.values()) == {"cache_copy", "plain"}
-    assert engine.network.positions < sum(job.length for job in paths) * 0.6
+    assert engine.runner.positions < sum(job.length for job in paths) * 0.6
 
 
 @pytest.mark.parametrize("name", families(tiny.UNSUPPORTED))

@@ -9,8 +9,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
-from lm_eval.inference import graphs, tuning
-from lm_eval.inference.cpu.attention import NativeAttention
+from lm_eval.inference import model_runner, tuning
+from lm_eval.inference.cpu_kernels import NativeAttention
 from lm_eval.inference.jobs import Decoding, GenerationJob
 from tests.inference import tiny
 from tests.inference.test_engine import before_each_call
@@ -78,7 +78,7 @@ def cuda(monkeypatch):
     stand_ins["set_sync_debug_mode"] = lambda mode: setattr(state, "mode", mode)
     for name, stand_in in stand_ins.items():
         monkeypatch.setattr(torch.cuda, name, stand_in)
-    monkeypatch.setattr(graphs, "_CAPTURING", "cpu")
+    monkeypatch.setattr(model_runner, "_CAPTURING", "cpu")
     monkeypatch.setattr(NativeAttention, "attend", launch)
     monkeypatch.setattr(tuning.Tuner, "choose_kernel", choose_kernel)
     return state

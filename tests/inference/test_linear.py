@@ -1,9 +1,10 @@
 import pytest
 import torch
 
-from lm_eval.inference.cpu import fused, linear
-from lm_eval.inference.cpu.output_layer import buffer_logits
-from lm_eval.inference.packing import replaced
+from lm_eval.inference import cpu_kernels
+from lm_eval.inference import cpu_linear as linear
+from lm_eval.inference.attention import replaced
+from lm_eval.inference.cpu_linear import buffer_logits
 from tests.inference import tiny
 from tests.inference.test_families import families, generate_and_compare, score_and_compare
 
@@ -25,13 +26,13 @@ def test_packed_weights_give_the_same_results(name, kernel, monkeypatch):
     assert engine.describe()["matmul_kernel"] == kernel.name
 
 
-@pytest.mark.parametrize("name", families(sorted(fused.FAMILIES)))
+@pytest.mark.parametrize("name", families(sorted(cpu_kernels.FUSED_FAMILIES)))
 def test_fused_steps_give_the_same_results(name, monkeypatch):
     """The heads are wide enough to be rotated by whole vectors."""
     sizes = {"head_dim": 32, "num_attention_heads": 2, "hidden_size": 64}
     reference, model = (tiny.build_model(name, **sizes) for _ in range(2))
-    fits, fitted = fused._fits, []
-    monkeypatch.setattr(fused, "_fits", lambda *x: fitted.append(fits(*x)) or fitted[-1])
+    fits, fitted = cpu_kernels._fits, []
+    monkeypatch.setattr(cpu_kernels, "_fits", lambda *x: fitted.append(fits(*x)) or fitted[-1])
     engine = tiny.build_engine(model, owned=True)
     paths = score_and_compare(reference, engine, tiny.scoring_jobs(0, count=6, longest=20))
     assert set(paths.values()) == {"tree"}

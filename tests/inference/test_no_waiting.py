@@ -8,18 +8,15 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from lm_eval.inference import transfer
-from lm_eval.inference.decoder import decode
+from lm_eval.inference import memory
+from lm_eval.inference.engine import decode, score_tree
 from lm_eval.inference.jobs import Decoding, GenerationJob
-from lm_eval.inference.last_layer import find_last_feed_forward
-from lm_eval.inference.network import Network
-from lm_eval.inference.runner import Setup
-from lm_eval.inference.tree import score_tree
+from lm_eval.inference.model_runner import ModelRunner, Setup, find_last_feed_forward
 from tests.inference import tiny
 from tests.inference.test_families import families
 
 pytest.importorskip("triton")
-from lm_eval.inference.attention import cuda
+from lm_eval.inference import cuda_kernels as cuda
 
 DEVICE = torch.device("meta")
 SAMPLED = Decoding(temperature=0.8, top_k=20, top_p=0.9, min_p=0.01, repetition_penalty=1.2)
@@ -60,7 +57,7 @@ def device(monkeypatch):
         return SimpleNamespace(synchronize=lambda: log.append("wait"))
 
     stream = SimpleNamespace(record_event=record_event)
-    monkeypatch.setattr(transfer, "_ASYNCHRONOUS", DEVICE.type)
+    monkeypatch.setattr(memory, "_ASYNCHRONOUS", DEVICE.type)
     monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda device: stream)
     monkeypatch.setattr(torch, "autocast", lambda *args, **kwargs: nullcontext())
@@ -79,19 +76,19 @@ def on_the_device(name):
     layers = engine.setup.layers
     setup = Setup(cuda.TritonAttention(layers, cuda.Chip(132, 232448)), graphs=True, layers=layers)
     setup.last_feed_forward = find_last_feed_forward(model, model.config.num_hidden_layers)
-    return Network(model.to(DEVICE), DEVICE), setup
+    return ModelRunner(model.to(DEVICE), DEVICE), setup
 
 
 @pytest.mark.parametrize("name", families(tiny.TREE))
 def test_chunks_and_steps_mix_no_devices_and_read_nothing_back(name, device):
-    network, setup = on_the_device(name)
+    runner, setup = on_the_device(name)
     limits = tiny.build_limits(chunk=24, sequences=3)._replace(passes_ahead=1)
     scored = tiny.scoring_jobs(0, count=4)
     jobs = [GenerationJob([3, 4, 5 + i], 4, SAMPLED if i % 2 else Decoding()) for i in range(4)]
     for path, work in ((score_tree, scored), (decode, jobs)):
         device.log.clear()
         with NoWaiting():
-            assert len(list(path(network, setup, work, limits))) == len(work)
+            assert len(list(path(runner, setup, work, limits))) == len(work)
         # The host waits for a pass only once the next one is in the device's queue.
         passes = device.log.count("start")
         assert passes > 1 and device.log == ["start", *["start", "wait"] * (passes - 1), "wait"]

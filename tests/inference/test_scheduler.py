@@ -8,14 +8,13 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lm_eval.inference import decoder
 from lm_eval.inference import scheduler as scheduling
-from lm_eval.inference.graphs import bucket
+from lm_eval.inference.engine import run_steps
 from lm_eval.inference.jobs import Decoding, GenerationJob
-from lm_eval.inference.pages import PAGE, SCRATCH
+from lm_eval.inference.model_runner import bucket
 from lm_eval.inference.recurrent import RecurrentStates
 from lm_eval.inference.sampling import Sampler
-from lm_eval.inference.scheduler import Scheduler
+from lm_eval.inference.scheduler import PAGE, SCRATCH, Scheduler
 from tests.inference import tiny
 
 WORDS = 40
@@ -77,7 +76,7 @@ def run(jobs, *, pages, seats, chunk, block=3, ahead=1, recurrent=False):
     while jobs:
         scheduler = Scheduler(jobs, pages=pages, seats=seats, recurrent=recurrent)
         runner = Runner(scheduler.table, seats, block, recurrent)
-        finished += decoder.run(scheduler, runner, Sampler(seats), limits)
+        finished += run_steps(scheduler, runner, Sampler(seats), limits)
         assert sorted(scheduler.table._free) == list(range(1, scheduler.table.size))
         assert sorted(scheduler._free_seats) == list(range(seats))
         jobs = [job for job in scheduler.outgrown if not job.finish_reason]

@@ -8,17 +8,16 @@ import sys
 import pytest
 import torch
 
-from lm_eval.inference.attention.reference import Layer, Style
-from lm_eval.inference.checks import check_kernel
-from lm_eval.inference.tuning import KERNEL, Tuner
+from lm_eval.inference.attention import Layer, Style
+from lm_eval.inference.tuning import KERNEL, Tuner, check_kernel
 from tests.inference import tiny
 from tests.inference.test_attention import CPU, LAYERS, assert_attends_rightly
 from tests.inference.test_families import families, generate_and_compare, score_and_compare
 from tests.inference.test_tuning import fail
 
 pytest.importorskip("triton")
-from lm_eval.inference.attention import cuda
-from lm_eval.inference.attention.cuda import Chip, TritonAttention
+from lm_eval.inference import cuda_kernels as cuda
+from lm_eval.inference.cuda_kernels import Chip, TritonAttention
 
 interpreted = pytest.mark.skipif(
     not os.environ.get("TRITON_INTERPRET"), reason="test_cuda.py runs the kernel on the GPU"

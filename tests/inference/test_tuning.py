@@ -5,9 +5,9 @@ import copy
 import pytest
 import torch
 
-from lm_eval.inference import compiled, graphs, tolerance, tuning
+from lm_eval.inference import model_runner, tuning
 from lm_eval.inference.architectures import modelling_code
-from lm_eval.inference.cpu.attention import NativeAttention
+from lm_eval.inference.cpu_kernels import NativeAttention
 from lm_eval.inference.jobs import Decoding, GenerationJob
 from tests.inference import tiny
 from tests.inference.test_families import generate_and_compare, score_and_compare
@@ -69,7 +69,7 @@ def test_a_kernel_that_is_slightly_off_is_left_out(monkeypatch):
 
 @pytest.mark.parametrize("capture", [fail, lambda self, call, size: lambda: None])
 def test_a_graph_that_raises_or_replays_nothing_is_left_out(capture, monkeypatch):
-    monkeypatch.setattr(graphs.StepGraphs, "_capture", capture)
+    monkeypatch.setattr(model_runner.StepGraphs, "_capture", capture)
     model = tiny.build_model("llama")
     record = run_both(model, tiny.build_engine(model, reference=True))
     assert list(record["left_out"]) == [tuning.GRAPHS]
@@ -77,13 +77,13 @@ def test_a_graph_that_raises_or_replays_nothing_is_left_out(capture, monkeypatch
 
 @pytest.mark.parametrize("family", ["llama", "qwen3_5_text"])
 def test_a_graph_that_fails_at_a_new_size_costs_no_reply(family, monkeypatch):
-    run = graphs.StepGraphs.run
+    run = model_runner.StepGraphs.run
 
     def failing(self, size, *arguments):
         logits = run(self, size, *arguments)
         return fail() if size == 16 else logits
 
-    monkeypatch.setattr(graphs.StepGraphs, "run", failing)
+    monkeypatch.setattr(model_runner.StepGraphs, "run", failing)
     model = tiny.build_model(family)
     engine = tiny.build_engine(model, reference=True, sequences=12, chunk=500)
     jobs = [GenerationJob([3 + i], 4, Decoding()) for i in range(12)]
@@ -143,9 +143,9 @@ def test_a_lent_model_is_left_as_it_was(family, traced):
 def test_only_a_long_run_repays_compiling():
     model = tiny.build_model("llama")
     model.config.hidden_size, model.config.num_hidden_layers = 4096, 32
-    assert not compiled.repays_compiling(model, positions=1_400_000, steps=1000)
-    assert compiled.repays_compiling(model, positions=5_000_000, steps=0)
-    assert compiled.repays_compiling(model, positions=100_000, steps=16_000)
+    assert not tuning.repays_compiling(model, positions=1_400_000, steps=1000)
+    assert tuning.repays_compiling(model, positions=5_000_000, steps=0)
+    assert tuning.repays_compiling(model, positions=100_000, steps=16_000)
 
 
 @pytest.mark.parametrize(("precision", "allowed"), [("highest", 1e-4), ("high", 0.02)])
@@ -153,7 +153,7 @@ def test_the_checks_allow_for_tf32_where_the_caller_turned_it_on(precision, allo
     before = torch.get_float32_matmul_precision()
     torch.set_float32_matmul_precision(precision)
     try:
-        assert tolerance.for_a_layer(torch.device("cuda"), torch.float32).error == allowed
-        assert tolerance.for_a_layer(torch.device("cpu"), torch.float32).error == 1e-4
+        assert model_runner.layer_tolerance(torch.device("cuda"), torch.float32).error == allowed
+        assert model_runner.layer_tolerance(torch.device("cpu"), torch.float32).error == 1e-4
     finally:
         torch.set_float32_matmul_precision(before)

@@ -8,7 +8,7 @@ import transformers
 from lm_eval.inference.engine import Engine
 from lm_eval.inference.jobs import Decoding, GenerationJob, ScoringJob
 from lm_eval.inference.memory import BatchLimits, Limits
-from lm_eval.inference.network import Network
+from lm_eval.inference.model_runner import ModelRunner
 from lm_eval.inference.tuning import Choices
 
 VOCABULARY = 64
@@ -188,9 +188,9 @@ def build_limits(chunk=32, sequences=4, cache_tokens=10_000, rows=4):
 def build_engine(
     model, *, plain_because=None, owned=False, reference=False, compile_layers=None, **sizes
 ):
-    network, limits = Network(model, model.device), build_limits(**sizes)
+    runner, limits = ModelRunner(model, model.device), build_limits(**sizes)
     choices = Choices(reference, compile_layers)
-    return Engine(network, limits, plain_because=plain_because, owned=owned, choices=choices)
+    return Engine(runner, limits, plain_because=plain_because, owned=owned, choices=choices)
 
 
 def branching_sequences(seed, count, longest=40):

@@ -17,7 +17,7 @@ from lm_eval.core.generation import Generation
 from lm_eval.core.lm import Instance
 from lm_eval.core.records import Message, Reply
 from lm_eval.evaluator import evaluate
-from lm_eval.inference.cpu import linear
+from lm_eval.inference import cpu_linear as linear
 from lm_eval.models.hf.execution import Execution
 from lm_eval.models.huggingface import HFLM
 from lm_eval.models.template import TemplateLM

@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 
 from lm_eval.core.errors import UsageError
-from lm_eval.inference.cpu import linear
+from lm_eval.inference import cpu_linear as linear
 from lm_eval.models import MODELS
 from lm_eval.models.huggingface import HFLM
 from tests.inference import tiny

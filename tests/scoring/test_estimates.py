@@ -5,8 +5,7 @@ import statistics
 import pytest
 import sacrebleu
 
-from lm_eval.scoring.aggregations import AGGREGATIONS
-from lm_eval.scoring.estimates import Estimate, combine, estimate
+from lm_eval.scoring.aggregations import AGGREGATIONS, Estimate, combine, estimate
 
 
 def test_the_bootstrap_makes_upstreams_draws():

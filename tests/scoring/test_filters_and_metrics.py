@@ -4,8 +4,7 @@ import pytest
 
 from lm_eval.core.errors import UsageError
 from lm_eval.scoring.filters import FILTERS
-from lm_eval.scoring.parallel import map_in_processes
-from lm_eval.scoring.text_metrics import exact_match
+from lm_eval.scoring.metrics import exact_match, map_in_processes
 from tests.support import ask, write_task
 
 LETTER = {"regex_pattern": r"(\([A-Z]\))", "ignore_case": True, "ignore_punctuation": True}

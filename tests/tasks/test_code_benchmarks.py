@@ -8,8 +8,7 @@ import lm_eval
 from lm_eval.config.functions import import_file
 from lm_eval.core.errors import EvalError, UsageError
 from lm_eval.core.lm import LM
-from lm_eval.scoring import programs
-from lm_eval.scoring.sandbox import SandboxError
+from lm_eval.sandbox import SandboxError, programs
 from tests.tasks.made_up import MadeUpSet, build_mirror
 
 TASKS = Path(lm_eval.__file__).with_name("tasks")

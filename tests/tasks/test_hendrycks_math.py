@@ -5,8 +5,15 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import sympy
 
-from lm_eval.scoring.math_answers import boxed_answer, clean, plain_number, same_once_cleaned
-from lm_eval.scoring.math_equality import check_packages, difference_is_zero, verified
+from lm_eval.answers.maths import (
+    boxed_answer,
+    check_packages,
+    clean,
+    difference_is_zero,
+    plain_number,
+    same_once_cleaned,
+    verified,
+)
 from lm_eval.tasks.aime import exam
 from lm_eval.tasks.hendrycks_math import exemplars, minerva, problems
 

@@ -11,11 +11,11 @@ from string import ascii_uppercase
 
 import pytest
 
+from lm_eval.answers.maths import boxed_answer
 from lm_eval.config.run import RunConfig
 from lm_eval.core.generation import cut_at_stops
 from lm_eval.core.records import Reply
 from lm_eval.data.splits import DataLoader, use_mirrored_nltk_data
-from lm_eval.scoring.math_answers import boxed_answer
 from lm_eval.scoring.metrics import metric_entries
 from lm_eval.task.effective import effective_config
 from lm_eval.task.index import BUNDLED, TaskIndex

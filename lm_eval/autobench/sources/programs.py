@@ -9,7 +9,7 @@ from lm_eval.autobench.notebook import Notebook
 from lm_eval.autobench.parsing import one_line
 from lm_eval.autobench.records import Material
 from lm_eval.config.autobench import PythonSettings
-from lm_eval.scoring.sandbox import Ending, Limits, run_python
+from lm_eval.sandbox import Ending, ProgramLimits, run_python
 
 _LIBRARIES = {"sympy": "SymPy", "numpy": "NumPy", "scipy": "SciPy"}
 _MOST_AT_ONCE = 4  # each may take 2 GB
@@ -17,7 +17,7 @@ _MOST_AT_ONCE = 4  # each may take 2 GB
 
 class Programs:
     def __init__(self, settings: PythonSettings, notebook: Notebook) -> None:
-        self._limits, self._notebook = Limits(settings.cpu_seconds, output_mb=1), notebook
+        self._limits, self._notebook = ProgramLimits(settings.cpu_seconds, output_mb=1), notebook
         self.libraries = ", ".join(name for module, name in _LIBRARIES.items() if find_spec(module))
 
     def advice(self, round_number: int) -> str:

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from lm_eval.core.generation import Generation
-from lm_eval.inference.generate import StopWhen, generate_arguments
-from lm_eval.inference.network import arithmetic
+from lm_eval.inference.fallback import StopWhen, generate_arguments
+from lm_eval.inference.model_runner import arithmetic
 from lm_eval.models.hf.settings import SETTING_NAMES
 from lm_eval.models.tokenization import padding_token_id
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from lm_eval.core.records import Reply, Request
 from lm_eval.inference.engine import Engine
 from lm_eval.inference.jobs import GenerationJob, Route, Score, count_distinct, pack
-from lm_eval.inference.network import evaluation_mode
+from lm_eval.inference.model_runner import evaluation_mode
 from lm_eval.models.hf.generation import answer_generation
 from lm_eval.models.hf.hooks import HookRunner
 from lm_eval.models.hf.rules import scoring_rules
@@ -71,10 +71,10 @@ class Execution:
 
     def _watched(self, results: Iterator[Any]) -> Iterator[Any]:
         """Run the model with dropout off, and keep the tally up to date with each result."""
-        network = None if self._overrides else self._engine.network
-        with evaluation_mode(network.model if network else self._hooks.model):
+        runner = None if self._overrides else self._engine.runner
+        with evaluation_mode(runner.model if runner else self._hooks.model):
             for result in self._tally.timed(results):
-                if network and (network.positions or network.logit_rows):  # a pass gives hundreds
+                if runner and (runner.positions or runner.logit_rows):  # a pass gives hundreds
                     self._tally.collect(self._engine)
                 yield result
 

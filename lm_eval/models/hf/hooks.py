@@ -9,12 +9,10 @@ from torch import Tensor
 
 from lm_eval.core.errors import UsageError
 from lm_eval.core.records import Reply, Request
-from lm_eval.inference.architectures import generates_in_batches
-from lm_eval.inference.generate import replay, seeded
+from lm_eval.inference.architectures import generates_in_batches, packages_of
+from lm_eval.inference.fallback import CausalScorer, Seq2SeqScorer, replay, seeded
 from lm_eval.inference.jobs import OUT_OF_MEMORY, Route, Score, ScoringJob
 from lm_eval.inference.memory import BatchLimits, run_in_batches
-from lm_eval.inference.patches import packages_of
-from lm_eval.inference.plain import CausalScorer, Seq2SeqScorer
 from lm_eval.models.hf.generation import JobBuilder, Plan, generation_job
 from lm_eval.models.hf.scoring import Answered
 from lm_eval.models.hf.tally import Tally

@@ -32,10 +32,10 @@ class Tally:
 
     def collect(self, engine: Engine) -> None:
         """Take over what the engine has counted since last time."""
-        network = engine.network
-        self.positions += network.positions
-        self.logit_rows += network.logit_rows
-        network.positions = network.logit_rows = 0
+        runner = engine.runner
+        self.positions += runner.positions
+        self.logit_rows += runner.logit_rows
+        runner.positions = runner.logit_rows = 0
         self.speed_ups = engine.describe()
 
     def summary(self) -> dict[str, Any]:

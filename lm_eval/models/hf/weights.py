@@ -9,7 +9,7 @@ import torch
 
 from lm_eval.inference.engine import Engine
 from lm_eval.inference.memory import choose_limits
-from lm_eval.inference.network import Network
+from lm_eval.inference.model_runner import ModelRunner
 from lm_eval.inference.tuning import Choices
 from lm_eval.models.hf.options import Options
 
@@ -51,17 +51,17 @@ class Weights:
         model = self._loaded()
         own = torch.device(getattr(model, "device", device))
         device = torch.device(device or "cpu") if own.type == "meta" else own  # it is offloaded
-        network = Network(model, device, options.mixed_precision_dtype, options.softmax_dtype)
+        runner = ModelRunner(model, device, options.mixed_precision_dtype, options.softmax_dtype)
         limits = choose_limits(
             device,
-            weight_bytes=(self.parameter_count or 0) * network.dtype.itemsize,
-            hidden_size=getattr(network.config, "hidden_size", None) or 4096,
-            vocabulary=getattr(network.config, "vocab_size", None) or 2**17,
+            weight_bytes=(self.parameter_count or 0) * runner.dtype.itemsize,
+            hidden_size=getattr(runner.config, "hidden_size", None) or 4096,
+            vocabulary=getattr(runner.config, "vocab_size", None) or 2**17,
             batch=batch,
             window=window,
         )
         self._engine = Engine(
-            network,
+            runner,
             limits,
             seq2seq=seq2seq,
             plain_because=None if options.fast else "fast=False",

@@ -12,10 +12,9 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from lm_eval.inference.fallback import pad_right
 from lm_eval.inference.jobs import NOT_A_NUMBER, GenerationJob, Score, ScoringJob, Tokens
-from lm_eval.inference.logprobs import score_rows
-from lm_eval.inference.plain import pad_right
-from lm_eval.inference.sampling import NO_TOKEN, pick_tokens
+from lm_eval.inference.sampling import NO_TOKEN, pick_tokens, score_rows
 
 Row = TypeVar("Row")
 Result = TypeVar("Result")

@@ -10,8 +10,8 @@ from lm_eval.config.run import RunConfig
 from lm_eval.config.schema import UNKNOWN_KEY
 from lm_eval.config.task import TaskConfig
 from lm_eval.data.splits import DataLoader, use_mirrored_nltk_data
+from lm_eval.scoring.filters import Pipeline
 from lm_eval.scoring.metrics import metric_entries, metric_name
-from lm_eval.scoring.pipelines import Pipeline
 from lm_eval.task.index import BUNDLED, TaskIndex
 from lm_eval.task.plan import TaskPlan, plan_task
 from lm_eval.task.selection import TaskSpec

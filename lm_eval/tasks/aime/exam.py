@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from lm_eval.core.records import Doc
-from lm_eval.scoring.math_answers import (
+from lm_eval.answers.maths import (
     between_dollars,
     boxed_answer,
     is_right_answer,
     same_once_cleaned,
 )
+from lm_eval.core.records import Doc
 
 
 def score(doc: Doc, results: Sequence[str]) -> dict[str, int]:

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from lm_eval.answers.maths import boxed_answer, same_once_cleaned
 from lm_eval.core.records import Doc
 from lm_eval.scoring import numbers
-from lm_eval.scoring.math_answers import boxed_answer, same_once_cleaned
 
 
 def easiest(problems: Iterable[Doc]) -> list[Doc]:

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 from datasets import Dataset
 
+from lm_eval.answers.maths import difference_is_zero, verified
 from lm_eval.core.records import Doc
-from lm_eval.scoring.math_equality import difference_is_zero, verified
 
 from .problems import with_answers
 

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from datasets import Dataset
 
-from lm_eval.core.records import Doc
-from lm_eval.scoring.math_answers import (
+from lm_eval.answers.maths import (
     between_dollars,
     boxed_answer,
     is_right_answer,
     same_once_cleaned,
 )
+from lm_eval.core.records import Doc
 
 NO_ANSWER = "[invalidanswer]"
 

@@ -10,7 +10,7 @@ from functools import partial
 
 from lm_eval.core.errors import require
 from lm_eval.core.records import Doc
-from lm_eval.scoring.token_overlap import answer_words, bag_f1
+from lm_eval.scoring.reference_metrics import answer_words, bag_f1
 
 _PACKAGES = {
     "qa_f1_zh_score": ["jieba"],

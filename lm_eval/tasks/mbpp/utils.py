@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from lm_eval.answers.extraction import program_in
 from lm_eval.core.corrections import corrects
 from lm_eval.core.records import Doc
-from lm_eval.scoring.code_blocks import program_in
-from lm_eval.scoring.programs import as_draws, limit_caveat, pass_at, run_tests
+from lm_eval.sandbox.programs import as_draws, limit_caveat, pass_at, run_tests
 
 _EXAMPLE_IDS = (2, 3, 4)
 _SETUP = "mbpp_setup_code"

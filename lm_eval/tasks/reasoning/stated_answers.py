@@ -5,12 +5,10 @@ from collections.abc import Sequence
 from functools import lru_cache
 from string import ascii_uppercase
 
+from lm_eval.answers.maths import last_stated, plain_number, verified
 from lm_eval.core.records import Doc
 from lm_eval.scoring.filters import UNEXTRACTED, EachReplyFilter
-from lm_eval.scoring.letters import chosen_letter
-from lm_eval.scoring.math_answers import plain_number
-from lm_eval.scoring.math_equality import verified
-from lm_eval.scoring.statements import last_stated, without_styling
+from lm_eval.scoring.letters import chosen_letter, without_styling
 
 _BOX_IT = r"Please reason step by step, and put your final answer within \boxed{}."
 _BASE = re.compile(r"\d_\{?(\d+)\}?$")

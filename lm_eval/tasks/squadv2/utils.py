@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lm_eval.core.records import Doc, Prompt
-from lm_eval.scoring.token_overlap import answer_words, same_words, word_f1
+from lm_eval.scoring.reference_metrics import answer_words, same_words, word_f1
 
 _NO_ANSWER = " unanswerable"
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from lm_eval.core.records import Doc
-from lm_eval.scoring.token_overlap import same_words, word_f1
+from lm_eval.scoring.reference_metrics import same_words, word_f1
 
 
 def three_class_f1(pairs: Sequence[tuple[int, int]]) -> float:

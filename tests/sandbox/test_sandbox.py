@@ -7,23 +7,23 @@ import tempfile
 
 import pytest
 
+from lm_eval import sandbox
 from lm_eval.core.errors import UsageError
-from lm_eval.scoring.sandbox import (
+from lm_eval.sandbox import (
     Ending,
-    Limits,
+    ProgramLimits,
     SandboxError,
     check_sandbox,
-    execution,
     run_python,
     unconfined_allowed,
 )
 
-BRIEF = Limits(cpu_seconds=0.3, memory_mb=256, output_mb=1)
+BRIEF = ProgramLimits(cpu_seconds=0.3, memory_mb=256, output_mb=1)
 
 
 @pytest.fixture
 def isolated():
-    if execution._isolation().bwrap is None:
+    if sandbox._isolation().bwrap is None:
         pytest.skip("bubblewrap doesn't work on this machine")
 
 
@@ -69,24 +69,24 @@ def install_bwrap(folder, script):
 
 def test_a_program_that_finishes_hands_back_its_output(either):
     source = "import sys\nif __name__ == '__main__':\n print('né'); print('!', file=sys.stderr)"
-    result = run_python(source, Limits())
+    result = run_python(source, ProgramLimits())
     assert (result.ending, result.stdout, result.stderr) == (Ending.COMPLETED, "né\n", "!\n")
 
 
 def test_a_traceback_is_kept(either):
-    result = run_python("assert 1 == 2, 'wrong sum'", Limits())
+    result = run_python("assert 1 == 2, 'wrong sum'", ProgramLimits())
     assert result.ending is Ending.RAISED
     assert "AssertionError: wrong sum" in result.stderr
 
 
 @pytest.mark.parametrize("source", ["def f(:", "x = '\0'", "x = '\ud83d'", "input()"])
 def test_text_that_cannot_run_is_the_programs_failure(source):
-    assert run_python(source, Limits()).ending is Ending.RAISED
+    assert run_python(source, ProgramLimits()).ending is Ending.RAISED
 
 
 @pytest.mark.parametrize("leave", ["exit()", "import sys; sys.exit(0)", "import os; os._exit(0)"])
 def test_leaving_early_with_status_0_is_not_completion(either, leave):
-    assert run_python(f"print('completed')\n{leave}\n", Limits()).ending is Ending.EXITED
+    assert run_python(f"print('completed')\n{leave}\n", ProgramLimits()).ending is Ending.EXITED
 
 
 @pytest.mark.parametrize(
@@ -107,16 +107,16 @@ def test_a_runaway_is_stopped_and_leaves_nothing_behind(either, leftovers, sourc
 
 
 def test_waiting_costs_no_processor_time_but_is_bounded():
-    limits = Limits(cpu_seconds=0.1)
+    limits = ProgramLimits(cpu_seconds=0.1)
     assert run_python("import time; time.sleep(0.2)", limits).ending is Ending.COMPLETED
     assert run_python("import time; time.sleep(60)", limits).ending is Ending.OUT_OF_TIME
 
 
 def test_a_program_that_ignores_its_timers_is_killed(either, leftovers, monkeypatch):
-    execution._isolation()  # probed before the patience is cut
-    monkeypatch.setattr(execution, "_START_UP_SECONDS", 1)
+    sandbox._isolation()  # probed before the patience is cut
+    monkeypatch.setattr("lm_eval.sandbox._START_UP_SECONDS", 1)
     source = "import signal, time\nsignal.signal(signal.SIGALRM, signal.SIG_IGN)\ntime.sleep(60)"
-    assert run_python(source, Limits(cpu_seconds=0.1)).ending is Ending.OUT_OF_TIME
+    assert run_python(source, ProgramLimits(cpu_seconds=0.1)).ending is Ending.OUT_OF_TIME
     assert leftovers() == []
 
 
@@ -129,7 +129,7 @@ def test_a_program_that_ignores_its_timers_is_killed(either, leftovers, monkeypa
     ],
 )
 def test_a_program_cannot_start_a_process(either, source):
-    result = run_python(source, Limits())
+    result = run_python(source, ProgramLimits())
     if "processes" in result.unenforced:
         pytest.skip("this system can't limit processes")
     assert (result.ending, result.stdout) == (Ending.RAISED, "")
@@ -137,26 +137,33 @@ def test_a_program_cannot_start_a_process(either, source):
 
 def test_a_program_may_take_over_its_output_stream():
     source = "import io, sys; sys.stdout = io.TextIOWrapper(sys.stdout.detach())"
-    assert run_python(source, Limits()).ending is Ending.COMPLETED
+    assert run_python(source, ProgramLimits()).ending is Ending.COMPLETED
 
 
 def test_threads_work_and_are_not_waited_for(either):
     source = "import threading, time\nthreading.Thread(target=time.sleep, args=[600]).start()"
-    assert run_python(source, Limits()).ending is Ending.COMPLETED
+    assert run_python(source, ProgramLimits()).ending is Ending.COMPLETED
 
 
 def test_installed_packages_can_be_imported(either):
-    assert run_python("import numpy; print(numpy.arange(4).sum())", Limits()).stdout == "6\n"
+    assert run_python("import numpy; print(numpy.arange(4).sum())", ProgramLimits()).stdout == "6\n"
 
 
 def test_chance_and_set_order_repeat():
     source = "import random; print(random.random(), set('abcdefghij'))"
-    assert run_python(source, Limits()).stdout == run_python(source, Limits()).stdout != ""
+    assert (
+        run_python(source, ProgramLimits()).stdout
+        == run_python(source, ProgramLimits()).stdout
+        != ""
+    )
 
 
 def test_the_environment_is_withheld(either, monkeypatch):
     monkeypatch.setenv("SOME_SETTING", "private")
-    assert run_python("import os; print(os.getenv('SOME_SETTING'))", Limits()).stdout == "None\n"
+    assert (
+        run_python("import os; print(os.getenv('SOME_SETTING'))", ProgramLimits()).stdout
+        == "None\n"
+    )
 
 
 @pytest.mark.parametrize(
@@ -165,7 +172,7 @@ def test_the_environment_is_withheld(either, monkeypatch):
 def test_a_careless_deletion_is_refused(either, tmp_path, harm):
     (tmp_path / "kept").touch()
     names = f"import os, shutil; folder = {str(tmp_path)!r}; kept = folder + '/kept'"
-    assert "PermissionError" in run_python(f"{names}\n{harm}", Limits()).stderr
+    assert "PermissionError" in run_python(f"{names}\n{harm}", ProgramLimits()).stderr
     assert (tmp_path / "kept").exists()
 
 
@@ -180,7 +187,7 @@ with tempfile.TemporaryDirectory() as folder:
     pathlib.Path(folder, "a").rename(f"{folder}/in/b")
 print(os.listdir())
 """
-    result = run_python(source, Limits())
+    result = run_python(source, ProgramLimits())
     assert (result.ending, result.stdout) == (Ending.COMPLETED, "[]\n")
 
 
@@ -189,14 +196,17 @@ def test_isolation_hides_the_home_folder(isolated, tmp_path, monkeypatch):
     notes = tmp_path / "notes"
     notes.write_text("private")
     for mode in "rw":
-        assert "FileNotFoundError" in run_python(f"open({str(notes)!r}, {mode!r})", Limits()).stderr
+        assert (
+            "FileNotFoundError"
+            in run_python(f"open({str(notes)!r}, {mode!r})", ProgramLimits()).stderr
+        )
     assert notes.read_text() == "private"
 
 
 def reach_own_server():
     with socket.create_server(("127.0.0.1", 0)) as server:
         source = f"import socket; socket.create_connection({server.getsockname()}, 5)"
-        return run_python(source, Limits()).ending is Ending.COMPLETED
+        return run_python(source, ProgramLimits()).ending is Ending.COMPLETED
 
 
 def test_isolation_cuts_off_the_network(isolated):
@@ -211,12 +221,12 @@ def test_a_working_bubblewrap_is_used_even_where_it_is_not_required(isolated):
 def test_without_bubblewrap_code_runs_only_where_that_is_allowed(bare):
     assert reach_own_server()
     with unconfined_allowed(False), pytest.raises(UsageError, match=r"not installed.*--no_sandbox"):
-        run_python("pass", Limits())
+        run_python("pass", ProgramLimits())
 
 
 def test_a_bubblewrap_that_cannot_start_is_named(bare):
     install_bwrap(bare, "echo 'no namespaces here' >&2; exit 1")
-    assert run_python("pass", Limits()).ending is Ending.COMPLETED
+    assert run_python("pass", ProgramLimits()).ending is Ending.COMPLETED
     with unconfined_allowed(False), pytest.raises(UsageError, match="no namespaces here"):
         check_sandbox()
 
@@ -224,18 +234,18 @@ def test_a_bubblewrap_that_cannot_start_is_named(bare):
 def test_a_bubblewrap_that_breaks_in_mid_run_is_an_error(isolated, tmp_path, monkeypatch):
     install_bwrap(tmp_path, f'exec {shutil.which("bwrap")} "$@"')
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert run_python("pass", Limits()).ending is Ending.COMPLETED
+    assert run_python("pass", ProgramLimits()).ending is Ending.COMPLETED
     install_bwrap(tmp_path, "echo 'out of namespaces' >&2; exit 1")
     with pytest.raises(SandboxError, match="out of namespaces"):
-        run_python("pass", Limits())
+        run_python("pass", ProgramLimits())
 
 
 def test_an_interpreter_that_cannot_start_is_an_error(bare, monkeypatch):
     monkeypatch.setattr("sys.executable", str(bare / "gone"))
     with pytest.raises(SandboxError, match="gone"):
-        run_python("pass", Limits())
+        run_python("pass", ProgramLimits())
 
 
 def test_a_kill_such_as_the_systems_own_is_an_error(either):
     with pytest.raises(SandboxError, match="out of memory"):
-        run_python("import signal; signal.raise_signal(signal.SIGKILL)", Limits())
+        run_python("import signal; signal.raise_signal(signal.SIGKILL)", ProgramLimits())

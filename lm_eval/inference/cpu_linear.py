@@ -9,14 +9,15 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from ctypes import c_int64
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear, pad
 
-from lm_eval.inference.cpu import native
-from lm_eval.inference.cpu.native import address
+from lm_eval.inference.attention import Replacement
+from lm_eval.inference.cpu_kernels import address, load_library
 from lm_eval.inference.memory import return_freed_memory, untouched
 
 _MARGIN = 0.85  # a kernel must beat the default by more than the timing's noise
@@ -56,7 +57,7 @@ class NativeLinear(Kernel):
 
     def __init__(self, layer: nn.Linear, memory: Tensor | None = None) -> None:
         super().__init__(layer)
-        weight, self._library = layer.weight.detach(), native.load("linear", layer.weight.dtype)
+        weight, self._library = layer.weight.detach(), load_library("linear", layer.weight.dtype)
         self._outputs, self._width = weight.shape
         self.padded = _pad_to_panels(layer)
         extra = self.padded - self._outputs
@@ -96,7 +97,7 @@ class NativeLinear(Kernel):
 
 
 def _pad_to_panels(layer: nn.Linear) -> int:
-    width: int = native.load("linear", layer.weight.dtype).panel_width()
+    width: int = load_library("linear", layer.weight.dtype).panel_width()
     return -(-layer.out_features // width) * width
 
 
@@ -242,3 +243,38 @@ def _children(model: nn.Module) -> Iterator[tuple[nn.Module, str, Any]]:
     for parent in list(model.modules()):
         for name, child in list(parent.named_children()):
             yield parent, name, child
+
+
+_WORDS_AT_ONCE = 2048  # with few rows, the product is faster over weights that stay in the cache
+
+
+def buffer_logits(head: Any, kernel: type[Kernel] | None) -> list[Replacement]:
+    """Every pass writes its logits to one buffer. A new one would be faulted in, page by page."""
+    if isinstance(head, NativeLinear):
+        return [Replacement(head, "forward", _Buffered(head.forward, head.padded))]
+    if not is_bare(head, nn.Linear) or head.weight.dtype != torch.float32:
+        return []
+    # Its weight is the embedding's too, so oneDNN gets it unpacked.
+    product = partial(_by_slices, head, kernel is PackedLinear)
+    return [Replacement(head, "forward", _Buffered(product, head.out_features))]
+
+
+class _Buffered:
+    def __init__(self, product: Callable[[Tensor, Tensor], Tensor], width: int) -> None:
+        self._product, self._buffer = product, torch.empty(0, width)
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        rows = inputs.flatten(0, -2)
+        if len(self._buffer) < len(rows):  # untouched pages are free
+            self._buffer = untouched((2 * len(rows), self._buffer.shape[1]), rows, huge=True)
+        return self._product(rows, self._buffer[: len(rows)]).view(*inputs.shape[:-1], -1)
+
+
+def _by_slices(head: Any, by_onednn: bool, rows: Tensor, logits: Tensor) -> Tensor:
+    for start in range(0, head.out_features, _WORDS_AT_ONCE):
+        words = slice(start, start + _WORDS_AT_ONCE)
+        if by_onednn:
+            logits[:, words] = onednn_linear(rows, head.weight[words])
+        else:
+            torch.mm(rows, head.weight[words].T, out=logits[:, words])
+    return logits if head.bias is None else logits.add_(head.bias)

@@ -14,9 +14,17 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from lm_eval.inference.attention.plan import Blocks, Plan, Section
-from lm_eval.inference.attention.reference import Attention, Layer, Pool, Style, store
-from lm_eval.inference.pages import PAGE
+from lm_eval.inference.attention import (
+    Attention,
+    AttentionPlan,
+    Blocks,
+    Layer,
+    Pool,
+    QueryRange,
+    Style,
+    store,
+)
+from lm_eval.inference.scheduler import PAGE
 
 # Rows of a block, one for each query head of a token. Most keys of a decoding block are seen by
 # one of its sequences only, so more rows would mostly add masked work.
@@ -179,7 +187,13 @@ class TritonAttention(Attention):
         return Blocks(*(max(rows // self._group, 1) for rows in (_DECODING_ROWS, _CHUNK_ROWS)))
 
     def attend(
-        self, query: Tensor, key: Tensor, value: Tensor, pool: Pool, plan: Plan, style: Style
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        pool: Pool,
+        plan: AttentionPlan,
+        style: Style,
     ) -> Tensor:
         store(key, value, pool, plan)
         query = query if query.stride(2) == 1 else query.contiguous()
@@ -197,7 +211,7 @@ class TritonAttention(Attention):
         positions: Tensor,
         output: Tensor,
         pool: Pool,
-        section: Section,
+        section: QueryRange,
         style: Style,
     ) -> Iterator[Launch]:
         tokens, heads, key_width = query.shape

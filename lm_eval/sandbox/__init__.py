@@ -1,4 +1,4 @@
-"""Starts a program in a process of its own, and tells its failures from the sandbox's."""
+"""Runs Python that a model wrote: within limits, and in bubblewrap unless the user waives it."""
 
 import json
 import logging
@@ -17,7 +17,6 @@ from tempfile import TemporaryDirectory, TemporaryFile
 from typing import IO, NamedTuple
 
 from lm_eval.core.errors import EvalError, UsageError
-from lm_eval.scoring.sandbox import bubblewrap
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +41,7 @@ class SandboxError(EvalError):
 
 
 @dataclass(frozen=True, slots=True)
-class Limits:
+class ProgramLimits:
     cpu_seconds: float = 3
     memory_mb: float = 2048
     output_mb: float = 16  # for each of standard output, standard error and any file
@@ -58,7 +57,7 @@ class Ending(Enum):
 
 
 @dataclass(frozen=True, slots=True)
-class Execution:
+class ProgramRun:
     ending: Ending
     stdout: str
     stderr: str
@@ -70,7 +69,7 @@ class _Isolation(NamedTuple):
     why_not: str = ""
 
 
-def run_python(source: str, limits: Limits, *, module_name: str = "__main__") -> Execution:
+def run_python(source: str, limits: ProgramLimits, *, module_name: str = "__main__") -> ProgramRun:
     """Run a program with no input. Its own failures are endings, and never raise here."""
     return _execute(source, limits, module_name, _bwrap())
 
@@ -122,14 +121,14 @@ def _find_isolation(search_path: str | None) -> _Isolation:
     return _Isolation(bwrap)
 
 
-def _probe(bwrap: str | None) -> Execution:
-    execution = _execute("print(6 * 7)", Limits(), "__main__", bwrap)
+def _probe(bwrap: str | None) -> ProgramRun:
+    execution = _execute("print(6 * 7)", ProgramLimits(), "__main__", bwrap)
     if (execution.ending, execution.stdout) != (Ending.COMPLETED, "42\n"):
         raise SandboxError(f"The code sandbox can't run a one-line program: {execution}")
     return execution
 
 
-def _execute(source: str, limits: Limits, module_name: str, bwrap: str | None) -> Execution:
+def _execute(source: str, limits: ProgramLimits, module_name: str, bwrap: str | None) -> ProgramRun:
     try:
         with ExitStack() as stack:
             scratch = Path(stack.enter_context(TemporaryDirectory(prefix="lm_eval_code_")))
@@ -145,7 +144,7 @@ def _execute(source: str, limits: Limits, module_name: str, bwrap: str | None) -
                 stderr=stderr,
                 pass_fds=[report_fd],
                 cwd=scratch,
-                env=_environment(bubblewrap.SCRATCH if bwrap else str(scratch)),
+                env=_environment(_SCRATCH if bwrap else str(scratch)),
                 start_new_session=True,
             )
             status = _wait(process, _wall_seconds(limits) + _START_UP_SECONDS)
@@ -162,11 +161,11 @@ def _report_pipe() -> Iterator[tuple[IO[bytes], int]]:
         yield reader, write_fd
 
 
-def _wall_seconds(limits: Limits) -> float:
+def _wall_seconds(limits: ProgramLimits) -> float:
     return limits.cpu_seconds * _WALL_SECONDS_PER_CPU_SECOND
 
 
-def _describe_job(source: str, limits: Limits, module_name: str, report_fd: int) -> bytes:
+def _describe_job(source: str, limits: ProgramLimits, module_name: str, report_fd: int) -> bytes:
     job = {
         "source": source,
         "module_name": module_name,
@@ -182,7 +181,7 @@ def _describe_job(source: str, limits: Limits, module_name: str, report_fd: int)
 def _command(bwrap: str | None, scratch: Path) -> list[str]:
     child = Path(__file__).with_name("child.py").read_text(encoding="utf-8")
     python = [sys.executable, "-s", "-B", "-c", child]
-    return [*bubblewrap.command(bwrap, scratch), *python] if bwrap else python
+    return [*_bubblewrap_command(bwrap, scratch), *python] if bwrap else python
 
 
 def _environment(scratch: str) -> dict[str, str]:
@@ -208,12 +207,12 @@ def _read(file: IO[bytes]) -> str:
     return file.read().decode(errors="replace")
 
 
-def _interpret(report: bytes, status: int | None, stdout: str, stderr: str) -> Execution:
+def _interpret(report: bytes, status: int | None, stdout: str, stderr: str) -> ProgramRun:
     unenforced, started, reported = report.decode(errors="replace").partition("\n")
     if not started:
         cause = stderr.strip()[-500:] or ("no answer" if status is None else f"status {status}")
         raise SandboxError(f"The code sandbox did not start: {cause}")
-    return Execution(_ending(reported.strip(), status), stdout, stderr, tuple(unenforced.split()))
+    return ProgramRun(_ending(reported.strip(), status), stdout, stderr, tuple(unenforced.split()))
 
 
 def _ending(reported: str, status: int | None) -> Ending:
@@ -231,3 +230,35 @@ def _ending(reported: str, status: int | None) -> Ending:
     if number in (signal.SIGPROF, signal.SIGALRM):
         return Ending.OUT_OF_TIME
     return Ending.TOO_MUCH_OUTPUT if number == signal.SIGXFSZ else Ending.EXITED
+
+
+_SCRATCH = "/scratch"
+_SYSTEM = ("/usr", "/bin", "/lib", "/lib64", "/nix/store", "/etc/alternatives", "/etc/ld.so.cache")
+# Never a whole prefix: it may be a home folder or a checkout.
+_PYTHON_PARTS = ("bin", "lib", "lib64", "pyvenv.cfg")
+_ISOLATION = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL")
+
+
+def _bubblewrap_command(executable: str, scratch: Path) -> list[str]:
+    """The words to put before a command, so that it runs isolated with `scratch` as _SCRATCH."""
+    python = sorted({str(prefix / part) for prefix in _python_prefixes() for part in _PYTHON_PARTS})
+    return [
+        executable,
+        *_ISOLATION,
+        *(word for path in (*_SYSTEM, *python) for word in ("--ro-bind-try", path, path)),
+        *("--bind", str(scratch), _SCRATCH, "--chdir", _SCRATCH),
+        *("--proc", "/proc", "--dev", "/dev"),
+        # These two live in memory, where no limit of ours would count what is written.
+        *("--remount-ro", "/dev", "--remount-ro", "/"),
+        "--",
+    ]
+
+
+def _python_prefixes() -> Iterator[Path]:
+    yield Path(sys.prefix)
+    yield Path(sys.base_prefix)
+    # An environment's `python` may reach the real one through links in other prefixes.
+    link = Path(sys.executable)
+    while link.is_symlink():
+        link = link.parent / link.readlink()
+        yield link.parent.resolve().parent if ".." in link.parts else link.parent.parent

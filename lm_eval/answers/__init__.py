@@ -1,0 +1,1 @@
+"""Ways to read and compare answers that several bundled benchmarks share."""

@@ -1,1 +1,0 @@
-"""What makes a model faster on a CPU."""
