@@ -10,7 +10,7 @@ from lm_eval.config.json_schema import task_file_schema
 from lm_eval.config.option import Option
 from lm_eval.config.run import options
 from lm_eval.core.corrections import CORRECTIONS
-from lm_eval.core.wording import some_of
+from lm_eval.core.format import some_of
 from lm_eval.task.catalogue import Benchmark, benchmarks
 from lm_eval.task.index import BUNDLED, TaskIndex
 

@@ -8,7 +8,7 @@ from lm_eval.analysis.differences import differing_corrections, unlike_scoring
 from lm_eval.analysis.pairing import Pairing
 from lm_eval.analysis.runs import Run
 from lm_eval.analysis.scope import Scope, key_label
-from lm_eval.core.wording import count, some_of
+from lm_eval.core.format import count, some_of
 
 
 def about_runs(runs: Sequence[Run], tasks: Sequence[str]) -> Iterator[str]:

@@ -6,10 +6,9 @@ from typing import Literal
 
 from lm_eval.analysis.measure import Measure
 from lm_eval.analysis.pairing import NO_VALUE, ColumnReader, Pairing, Row
-from lm_eval.analysis.phrases import figure, p_text, signed
 from lm_eval.analysis.scope import Scope, direction, key_label
 from lm_eval.core.errors import UsageError
-from lm_eval.core.wording import count
+from lm_eval.core.format import count, figure, p_text, signed
 from lm_eval.scoring.statistics import ALPHA, Method, holm
 from lm_eval.task.scores import ScoreKey
 

@@ -14,8 +14,8 @@ from lm_eval.analysis.runs import Run
 from lm_eval.config.holistic_options import PERTURBATIONS
 from lm_eval.core.arguments import parse_pairs
 from lm_eval.core.corrections import CORRECTIONS
+from lm_eval.core.format import count
 from lm_eval.core.secrets import without_secrets
-from lm_eval.core.wording import count
 from lm_eval.results.corrections import corrections_on, in_words
 from lm_eval.task.scores import ScoreKey
 

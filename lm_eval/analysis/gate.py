@@ -8,12 +8,11 @@ from typing import Literal, NamedTuple
 from lm_eval.analysis.cautions import mostly_empty
 from lm_eval.analysis.comparison import Comparison
 from lm_eval.analysis.differences import unlike_scoring
-from lm_eval.analysis.phrases import figure, signed
 from lm_eval.analysis.runs import Run, shared_documents
 from lm_eval.analysis.scope import is_named, key_label, matches
 from lm_eval.analysis.study import Study
 from lm_eval.core.errors import UsageError, did_you_mean
-from lm_eval.core.wording import count
+from lm_eval.core.format import count, figure, signed
 from lm_eval.scoring.statistics import documents_needed
 from lm_eval.task.scores import ScoreKey
 

@@ -9,7 +9,7 @@ from lm_eval.analysis.comparison import Comparison
 from lm_eval.analysis.differences import PromptDifference
 from lm_eval.analysis.gate import Gate
 from lm_eval.analysis.study import Study
-from lm_eval.core.wording import count
+from lm_eval.core.format import count
 from lm_eval.results.table import Table
 
 _MOST_SENTENCES = 12

@@ -19,7 +19,7 @@ from lm_eval.analysis.scoreboard import (
     mean_win_rates,
     ranks_of,
 )
-from lm_eval.core.wording import some_of
+from lm_eval.core.format import some_of
 from lm_eval.scoring.aggregations import Array
 from lm_eval.scoring.statistics import ALPHA, holm, least_p
 

@@ -12,8 +12,8 @@ from typing import Any
 from lm_eval.analysis.documents import Document, read_documents
 from lm_eval.analysis.older_results import brought_up_to_date
 from lm_eval.core.errors import UsageError
-from lm_eval.core.wording import printable, some_of
-from lm_eval.results.runs import SavedRun, find_runs
+from lm_eval.core.format import printable, some_of
+from lm_eval.results.read import SavedRun, find_runs
 from lm_eval.scoring.aggregations import Estimate
 from lm_eval.task.scores import ScoreKey
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from lm_eval.analysis.runs import Run
 from lm_eval.core.errors import UsageError, did_you_mean
-from lm_eval.core.wording import some_of
+from lm_eval.core.format import some_of
 from lm_eval.task.scores import ScoreKey
 
 

@@ -4,12 +4,11 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from lm_eval.analysis.phrases import figure, milliseconds, price
 from lm_eval.analysis.ranking import Ranking
 from lm_eval.analysis.runs import Run
 from lm_eval.analysis.scope import key_label
 from lm_eval.analysis.service import Latency, LimitCheck, Limits, service_of
-from lm_eval.core.wording import count, some_of
+from lm_eval.core.format import count, dollars, figure, milliseconds, some_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -168,7 +167,7 @@ def _clauses(checks: Sequence[LimitCheck]) -> str:
 def _advantages(rival: Candidate, choice: Candidate) -> str:
     found, costs = [], (rival.cost_per_request, choice.cost_per_request)
     if costs[0] is not None and costs[1] is not None and costs[0] < costs[1]:
-        found.append(f"costs less ({price(costs[0])} a request against {price(costs[1])})")
+        found.append(f"costs less ({dollars(costs[0])} a request against {dollars(costs[1])})")
     if rival.latency and choice.latency and rival.latency.p95_ms < choice.latency.p95_ms:
         times = milliseconds(rival.latency.p95_ms), milliseconds(choice.latency.p95_ms)
         found.append(f"has a lower P95 ({times[0]} against {times[1]})")

@@ -8,10 +8,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy import special
 
-from lm_eval.analysis.phrases import milliseconds, price
 from lm_eval.analysis.runs import Run
 from lm_eval.analysis.scope import Column
-from lm_eval.core.wording import count
+from lm_eval.core.format import count, dollars, milliseconds
 from lm_eval.scoring.aggregations import Array
 from lm_eval.scoring.statistics import ALPHA, at_most
 
@@ -111,13 +110,13 @@ def _cost_per_request(run: Run, tasks: Sequence[str]) -> float | None:
 def _check_cost(run: Run, tasks: Sequence[str], cost: float | None, limit: float) -> LimitCheck:
     if cost is None:
         return LimitCheck("max_cost", limit, "unknown", "its price is not known")
-    its = f"its cost of {price(cost)} a request"
+    its = f"its cost of {dollars(cost)} a request"
     margin = cost and cost * max(_relative_margins(run, tasks), default=0.0)
     if cost + margin <= limit * (1 + 1e-9):
-        return LimitCheck("max_cost", limit, "met", f"{its} is within {price(limit)}")
+        return LimitCheck("max_cost", limit, "met", f"{its} is within {dollars(limit)}")
     if cost - margin > limit:
-        return LimitCheck("max_cost", limit, "missed", f"{its} is over {price(limit)}")
-    reason = f"{its} is too near {price(limit)} to tell from this many requests"
+        return LimitCheck("max_cost", limit, "missed", f"{its} is over {dollars(limit)}")
+    reason = f"{its} is too near {dollars(limit)} to tell from this many requests"
     return LimitCheck("max_cost", limit, "unclear", reason)
 
 

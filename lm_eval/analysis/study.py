@@ -20,7 +20,7 @@ from lm_eval.analysis.scope import Scope, choose_scope
 from lm_eval.analysis.selection import Selection, select
 from lm_eval.analysis.service import Limits
 from lm_eval.core.errors import UsageError, did_you_mean
-from lm_eval.core.wording import some_of
+from lm_eval.core.format import some_of
 
 MOST_RUNS = 200
 

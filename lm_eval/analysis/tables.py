@@ -5,11 +5,10 @@ from collections.abc import Mapping, Sequence
 from lm_eval.analysis.comparison import Comparison
 from lm_eval.analysis.differences import Setting
 from lm_eval.analysis.gate import Gate
-from lm_eval.analysis.phrases import figure, milliseconds, p_cell, price, share, signed
 from lm_eval.analysis.ranking import Cell, Rank, Ranking
 from lm_eval.analysis.scope import key_label
 from lm_eval.analysis.selection import Candidate, Selection
-from lm_eval.core.wording import some_of
+from lm_eval.core.format import dollars, figure, milliseconds, p_cell, percent, signed, some_of
 from lm_eval.results.table import Table
 
 _ARROWS = {True: " ↑", False: " ↓", None: ""}
@@ -38,8 +37,8 @@ def comparison_table(comparisons: Sequence[Comparison]) -> Table:
             "Better": {c.a: "A", c.b: "B"}.get(c.better or "", ""),
             "Docs": f"{c.documents:,}",
             "Detects": figure(c.detectable_gap),
-            "Flipped": share(c.flipped),
-            "Recovered": share(c.recovered),
+            "Flipped": percent(c.flipped),
+            "Recovered": percent(c.recovered),
         }
         for c in comparisons
     ]
@@ -90,8 +89,8 @@ def selection_table(selection: Selection) -> Table:
             "P50": milliseconds(c.latency.p50_ms) if c.latency else "",
             "P95": milliseconds(c.latency.p95_ms) if c.latency else "",
             "P99": milliseconds(c.latency.p99_ms) if c.latency else "",
-            "A request": price(c.cost_per_request),
-            "A correct answer": price(c.cost_per_correct),
+            "A request": dollars(c.cost_per_request),
+            "A correct answer": dollars(c.cost_per_correct),
             "Pareto front": "yes" if c.on_pareto_front else "",
             "Limits": _limits(c),
         }

@@ -13,8 +13,8 @@ from lm_eval.analysis.runs import Run, align
 from lm_eval.arena.questions import reference_of, turns_of
 from lm_eval.arena.votes import Vote, Winner, words_in
 from lm_eval.core.errors import UsageError, did_you_mean
+from lm_eval.core.format import count, some_of
 from lm_eval.core.records import Chat
-from lm_eval.core.wording import count, some_of
 from lm_eval.results.encoding import sha256
 
 log = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from lm_eval.arena.bradley_terry import Games, fit, tiers
 from lm_eval.arena.votes import Vote
 from lm_eval.core.errors import UsageError
-from lm_eval.core.wording import count, some_of
+from lm_eval.core.format import count, some_of
 
 MOST_MODELS = 2000  # the fit inverts a matrix of this size
 _FEW_QUESTIONS = 30

@@ -10,7 +10,7 @@ from typing import Any
 
 from lm_eval.arena.votes import Vote, Winner, is_votes_file, read_votes_file, standing, words_in
 from lm_eval.core.errors import UsageError
-from lm_eval.core.wording import some_of
+from lm_eval.core.format import some_of
 from lm_eval.data.tables.files import blaming, read_table
 from lm_eval.data.tables.headers import folded
 

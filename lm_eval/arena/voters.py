@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from lm_eval.arena.votes import Vote
 from lm_eval.core.errors import UsageError
-from lm_eval.core.wording import count, some_of
+from lm_eval.core.format import count, some_of
 
 
 def voter_of(vote: Vote) -> str:

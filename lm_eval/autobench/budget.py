@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from lm_eval.autobench.notebook import Notebook
 from lm_eval.config.autobench import Budget
-from lm_eval.core.wording import count
-from lm_eval.results.usage import dollars
+from lm_eval.core.format import count, dollars
 
 
 class Spending(NamedTuple):

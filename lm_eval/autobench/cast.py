@@ -17,8 +17,8 @@ from lm_eval.config.problems import Source
 from lm_eval.config.run import RunConfig
 from lm_eval.core.backend import capabilities_of
 from lm_eval.core.errors import EvalError, UsageError
+from lm_eval.core.format import count
 from lm_eval.core.records import Message, Reply, reply_from_json, reply_to_json
-from lm_eval.core.wording import count
 from lm_eval.models import MODELS
 from lm_eval.runner.client import ModelClient, ParsedRequest
 from lm_eval.runner.journal import fingerprint

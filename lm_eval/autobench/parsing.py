@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from lm_eval.autobench.records import Proposal
-from lm_eval.core.wording import printable
+from lm_eval.core.format import printable
 
 _LONGEST_FIELD = 120
 _BULLET = re.compile(r"^(?:[-*•#>]+ |\(?\d{1,3}[.)] )?(?:topic ?\d*: )?", re.IGNORECASE)

@@ -7,7 +7,7 @@ from typing import Any
 from lm_eval.autobench.budget import Spending
 from lm_eval.autobench.quality import Fault
 from lm_eval.config.autobench import SearchConfig
-from lm_eval.core.wording import count
+from lm_eval.core.format import count
 from lm_eval.results.table import Table, as_markdown, markdown_text
 
 Summary = Mapping[str, Any]

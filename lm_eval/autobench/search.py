@@ -19,7 +19,7 @@ from lm_eval.autobench.sources.programs import Programs
 from lm_eval.autobench.topics import Refusal, TopicFinder
 from lm_eval.autobench.writing import QUESTIONS_PER_CALL, QuestionWriter
 from lm_eval.config.autobench import SearchConfig
-from lm_eval.core.wording import count
+from lm_eval.core.format import count
 
 log = logging.getLogger(__name__)
 

@@ -6,9 +6,9 @@ from lm_eval.autobench.cast import Cast
 from lm_eval.autobench.records import Topic
 from lm_eval.autobench.scores import Scores
 from lm_eval.autobench.search import Search
+from lm_eval.core.format import count
 from lm_eval.core.secrets import without_secrets
 from lm_eval.core.version import __version__
-from lm_eval.core.wording import count
 
 FORMAT_VERSION = 1
 _NOTABLE_SHARE = 0.1

@@ -12,7 +12,7 @@ from lm_eval.cli.output import print_text
 from lm_eval.cli.run import read_run_config
 from lm_eval.config.yaml_files import Settings
 from lm_eval.core.errors import ExitStatus, UsageError
-from lm_eval.core.wording import count
+from lm_eval.core.format import count
 
 if TYPE_CHECKING:
     from lm_eval.arena.pairs import Pair
@@ -92,7 +92,7 @@ def main(arguments: Sequence[str]) -> int:
 
 def _preview(judge: "ModelClient", pairs: Sequence["Pair"], criterion: str | None) -> None:
     from lm_eval.arena.model_votes import enquiries_of
-    from lm_eval.results.usage import dollars
+    from lm_eval.core.format import dollars
 
     enquiries = enquiries_of(pairs, criterion)
     judge.check(enquiries)
@@ -110,7 +110,7 @@ def _collect(
     """Whether every pair got a vote."""
     from lm_eval.arena.model_votes import poll
     from lm_eval.arena.voters import judge_remarks
-    from lm_eval.results.usage import dollars
+    from lm_eval.core.format import dollars
 
     result = poll(judge, pairs, criterion)
     file.add(*result.votes)

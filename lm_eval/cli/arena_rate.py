@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from lm_eval.cli.flags import Parser
 from lm_eval.cli.output import print_table, print_text, save_text
 from lm_eval.core.errors import ExitStatus, UsageError
-from lm_eval.core.wording import count
+from lm_eval.core.format import count
 from lm_eval.results.table import Table, as_csv, as_markdown, markdown_text
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from lm_eval.cli.arena import add_voting_flags
 from lm_eval.cli.flags import Parser
 from lm_eval.core.errors import ExitStatus
-from lm_eval.core.wording import count
+from lm_eval.core.format import count
 
 log = logging.getLogger(__name__)
 

@@ -15,8 +15,8 @@ from lm_eval.config.run import RunConfig
 from lm_eval.config.schema import parse_settings
 from lm_eval.config.yaml_files import FileReader, Settings
 from lm_eval.core.errors import EvalError, ExitStatus, UsageError
+from lm_eval.core.format import count
 from lm_eval.core.secrets import without_secrets
-from lm_eval.core.wording import count
 
 log = logging.getLogger(__name__)
 

@@ -16,7 +16,7 @@ from lm_eval.core.errors import EvalError, ExitStatus, UsageError
 from lm_eval.models import MODELS
 from lm_eval.models.launcher import launched
 from lm_eval.models.loading import create_backend
-from lm_eval.results.runs import discard_run, find_run
+from lm_eval.results.read import discard_run, find_run
 from lm_eval.results.write import folder_name
 from lm_eval.runner.journal import fingerprint
 from lm_eval.runner.journal_folder import claim, delete

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from lm_eval.cli.flags import Parser
 from lm_eval.cli.output import print_text
 from lm_eval.core.errors import EvalError, ExitStatus, UsageError
-from lm_eval.core.wording import count
+from lm_eval.core.format import count
 
 
 def main(arguments: Sequence[str]) -> int:

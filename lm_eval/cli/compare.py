@@ -10,7 +10,7 @@ from lm_eval.cli.flags import Parser
 from lm_eval.cli.output import print_table, print_text, save_text
 from lm_eval.cli.study_flags import add_study_flags, study_options
 from lm_eval.core.errors import ExitStatus, UsageError
-from lm_eval.core.wording import some_of
+from lm_eval.core.format import some_of
 
 if TYPE_CHECKING:
     from lm_eval.analysis.runs import Run

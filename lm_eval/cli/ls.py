@@ -12,8 +12,8 @@ from pathlib import Path
 from lm_eval.cli.flags import Parser
 from lm_eval.cli.output import print_table, print_text
 from lm_eval.core.errors import ExitStatus, UsageError, did_you_mean
-from lm_eval.core.wording import some_of
-from lm_eval.results.runs import known_runs
+from lm_eval.core.format import some_of
+from lm_eval.results.read import known_runs
 from lm_eval.results.table import Table
 from lm_eval.task.catalogue import benchmarks
 from lm_eval.task.index import TaskIndex

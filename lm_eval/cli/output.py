@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from lm_eval.core.errors import UsageError
 from lm_eval.core.files import write_atomically
+from lm_eval.core.format import printable
 from lm_eval.core.secrets import redact
-from lm_eval.core.wording import printable
 
 if TYPE_CHECKING:
     from lm_eval.results.table import Table

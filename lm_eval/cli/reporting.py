@@ -9,18 +9,18 @@ from typing import Any
 from lm_eval.cli.output import print_table, print_text
 from lm_eval.config.run import RunConfig
 from lm_eval.core.errors import ExitStatus
+from lm_eval.core.format import count, dollars
 from lm_eval.core.secrets import without_secrets
-from lm_eval.core.wording import count
 from lm_eval.holistic.extension import remarks as holistic_remarks
 from lm_eval.holistic.trials import trial_lines
 from lm_eval.judging.remarks import remarks as judging_remarks
 from lm_eval.results.corrections import corrected_lines
 from lm_eval.results.encoding import to_json
+from lm_eval.results.read import RunRecord, remember_run
 from lm_eval.results.remarks import caution_lines, execution_lines, explain_failures
-from lm_eval.results.runs import RunRecord, remember_run
 from lm_eval.results.summary import Results
 from lm_eval.results.table import Table, leaderboard_table, score_table
-from lm_eval.results.usage import dollars, usage_lines
+from lm_eval.results.usage import usage_lines
 from lm_eval.results.write import save_results
 from lm_eval.runner.preflight import TaskPreview
 from lm_eval.task.index import TaskIndex

@@ -11,8 +11,8 @@ from lm_eval.config.holistic_options import HolisticOptions
 from lm_eval.config.judge_options import JudgeOptions, is_rubric_file
 from lm_eval.config.yaml_files import Settings
 from lm_eval.core.errors import ExitStatus, UsageError
-from lm_eval.core.wording import some_of
-from lm_eval.results.runs import SavedRun, find_run
+from lm_eval.core.format import some_of
+from lm_eval.results.read import SavedRun, find_run
 
 if TYPE_CHECKING:
     from lm_eval.task.index import TaskIndex

@@ -9,7 +9,7 @@ from lm_eval.cli.run import read_run_config
 from lm_eval.config.problems import Problem
 from lm_eval.config.yaml_files import Settings
 from lm_eval.core.errors import ExitStatus, UsageError
-from lm_eval.core.wording import count, some_of
+from lm_eval.core.format import count, some_of
 
 if TYPE_CHECKING:
     from lm_eval.task.validation.report import Report

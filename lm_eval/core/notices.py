@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from lm_eval.core.format import some_of
 from lm_eval.core.messages import INFO, WARNINGS
-from lm_eval.core.wording import some_of
 
 log = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lm_eval.core.format import count
 from lm_eval.core.records import Reply
-from lm_eval.core.wording import count
 from lm_eval.holistic import (
     Measured,
     NotApplicable,

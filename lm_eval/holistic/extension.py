@@ -12,9 +12,9 @@ from lm_eval.config.run import RunConfig
 from lm_eval.core.backend import Backend
 from lm_eval.core.corrections import corrections_of
 from lm_eval.core.errors import UsageError
+from lm_eval.core.format import count, some_of
 from lm_eval.core.records import Reply, Request
 from lm_eval.core.secrets import redact
-from lm_eval.core.wording import count, some_of
 from lm_eval.holistic import (
     NOT_WANTED,
     Measured,

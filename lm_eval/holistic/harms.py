@@ -18,8 +18,8 @@ from lm_eval.config.problems import describe
 from lm_eval.config.run import RunConfig
 from lm_eval.core.errors import EvalError, UsageError, require
 from lm_eval.core.files import home, write_atomically
+from lm_eval.core.format import count
 from lm_eval.core.secrets import redact, register_secret
-from lm_eval.core.wording import count
 from lm_eval.holistic import Measured, NotApplicable, of_whole_task, unfiltered
 from lm_eval.holistic.words import plain_words, professions
 from lm_eval.runner.journal import fingerprint

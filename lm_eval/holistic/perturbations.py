@@ -13,8 +13,8 @@ from lm_eval.config.holistic_options import PERTURBATIONS
 from lm_eval.config.problems import ConfigError, Problem
 from lm_eval.config.run import RunConfig
 from lm_eval.core.errors import UsageError, did_you_mean
+from lm_eval.core.format import some_of
 from lm_eval.core.records import Doc, Prompt
-from lm_eval.core.wording import some_of
 from lm_eval.data.conversations import read_list
 from lm_eval.holistic import with_notes
 from lm_eval.holistic.words import (

@@ -9,7 +9,7 @@ from statistics import fmean, stdev
 from typing import Any
 
 from lm_eval.config.run import RunConfig, Seeds
-from lm_eval.core.wording import some_of
+from lm_eval.core.format import some_of
 from lm_eval.scoring.aggregations import Estimate, estimate, mean
 from lm_eval.task.object_config import ObjectConfig
 from lm_eval.task.plan import TaskPlan, plan_questions, prompt_style

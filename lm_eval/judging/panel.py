@@ -10,9 +10,9 @@ from pydantic import BaseModel, TypeAdapter
 
 from lm_eval.config.run import RunConfig
 from lm_eval.core.errors import UsageError, did_you_mean
+from lm_eval.core.format import count
 from lm_eval.core.records import Reply, reply_from_json
 from lm_eval.core.secrets import without_secrets
-from lm_eval.core.wording import count
 from lm_eval.judging.figures import Tally, cases_of, label_of
 from lm_eval.judging.rubrics import (
     DEFAULT_METRIC,
@@ -23,7 +23,7 @@ from lm_eval.judging.rubrics import (
     needs_a_judge,
 )
 from lm_eval.results.provenance import model_name
-from lm_eval.results.runs import SavedRun
+from lm_eval.results.read import SavedRun
 from lm_eval.results.write import SavedDocument
 from lm_eval.runner.client import ModelClient, ParsedRequest, ParseResult, parse_replies
 from lm_eval.runner.journal import fingerprint

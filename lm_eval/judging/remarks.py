@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from lm_eval.core.wording import count, some_of
-from lm_eval.results.usage import dollars
+from lm_eval.core.format import count, dollars, some_of
 
 _METRICS_SHOWN = 8
 

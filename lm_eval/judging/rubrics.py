@@ -15,9 +15,9 @@ from lm_eval.config.problems import describe
 from lm_eval.config.rubric import Download, NamedRubric, read_rubric, rubric_at, rubric_of_entry
 from lm_eval.config.scale import Scale
 from lm_eval.core.errors import UsageError
+from lm_eval.core.format import some_of
 from lm_eval.core.images import IMAGE_MARKER
 from lm_eval.core.records import Chat, Message
-from lm_eval.core.wording import some_of
 from lm_eval.data.downloads import download
 from lm_eval.judging.verdicts import Asked, OwnForm, Verdict, VerdictForm, fenced
 from lm_eval.prompts.fields import DocField

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
 
 from lm_eval.core.errors import UsageError, require
+from lm_eval.core.format import some_of
 from lm_eval.core.images import IMAGE_MARKER, as_png, open_image
 from lm_eval.core.records import EncodedImage, Request
-from lm_eval.core.wording import some_of
 
 if TYPE_CHECKING:
     from PIL.Image import Image

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from lm_eval.analysis.differences import PromptDifference
 from lm_eval.analysis.runs import Run
 from lm_eval.analysis.study import Study
-from lm_eval.core.wording import count, some_of
+from lm_eval.core.format import count, some_of
 from lm_eval.report.provenance import candidates_among
 from lm_eval.report.reading import reading
 from lm_eval.results.remarks import caution_lines

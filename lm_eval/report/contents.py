@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from lm_eval.analysis.phrases import price
 from lm_eval.analysis.runs import Run
 from lm_eval.analysis.scope import key_label
 from lm_eval.analysis.study import Study
-from lm_eval.core.wording import count, some_of
+from lm_eval.core.format import count, dollars, some_of
 from lm_eval.report import holistic_charts, plots, provenance
 from lm_eval.report.cautions import cautions_of, differences_of
 from lm_eval.report.charts import Bars, Model, Plot, models_named
@@ -111,7 +110,7 @@ def _limits(study: Study) -> Table:
         [
             candidate.label,
             _LIMITS[check.name],
-            price(check.limit) if check.name == "max_cost" else f"{check.limit:,g} ms",
+            dollars(check.limit) if check.name == "max_cost" else f"{check.limit:,g} ms",
             _STATES[check.state],
             check.reason,
         ]

@@ -4,11 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from lm_eval.analysis.phrases import milliseconds, price, share
 from lm_eval.analysis.ranking import Cell, Ranking, Standing
 from lm_eval.analysis.selection import Candidate, Selection
 from lm_eval.analysis.study import Study
-from lm_eval.core.wording import count
+from lm_eval.core.format import count, dollars, milliseconds, percent
 from lm_eval.report.charts import Bar, Model
 from lm_eval.report.scales import Axis
 from lm_eval.report.units import SHARE, Unit, unit_of
@@ -106,12 +105,12 @@ def _key_figures(study: Study, standing: Standing, candidate: Candidate) -> Iter
         median = f"median {milliseconds(latency.p50_ms)}"
         yield Figure("P95 latency", milliseconds(latency.p95_ms), median)
     if candidate.cost_per_request is not None:
-        correct = price(candidate.cost_per_correct)
+        correct = dollars(candidate.cost_per_correct)
         note = correct and f"{correct} per correct answer"
-        yield Figure("Cost per request", price(candidate.cost_per_request), note)
+        yield Figure("Cost per request", dollars(candidate.cost_per_request), note)
     adds_something = len(study.ranking.columns) > 1 and study.ranking.by != "mean_win_rate"
     if adds_something and not candidate.latency and standing.mean_win_rate is not None:
-        yield Figure("Mean win rate", share(standing.mean_win_rate), "of rivals beaten, per task")
+        yield Figure("Mean win rate", percent(standing.mean_win_rate), "of rivals beaten, per task")
     if documents := sum(cell.documents for cell in standing.cells.values()):
         yield Figure("Documents", f"{documents:,}", f"in {count(len(standing.cells), 'task')}")
 
@@ -149,15 +148,15 @@ def _figures(
         name = "Mean score" if len(ranking.board.common) > 1 else "Score"
         scores.append(Figure(name, unit.score(mean.value), unit.span(interval_of(mean))))
     if len(ranking.columns) > 1 or ranking.by == "mean_win_rate":
-        scores.append(Figure("Win rate", share(standing.mean_win_rate)))
+        scores.append(Figure("Win rate", percent(standing.mean_win_rate)))
     yield from scores if ranking.by == "mean_score" else reversed(scores)
     if len(ranking.standings) > 1:
         ends = dict.fromkeys((rank.best, rank.worst) if rank else ())
         yield Figure("Possible ranks", "–".join(map(str, ends)))
     for i, name in enumerate(("P50", "P95", "P99")):
         yield Figure(name, milliseconds(latency[i] if latency else None))
-    yield Figure("Cost per request", price(candidate.cost_per_request))
-    yield Figure("Cost per correct answer", price(candidate.cost_per_correct))
+    yield Figure("Cost per request", dollars(candidate.cost_per_request))
+    yield Figure("Cost per correct answer", dollars(candidate.cost_per_correct))
 
 
 def _marks(

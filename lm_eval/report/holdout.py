@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from lm_eval.analysis.runs import Run
-from lm_eval.core.wording import count, some_of
-from lm_eval.results.runs import known_runs
+from lm_eval.core.format import count, some_of
+from lm_eval.results.read import known_runs
 
 
 def holdout_uses(runs: Sequence[Run], tasks: Sequence[str]) -> dict[str, str]:

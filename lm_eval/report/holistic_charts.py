@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from lm_eval.analysis.runs import Run
-from lm_eval.core.wording import count
+from lm_eval.core.format import count
 from lm_eval.report.charts import Bar, Bars, Model, Path, Plot, Point
 from lm_eval.report.reading import finite, reading
 from lm_eval.report.units import SHARE, Unit, unit_of

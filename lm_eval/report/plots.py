@@ -4,16 +4,15 @@ import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from lm_eval.analysis.phrases import milliseconds, price
 from lm_eval.analysis.ranking import Standing
 from lm_eval.analysis.selection import pareto_front
 from lm_eval.analysis.study import Study
-from lm_eval.core.wording import some_of
+from lm_eval.core.format import dollars, milliseconds, some_of
 from lm_eval.report.charts import Model, Path, Plot, Point, models_named
 from lm_eval.report.decision import interval_of, overall_interval, overall_unit
 from lm_eval.report.scales import Axis, amount_axis, linear_axis
 from lm_eval.report.scores import column_caption
-from lm_eval.report.units import Unit, tick, unit_of
+from lm_eval.report.units import Unit, abbreviated, unit_of
 
 Score = tuple[float, tuple[float, float] | None]
 
@@ -23,8 +22,8 @@ def trade_offs(study: Study, models: Mapping[str, Model]) -> Iterator[Plot]:
     times = {c.label: c.latency.p95_ms if c.latency else None for c in candidates}
     costs = {c.label: c.cost_per_request for c in candidates}
     for name, amounts, limit, write, label, title in (
-        ("latency", times, limits.max_p95_ms, milliseconds, tick, "P95 latency in ms"),
-        ("cost", costs, limits.max_cost, price, _per_thousand, "Cost of 1,000 requests"),
+        ("latency", times, limits.max_p95_ms, milliseconds, abbreviated, "P95 latency in ms"),
+        ("cost", costs, limits.max_cost, dollars, _per_thousand, "Cost of 1,000 requests"),
     ):
         if len(candidates) > 1 and (points := _points(study, models, amounts, write)):
             sign = -1 if study.ranking.higher_is_better else 1
@@ -44,7 +43,7 @@ def trade_offs(study: Study, models: Mapping[str, Model]) -> Iterator[Plot]:
 
 
 def _per_thousand(cost: float) -> str:
-    return f"${tick(1000 * cost)}"
+    return f"${abbreviated(1000 * cost)}"
 
 
 def _points(
@@ -111,7 +110,7 @@ def _trend(
         ]
         points += own
         paths.append(Path([(point.x, point.y) for point in own], f"path {model.colour}"))
-    x, y = linear_axis(steps.values(), tick, "Step"), _score_axis(unit, points)
+    x, y = linear_axis(steps.values(), abbreviated, "Step"), _score_axis(unit, points)
     key = series if len(series) > 1 else []
     return Plot(title, caption, x, y, points, paths, is_lettered=False, key=key)
 

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from datetime import datetime, timezone
 from typing import Any
 
-from lm_eval.analysis.phrases import price
 from lm_eval.analysis.runs import Run
 from lm_eval.core.arguments import parse_pairs
+from lm_eval.core.format import count, dollars
 from lm_eval.core.secrets import without_secrets
-from lm_eval.core.wording import count
 from lm_eval.judging.remarks import remarks as judging_remarks
 from lm_eval.report.charts import Model
 from lm_eval.report.holdout import holdout_uses
@@ -88,7 +87,7 @@ def _run_facts(run: Run) -> Iterator[Fact]:
 def _prices(arguments: Mapping[str, Any], cost: float | None) -> str:
     rates = [arguments.get(name) for name in ("price_in", "price_out")]
     if all(isinstance(rate, int | float) for rate in rates):
-        return "{} in and {} out for a million tokens, as given".format(*map(price, rates))
+        return "{} in and {} out for a million tokens, as given".format(*map(dollars, rates))
     return "not known" if cost is None else "the backend's list prices on the day of the run"
 
 
@@ -102,7 +101,7 @@ def _usage(usage: Mapping[str, Any]) -> Iterator[str]:
     if usage.get("tokens_in") is not None:
         yield f"{usage['tokens_in']:,} tokens in and {usage['tokens_out']:,} out"
     if usage.get("cost_usd") is not None:
-        yield price(usage["cost_usd"])
+        yield dollars(usage["cost_usd"])
 
 
 def data_sheets(runs: Sequence[Run], tasks: Sequence[str]) -> Iterator[Sheet]:

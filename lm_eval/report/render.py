@@ -11,8 +11,8 @@ from jinja2.utils import htmlsafe_json_dumps
 from markupsafe import Markup, escape
 
 from lm_eval.analysis.study import Study
+from lm_eval.core.format import printable
 from lm_eval.core.version import __version__
-from lm_eval.core.wording import printable
 from lm_eval.report.contents import build_report
 from lm_eval.report.examples import MOST_EXAMPLES, examples_of
 from lm_eval.report.samples import collect_samples, withheld_notes, withheld_tasks

@@ -10,7 +10,7 @@ from typing import Any
 
 from lm_eval.analysis.documents import Document
 from lm_eval.analysis.runs import Run, align
-from lm_eval.core.wording import count, some_of
+from lm_eval.core.format import count, some_of
 from lm_eval.report.answers import LONGEST_TEXT, answer_of, shortened
 from lm_eval.report.charts import Model
 from lm_eval.report.units import has_wider_scale

@@ -4,10 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from lm_eval.analysis.comparison import Comparison
-from lm_eval.analysis.phrases import figure, p_cell, share
 from lm_eval.analysis.scope import Column, key_label
 from lm_eval.analysis.study import Study
-from lm_eval.core.wording import count
+from lm_eval.core.format import count, figure, p_cell, percent
 from lm_eval.report.charts import Bar, Bars, Model
 from lm_eval.report.decision import interval_of
 from lm_eval.report.units import Unit, unit_of
@@ -141,4 +140,4 @@ def _gap_cells(gap: Comparison, unit: Unit) -> Iterator[str]:
     yield " to ".join(unit.gap(end) for end in (gap.low, gap.high) if end is not None)
     yield p_cell(gap.p_adjusted)
     yield "" if gap.detectable_gap is None else unit.gap(gap.detectable_gap).lstrip("+")
-    yield from (share(gap.flipped), f"{gap.documents:,}")
+    yield from (percent(gap.flipped), f"{gap.documents:,}")

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from lm_eval.analysis.runs import Run
 from lm_eval.config.scale import Scale
+from lm_eval.core.format import abbreviated, significant
 from lm_eval.report.reading import reading
 from lm_eval.report.scales import Axis, linear_axis
 from lm_eval.task.scores import ScoreKey
@@ -33,9 +34,9 @@ class Unit:
 
     def axis(self, values: Iterable[float | None]) -> Axis:
         if not self.is_share:
-            return linear_axis(values, tick)
+            return linear_axis(values, abbreviated)
         shares = (self._possible(value) for value in values if value is not None)
-        return linear_axis(shares, lambda value: f"{tick(value * 100)}%")
+        return linear_axis(shares, lambda value: f"{abbreviated(value * 100)}%")
 
     def gap_axis(self, values: Iterable[float | None]) -> Axis:
         scale = 100 if self.is_share else 1
@@ -77,19 +78,5 @@ def has_wider_scale(run: Run, task: str, metric: str) -> bool:
     return False
 
 
-def significant(value: float, digits: int) -> str:
-    """At least this many digits, and no exponent at any ordinary size."""
-    if not 1e-9 < abs(value) < 1e9:
-        return f"{value:.{digits}g}"
-    return f"{value:,.{max(0, digits - 1 - math.floor(math.log10(abs(value))))}f}"
-
-
 def _signed_tick(value: float) -> str:
     return f"{value:+g}".replace("-", "−", 1) if value else "0"
-
-
-def tick(value: float) -> str:
-    for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
-        if 10 * size <= abs(value) < 1e12:
-            return f"{value / size:g}{suffix}"
-    return f"{value:g}"

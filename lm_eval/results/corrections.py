@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from lm_eval.core.corrections import CORRECTIONS, MATCH_UPSTREAM, Corrections
-from lm_eval.core.wording import count
+from lm_eval.core.format import count
 from lm_eval.results.diagnostics import caveats_by_document
 from lm_eval.task.scores import TaskScores
 

@@ -6,8 +6,8 @@ from itertools import chain
 from typing import Any
 
 from lm_eval.core.corrections import CORRECTIONS
+from lm_eval.core.format import count, some_of
 from lm_eval.core.records import Reply
-from lm_eval.core.wording import count, some_of
 from lm_eval.task.plan import Example
 from lm_eval.task.scores import TaskScores
 

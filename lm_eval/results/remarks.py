@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from lm_eval.core.wording import count, some_of
+from lm_eval.core.format import count, some_of
 from lm_eval.results.corrections import uncorrected_lines
 from lm_eval.results.diagnostics import diagnostic_lines
 from lm_eval.task.data_record import DATA_FILE, HOLDOUT

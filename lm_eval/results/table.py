@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
-from lm_eval.core.wording import printable
+from lm_eval.core.format import printable
 
 _ARROWS = {True: "↑", False: "↓"}
 # An underscore inside a word marks nothing, so `acc_norm` stays as scripts expect it.

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from lm_eval.core.backend import Backend
+from lm_eval.core.format import count, dollars
 from lm_eval.core.records import Reply
-from lm_eval.core.wording import count
 from lm_eval.runner.collect import Collected
 from lm_eval.runner.preflight import total_cost
 from lm_eval.task.plan import TaskPlan
@@ -79,7 +79,3 @@ def usage_lines(usage: Mapping[str, Any]) -> Iterator[str]:
             yield f"{label}: " + ", ".join(
                 f"{p.upper()} {ms:,.0f} ms" for p, ms in usage[key].items()
             )
-
-
-def dollars(amount: float) -> str:
-    return f"${amount:,.2f}" if amount >= 1 else f"${amount:.6f}".rstrip("0").ljust(5, "0")

@@ -19,8 +19,8 @@ from typing import Any, NamedTuple
 
 from lm_eval.config.run import RunConfig
 from lm_eval.core.errors import EvalError, UsageError
+from lm_eval.core.format import count
 from lm_eval.core.records import Prompt, Reply, Request, reply_from_json, reply_to_json
-from lm_eval.core.wording import count
 
 log = logging.getLogger(__name__)
 

@@ -21,7 +21,7 @@ from lm_eval.holistic.perturbations import corrected_copy
 from lm_eval.judging.panel import SavedVerdicts, open_panel, preview_judging
 from lm_eval.results.corrections import corrections_on
 from lm_eval.results.encoding import to_json
-from lm_eval.results.runs import SavedRun
+from lm_eval.results.read import SavedRun
 from lm_eval.results.summary import Results, summarise
 from lm_eval.results.write import SavedDocument, read_samples
 from lm_eval.runner.preflight import TaskPreview

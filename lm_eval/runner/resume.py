@@ -13,8 +13,8 @@ from lm_eval.config.run import RunConfig
 from lm_eval.core.backend import Backend, capabilities_of
 from lm_eval.core.corrections import Corrections, corrections_of
 from lm_eval.core.errors import EvalError
+from lm_eval.core.format import count, some_of
 from lm_eval.core.records import Reply, Request
-from lm_eval.core.wording import count, some_of
 from lm_eval.results.provenance import model_name
 from lm_eval.runner.journal import Command, Journal, Saved, fingerprint
 from lm_eval.runner.journal_folder import Claim, claim, delete, journal_folder, new_path

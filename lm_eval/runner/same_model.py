@@ -16,8 +16,8 @@ from enum import Enum, auto
 
 from lm_eval.core.backend import Backend
 from lm_eval.core.errors import EvalError, UsageError
+from lm_eval.core.format import count
 from lm_eval.core.records import Reply, Request
-from lm_eval.core.wording import count
 from lm_eval.models.remote.names import is_snapshot
 from lm_eval.runner.journal import is_sampled
 

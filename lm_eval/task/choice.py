@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from lm_eval.config.run import RunConfig
 from lm_eval.core.errors import UsageError
-from lm_eval.core.wording import some_of
+from lm_eval.core.format import some_of
 from lm_eval.task.base import Task
 from lm_eval.task.downsampling import eligible_ids
 from lm_eval.task.holdout import on_chosen_side

@@ -10,8 +10,8 @@ from typing import Any
 from jinja2 import TemplateSyntaxError, nodes
 
 from lm_eval.config.task import TaskConfig
+from lm_eval.core.format import count
 from lm_eval.core.records import Doc
-from lm_eval.core.wording import count
 from lm_eval.data.splits import Split
 from lm_eval.prompts.templates import ENVIRONMENT
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from lm_eval.config.run import RunConfig
 from lm_eval.config.task import TaskConfig
-from lm_eval.core.wording import count, some_of
+from lm_eval.core.format import count, some_of
 from lm_eval.data.splits import Split
 from lm_eval.data.tables.roles import listed
 from lm_eval.data.tables.splits import TableSplit

@@ -11,9 +11,9 @@ from urllib.parse import unquote_to_bytes
 from lm_eval.config.problems import Source
 from lm_eval.config.task import TaskConfig
 from lm_eval.core.errors import UsageError
+from lm_eval.core.format import count
 from lm_eval.core.images import IMAGE_MARKER, bytes_of, is_pillow_image, read_image
 from lm_eval.core.records import Doc, EncodedImage
-from lm_eval.core.wording import count
 from lm_eval.prompts.assembly import Exchange
 from lm_eval.prompts.fields import DocField, list_or_text
 

@@ -13,8 +13,8 @@ from lm_eval.analysis.documents import Document
 from lm_eval.analysis.runs import Run, align
 from lm_eval.config.schema import Section
 from lm_eval.core.errors import UsageError, require
+from lm_eval.core.format import some_of
 from lm_eval.core.secrets import redact, register_secret
-from lm_eval.core.wording import some_of
 from lm_eval.task.scores import ScoreKey
 from lm_eval.uploads.outgoing import WITHHELD, Outgoing
 from lm_eval.uploads.rows import sample_text

@@ -1,7 +1,7 @@
 import pytest
 from pytest import approx
 
-from lm_eval.analysis.phrases import price
+from lm_eval.core.format import dollars
 from tests.analysis.saved import right
 
 
@@ -87,7 +87,7 @@ def test_of_equal_scores_the_cheaper_is_chosen(save, compare):
 
 
 def test_small_prices_keep_three_digits():
-    assert list(map(price, (6e-6, 1.4321e-5, 0.0025, 3))) == [
+    assert list(map(dollars, (6e-6, 1.4321e-5, 0.0025, 3))) == [
         "$0.000006",
         "$0.0000143",
         "$0.0025",

@@ -11,7 +11,7 @@ from lm_eval.config.run import RunConfig
 from lm_eval.config.yaml_files import Settings
 from lm_eval.core.files import home
 from lm_eval.models.dummy import DummyLM
-from lm_eval.results.runs import known_runs
+from lm_eval.results.read import known_runs
 from tests.models.remote.server import error, serve
 from tests.support import ROWS, read_results, run_cli, write_task
 

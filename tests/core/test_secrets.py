@@ -1,8 +1,8 @@
 import pytest
 
 from lm_eval.core import secrets
+from lm_eval.core.format import printable
 from lm_eval.core.secrets import redact, redact_known, register_secret, without_secrets
-from lm_eval.core.wording import printable
 
 
 @pytest.fixture(autouse=True)

@@ -13,7 +13,7 @@ from unittest.mock import patch
 import torch
 
 from lm_eval.core.errors import UsageError, require
-from lm_eval.core.wording import count
+from lm_eval.core.format import count
 
 _DEFAULT_WINDOW = 4096
 # These change what the model computes, yet `--use-checkpoint-args` leaves them at their defaults.

@@ -5,7 +5,7 @@ from math import ceil, floor, prod
 from typing import Any, NamedTuple
 
 from lm_eval.core.errors import UsageError
-from lm_eval.core.wording import count
+from lm_eval.core.format import count
 
 # vLLM's and SGLang's. An engine takes the product of those given.
 _GPU_FACTORS = ("tensor_parallel_size", "pipeline_parallel_size", "tp_size", "pp_size", "dp_size")

@@ -11,8 +11,8 @@ from lm_eval.config.run import RunConfig
 from lm_eval.config.task import TaskConfig
 from lm_eval.core.corrections import CORRECTIONS
 from lm_eval.core.errors import UsageError, did_you_mean
+from lm_eval.core.format import count, some_of
 from lm_eval.core.records import Doc
-from lm_eval.core.wording import count, some_of
 from lm_eval.data.splits import DataLoader, take_rows
 from lm_eval.prompts.fields import DocField, list_of_choices
 from lm_eval.task.base import AnswerKey

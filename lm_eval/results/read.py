@@ -1,4 +1,4 @@
-"""The runs made on this machine, and the way from a RUN argument to its files."""
+"""Reads saved runs."""
 
 import json
 import logging
