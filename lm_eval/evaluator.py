@@ -7,14 +7,14 @@ from typing import Any
 from lm_eval.config.run import RunConfig
 from lm_eval.config.schema import parse_settings
 from lm_eval.config.yaml_files import Settings
+from lm_eval.core.backend import LM
 from lm_eval.core.corrections import corrections_of
 from lm_eval.core.errors import IncompleteRunError, UsageError
-from lm_eval.core.lm import LM
+from lm_eval.distributed import run_call
 from lm_eval.models.loading import random_state_kept
 from lm_eval.results.corrections import corrected_lines
 from lm_eval.results.remarks import caution_lines, explain_failures
 from lm_eval.results.summary import Results
-from lm_eval.runner.parallel.entry import run_call
 from lm_eval.runner.run import run_evaluation
 from lm_eval.task.group_objects import selection_of
 from lm_eval.task.manager import TaskManager

@@ -11,9 +11,9 @@ from typing import Any
 from unittest.mock import patch
 
 from lm_eval.cli.main import main
+from lm_eval.distributed.ray_cluster import open_cluster
 from lm_eval.runner import run as pipeline
 from lm_eval.runner.collect import collect_replies
-from lm_eval.runner.parallel.ray_cluster import open_cluster
 
 WORDS = ["river", "stone", "seven", "under", "glass", "north", "paper", "light"]
 KINDS: dict[str, tuple[int, dict[str, Any]]] = {

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import torch
 
+from lm_eval.core.backend import LM
 from lm_eval.core.corrections import CORRECTIONS, Corrections
 from lm_eval.core.errors import IncompleteRunError, UsageError
-from lm_eval.core.lm import LM
 from lm_eval.core.records import Reply
 from lm_eval.evaluator import evaluate, simple_evaluate
 from lm_eval.models import MODELS

@@ -12,7 +12,7 @@ from lm_eval.answers.maths import boxed_answer, plain_number, stated_answer
 from lm_eval.config.problems import Source
 from lm_eval.core.arguments import parse_pairs
 from lm_eval.core.errors import UsageError
-from lm_eval.core.generation import cut_at_stops
+from lm_eval.models.generation import cut_at_stops
 from lm_eval.prompts.fields import DocField, list_of_choices
 from lm_eval.scoring.filters import (
     UNEXTRACTED,

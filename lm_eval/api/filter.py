@@ -1,5 +1,5 @@
 """Upstream's `lm_eval.api.filter`."""
 
-from lm_eval.core.filter import Filter
+from lm_eval.scoring.filters import Filter
 
 __all__ = ["Filter"]

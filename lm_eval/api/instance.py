@@ -1,5 +1,5 @@
 """Upstream's `lm_eval.api.instance`."""
 
-from lm_eval.core.lm import Instance
+from lm_eval.core.backend import Instance
 
 __all__ = ["Instance"]

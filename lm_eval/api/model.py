@@ -1,6 +1,6 @@
 """Upstream's `lm_eval.api.model`."""
 
-from lm_eval.core.lm import LM, CacheHook
+from lm_eval.core.backend import LM, CacheHook
 from lm_eval.evaluator import CachingLM
 from lm_eval.models.template import TemplateLM
 

@@ -3,15 +3,14 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from lm_eval.core.backend import LM
 from lm_eval.core.errors import UsageError
-from lm_eval.core.filter import Filter
-from lm_eval.core.lm import LM
 from lm_eval.models import MODELS
-from lm_eval.runner.plugins import import_plugins
 from lm_eval.scoring.aggregations import AGGREGATIONS, Aggregation
-from lm_eval.scoring.filters import FILTERS
+from lm_eval.scoring.filters import FILTERS, Filter
 from lm_eval.scoring.metrics import METRICS, KnownMetric, keep_pair, known_metric
 from lm_eval.task import own_filters
+from lm_eval.task.plugins import import_plugins
 
 __all__ = [
     "get_aggregation",

@@ -61,7 +61,7 @@ def main(arguments: Sequence[str]) -> int:
     from lm_eval.arena.pairs import gather
     from lm_eval.arena.votes import VotesFile
     from lm_eval.runner.client import ModelClient
-    from lm_eval.runner.plugins import import_plugins
+    from lm_eval.task.plugins import import_plugins
 
     import_plugins(run.plugins)
     runs, criterion = load_runs(flags["runs"]), flags["criterion"]

@@ -57,7 +57,7 @@ def main(arguments: Sequence[str]) -> int:
         )
 
     # Imported only now, so that --help and a mistyped key are quick.
-    from lm_eval.runner.plugins import import_plugins
+    from lm_eval.task.plugins import import_plugins
 
     import_plugins(run.plugins)
     folder = Path(output or config.task).expanduser()

@@ -13,14 +13,13 @@ from lm_eval.config.problems import ConfigError
 from lm_eval.config.run import RunConfig
 from lm_eval.core.backend import Backend
 from lm_eval.core.errors import EvalError, ExitStatus, UsageError
+from lm_eval.distributed import check_model
 from lm_eval.models import MODELS
-from lm_eval.models.launcher import launched
-from lm_eval.models.loading import create_backend
+from lm_eval.models.loading import create_backend, launched
 from lm_eval.results.read import discard_run, find_run
 from lm_eval.results.write import folder_name
 from lm_eval.runner.journal import fingerprint
 from lm_eval.runner.journal_folder import claim, delete
-from lm_eval.runner.parallel.layout import check_model
 
 log = logging.getLogger(__name__)
 

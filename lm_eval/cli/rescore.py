@@ -56,9 +56,9 @@ def main(arguments: Sequence[str]) -> int:
 
     from lm_eval.cli.reporting import keep_run, report_preview, report_run
     from lm_eval.results.write import check_output_path
-    from lm_eval.runner.plugins import import_plugins
     from lm_eval.runner.rescore import preview_rescoring, rescore
     from lm_eval.task.index import TaskIndex
+    from lm_eval.task.plugins import import_plugins
     from lm_eval.task.selection import select
 
     import_plugins(run.plugins)

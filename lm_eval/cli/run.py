@@ -15,7 +15,7 @@ from lm_eval.core.errors import ExitStatus
 from lm_eval.core.secrets import without_secrets
 
 if TYPE_CHECKING:
-    from lm_eval.runner.parallel.ranks import Ranks
+    from lm_eval.distributed.ranks import Ranks
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -36,9 +36,9 @@ def main(arguments: Sequence[str]) -> int:
     listed_in = Source() if "tasks" in flags else from_file.source
 
     # Imported only now, so that --help and a mistyped flag are quick.
-    from lm_eval.runner.parallel.entry import run_command
-    from lm_eval.runner.plugins import import_plugins
+    from lm_eval.distributed import run_command
     from lm_eval.task.own_data import with_data_task
+    from lm_eval.task.plugins import import_plugins
 
     import_plugins(run.plugins)
     if "models" in from_file.values:

@@ -36,8 +36,8 @@ def main(arguments: Sequence[str]) -> int:
         raise UsageError("Name tasks, files or a folder with --tasks.")
 
     # Imported only now, so that --help and a mistyped flag are quick.
-    from lm_eval.runner.plugins import import_plugins
     from lm_eval.runner.preflight import first_prompt
+    from lm_eval.task.plugins import import_plugins
     from lm_eval.task.validation.checker import validate
 
     import_plugins(run.plugins)

@@ -7,7 +7,70 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Literal, NamedTuple, TypedDict
 
-from lm_eval.core.generation import Generation
+from lm_eval.core.errors import UsageError
+
+DEFAULT_MAX_TOKENS = 256
+BUDGET_KEYS = ("max_gen_toks", "max_new_tokens", "max_tokens", "max_completion_tokens")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Generation:
+    """A task's `generation_kwargs`, read once. A task's requests share one object."""
+
+    stops: tuple[str, ...]
+    max_tokens: int | None  # None is `auto`: what the prompt leaves of the window
+    do_sample: bool
+    temperature: float | None  # 0 when greedy; None leaves it to the model
+    extra: Mapping[str, Any]  # top_p, num_beams and the like, for the backend to interpret
+    written: Mapping[str, Any]  # as the task and the user gave them
+
+    @property
+    def may_sample(self) -> bool:
+        """An API samples at any temperature above 0, whatever `do_sample` says."""
+        return bool(self.do_sample or self.written.get("temperature"))
+
+    @classmethod
+    def from_kwargs(cls, written: Mapping[str, Any]) -> "Generation":
+        extra = dict(written)
+        budgets = [extra.pop(key) for key in BUDGET_KEYS if key in extra]
+        budget = next((value for value in budgets if value is not None), DEFAULT_MAX_TOKENS)
+        stops = _read_stops(extra.pop("until", None))
+        temperature = _read_temperature(extra.pop("temperature", None))
+        do_sample = extra.pop("do_sample", None)
+        if do_sample is None:
+            do_sample = bool(temperature)
+        if not isinstance(do_sample, int):
+            raise UsageError(f"do_sample must be true or false, not {do_sample!r}.")
+        # Sampling at temperature 0 is greedy decoding by another name.
+        do_sample = bool(do_sample) and temperature != 0
+        temperature = temperature if do_sample else 0.0
+        return cls(stops, _read_budget(budget), do_sample, temperature, extra, dict(written))
+
+
+def _read_stops(until: Any) -> tuple[str, ...]:
+    stops = [] if until is None else [until] if isinstance(until, str) else until
+    if not isinstance(stops, list | tuple) or not all(isinstance(stop, str) for stop in stops):
+        raise UsageError(f"until must be a string or a list of strings, not {until!r}.")
+    return tuple(stop for stop in stops if stop)
+
+
+def _read_temperature(value: Any) -> float | None:
+    try:
+        if value is None or float(value) >= 0:
+            return None if value is None else float(value)
+    except (TypeError, ValueError):
+        pass
+    raise UsageError(f"temperature must be a number, 0 or more, not {value!r}.")
+
+
+def _read_budget(value: Any) -> int | None:
+    if value == "auto":
+        return None
+    digits = str(value).removesuffix(".0")
+    if not digits.isdecimal() or int(digits) < 1:
+        raise UsageError(f"max_gen_toks must be a positive whole number or auto, not {value!r}.")
+    return int(digits)
+
 
 Doc = dict[str, Any]
 RequestKind = Literal["loglikelihood", "loglikelihood_rolling", "generate_until"]

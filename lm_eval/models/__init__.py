@@ -1,6 +1,6 @@
 """The backends, by the names that `--model` takes."""
 
-from lm_eval.core.lm import LM
+from lm_eval.core.backend import LM
 from lm_eval.core.registry import Registry
 
 MODELS: Registry[type[LM]] = Registry(

@@ -7,13 +7,19 @@ from datetime import datetime
 from itertools import product
 from typing import Any, cast, get_args
 
-from lm_eval.core.backend import Backend
+from lm_eval.core.backend import LM, Backend, Instance
 from lm_eval.core.corrections import Corrections, corrections_of
 from lm_eval.core.errors import EvalError, UsageError
-from lm_eval.core.generation import DEFAULT_MAX_TOKENS, Generation
 from lm_eval.core.images import open_image
-from lm_eval.core.lm import LM, Instance
-from lm_eval.core.records import Chat, Prompt, Reply, Request, RequestKind
+from lm_eval.core.records import (
+    DEFAULT_MAX_TOKENS,
+    Chat,
+    Generation,
+    Prompt,
+    Reply,
+    Request,
+    RequestKind,
+)
 from lm_eval.models.generation import GenerationRules, continued_text
 from lm_eval.models.template import TemplateLM
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from lm_eval.core.backend import Backend
-from lm_eval.core.generation import cut_at_stops
 from lm_eval.core.records import Reply, Request
+from lm_eval.models.generation import cut_at_stops
 
 
 class DummyLM(Backend):

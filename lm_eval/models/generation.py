@@ -1,22 +1,77 @@
 """The rules of generation that every backend shares: budget, stops and reasoning."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from lm_eval.core.corrections import Corrections
-from lm_eval.core.generation import (
-    BUDGET_KEYS,
-    REASONING_MARKERS,
-    Answer,
-    Generation,
-    cut_at_stops,
-    find_think_end,
-    split_answer,
-)
-from lm_eval.core.records import FinishReason, Prompt, Reply, Request
+from lm_eval.core.records import BUDGET_KEYS, FinishReason, Generation, Prompt, Reply, Request
 
+# What opens a model's reasoning, and what ends it.
+REASONING_MARKERS = {
+    "<think>": "</think>",
+    "<thinking>": "</thinking>",
+    "<thought>": "</thought>",
+    "<seed:think>": "</seed:think>",
+    "[THINK]": "[/THINK]",  # Mistral
+    "◁think▷": "◁/think▷",  # Kimi
+    "<|START_THINKING|>": "<|END_THINKING|>",  # Cohere
+    "<|channel>thought": "<channel|>",  # Gemma
+    "<|channel|>analysis<|message|>": "<|channel|>final<|message|>",  # gpt-oss
+}
+_QUOTES = ("'", '"', "`")
 _OPENINGS = {end: start for start, end in REASONING_MARKERS.items()}
+
+
+def cut_at_stops(text: str, stops: Iterable[str]) -> str:
+    """Cut at each stop in list order, as upstream does: `xabc` with `[bc, ab]` gives `xa`."""
+    for stop in stops:
+        text = text.partition(stop)[0]
+    return text
+
+
+class Answer(NamedTuple):
+    text: str
+    reasoning: str | None = None
+    reasoning_unfinished: bool = False
+
+
+def find_think_end(text: str, prompt: str = "") -> str | None:
+    """What ends the reasoning that a reply opens with, or None if nothing shows any."""
+    head, tail = text.lstrip(), prompt.rstrip()
+    for start, end in REASONING_MARKERS.items():
+        if head.startswith(start) or tail.endswith(start):
+            return end
+    return unopened_end(text)
+
+
+def unopened_end(text: str) -> str | None:
+    """An end with no opening before it shows that the chat template opened the reasoning."""
+    for start, end in REASONING_MARKERS.items():
+        before, ended, _ = text.partition(end)
+        if ended and start not in before and not before.endswith(_QUOTES):
+            return end
+    return None
+
+
+def split_answer(
+    text: str, stops: Sequence[str] = (), think_end: str | None = None, *, strict: bool = True
+) -> Answer:
+    """Separate the reasoning from the answer, and cut the answer at the stops.
+
+    Without `think_end`, the text itself must show its reasoning. Reasoning that never ends has no
+    answer, unless `strict` is off: upstream scores it as one.
+    """
+    think_end = think_end or find_think_end(text)
+    if not think_end:
+        return Answer(cut_at_stops(text, stops))
+    parts = text.split(think_end)
+    if len(parts) == 1:
+        return Answer("" if strict else cut_at_stops(text.lstrip(), stops), text, True)
+    # The last end counts, but nothing does after a stop in the answer.
+    stopped = (i for i, part in enumerate(parts) if i and any(s in part.lstrip() for s in stops))
+    last = next(stopped, -1) if strict else -1
+    return Answer(cut_at_stops(parts[last].lstrip(), stops), think_end.join(parts[:last]))
 
 
 def continued_text(prompt: Prompt) -> str:

@@ -15,8 +15,7 @@ import torch
 from lm_eval.core.backend import Backend
 from lm_eval.core.corrections import Corrections
 from lm_eval.core.errors import EvalError, UsageError
-from lm_eval.core.generation import DEFAULT_MAX_TOKENS, Generation
-from lm_eval.core.records import Chat, Prompt, Reply, Request
+from lm_eval.core.records import DEFAULT_MAX_TOKENS, Chat, Generation, Prompt, Reply, Request
 from lm_eval.inference.architectures import find_patch, find_patched_library
 from lm_eval.models.hf import defaults, info, rules
 from lm_eval.models.hf.checkpoint import Checkpoint
@@ -33,7 +32,7 @@ from lm_eval.models.hf.setup import (
 )
 from lm_eval.models.hf.tally import Tally
 from lm_eval.models.hf.weights import Weights
-from lm_eval.models.launcher import launched
+from lm_eval.models.loading import launched
 from lm_eval.models.template import TemplateLM, TokenRequest
 from lm_eval.models.tokenization import ChatRenderer, check_budget
 

@@ -1,20 +1,20 @@
 """From `--model` and its arguments to a backend."""
 
 import inspect
+import os
 import random
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lm_eval.config.run import RunConfig, Seeds
 from lm_eval.core.arguments import parse_pairs
-from lm_eval.core.backend import Backend
+from lm_eval.core.backend import LM, Backend
 from lm_eval.core.corrections import MATCH_UPSTREAM, corrections_of
 from lm_eval.core.errors import UsageError, did_you_mean
-from lm_eval.core.lm import LM
 from lm_eval.models.adapter import as_backend
 
 # Upstream's command line always passes these, so a plugin may require them.
@@ -121,3 +121,18 @@ def _check_arguments(model_class: type[LM], name: str, arguments: dict[str, Any]
         unknown = [key for key in arguments if key not in signature.parameters]
         hint = "".join(did_you_mean(key, signature.parameters) for key in unknown)
         raise UsageError(f"--model_args for {name}: {error}.{hint}") from error
+
+
+class Place(NamedTuple):
+    rank: int
+    size: int
+    local_rank: int  # among the processes of this machine
+
+
+def launched() -> Place | None:
+    """None for a lone process. Some schedulers set RANK alone, for jobs that are independent."""
+    numbers = [os.environ.get(name, "") for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK")]
+    if not all(map(str.isdecimal, numbers)):
+        return None
+    place = Place(*map(int, numbers))
+    return place if place.size > 1 else None

@@ -8,8 +8,7 @@ from typing import Any
 from lm_eval.core.backend import Backend
 from lm_eval.core.corrections import Corrections
 from lm_eval.core.errors import UsageError
-from lm_eval.core.generation import Generation
-from lm_eval.core.records import CALLED_A_TOOL, Chat, Prompt, Reply, Request
+from lm_eval.core.records import CALLED_A_TOOL, Chat, Generation, Prompt, Reply, Request
 from lm_eval.data.conversations import calls_a_tool, has_calls
 from lm_eval.models.generation import GenerationRules
 

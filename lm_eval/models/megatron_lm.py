@@ -9,8 +9,7 @@ from lm_eval.core.backend import Backend, Capabilities
 from lm_eval.core.corrections import Corrections
 from lm_eval.core.errors import UsageError
 from lm_eval.core.files import file_stamp
-from lm_eval.core.generation import Generation
-from lm_eval.core.records import Reply, Request
+from lm_eval.core.records import Generation, Reply, Request
 from lm_eval.inference.jobs import GenerationJob, Route, Score
 from lm_eval.inference.memory import release_memory
 from lm_eval.models.engines.files import fingerprint

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-from lm_eval.core.lm import LM, Instance
+from lm_eval.core.backend import LM, Instance
 from lm_eval.models.tokenization import select_chat_template, split_pairs
 
 # The two texts (None for a rolling window), the context's tokens and the continuation's.

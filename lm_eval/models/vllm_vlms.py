@@ -6,9 +6,8 @@ from functools import cached_property, partial
 from typing import Any, cast
 
 from lm_eval.core.errors import require
-from lm_eval.core.generation import Generation
 from lm_eval.core.images import IMAGE_MARKER
-from lm_eval.core.records import Reply, Request
+from lm_eval.core.records import Generation, Reply, Request
 from lm_eval.models.engines.engine import Call, Completion, Engine, Refusal
 from lm_eval.models.engines.generation import Result
 from lm_eval.models.engines.vllm_engine import VllmEngine

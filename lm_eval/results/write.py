@@ -14,9 +14,9 @@ from urllib.parse import quote
 
 from lm_eval.core.errors import EvalError, UsageError
 from lm_eval.core.files import home, remove_abandoned_partials, write_atomically
-from lm_eval.core.generation import Generation
 from lm_eval.core.records import (
     Doc,
+    Generation,
     Prompt,
     Reply,
     Request,

@@ -10,13 +10,21 @@ from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 from lm_eval.config.run import RunConfig
-from lm_eval.core.backend import Backend, capabilities_of
+from lm_eval.core.backend import LM, Backend, capabilities_of
 from lm_eval.core.errors import EvalError, UsageError
-from lm_eval.core.generation import Generation, split_answer
-from lm_eval.core.lm import LM
-from lm_eval.core.records import Chat, Message, Prompt, Reply, Request, RequestId, request_seed
+from lm_eval.core.records import (
+    Chat,
+    Generation,
+    Message,
+    Prompt,
+    Reply,
+    Request,
+    RequestId,
+    request_seed,
+)
 from lm_eval.core.secrets import redact, without_secrets
 from lm_eval.models import MODELS
+from lm_eval.models.generation import split_answer
 from lm_eval.models.loading import create_backend
 from lm_eval.runner.collect import collect_replies
 from lm_eval.runner.journal import fingerprint

@@ -13,8 +13,7 @@ from lm_eval.core.backend import Backend
 from lm_eval.core.corrections import CORRECTIONS
 from lm_eval.core.errors import UsageError
 from lm_eval.core.format import count, some_of
-from lm_eval.core.generation import BUDGET_KEYS, Generation
-from lm_eval.core.records import Prompt, Request
+from lm_eval.core.records import BUDGET_KEYS, Generation, Prompt, Request
 from lm_eval.core.secrets import without_secrets
 from lm_eval.models.logged import LoggedAnswers
 from lm_eval.task.draws import can_vote, scores_each_draw

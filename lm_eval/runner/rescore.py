@@ -11,7 +11,6 @@ from lm_eval.config.run import RunConfig
 from lm_eval.config.task import TaskConfig
 from lm_eval.core.corrections import CORRECTIONS, MATCH_UPSTREAM, Corrections
 from lm_eval.core.errors import UsageError
-from lm_eval.core.generation import find_think_end, split_answer
 from lm_eval.core.records import Doc, Reply, Request, as_named_today
 from lm_eval.core.secrets import without_secrets
 from lm_eval.core.version import __version__
@@ -19,6 +18,7 @@ from lm_eval.data.splits import DataLoader, take_rows, use_mirrored_nltk_data
 from lm_eval.holistic.harms import check_scorer
 from lm_eval.holistic.perturbations import corrected_copy
 from lm_eval.judging.panel import SavedVerdicts, open_panel, preview_judging
+from lm_eval.models.generation import find_think_end, split_answer
 from lm_eval.results.corrections import corrections_on
 from lm_eval.results.encoding import to_json
 from lm_eval.results.read import SavedRun

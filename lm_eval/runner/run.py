@@ -8,10 +8,11 @@ from datetime import datetime
 from functools import partial
 
 from lm_eval.config.run import RunConfig
-from lm_eval.core.backend import Backend, capabilities_of, refuse_unseen_images
+from lm_eval.core.backend import LM, Backend, capabilities_of, refuse_unseen_images
 from lm_eval.core.corrections import corrections_of
-from lm_eval.core.lm import LM
 from lm_eval.core.records import Chat, Prompt, Request
+from lm_eval.distributed import check_model, open_backend
+from lm_eval.distributed.ranks import Ranks
 from lm_eval.holistic.extension import collect_measured, preview_confidence, with_measures
 from lm_eval.holistic.harms import check_scorer
 from lm_eval.holistic.perturbations import add_copies
@@ -21,8 +22,6 @@ from lm_eval.models import MODELS
 from lm_eval.results.provenance import provenance_of
 from lm_eval.results.summary import Results, summarise
 from lm_eval.results.usage import usage_of_run
-from lm_eval.runner.parallel.layout import check_model, open_backend
-from lm_eval.runner.parallel.ranks import Ranks
 from lm_eval.runner.preflight import TaskPreview, brief, preview
 from lm_eval.runner.resume import open_run_journal
 from lm_eval.sandbox import unconfined_allowed

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,12 +12,22 @@ from typing import Any
 from lm_eval.config.problems import Source
 from lm_eval.config.task import FilterStep, TaskConfig
 from lm_eval.core.errors import UsageError
-from lm_eval.core.filter import Filter
 from lm_eval.core.records import Doc
 from lm_eval.core.registry import Registry
 from lm_eval.scoring.numbers import as_decimal, last_number
 
 UNEXTRACTED = "[invalid]"
+
+
+class Filter(ABC):
+    """A step between a model's replies and the metrics."""
+
+    def __init__(self, **kwargs: Any) -> None:  # noqa: B027 (subclasses pass their options up)
+        pass
+
+    @abstractmethod
+    def apply(self, resps: Iterable[Any], docs: Sequence[Doc]) -> Iterable[Any]:
+        """Map a whole task at once: for each request, a list of its repeats and its document."""
 
 
 class EachReplyFilter(Filter):

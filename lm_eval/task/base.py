@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 from lm_eval.config.problems import Source
 from lm_eval.config.task import TaskConfig
-from lm_eval.core.generation import Generation
-from lm_eval.core.records import Doc, EncodedImage, Prompt, Reply, Request, RequestKind
+from lm_eval.core.records import Doc, EncodedImage, Generation, Prompt, Reply, Request, RequestKind
 from lm_eval.data.splits import Split
 from lm_eval.prompts.assembly import PromptStyle
 from lm_eval.scoring.filters import Pipeline

@@ -12,7 +12,7 @@ from lm_eval.config.task import TaskConfig
 from lm_eval.config.yaml_files import Settings
 from lm_eval.core.corrections import MATCH_UPSTREAM, Corrections
 from lm_eval.core.errors import UsageError
-from lm_eval.core.generation import BUDGET_KEYS, DEFAULT_MAX_TOKENS
+from lm_eval.core.records import BUDGET_KEYS, DEFAULT_MAX_TOKENS
 from lm_eval.core.secrets import without_secrets
 from lm_eval.data.helper_mirror import serve_helpers_from_mirror
 from lm_eval.prompts.promptsource import prompt_fields

@@ -7,8 +7,8 @@ from operator import attrgetter
 from typing import Any
 
 from lm_eval.config.problems import Source
+from lm_eval.core.backend import Instance
 from lm_eval.core.errors import UsageError
-from lm_eval.core.lm import Instance
 from lm_eval.core.records import Chat, Doc, Message, Prompt
 from lm_eval.prompts.assembly import PromptStyle, assemble, join_unless_spaced, open_exchange
 from lm_eval.scoring.metrics import Metric

@@ -6,7 +6,7 @@ from typing import Any
 
 from lm_eval.config.run import RunConfig, Seeds, TaskOptions
 from lm_eval.config.yaml_files import Settings
-from lm_eval.core.lm import Instance
+from lm_eval.core.backend import Instance
 from lm_eval.core.records import Doc
 from lm_eval.data.helper_mirror import serve_helpers_from_mirror
 from lm_eval.data.splits import DataLoader

@@ -7,8 +7,7 @@ from typing import Any
 
 from lm_eval.config.functions import HELPERS_PREFIX, TASKS_PACKAGE, FunctionRef
 from lm_eval.config.yaml_files import Settings
-from lm_eval.core.filter import Filter
-from lm_eval.scoring.filters import FILTERS
+from lm_eval.scoring.filters import FILTERS, Filter
 
 # By name, then by the folder of the helper that registered it.
 _claims: dict[str, dict[Path, Callable[..., Filter]]] = {}

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from lm_eval.config.problems import describe
 from lm_eval.core.errors import EvalError
-from lm_eval.core.generation import Generation, cut_at_stops
-from lm_eval.core.records import Reply, Request
+from lm_eval.core.records import Generation, Reply, Request
+from lm_eval.models.generation import cut_at_stops
 from lm_eval.scoring.aggregations import Estimate, bypass, estimate
 from lm_eval.scoring.filters import Pipeline
 from lm_eval.scoring.metrics import Metric, map_in_processes

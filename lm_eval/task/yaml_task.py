@@ -7,9 +7,8 @@ from typing import Any
 
 from lm_eval.config.problems import Source
 from lm_eval.config.task import TaskConfig
-from lm_eval.core.generation import Generation
 from lm_eval.core.images import IMAGE_MARKER
-from lm_eval.core.records import Doc, Prompt
+from lm_eval.core.records import Doc, Generation, Prompt
 from lm_eval.data.splits import Split, take_rows
 from lm_eval.prompts.assembly import (
     Exchange,

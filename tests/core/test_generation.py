@@ -1,7 +1,8 @@
 import pytest
 
 from lm_eval.core.errors import UsageError
-from lm_eval.core.generation import Generation, cut_at_stops, split_answer
+from lm_eval.core.records import Generation
+from lm_eval.models.generation import cut_at_stops, split_answer
 
 
 def test_stops_cut_in_list_order():

@@ -7,8 +7,8 @@ import pytest
 import transformers
 from PIL import Image
 
+from lm_eval.core.backend import Instance
 from lm_eval.core.errors import IncompleteRunError, UsageError
-from lm_eval.core.lm import Instance
 from lm_eval.evaluator import simple_evaluate
 from lm_eval.models import MODELS
 from lm_eval.models.hf_vlms import HFMultimodalLM

@@ -5,8 +5,8 @@ import datasets
 import pytest
 from PIL import Image
 
+from lm_eval.core.backend import LM
 from lm_eval.core.errors import UsageError
-from lm_eval.core.lm import LM
 from lm_eval.evaluator import simple_evaluate
 from lm_eval.models import MODELS
 from tests.images.drawing import Seeing, colour_of, data_uri, digest, draw, write_colour_task

@@ -5,8 +5,7 @@ import itertools
 import tokenizers
 import transformers
 
-from lm_eval.core.generation import Generation
-from lm_eval.core.records import Request, RequestId
+from lm_eval.core.records import Generation, Request, RequestId
 from tests.inference import tiny
 
 SPECIAL = ["<pad>", "<s>", "</s>", "<end>"]

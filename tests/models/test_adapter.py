@@ -1,8 +1,8 @@
 import pytest
 
+from lm_eval.core.backend import LM
 from lm_eval.core.corrections import Corrections
 from lm_eval.core.errors import EvalError, IncompleteRunError
-from lm_eval.core.lm import LM
 from lm_eval.evaluator import simple_evaluate
 from lm_eval.models import MODELS
 from lm_eval.models.adapter import as_backend

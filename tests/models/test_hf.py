@@ -12,10 +12,9 @@ import safetensors.torch
 import torch
 import transformers
 
+from lm_eval.core.backend import Instance
 from lm_eval.core.errors import UsageError
-from lm_eval.core.generation import Generation
-from lm_eval.core.lm import Instance
-from lm_eval.core.records import Message, Reply
+from lm_eval.core.records import Generation, Message, Reply
 from lm_eval.evaluator import evaluate
 from lm_eval.inference import cpu_linear as linear
 from lm_eval.models.hf.execution import Execution

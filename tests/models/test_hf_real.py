@@ -3,7 +3,7 @@
 import pytest
 
 from lm_eval.core.errors import UsageError
-from lm_eval.core.generation import Generation
+from lm_eval.core.records import Generation
 from lm_eval.models.huggingface import HFLM
 from tests.models.hf_support import ask, generating, logprobs, scoring, values
 

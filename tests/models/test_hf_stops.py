@@ -2,7 +2,7 @@
 
 import pytest
 
-from lm_eval.core.generation import Generation
+from lm_eval.core.records import Generation
 from lm_eval.inference.jobs import Route
 from lm_eval.models.hf.generation import answer_generation
 from lm_eval.models.huggingface import HFLM

@@ -6,8 +6,8 @@ import pkgutil
 import pytest
 import torch
 
+from lm_eval.core.backend import Instance
 from lm_eval.core.errors import UsageError
-from lm_eval.core.lm import Instance
 from lm_eval.models.huggingface import HFLM
 from tests.inference import tiny
 from tests.models.hf_support import (

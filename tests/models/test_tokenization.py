@@ -5,9 +5,9 @@ from datetime import datetime
 import pytest
 import transformers
 
+from lm_eval.core.backend import Instance
 from lm_eval.core.corrections import Corrections
 from lm_eval.core.errors import UsageError
-from lm_eval.core.lm import Instance
 from lm_eval.models.template import TemplateLM
 from lm_eval.models.tokenization import (
     ALTERED_AT_JOIN,

@@ -1,8 +1,8 @@
 import pytest
 
+from lm_eval.core.backend import LM
 from lm_eval.core.errors import UsageError
 from lm_eval.core.files import home
-from lm_eval.core.lm import LM
 from lm_eval.core.records import Message
 from lm_eval.models import MODELS
 from lm_eval.runner.client import ModelClient, ParsedRequest

@@ -3,7 +3,7 @@
 from itertools import cycle
 
 from lm_eval import simple_evaluate
-from lm_eval.core.lm import LM
+from lm_eval.core.backend import LM
 from tests.tasks.made_up import MadeUpSet, build_mirror
 
 

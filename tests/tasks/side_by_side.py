@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from lm_eval.core.generation import Generation
+from lm_eval.core.records import Generation
 
 WORKER = Path(__file__).with_name("scripted_worker.py")
 BOOTSTRAPPED = re.compile(r"(bleu|chrf|ter|perplexity|f1|mcc)_stderr")

@@ -6,8 +6,8 @@ import pytest
 
 import lm_eval
 from lm_eval.config.functions import import_file
+from lm_eval.core.backend import LM
 from lm_eval.core.errors import EvalError, UsageError
-from lm_eval.core.lm import LM
 from lm_eval.sandbox import SandboxError, programs
 from tests.tasks.made_up import MadeUpSet, build_mirror
 

@@ -15,8 +15,7 @@ from lm_eval.core.backend import Backend, Capabilities
 from lm_eval.core.corrections import Corrections
 from lm_eval.core.errors import EvalError, UsageError, require
 from lm_eval.core.format import some_of
-from lm_eval.core.generation import Generation
-from lm_eval.core.records import Chat, Prompt, Reply, Request
+from lm_eval.core.records import Chat, Generation, Prompt, Reply, Request
 from lm_eval.core.secrets import without_secrets
 from lm_eval.core.version import REPLIES_VERSION
 from lm_eval.models.engines.engine import Engine, Usage

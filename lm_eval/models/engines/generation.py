@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, cast
 
 from lm_eval.core.errors import UsageError
-from lm_eval.core.generation import Generation
-from lm_eval.core.records import Reply, Request
+from lm_eval.core.records import Generation, Reply, Request
 from lm_eval.inference.jobs import pack
 from lm_eval.models.engines.engine import Call, Completion, Engine, Refusal
 from lm_eval.models.engines.options import Options

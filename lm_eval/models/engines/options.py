@@ -15,7 +15,7 @@ from pydantic import (
 
 from lm_eval.core.corrections import MODEL_SWITCHES
 from lm_eval.core.errors import UsageError, did_you_mean
-from lm_eval.core.generation import DEFAULT_MAX_TOKENS
+from lm_eval.core.records import DEFAULT_MAX_TOKENS
 
 SomeOptions = TypeVar("SomeOptions", bound="Options")
 Location = Annotated[str, BeforeValidator(str), Field(min_length=1)]

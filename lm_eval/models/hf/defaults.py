@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from lm_eval.core.generation import Generation
+from lm_eval.core.records import Generation
 from lm_eval.inference.fallback import StopWhen, generate_arguments
 from lm_eval.inference.model_runner import arithmetic
 from lm_eval.models.hf.settings import SETTING_NAMES

@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, cast
 
-from lm_eval.core.generation import Generation
-from lm_eval.core.records import Reply, Request
+from lm_eval.core.records import Generation, Reply, Request
 from lm_eval.inference.jobs import GenerationJob, Route
 from lm_eval.models.hf.scoring import Answered
 from lm_eval.models.hf.settings import Settings

@@ -7,9 +7,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from lm_eval.core.generation import REASONING_MARKERS, Generation
-from lm_eval.core.records import Reply
-from lm_eval.models.generation import GenerationRules
+from lm_eval.core.records import Generation, Reply
+from lm_eval.models.generation import REASONING_MARKERS, GenerationRules
 from lm_eval.models.hf.generation import JobBuilder, Plan
 from lm_eval.models.hf.options import Options
 from lm_eval.models.hf.scoring import ScoringRules, SplitPairs

@@ -8,7 +8,7 @@ import transformers
 
 from lm_eval.core.corrections import Corrections
 from lm_eval.core.errors import UsageError, did_you_mean
-from lm_eval.core.generation import BUDGET_KEYS, Generation
+from lm_eval.core.records import BUDGET_KEYS, Generation
 from lm_eval.inference.jobs import Decoding
 
 _BLANK = transformers.GenerationConfig()

@@ -4,9 +4,8 @@ from collections.abc import Callable, Collection, Sequence
 from functools import cache
 from itertools import groupby
 
-from lm_eval.core.generation import find_think_end
 from lm_eval.core.records import FinishReason, Reply
-from lm_eval.models.generation import GenerationRules
+from lm_eval.models.generation import GenerationRules, find_think_end
 
 # Tokens and `skip_special_tokens` to text.
 Decode = Callable[[list[int], bool], str]

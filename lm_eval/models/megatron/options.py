@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt, ValidationError
 
 from lm_eval.core.errors import UsageError, did_you_mean
-from lm_eval.core.generation import DEFAULT_MAX_TOKENS
+from lm_eval.core.records import DEFAULT_MAX_TOKENS
 
 _TRACKER = "latest_checkpointed_iteration.txt"
 _SAME_NAME_IN_MEGATRON = (

@@ -12,10 +12,9 @@ from typing import Any, ClassVar, NamedTuple
 from lm_eval.core.backend import Backend, Capabilities
 from lm_eval.core.corrections import Corrections
 from lm_eval.core.errors import UsageError
-from lm_eval.core.generation import Generation, unopened_end
-from lm_eval.core.records import Chat, Doc, EncodedImage, Prompt, Reply, Request, Timing
+from lm_eval.core.records import Chat, Doc, EncodedImage, Generation, Prompt, Reply, Request, Timing
 from lm_eval.core.secrets import without_secrets
-from lm_eval.models.generation import GenerationRules, continued_text
+from lm_eval.models.generation import GenerationRules, continued_text, unopened_end
 from lm_eval.models.images import ImageRules
 from lm_eval.models.remote import ollama
 from lm_eval.models.remote.calls import Call, Choice, Draft, Json, Query

@@ -9,7 +9,7 @@ from email.utils import parsedate_to_datetime
 from enum import Enum, auto
 from typing import Any
 
-from lm_eval.core.generation import BUDGET_KEYS
+from lm_eval.core.records import BUDGET_KEYS
 from lm_eval.models.remote.calls import Json
 from lm_eval.models.remote.fields import OPEN_TURN, OPTIONAL_FIELDS, ends_in_open_turn
 

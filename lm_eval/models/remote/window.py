@@ -8,8 +8,7 @@ from typing import Any
 
 from lm_eval.core.corrections import Corrections
 from lm_eval.core.errors import UsageError
-from lm_eval.core.generation import Generation
-from lm_eval.core.records import Prompt, Request
+from lm_eval.core.records import Generation, Prompt, Request
 from lm_eval.models.remote.calls import as_messages
 from lm_eval.models.remote.options import Options
 from lm_eval.models.tokenization import (

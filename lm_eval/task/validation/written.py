@@ -12,7 +12,7 @@ from lm_eval.config.functions import FunctionRef
 from lm_eval.config.problems import Key
 from lm_eval.config.task import FilterStep, MetricConfig, TaskConfig
 from lm_eval.core.errors import UsageError, did_you_mean
-from lm_eval.core.generation import Generation
+from lm_eval.core.records import Generation
 from lm_eval.prompts.fields import DocField
 from lm_eval.scoring.aggregations import AGGREGATIONS
 from lm_eval.scoring.filters import FILTERS

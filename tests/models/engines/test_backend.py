@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 import torch
 
+from lm_eval.core.backend import Instance
 from lm_eval.core.errors import EvalError, UsageError
-from lm_eval.core.generation import Generation
-from lm_eval.core.lm import Instance
+from lm_eval.core.records import Generation
 from lm_eval.models import MODELS
 from tests.models.engines import fake_sglang, fake_vllm
 from tests.models.engines.stand_in import POSITIONS, Model, Written, load_model, save_checkpoint

@@ -1,7 +1,6 @@
 """Short ways to build a backend on the loopback server, and to ask it things."""
 
-from lm_eval.core.generation import Generation
-from lm_eval.core.records import Request, RequestId, request_seed
+from lm_eval.core.records import Generation, Request, RequestId, request_seed
 from lm_eval.models import MODELS
 from tests.support import run_cli, write_task
 

@@ -2,10 +2,9 @@ from datetime import datetime
 
 import pytest
 
+from lm_eval.core.backend import Instance
 from lm_eval.core.errors import UsageError
-from lm_eval.core.generation import Generation
-from lm_eval.core.lm import Instance
-from lm_eval.core.records import Message
+from lm_eval.core.records import Generation, Message
 from tests.models.remote.asking import ask, ask_one, backend, generating, numbered, scoring
 from tests.models.remote.server import Raw, Say, serve
 

@@ -3,8 +3,7 @@
 import pytest
 
 from lm_eval.core.errors import EvalError
-from lm_eval.core.generation import Generation
-from lm_eval.core.records import Message, Reply
+from lm_eval.core.records import Generation, Message, Reply
 from lm_eval.models.remote.open_turn import WHOLE_ANSWER
 from lm_eval.runner.client import ModelClient, ParsedRequest
 from tests.models.remote.asking import ask, ask_one, backend, generating, numbered

@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from lm_eval.core.lm import Instance
+from lm_eval.core.backend import Instance
 from tests.models.remote.asking import backend
 from tests.models.remote.server import echo, serve
 

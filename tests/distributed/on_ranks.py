@@ -13,7 +13,7 @@ from torch import distributed
 from lm_eval import simple_evaluate
 from lm_eval.cli.main import main
 from lm_eval.core.errors import EvalError
-from tests.runner.parallel.plugins import Collective, Listwise
+from tests.distributed.plugins import Collective, Listwise
 
 RANK = int(os.environ["RANK"])
 TASKS = sys.argv[1]
@@ -60,7 +60,7 @@ def scenarios():
     yield "data_parallel", call(Collective(RANK, 2))
     yield "wrong_ranks", call(Collective(0, 2))
     if RANK == 0:
-        with patch("lm_eval.runner.parallel.links.MEETING_SECONDS", 0.2):
+        with patch("lm_eval.distributed.ranks.MEETING_SECONDS", 0.2):
             yield "stood_up", call(Collective(0, 2))
     distributed.barrier()
     distributed.destroy_process_group()

@@ -3,9 +3,9 @@ from collections import Counter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lm_eval.core.records import Message, Request, RequestId
-from lm_eval.runner.parallel.pieces import cut_into_pieces, deal_evenly
-from lm_eval.runner.parallel.schedule import Schedule
+from lm_eval.core.records import Request, RequestId
+from lm_eval.distributed.actor_pool import ActorReply, ChunkQueue
+from lm_eval.distributed.replicas import cut_into_chunks, equal_shards
 
 KINDS = ("loglikelihood", "loglikelihood_rolling", "generate_until")
 
@@ -18,8 +18,8 @@ def requests_for(prompts, kind="loglikelihood", choices=1):
     ]
 
 
-def sizes(pieces):
-    return list(map(len, pieces))
+def sizes(chunks):
+    return list(map(len, chunks))
 
 
 mixed_requests = st.lists(st.tuples(st.text("ab", max_size=5), st.sampled_from(KINDS))).map(
@@ -29,85 +29,87 @@ mixed_requests = st.lists(st.tuples(st.text("ab", max_size=5), st.sampled_from(K
 
 @given(mixed_requests, st.integers(1, 9), st.integers(1, 20))
 def test_every_request_is_in_exactly_one_piece(requests, workers, batch):
-    pieces = cut_into_pieces(requests, workers, batch)
-    assert Counter(request for piece in pieces for request in piece) == Counter(requests)
-    assert all(len({request.kind for request in piece}) == 1 for piece in pieces)
+    chunks = cut_into_chunks(requests, workers, batch)
+    assert Counter(request for chunk in chunks for request in chunk) == Counter(requests)
+    assert all(len({request.kind for request in chunk}) == 1 for chunk in chunks)
 
 
 def test_a_cut_moves_to_where_the_shared_shots_change():
     shots = ["algebra"] * 11 + ["biology"] * 9
     requests = requests_for(f"{subject} shots, question {i:02}" for i, subject in enumerate(shots))
-    first, second = cut_into_pieces(requests[::-1], workers=2, batch=64)
+    first, second = cut_into_chunks(requests[::-1], workers=2, batch=64)
     assert (first, second) == (requests[:11], requests[11:])
 
 
 def test_a_documents_choices_stay_together():
     requests = requests_for((f"question {i}" for i in range(50)), choices=7)
-    pieces = cut_into_pieces(requests, workers=4, batch=8)
-    assert all(size % 7 == 0 for size in sizes(pieces))
+    chunks = cut_into_chunks(requests, workers=4, batch=8)
+    assert all(size % 7 == 0 for size in sizes(chunks))
 
 
 def test_one_prompt_for_all_is_still_divided():
-    assert sizes(cut_into_pieces(requests_for([""] * 40), workers=4, batch=64)) == [10] * 4
+    assert sizes(cut_into_chunks(requests_for([""] * 40), workers=4, batch=64)) == [10] * 4
 
 
 def test_chats_are_grouped_by_their_turns():
-    chats = [(Message("system", name), Message("user", str(i))) for i, name in enumerate("abab")]
-    pieces = cut_into_pieces(requests_for(chats), workers=2, batch=64)
-    assert [[request.id.doc_id for request in piece] for piece in pieces] == [[0, 2], [1, 3]]
+    chats = [
+        (ActorReply("system", name), ActorReply("user", str(i))) for i, name in enumerate("abab")
+    ]
+    chunks = cut_into_chunks(requests_for(chats), workers=2, batch=64)
+    assert [[request.id.doc_id for request in chunk] for chunk in chunks] == [[0, 2], [1, 3]]
 
 
 def test_pieces_shrink_to_a_batch_and_none_is_huge():
-    pieces = sizes(cut_into_pieces(requests_for(map(str, range(50_000))), workers=4, batch=64))
-    assert 2048 <= pieces[0] == max(pieces[0], *pieces[20:])
-    assert max(pieces) <= 2560
-    assert all(64 <= size <= 80 for size in pieces[-5:-1])
+    chunks = sizes(cut_into_chunks(requests_for(map(str, range(50_000))), workers=4, batch=64))
+    assert 2048 <= chunks[0] == max(chunks[0], *chunks[20:])
+    assert max(chunks) <= 2560
+    assert all(64 <= size <= 80 for size in chunks[-5:-1])
 
 
 def test_generation_is_handed_out_first():
     requests = [*requests_for("ab"), *requests_for("ab", "generate_until")]
-    assert cut_into_pieces(requests, workers=1, batch=8) == [requests[2:], requests[:2]]
+    assert cut_into_chunks(requests, workers=1, batch=8) == [requests[2:], requests[:2]]
 
 
 def test_a_worker_at_a_third_of_the_pace_costs_little():
     requests, paces = requests_for(map(str, range(20_000))), [1, 3, 3, 3]
     busy_until = [0.0] * 4
-    for piece in cut_into_pieces(requests, workers=4, batch=64):
+    for chunk in cut_into_chunks(requests, workers=4, batch=64):
         free = busy_until.index(min(busy_until))
-        busy_until[free] += len(piece) / paces[free]
+        busy_until[free] += len(chunk) / paces[free]
     assert max(busy_until) < 1.15 * len(requests) / sum(paces)  # equal shares would take 2.5 times
 
 
 @given(mixed_requests, st.integers(1, 5))
 def test_hands_hold_every_request_and_equally_many_of_each_kind(requests, count):
-    hands = deal_evenly(requests, count)
-    assert len(hands) == count
-    assert {request for hand in hands for request in hand} == set(requests)
-    assert len({tuple(request.kind for request in hand) for hand in hands}) == 1
+    shards = equal_shards(requests, count)
+    assert len(shards) == count
+    assert {request for shard in shards for request in shard} == set(requests)
+    assert len({tuple(request.kind for request in shard) for shard in shards}) == 1
 
 
 def test_one_hand_has_no_padding():
     requests = requests_for("abc", choices=2)
-    assert deal_evenly(requests, 1) == [requests]
+    assert equal_shards(requests, 1) == [requests]
 
 
 def test_what_was_lost_comes_back_first_and_in_halves():
     a, b, c, d, e = requests_for("abcde")
-    schedule = Schedule([[a, b, c, d], [e]])
+    schedule = ChunkQueue([[a, b, c, d], [e]])
     schedule.take()
     assert schedule.settle(lost=[b, c, d]) == []
     assert [schedule.take() for _ in range(3)] == [[b], [c, d], [e]]
 
 
 def test_a_request_is_given_up_with_its_third_worker():
-    piece = requests_for("a")
-    schedule = Schedule([piece])
-    assert [schedule.settle(schedule.take()) for _ in range(3)] == [[], [], piece]
+    chunk = requests_for("a")
+    schedule = ChunkQueue([chunk])
+    assert [schedule.settle(schedule.take()) for _ in range(3)] == [[], [], chunk]
     assert schedule.take() is None
 
 
 def test_a_schedule_is_not_over_while_a_piece_may_come_back():
-    schedule = Schedule([requests_for("a")])
+    schedule = ChunkQueue([requests_for("a")])
     schedule.take()
     assert not schedule.is_over
     schedule.settle()
@@ -115,6 +117,6 @@ def test_a_schedule_is_not_over_while_a_piece_may_come_back():
 
 
 def test_a_cancelled_schedule_hands_out_nothing():
-    schedule = Schedule([requests_for("a")])
+    schedule = ChunkQueue([requests_for("a")])
     schedule.cancel()
     assert schedule.take() is None

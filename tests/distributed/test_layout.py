@@ -10,16 +10,13 @@ import pytest
 from lm_eval.config.run import RunConfig, Seeds
 from lm_eval.core.backend import Backend
 from lm_eval.core.errors import UsageError
+from lm_eval.distributed import open_backend
+from lm_eval.distributed.ranks import _on_own_gpu
+from lm_eval.distributed.ray_cluster import Resources, gpus_named, share_of
+from lm_eval.distributed.replicas import Replicated, check_same_model, combine, merge
 from lm_eval.models import MODELS
 from lm_eval.models.dummy import DummyLM
-from lm_eval.models.launcher import Place, launched
-from lm_eval.models.loading import seed_libraries
-from lm_eval.runner.parallel.layout import open_backend
-from lm_eval.runner.parallel.merge import merge
-from lm_eval.runner.parallel.ranks import _on_own_gpu
-from lm_eval.runner.parallel.replica import check_same_model
-from lm_eval.runner.parallel.replicated import Replicated, combine
-from lm_eval.runner.parallel.shares import Resources, gpus_named, share_of
+from lm_eval.models.loading import Place, launched, seed_libraries
 from tests.support import ask, run_cli, write_task
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.runner.parallel.support import DOCUMENTS, PLUGINS, assert_same_run, isolated, write_tasks
+from tests.distributed.support import DOCUMENTS, PLUGINS, assert_same_run, isolated, write_tasks
 from tests.support import read_results
 
 pytestmark = pytest.mark.slow
@@ -21,7 +21,7 @@ LOOPBACK = {"0100007F", "0000000000000000FFFF00000100007F", "0000000000000000000
 def run_commands(folder, where, commands, plugins=PLUGINS, **environment):
     common = ["--tasks", write_tasks(folder), "--plugins", plugins]
     whole = {name: [*common, "-o", name, *words.split()] for name, words in commands.items()}
-    script = "tests.runner.parallel.on_ray"
+    script = "tests.distributed.on_ray"
     done = isolated("-m", script, where, json.dumps(whole), home=folder, **environment)
     assert done.returncode == 0, done.stderr
     return folder, json.loads((folder / "outcomes.json").read_text())
@@ -38,10 +38,10 @@ def cluster(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cluster")
     save_checkpoint(folder / "tiny")
     on_ray = "--workers 2 --ray_address ADDRESS"
-    vllm = "-M vllm --plugins tests.runner.parallel.stand_in_vllm -a pretrained=tiny"
+    vllm = "-M vllm --plugins tests.distributed.stand_in_vllm -a pretrained=tiny"
     commands = {
         "alone": "-M hf -a pretrained=tiny",
-        "killed": f"-M mortal -a pretrained=tiny --plugins tests.runner.parallel.mortal {on_ray}",
+        "killed": f"-M mortal -a pretrained=tiny --plugins tests.distributed.mortal {on_ray}",
         "dummy": "-M dummy",
         "poisoned": f"-M troubled -a trouble=dies {on_ray}",
         "resumed": "-M troubled",
@@ -63,7 +63,7 @@ def local(tmp_path_factory):
         "again": "-M dummy --workers 2",
         "alone": "-M listwise --apply_chat_template",
     }
-    path = os.pathsep.join([str(folder / "site"), str(HERE.parents[2])])
+    path = os.pathsep.join([str(folder / "site"), str(HERE.parents[1])])
     watched = {"PYTHONPATH": path, "WATCH_LOG": str(folder / "watch")}
     return run_commands(folder, "local", commands, str(HERE / "plugins.py"), **watched)
 

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.runner.parallel.support import DOCUMENTS, assert_same_run, isolated, write_tasks
+from tests.distributed.support import DOCUMENTS, assert_same_run, isolated, write_tasks
 from tests.support import read_results, run_cli
 
 pytestmark = pytest.mark.slow
@@ -19,7 +19,7 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def ranks(folder):
     launcher = ["-m", "torch.distributed.run", "--nproc_per_node=2", "--master_addr=127.0.0.1"]
-    script = ["-m", "tests.runner.parallel.on_ranks", write_tasks(folder)]
+    script = ["-m", "tests.distributed.on_ranks", write_tasks(folder)]
     done = isolated(*launcher, "--master_port=29500", *script, home=folder)
     assert done.returncode == 0, done.stderr
     return [json.loads((folder / f"rank{rank}.json").read_text()) for rank in range(2)]

@@ -1,4 +1,4 @@
-"""The hf backend, of which one copy is killed in the middle of a piece."""
+"""The hf backend, of which one copy is killed in the middle of a chunk."""
 
 import os
 import signal
@@ -8,7 +8,7 @@ import ray
 
 from lm_eval.api.registry import register_model
 from lm_eval.models.huggingface import HFLM
-from tests.runner.parallel.plugins import is_first_to, note
+from tests.distributed.plugins import is_first_to, note
 
 
 @register_model("mortal")

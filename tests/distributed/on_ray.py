@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from ray.cluster_utils import Cluster
 
 from lm_eval.cli.main import main
-from lm_eval.runner.parallel.ray_cluster import kept_private
+from lm_eval.distributed.ray_cluster import kept_private
 
 
 def start_two_nodes(stack):

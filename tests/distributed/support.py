@@ -10,8 +10,8 @@ import pytest
 
 from tests.support import read_results, read_samples, write_task
 
-ROOT = Path(__file__).parents[3]
-PLUGINS = "tests.runner.parallel.plugins"
+ROOT = Path(__file__).parents[2]
+PLUGINS = "tests.distributed.plugins"
 TASKS = ("choose", "write", "read")
 DOCUMENTS = 24
 

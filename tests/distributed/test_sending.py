@@ -5,7 +5,7 @@ from PIL import Image
 
 from lm_eval.core.images import open_image
 from lm_eval.core.records import Request, RequestId
-from lm_eval.runner.parallel.sending import for_sending
+from lm_eval.distributed.replicas import for_sending
 
 
 def test_a_documents_picture_travels_as_its_file():

@@ -7,8 +7,8 @@ import time
 from pathlib import Path
 
 from lm_eval.api.registry import register_model
+from lm_eval.core.backend import LM
 from lm_eval.core.errors import UsageError
-from lm_eval.core.lm import LM
 from lm_eval.models.dummy import DummyLM
 
 
