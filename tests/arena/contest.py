@@ -5,10 +5,9 @@ import threading
 from contextlib import contextmanager
 
 from lm_eval.analysis.runs import load_runs
-from lm_eval.arena.booth import Booth
+from lm_eval.arena import VotesFile
 from lm_eval.arena.pairs import gather
-from lm_eval.arena.server import VotingServer
-from lm_eval.arena.votes import VotesFile
+from lm_eval.arena.voting import BallotBox, VotingServer
 from lm_eval.cli.reporting import keep_run
 from lm_eval.config.run import RunConfig
 from lm_eval.runner.run import run_evaluation
@@ -33,13 +32,13 @@ def save_runs(folder, tasks, speakers=SPEAKERS, **options):
     return [str(save_run(folder, tasks, *speaker, **options)) for speaker in speakers.items()]
 
 
-def booth_of(runs, votes):
-    return Booth(gather(load_runs(runs)), VotesFile(votes))
+def ballot_box_of(runs, votes):
+    return BallotBox(gather(load_runs(runs)), VotesFile(votes))
 
 
 @contextmanager
 def serving(runs, votes, token=None):
-    with VotingServer(booth_of(runs, votes), "127.0.0.1", 0, token) as server:
+    with VotingServer(ballot_box_of(runs, votes), "127.0.0.1", 0, token) as server:
         thread = threading.Thread(target=server.serve_forever, args=[0.01])
         thread.start()
         try:

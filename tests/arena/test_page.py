@@ -1,7 +1,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from lm_eval.arena.votes import read_votes_file
+from lm_eval.arena import read_votes_file
 from tests.arena.contest import save_runs, serving
 from tests.browser import NARROW, WIDE, chromium, visit
 from tests.support import write_task

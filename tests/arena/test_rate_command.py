@@ -3,8 +3,7 @@ import json
 
 import pytest
 
-from lm_eval.arena.vote_tables import read_votes
-from lm_eval.arena.votes import Vote, VotesFile, read_votes_file, words_in
+from lm_eval.arena import Vote, VotesFile, read_votes, read_votes_file, words_in
 from lm_eval.core.errors import UsageError
 from tests.support import run_cli
 

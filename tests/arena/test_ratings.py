@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from lm_eval.arena.bradley_terry import Games, fit
-from lm_eval.arena.ratings import MOST_MODELS, rate
-from lm_eval.arena.votes import Vote
+from lm_eval.arena import Vote
+from lm_eval.arena.ratings import MOST_MODELS, Games, fit, rate
 from lm_eval.core.errors import UsageError
 from tests.support import run_cli
 
@@ -71,21 +70,21 @@ def test_an_unbeaten_model_gets_a_warning_and_a_finite_rating():
     a, b, _ = rated.ratings
     assert a.rating - b.rating == pytest.approx(400 * math.log10(40.5 / 0.5), abs=0.01)
     assert math.isfinite(a.upper)
-    assert [warning.partition(" against")[0] for warning in rated.warnings] == ["A is unbeaten"]
+    assert [(w.code, w.data["subject"]) for w in rated.warnings] == [("model_unbeaten", "A is")]
 
 
 def test_a_winless_model_leaves_the_gaps_between_the_others_alone():
     votes = record("A", "B", 30, 10) + record("A", "C", 20, 0) + record("B", "C", 20, 0)
     ratings = ratings_of(votes)
     assert ratings["A"] - ratings["B"] == pytest.approx(400 * math.log10(3), abs=5)
-    assert rate(votes).warnings[0].startswith("C is winless")
+    assert str(rate(votes).warnings[0]).startswith("C is winless")
 
 
 def test_unconnected_models_are_rated_apart_with_a_warning():
     rated = rate(record("A", "B", 40, 20) + record("C", "D", 20, 20))
     assert [row.group for row in rated.ratings] == [1, 1, 2, 2]
     assert rated.ratings[2].rating == pytest.approx(1000)
-    assert "no vote links (A, B), (C, D)" in rated.warnings[0]
+    assert "no vote links (A, B), (C, D)" in str(rated.warnings[0])
 
 
 @pytest.mark.parametrize("outcome", [(1, 0, 0), (0, 0, 1), (0, 0, 50)])
@@ -103,7 +102,7 @@ def test_one_vote_or_only_ties_give_an_interval_with_a_width(outcome):
     ],
 )
 def test_doubtful_votes_get_a_warning(votes, warning):
-    [only] = rate(votes).warnings
+    [only] = map(str, rate(votes).warnings)
     assert warning in only
 
 

@@ -5,7 +5,7 @@ from http.client import HTTPConnection
 
 import pytest
 
-from lm_eval.arena.server import VotingServer, token_for
+from lm_eval.arena.voting import VotingServer, token_for
 from tests.arena.contest import lines_of, serving
 from tests.support import run_cli
 
@@ -23,7 +23,7 @@ def post(server, path, body, **headers):
 
 
 def a_vote(server):
-    return {"ballot": server.booth.next()["ballot"]["id"], "winner": "left"}
+    return {"ballot": server.box.next()["ballot"]["id"], "winner": "left"}
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def test_a_vote_that_cannot_be_saved_is_not_counted(runs, votes):
         votes.unlink()
         votes.mkdir()
         assert post(server, "/vote", a_vote(server))[0] == 500
-        assert server.booth.votes == 0
+        assert server.box.votes == 0
 
 
 def test_the_command_prints_a_loopback_link_and_ends_on_ctrl_c(runs, votes, capsys, monkeypatch):

@@ -5,49 +5,48 @@ from types import SimpleNamespace
 import pytest
 
 from lm_eval.analysis.runs import load_runs
-from lm_eval.arena.pairs import gather
-from lm_eval.arena.questions import turns_of
-from lm_eval.arena.votes import read_votes_file
+from lm_eval.arena import read_votes_file
+from lm_eval.arena.pairs import gather, turns_of
 from lm_eval.core.errors import UsageError
 from lm_eval.core.records import Reply
-from tests.arena.contest import SPEAKERS, booth_of, save_run, save_runs
+from tests.arena.contest import SPEAKERS, ballot_box_of, save_run, save_runs
 from tests.support import ROWS, write_task
 
 
-def vote_for_good(booth):
-    ballot = booth.next()["ballot"]
-    assert booth.vote(ballot["id"], "left" if "good" in ballot["left"] else "right")
+def vote_for_good(box):
+    ballot = box.next()["ballot"]
+    assert box.vote(ballot["id"], "left" if "good" in ballot["left"] else "right")
     return ballot
 
 
 def test_sides_are_shuffled_and_no_model_is_named(runs, votes):
-    booth = booth_of(runs, votes)
-    dealt = [booth.next() for _ in range(100)]
+    box = ballot_box_of(runs, votes)
+    dealt = [box.next() for _ in range(100)]
     assert {"good" in state["ballot"]["left"] for state in dealt} == {True, False}
     assert "-model" not in json.dumps([state["ballot"] for state in dealt])
 
 
 def test_each_vote_is_on_disk_at_once_and_goes_to_the_reply_that_was_chosen(runs, votes):
-    booth = booth_of(runs, votes)
+    box = ballot_box_of(runs, votes)
     for number in range(1, 5):
-        vote_for_good(booth)
+        vote_for_good(box)
         assert [vote.preferred for vote in read_votes_file(votes)] == ["wordy-model"] * number
-    assert booth.next()["ballot"] is None
+    assert box.next()["ballot"] is None
 
 
 def test_a_restart_carries_on_with_the_pairs_that_have_no_vote(runs, votes):
-    asked = [vote_for_good(booth_of(runs, votes))["question"] for _ in range(4)]
+    asked = [vote_for_good(ballot_box_of(runs, votes))["question"] for _ in range(4)]
     assert sorted(asked) == ["q0", "q1", "q2", "q3"]
-    state = booth_of(runs, votes).next()
+    state = ballot_box_of(runs, votes).next()
     assert (state["votes"], state["goal"], state["ballot"]) == (4, 4, None)
 
 
 def test_the_goal_is_500_votes_spread_evenly_over_the_matchups(tmp_path, votes):
     task = write_task(tmp_path, [{"q": f"q{i}", "a": "a"} for i in range(170)])
-    booth = booth_of(save_runs(tmp_path, task, {**SPEAKERS, "third": lambda _: "Hm."}), votes)
-    assert booth.next()["goal"] == 500
+    box = ballot_box_of(save_runs(tmp_path, task, {**SPEAKERS, "third": lambda _: "Hm."}), votes)
+    assert box.next()["goal"] == 500
     for _ in range(30):
-        vote_for_good(booth)
+        vote_for_good(box)
     met = Counter(frozenset((vote.left, vote.right)) for vote in read_votes_file(votes))
     assert sorted(met.values()) in ([10, 10, 10], [9, 10, 11])
 
@@ -70,7 +69,7 @@ def test_a_system_prompt_that_would_give_a_model_away_is_not_shown(tmp_path, vot
         str(save_run(tmp_path, task, *s, apply_chat_template=True, system_instruction=f"Be {s[0]}"))
         for s in SPEAKERS.items()
     ]
-    ballot = booth_of(runs, votes).next()["ballot"]
+    ballot = ballot_box_of(runs, votes).next()["ballot"]
     assert (ballot["earlier"], ballot["question"]) == ((), f"q{ballot['doc_id']}")
 
 
@@ -100,13 +99,13 @@ def test_a_plain_prompt_is_shown_without_a_runs_own_instruction(tmp_path, votes)
     runs = [
         str(save_run(tmp_path, task, *s, system_instruction=f"Be {s[0]}")) for s in SPEAKERS.items()
     ]
-    ballot = booth_of(runs, votes).next()["ballot"]
+    ballot = ballot_box_of(runs, votes).next()["ballot"]
     assert (ballot["earlier"], ballot["question"]) == ((), f"Q{ballot['doc_id']}")
 
 
 def test_worked_examples_are_set_apart_from_the_question(tmp_path, votes):
     task = write_task(tmp_path, train=[{"q": "shot", "a": "x"}], training_split="train")
-    ballot = booth_of(save_runs(tmp_path, task, num_fewshot=1), votes).next()["ballot"]
+    ballot = ballot_box_of(save_runs(tmp_path, task, num_fewshot=1), votes).next()["ballot"]
     assert [turn.content for turn in ballot["earlier"]] == ["shot x"]
     assert (ballot["question"], ballot["reference"]) == tuple(ROWS[ballot["doc_id"]].values())
 
