@@ -3,15 +3,15 @@
 
 import json
 import re
+import runpy
 from collections.abc import Sequence
 from pathlib import Path
 
-from lm_eval.config.json_schema import task_file_schema
-from lm_eval.config.option import Option
+from lm_eval.cli.ls import Benchmark, benchmarks
+from lm_eval.config.options import Option
 from lm_eval.config.run import options
 from lm_eval.core.corrections import CORRECTIONS
 from lm_eval.core.format import some_of
-from lm_eval.task.catalogue import Benchmark, benchmarks
 from lm_eval.task.index import BUNDLED, TaskIndex
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -44,7 +44,10 @@ SECTIONS = {
 def generated_files() -> dict[Path, str]:
     files = {
         ROOT / "docs" / "catalogue.md": catalogue(),
-        ROOT / "lm_eval" / "task.schema.json": json.dumps(task_file_schema(), indent=1) + "\n",
+        ROOT / "lm_eval" / "task.schema.json": json.dumps(
+            runpy.run_path(str(ROOT / "scripts" / "task_schema.py"))["task_file_schema"](), indent=1
+        )
+        + "\n",
     }
     fillers = {"options.md": with_options, "upstream-differences.md": with_corrections}
     for name, fill in fillers.items():

@@ -6,8 +6,8 @@ import pytest
 import yaml
 from jsonschema import Draft7Validator
 
+from lm_eval.cli.ls import benchmarks
 from lm_eval.config.run import options
-from lm_eval.task.catalogue import benchmarks
 from lm_eval.task.index import BUNDLED, TaskIndex
 
 ROOT = Path(__file__).parents[1]

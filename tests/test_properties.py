@@ -9,7 +9,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from lm_eval.answers.maths import boxed_answer, plain_number, stated_answer
-from lm_eval.config.problems import Source
+from lm_eval.config.loader import Source
 from lm_eval.core.arguments import parse_pairs
 from lm_eval.core.errors import UsageError
 from lm_eval.models.generation import cut_at_stops

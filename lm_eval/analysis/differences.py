@@ -11,7 +11,7 @@ from typing import Any
 from lm_eval.analysis.documents import prompts_of
 from lm_eval.analysis.pairing import Pairing
 from lm_eval.analysis.runs import Run
-from lm_eval.config.holistic_options import PERTURBATIONS
+from lm_eval.config.options import PERTURBATIONS
 from lm_eval.core.arguments import parse_pairs
 from lm_eval.core.corrections import CORRECTIONS
 from lm_eval.core.format import count

@@ -12,7 +12,7 @@ from typing import Any
 from lm_eval.analysis.documents import Document, Text, text_of
 from lm_eval.analysis.runs import Run, align
 from lm_eval.arena import Vote, Winner, words_in
-from lm_eval.config.scale import Scale
+from lm_eval.config.rubric import Scale
 from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.format import count, some_of
 from lm_eval.core.notices import notice, notify

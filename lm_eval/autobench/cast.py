@@ -12,9 +12,8 @@ from typing import Any
 from lm_eval.autobench.budget import Ledger, Spending
 from lm_eval.autobench.notebook import Notebook
 from lm_eval.config.autobench import Role, SearchConfig
-from lm_eval.config.candidates import key_in
-from lm_eval.config.problems import Source
-from lm_eval.config.run import RunConfig
+from lm_eval.config.loader import Source
+from lm_eval.config.run import RunConfig, key_in
 from lm_eval.core.backend import capabilities_of
 from lm_eval.core.errors import EvalError, UsageError
 from lm_eval.core.format import count

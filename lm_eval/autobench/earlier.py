@@ -7,7 +7,7 @@ from typing import NamedTuple
 from lm_eval.analysis.runs import Run, load_runs
 from lm_eval.autobench.objective import EarlierScores, models_for_novelty
 from lm_eval.config.autobench import PanelMember, SearchConfig
-from lm_eval.config.problems import Source
+from lm_eval.config.loader import Source
 from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.format import count, some_of
 from lm_eval.task.scores import ScoreKey

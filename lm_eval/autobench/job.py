@@ -13,7 +13,7 @@ from lm_eval.autobench.sources.base import Source
 from lm_eval.autobench.sources.folder import Folder
 from lm_eval.autobench.sources.programs import Programs
 from lm_eval.autobench.sources.wikipedia import Wikipedia
-from lm_eval.config import problems
+from lm_eval.config import loader as problems
 from lm_eval.config.autobench import SearchConfig
 from lm_eval.config.run import RunConfig
 from lm_eval.sandbox import check_sandbox, unconfined_allowed

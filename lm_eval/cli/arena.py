@@ -11,10 +11,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lm_eval.cli.flags import Parser
-from lm_eval.cli.output import print_table, print_text, save_text
+from lm_eval.cli.main import Parser, print_table, print_text, save_text
 from lm_eval.cli.run import read_run_config
-from lm_eval.config.yaml_files import Settings
+from lm_eval.config.loader import Settings
 from lm_eval.core.errors import ExitStatus, UsageError, did_you_mean
 from lm_eval.core.format import count
 from lm_eval.core.notices import notify

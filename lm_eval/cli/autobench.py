@@ -6,14 +6,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from lm_eval.cli.flags import Parser
-from lm_eval.cli.output import print_table, print_text
+from lm_eval.cli.main import Parser, print_table, print_text
 from lm_eval.cli.run import read_run_config
 from lm_eval.config.autobench import SearchConfig
-from lm_eval.config.problems import Source
+from lm_eval.config.loader import FileReader, Settings, Source
 from lm_eval.config.run import RunConfig
 from lm_eval.config.schema import parse_settings
-from lm_eval.config.yaml_files import FileReader, Settings
 from lm_eval.core.errors import EvalError, ExitStatus, UsageError
 from lm_eval.core.format import count
 from lm_eval.core.secrets import without_secrets

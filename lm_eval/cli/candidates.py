@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from lm_eval.config.problems import ConfigError
+from lm_eval.config.loader import ConfigError
 from lm_eval.config.run import RunConfig
 from lm_eval.core.backend import Backend
 from lm_eval.core.errors import EvalError, ExitStatus, UsageError

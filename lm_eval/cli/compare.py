@@ -6,8 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lm_eval.cli.flags import Parser
-from lm_eval.cli.output import print_table, print_text, save_text
+from lm_eval.cli.main import Parser, print_table, print_text, save_text
 from lm_eval.cli.study_flags import add_study_flags, study_options
 from lm_eval.core.errors import ExitStatus, UsageError
 from lm_eval.core.format import some_of

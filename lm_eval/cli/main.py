@@ -1,17 +1,23 @@
-"""Finds the command, and turns whatever ends it into a message and an exit status."""
+"""The `lm-eval` command: dispatch, exit statuses, and the flags and output that commands share."""
 
+import argparse
+import io
 import logging
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from lm_eval.core.errors import EvalError, ExitStatus, UsageError, did_you_mean
+from lm_eval.core.files import write_atomically
+from lm_eval.core.format import printable
+from lm_eval.core.secrets import redact
 from lm_eval.core.version import __version__
 
 log = logging.getLogger("lm_eval")
 
-# Each is a module of this package with a `main`, imported only when it is run.
 COMMANDS = {
     "run": "Evaluate a model on tasks",
     "ls": "List tasks, groups, tags, models or past runs",
@@ -25,6 +31,8 @@ COMMANDS = {
     "validate": "Check task files, without a model",
     "autobench": "Search for a new benchmark, written by a model",
 }
+# A command is the `main` of the module of its name, unless it is listed here.
+_SHARED_MODULES = {"clean": "ls.clean", "init": "validate.init"}
 _HELP = """\
 usage: lm-eval COMMAND [options]
 
@@ -46,8 +54,6 @@ def main(arguments: Sequence[str]) -> int:
     if arguments[0] == "--version":
         print(f"lm_eval {__version__}")
         return ExitStatus.COMPLETE
-    from lm_eval.cli.output import set_up_output
-
     set_up_output()
     try:
         return _dispatch(list(arguments))
@@ -70,5 +76,137 @@ def _dispatch(arguments: list[str]) -> int:
     name = "run" if arguments[0].startswith("-") else arguments.pop(0)
     if name not in COMMANDS:
         raise UsageError(f"Unknown command {name!r}.{did_you_mean(name, COMMANDS)}")
-    status: int = import_module(f"lm_eval.cli.{name}").main(arguments)
-    return status
+    return load_command(name)(arguments)
+
+
+def load_command(name: str) -> Callable[[Sequence[str]], int]:
+    """A command's function. Its module is imported only now, so that --help is quick."""
+    module, _, function = _SHARED_MODULES.get(name, f"{name}.main").partition(".")
+    found: Callable[[Sequence[str]], int] = getattr(
+        import_module(f"lm_eval.cli.{module}"), function
+    )
+    return found
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, command: str, usage: str, description: str, example: str) -> None:
+        super().__init__(
+            f"lm-eval {command}",
+            f"%(prog)s {usage}",
+            description,
+            f"example:\n  lm-eval {command} {example}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See `{self.prog} --help`.")
+
+    def parse(self, arguments: Sequence[str]) -> dict[str, Any]:
+        parsed, unknown = self.parse_known_args(arguments)
+        if unknown:
+            # Only as far as `=`, since a value may be a secret.
+            name = unknown[0].partition("=")[0]
+            hint = did_you_mean(name, self._option_string_actions, most=1)
+            raise UsageError(f"Unknown option {name!r}.{hint or f' See `{self.prog} --help`.'}")
+        return vars(parsed)
+
+    def add_runs(self) -> None:
+        self.add_argument(
+            "runs",
+            metavar="RUN",
+            nargs="+",
+            help="A name, a results file, or a folder: its newest run of each model.",
+        )
+
+    def add_run_options(self, only: Collection[str] | None = None) -> None:
+        """A flag that is not given is left out of the result, so a config file can supply it."""
+        from lm_eval.config.run import options
+
+        topics: dict[str, argparse._ArgumentGroup] = {}
+        for name, option in options().items():
+            if only is not None and name not in only:
+                continue
+            if option.topic not in topics:
+                topics[option.topic] = self.add_argument_group(option.topic)
+            shape: dict[str, Any] = {"metavar": option.value}
+            if option.value is None:
+                shape = {"action": "store_true"}
+            elif option.many:
+                shape |= {"nargs": "+", "action": "extend"}
+            elif option.grouped:
+                shape |= {"nargs": "+", "action": "append"}
+            elif option.bare is not None:
+                shape |= {"nargs": "?", "const": option.bare}
+            flags = filter(None, (f"--{name}", option.short))
+            topics[option.topic].add_argument(
+                *flags, default=argparse.SUPPRESS, help=option.help, **shape
+            )
+
+
+if TYPE_CHECKING:
+    from lm_eval.results.table import Table
+
+_LEVELS = ("DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL")
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        label = f"{record.levelname.capitalize()}: " if record.levelno > logging.INFO else ""
+        # Looked up each time, since a progress bar replaces it to print above itself.
+        print(label + printable(redact(self.format(record))), file=sys.stderr)
+
+
+def set_up_output() -> None:
+    log = logging.getLogger("lm_eval")
+    log.handlers, log.propagate = [_Handler()], False
+    log.setLevel(logging.INFO)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # not every console has `↑`
+    if not sys.stderr.isatty() or os.environ.get("LM_EVAL_DATA_DIR"):
+        os.environ.setdefault("HF_DATASETS_DISABLE_PROGRESS_BARS", "1")
+
+
+def set_verbosity(level: str | None) -> None:
+    level = (level or os.environ.get("LMEVAL_LOG_LEVEL") or "INFO").upper()
+    if level not in _LEVELS:
+        raise UsageError(f"The verbosity is one of {', '.join(_LEVELS)}, not {level!r}.")
+    logging.getLogger("lm_eval").setLevel(level)
+
+
+def save_text(path: Path, text: str) -> None:
+    try:
+        with write_atomically(path) as file:
+            file.write(text.encode("utf-8", "backslashreplace"))
+    except OSError as error:
+        raise UsageError(f"Can't write {path}: {error.strerror}.") from error
+    logging.getLogger("lm_eval").info("Saved %s", path)
+
+
+def print_text(text: str) -> None:
+    print(printable(redact(text)))
+
+
+def print_table(table: "Table") -> None:
+    """Drawn for a terminal, and plain Markdown for a pipe."""
+    if not sys.stdout.isatty():
+        from lm_eval.results.table import as_markdown
+
+        print(as_markdown(table))
+        return
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table as RichTable
+    from rich.text import Text
+
+    drawn = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for name in table.header:
+        numeric: dict[str, Any] = {"justify": "right", "no_wrap": True}
+        drawn.add_column(
+            Text(printable(name)), **(numeric if name in table.numeric else {"overflow": "fold"})
+        )
+    for row in table.rows:
+        drawn.add_row(*(Text(printable(cell)) for cell in row))
+    console = Console()
+    if table.numeric:  # a narrow terminal must not break a task's or metric's name in two
+        console.width = console.measure(drawn, options=console.options.update_width(1000)).maximum
+    console.print(drawn)

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from lm_eval.cli.flags import Parser
-from lm_eval.cli.output import print_text, save_text
+from lm_eval.cli.main import Parser, print_text, save_text
 from lm_eval.cli.study_flags import add_study_flags, study_options
 from lm_eval.core.errors import ExitStatus, UsageError
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from lm_eval.cli.output import print_table, print_text
+from lm_eval.cli.main import print_table, print_text
 from lm_eval.config.run import RunConfig
 from lm_eval.core.errors import ExitStatus
 from lm_eval.core.format import count, dollars

@@ -5,11 +5,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lm_eval.cli.flags import Parser
+from lm_eval.cli.main import Parser
 from lm_eval.cli.run import read_run_config
-from lm_eval.config.holistic_options import HolisticOptions
-from lm_eval.config.judge_options import JudgeOptions, is_rubric_file
-from lm_eval.config.yaml_files import Settings
+from lm_eval.config.loader import Settings
+from lm_eval.config.options import HolisticOptions, JudgeOptions, is_rubric_file
 from lm_eval.core.errors import ExitStatus, UsageError
 from lm_eval.core.format import some_of
 from lm_eval.results.read import SavedRun, find_run

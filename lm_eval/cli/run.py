@@ -5,12 +5,10 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lm_eval.cli.flags import Parser
-from lm_eval.cli.output import set_verbosity
-from lm_eval.config.problems import ConfigError, Source
+from lm_eval.cli.main import Parser, set_verbosity
+from lm_eval.config.loader import ConfigError, Settings, Source, read_yaml
 from lm_eval.config.run import RunConfig
 from lm_eval.config.schema import parse_settings
-from lm_eval.config.yaml_files import Settings, read_yaml
 from lm_eval.core.errors import ExitStatus
 from lm_eval.core.secrets import without_secrets
 
@@ -49,7 +47,7 @@ def main(arguments: Sequence[str]) -> int:
 
 def _evaluate_each(shared: RunConfig, from_file: Settings, listed_in: Source) -> ExitStatus:
     from lm_eval.cli.candidates import run_candidates
-    from lm_eval.config.candidates import candidate_runs
+    from lm_eval.config.run import candidate_runs
     from lm_eval.task.own_data import with_data_task
 
     assert from_file.source.path

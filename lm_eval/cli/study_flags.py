@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from lm_eval.cli.flags import Parser
+from lm_eval.cli.main import Parser
 
 if TYPE_CHECKING:
     from lm_eval.analysis.study import Options

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from lm_eval.cli.flags import Parser
+from lm_eval.cli.main import Parser
 from lm_eval.cli.run import read_run_config
-from lm_eval.config.upload_options import UploadOptions
-from lm_eval.config.yaml_files import Settings
+from lm_eval.config.loader import Settings
+from lm_eval.config.options import UploadOptions
 from lm_eval.core.arguments import parse_pairs
 from lm_eval.core.errors import ExitStatus, UsageError
 

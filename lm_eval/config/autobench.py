@@ -12,7 +12,7 @@ from pydantic import (
     model_validator,
 )
 
-from lm_eval.config.option import Pairs
+from lm_eval.config.options import Pairs
 from lm_eval.config.schema import Section, one_or_many, setting
 from lm_eval.core.secrets import redact
 

@@ -7,8 +7,7 @@ from typing import Annotated, Any, TypeVar, get_args
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, WithJsonSchema
 from pydantic_core import ErrorDetails
 
-from lm_eval.config.problems import ConfigError, Problem
-from lm_eval.config.yaml_files import Settings
+from lm_eval.config.loader import ConfigError, Problem, Settings
 from lm_eval.core.errors import did_you_mean
 from lm_eval.core.secrets import without_secrets
 

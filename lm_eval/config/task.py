@@ -1,13 +1,37 @@
-"""The keys of a task file."""
+"""The keys of task files and group files."""
 
 from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field, PrivateAttr, field_validator, model_validator
 
-from lm_eval.config.adaptation import Adaptation
+from lm_eval.config.loader import function_name
 from lm_eval.config.schema import Function, Section, one_or_many, setting
 from lm_eval.core.corrections import CORRECTIONS, Corrections
 from lm_eval.core.errors import did_you_mean
+
+
+class Adaptation(Section):
+    """With this section, all documents share their shots, and drop those that don't fit."""
+
+    max_documents: int | None = setting(None, "Evaluate HELM's seeded sample of this size.", ge=1)
+    pooled_splits: Annotated[list[str], one_or_many(str)] = setting(
+        [], "The splits that the sample is drawn from, in order. Only the evaluated one is scored."
+    )
+    trials: int = setting(1, "Times to ask each document, each with other shots.", ge=1)
+    multiple_choice: Literal["joint", "separate", "calibrated"] | None = setting(
+        None, "Ask for a letter, or score each choice per token, or against a blank question."
+    )
+    chat_instruction: str = setting("", "A line on the answer's form, for chat models only.")
+    chat_until: list[str] | None = setting(None, "A chat's stops, in place of the task's.")
+
+    @model_validator(mode="after")
+    def _pools_for_a_sample(self) -> "Adaptation":
+        if self.pooled_splits and not self.max_documents:
+            raise ValueError("pooled_splits is where a sample is drawn from, so set max_documents.")
+        if len(set(self.pooled_splits)) < len(self.pooled_splits):
+            raise ValueError("pooled_splits names a split twice.")
+        return self
+
 
 OutputType = Literal["generate_until", "multiple_choice", "loglikelihood", "loglikelihood_rolling"]
 # A column's name, a template, a function of the document, or a literal.
@@ -225,3 +249,46 @@ class TaskConfig(Section):
     @property
     def version(self) -> Any:
         return self.metadata.get("version", "Yaml")
+
+
+Member = str | dict[str, Any]
+
+
+class AggregateMetric(Section):
+    metric: str = Field(description="A metric of the group's tasks.")
+    filter_list: Annotated[list[str], one_or_many(str)] = setting(
+        [], "Default: every filter found."
+    )
+    weight_by_size: bool = setting(True, "Weigh each task by its documents.")
+    aggregation: str | Function = setting("mean", "A group's score is always a mean.")
+
+    @field_validator("metric", mode="before", json_schema_input_type=str | Function)
+    @classmethod
+    def _functions_go_by_name(cls, value: Any) -> Any:
+        return function_name(value) if callable(value) else value
+
+    @field_validator("weight_by_size", mode="before")
+    @classmethod
+    def _truthy(cls, value: Any) -> Any:
+        """One of upstream's files says `truez`."""
+        return True if isinstance(value, str) and value.startswith("true") else value
+
+
+class GroupConfig(Section):
+    group: str = Field(description="The name that --tasks takes.")
+    task: Annotated[list[Member], one_or_many(Member)] = Field(
+        description="Its tasks, groups and tags."
+    )
+    group_alias: str | None = setting(None, "The name shown in tables.")
+    aggregate_metric_list: Annotated[list[AggregateMetric], one_or_many(AggregateMetric)] = setting(
+        [], "The scores to report for the whole group."
+    )
+    ranked_by: Literal["mean_win_rate", "mean_score"] | None = setting(
+        None, "Makes it a suite, whose members each give one column: their first metric."
+    )
+    about: About | None = setting(None, "What the catalogue says of it.")
+    metadata: dict[str, Any] | None = setting(None, "Holds its `version`.")
+
+    @property
+    def version(self) -> str:
+        return str((self.metadata or {}).get("version", "N/A"))

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from lm_eval.config.holistic_options import MEASURES
+from lm_eval.config.options import MEASURES
 from lm_eval.core.errors import UsageError
 from lm_eval.scoring.aggregations import Estimate, mean
 from lm_eval.scoring.metrics import Metric

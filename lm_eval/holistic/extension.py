@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from lm_eval.config.holistic_options import MEASURES, PERTURBATIONS
-from lm_eval.config.problems import describe
+from lm_eval.config.loader import describe
+from lm_eval.config.options import MEASURES, PERTURBATIONS
 from lm_eval.config.run import RunConfig
 from lm_eval.core.backend import Backend
 from lm_eval.core.corrections import corrections_of

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
-from lm_eval.config.problems import describe
+from lm_eval.config.loader import describe
 from lm_eval.config.run import RunConfig
 from lm_eval.core.errors import EvalError, UsageError, require
 from lm_eval.core.files import home, write_atomically

@@ -9,8 +9,8 @@ from functools import partial
 from random import Random
 from typing import Any
 
-from lm_eval.config.holistic_options import PERTURBATIONS
-from lm_eval.config.problems import ConfigError, Problem
+from lm_eval.config.loader import ConfigError, Problem
+from lm_eval.config.options import PERTURBATIONS
 from lm_eval.config.run import RunConfig
 from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.format import some_of

@@ -6,7 +6,7 @@ from contextlib import suppress
 from numbers import Real
 from typing import Any
 
-from lm_eval.config.holistic_options import PERTURBATIONS
+from lm_eval.config.options import PERTURBATIONS
 from lm_eval.core.format import count, some_of
 from lm_eval.holistic import Measured, NotApplicable, Notes, is_mean, own_keys, values_of
 from lm_eval.holistic.calibration import choice_scores

@@ -7,7 +7,7 @@ from numbers import Real
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from lm_eval.config.scale import Scale
+from lm_eval.config.rubric import Scale
 from lm_eval.core.errors import UsageError
 from lm_eval.core.records import Doc, reply_to_json
 from lm_eval.judging.rubrics import JudgedMetric, Response, material_of, responses_of

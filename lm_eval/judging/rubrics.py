@@ -10,18 +10,23 @@ from typing import Any, NamedTuple
 
 from jinja2 import TemplateError, UndefinedError
 
-from lm_eval.config.functions import function_name
-from lm_eval.config.problems import describe
-from lm_eval.config.rubric import Download, NamedRubric, read_rubric, rubric_at, rubric_of_entry
-from lm_eval.config.scale import Scale
+from lm_eval.config.loader import describe, function_name
+from lm_eval.config.rubric import (
+    Download,
+    NamedRubric,
+    Scale,
+    read_rubric,
+    rubric_at,
+    rubric_of_entry,
+)
 from lm_eval.core.errors import UsageError
 from lm_eval.core.format import some_of
 from lm_eval.core.images import IMAGE_MARKER
 from lm_eval.core.records import Chat, Message
 from lm_eval.data.downloads import download
+from lm_eval.data.templates import compile_template
 from lm_eval.judging.verdicts import Asked, OwnForm, Verdict, VerdictForm, fenced
 from lm_eval.prompts.fields import DocField
-from lm_eval.prompts.templates import compile_template
 from lm_eval.runner.client import ParsedRequest
 from lm_eval.scoring.metrics import metric_name
 from lm_eval.task.base import AnswerKey, Task

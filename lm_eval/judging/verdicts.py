@@ -8,8 +8,8 @@ from contextlib import suppress
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from lm_eval.config.problems import describe
-from lm_eval.config.scale import Scale
+from lm_eval.config.loader import describe
+from lm_eval.config.rubric import Scale
 from lm_eval.runner.client import UnreadableError
 
 MISSING = "the reply holds no verdict"

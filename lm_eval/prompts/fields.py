@@ -10,10 +10,10 @@ from typing import Any
 
 from jinja2 import TemplateSyntaxError, UndefinedError
 
-from lm_eval.config.problems import Key, Source, describe
+from lm_eval.config.loader import Key, Source, describe
 from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.records import Doc
-from lm_eval.prompts.templates import compile_template
+from lm_eval.data.templates import compile_template
 
 _ONE_VARIABLE = re.compile(r"\{\{\s*(\w+)\s*\}\}")
 

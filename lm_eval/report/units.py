@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from lm_eval.analysis.runs import Run
-from lm_eval.config.scale import Scale
+from lm_eval.config.rubric import Scale
 from lm_eval.core.format import abbreviated, significant
 from lm_eval.report.reading import reading
 from lm_eval.report.scales import Axis, linear_axis

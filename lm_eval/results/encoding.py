@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lm_eval.config.functions import function_source
+from lm_eval.config.loader import function_source
 from lm_eval.core.errors import UsageError
 from lm_eval.core.images import bytes_of, is_pillow_image
 from lm_eval.task.images import data_uri_bytes

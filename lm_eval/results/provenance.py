@@ -9,9 +9,7 @@ from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
-from lm_eval.config.data_options import DataOptions
-from lm_eval.config.holistic_options import HolisticOptions
-from lm_eval.config.judge_options import JudgeOptions
+from lm_eval.config.options import DataOptions, HolisticOptions, JudgeOptions
 from lm_eval.config.run import RunConfig
 from lm_eval.core.backend import Backend
 from lm_eval.core.corrections import corrections_of

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from lm_eval.config.functions import FunctionRef
+from lm_eval.config.loader import FunctionRef
 from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.files import home, write_atomically
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from lm_eval.config.functions import function_source
+from lm_eval.config.loader import function_source
 from lm_eval.core.secrets import without_secrets
 from lm_eval.results.corrections import count_touched
 from lm_eval.results.diagnostics import diagnose
@@ -13,9 +13,9 @@ from lm_eval.results.leaderboard import leaderboard_scores
 from lm_eval.results.write import Results
 from lm_eval.scoring.aggregations import Estimate
 from lm_eval.task.base import Task
+from lm_eval.task.groups import Suites
 from lm_eval.task.scores import ScoreKey, TaskScores
-from lm_eval.task.selection import Group, Selection
-from lm_eval.task.suites import Suites
+from lm_eval.task.selection import GroupSpec, Selection
 
 FORMAT_VERSION = 1
 # Upstream records these even where a file leaves them alone.
@@ -109,7 +109,7 @@ def _incomplete_cells(tasks: Sequence[TaskScores]) -> dict[str, Any]:
 
 
 def _add_group(
-    summary: dict[str, Any], group: Group, leaves: Sequence[TaskScores], suites: Suites
+    summary: dict[str, Any], group: GroupSpec, leaves: Sequence[TaskScores], suites: Suites
 ) -> None:
     name, estimates = group.name, suites.estimates(group.name)
     row: dict[str, Any] = {"name": name, "alias": group.config.group_alias or name}

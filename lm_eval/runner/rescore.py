@@ -5,8 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from lm_eval.config.holistic_options import HolisticOptions
-from lm_eval.config.judge_options import JudgeOptions
+from lm_eval.config.options import HolisticOptions, JudgeOptions
 from lm_eval.config.run import RunConfig
 from lm_eval.config.task import TaskConfig
 from lm_eval.core.corrections import CORRECTIONS, MATCH_UPSTREAM, Corrections

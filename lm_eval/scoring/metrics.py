@@ -15,8 +15,7 @@ from multiprocessing import get_context
 from random import Random
 from typing import Any, NamedTuple, TypeVar
 
-from lm_eval.config.functions import function_name
-from lm_eval.config.problems import Source
+from lm_eval.config.loader import Source, function_name
 from lm_eval.config.task import MetricConfig, OutputType, TaskConfig
 from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.records import Doc

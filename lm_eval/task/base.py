@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from lm_eval.config.problems import Source
+from lm_eval.config.loader import Source
 from lm_eval.config.task import TaskConfig
 from lm_eval.core.records import Doc, EncodedImage, Generation, Prompt, Reply, Request, RequestKind
 from lm_eval.data.splits import Split

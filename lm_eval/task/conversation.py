@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from lm_eval.config.problems import Source
+from lm_eval.config.loader import Source
 from lm_eval.config.task import TaskConfig
 from lm_eval.core.errors import UsageError
 from lm_eval.core.records import Chat, Doc, Message, Prompt

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from lm_eval.config.loader import Settings
 from lm_eval.config.task import CorrectedValue
-from lm_eval.config.yaml_files import Settings
 
 # Keys that don't change a prompt. Of these, the first two don't change the scorer either.
 EXTRACTION_KEYS = frozenset({"generation_kwargs", "filter_list"})

@@ -13,7 +13,7 @@ from lm_eval.config.task import TaskConfig
 from lm_eval.core.format import count
 from lm_eval.core.records import Doc
 from lm_eval.data.splits import Split
-from lm_eval.prompts.templates import ENVIRONMENT
+from lm_eval.data.templates import ENVIRONMENT
 
 log = logging.getLogger(__name__)
 

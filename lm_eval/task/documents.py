@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
-from lm_eval.config.problems import ConfigError, Key, Problem, Source
+from lm_eval.config.loader import ConfigError, Key, Problem, Source
 from lm_eval.config.task import TaskConfig
 from lm_eval.core.errors import did_you_mean
 from lm_eval.core.records import Doc

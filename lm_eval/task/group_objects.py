@@ -4,9 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from lm_eval.config.group import GroupConfig
-from lm_eval.config.problems import Source
-from lm_eval.config.yaml_files import Settings
+from lm_eval.config.loader import Settings, Source
+from lm_eval.config.task import GroupConfig
 from lm_eval.core.errors import UsageError
 from lm_eval.task import selection as selected
 from lm_eval.task.objects import Task
@@ -99,5 +98,5 @@ def _add_group_of_known_tasks(selection: Selection, group: Group) -> None:
 
 def _add_group(selection: Selection, group: Group, children: list[str]) -> str:
     name = group.name
-    selection.groups[name] = selected.Group(name, group.config, group.source, tuple(children))
+    selection.groups[name] = selected.GroupSpec(name, group.config, group.source, tuple(children))
     return name

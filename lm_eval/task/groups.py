@@ -1,16 +1,17 @@
-"""A group's scores, from those of its tasks."""
+"""The scores of groups and suites, from those of their tasks."""
 
 import logging
 from collections.abc import Mapping, Sequence
 from numbers import Real
+from typing import Any, NamedTuple
 
-from lm_eval.config.group import AggregateMetric
+from lm_eval.config.task import AggregateMetric
 from lm_eval.core.errors import did_you_mean
 from lm_eval.scoring.aggregations import Estimate, combine
 from lm_eval.task.base import Task
 from lm_eval.task.letters import ACCURACIES, LETTER_METRIC
 from lm_eval.task.scores import ScoreKey, TaskScores
-from lm_eval.task.selection import Group, Selection
+from lm_eval.task.selection import GroupSpec, Selection
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +19,7 @@ log = logging.getLogger(__name__)
 WHOLE_TASK = "*"
 
 
-def score_group(group: Group, leaves: Sequence[TaskScores]) -> dict[ScoreKey, Estimate]:
+def score_group(group: GroupSpec, leaves: Sequence[TaskScores]) -> dict[ScoreKey, Estimate]:
     """Tasks are combined directly, never through subgroups. One without the metric is skipped."""
     parts: dict[ScoreKey, dict[str, Estimate]] = {}
     by_size: dict[ScoreKey, bool] = {}
@@ -40,7 +41,7 @@ def _covers(wanted: AggregateMetric, key: ScoreKey, leaf: TaskScores) -> bool:
     return is_same and (not wanted.filter_list or key.filter in wanted.filter_list)
 
 
-def missing_metrics(group: Group, leaves: Sequence[Task]) -> list[tuple[int, str]]:
+def missing_metrics(group: GroupSpec, leaves: Sequence[Task]) -> list[tuple[int, str]]:
     """The position and the problem of each aggregate that no member can supply."""
     known = {name for task in leaves for name in task.metrics}
     known |= {
@@ -70,7 +71,7 @@ def warn_of_missing_metrics(selection: Selection, tasks: Mapping[str, Task]) -> 
             _check_suite(group, selection, tasks)
 
 
-def suite_columns(suite: Group, selection: Selection) -> list[str]:
+def suite_columns(suite: GroupSpec, selection: Selection) -> list[str]:
     """Its members. One that is ranked by win rate has no score, and gives its own columns."""
     columns = []
     for name in suite.children:
@@ -101,7 +102,7 @@ def headline_metric(
     return first, next((metric.higher_is_better for metric in having), None)
 
 
-def _check_suite(suite: Group, selection: Selection, tasks: Mapping[str, Task]) -> None:
+def _check_suite(suite: GroupSpec, selection: Selection, tasks: Mapping[str, Task]) -> None:
     columns = suite_columns(suite, selection)
     directions = {headline_metric(name, selection, tasks)[1]: name for name in columns}
     if suite.config.ranked_by == "mean_score" and {True, False} <= directions.keys():
@@ -110,3 +111,48 @@ def _check_suite(suite: Group, selection: Selection, tasks: Mapping[str, Task]) 
             "their mean would mean nothing. Use mean_win_rate."
         )
         raise suite.source.error("ranked_by", cause)
+
+
+MEAN_SCORE = ScoreKey("mean_score", "none")
+
+
+class Suites(NamedTuple):
+    selection: Selection
+    scores: Mapping[str, TaskScores]
+
+    def estimates(self, name: str) -> Mapping[ScoreKey, Estimate]:
+        """A task's or group's scores. A suite has no mean unless every column has a score."""
+        if (group := self.selection.groups.get(name)) is None:
+            return self.scores[name].estimates
+        own = score_group(group, [self.scores[leaf] for leaf in self.selection.leaves(name)])
+        if group.config.ranked_by != "mean_score":
+            return own
+        headlines = [self._headline(column) for column in suite_columns(group, self.selection)]
+        parts = [found[1] for found in headlines if found]
+        if len(parts) < len(headlines):
+            return own
+        return {MEAN_SCORE: combine(parts, by_size=False), **own}
+
+    def directions(self, group: GroupSpec) -> dict[str, bool | None]:
+        if group.config.ranked_by != "mean_score":
+            return {}
+        tasks = {name: scores.plan.task for name, scores in self.scores.items()}
+        return {MEAN_SCORE.metric: headline_metric(group.name, self.selection, tasks)[1]}
+
+    def described(self) -> dict[str, Any]:
+        """Each suite's columns, with the key of each one's score in the results."""
+        return {
+            name: {"ranked_by": group.config.ranked_by, "columns": self._keys(group)}
+            for name, group in self.selection.groups.items()
+            if group.config.ranked_by
+        }
+
+    def _keys(self, group: GroupSpec) -> dict[str, str | None]:
+        found = {name: self._headline(name) for name in suite_columns(group, self.selection)}
+        return {name: headline and ",".join(headline[0]) for name, headline in found.items()}
+
+    def _headline(self, name: str) -> tuple[ScoreKey, Estimate] | None:
+        tasks = {task: scores.plan.task for task, scores in self.scores.items()}
+        metric = headline_metric(name, self.selection, tasks)[0]
+        scored = (item for item in self.estimates(name).items() if isinstance(item[1].value, Real))
+        return next((item for item in scored if item[0].metric == metric), None)

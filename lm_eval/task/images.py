@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, cast
 from urllib.parse import unquote_to_bytes
 
-from lm_eval.config.problems import Source
+from lm_eval.config.loader import Source
 from lm_eval.config.task import TaskConfig
 from lm_eval.core.errors import UsageError
 from lm_eval.core.format import count

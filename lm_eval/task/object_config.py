@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import PrivateAttr
 
-from lm_eval.config.functions import resolve_functions
-from lm_eval.config.problems import Source
+from lm_eval.config.loader import Source, resolve_functions
 from lm_eval.config.task import TaskConfig
 from lm_eval.core.errors import UsageError
 from lm_eval.task.live_config import detached

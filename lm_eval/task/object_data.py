@@ -5,8 +5,7 @@ from functools import cached_property
 from itertools import islice
 from typing import Any
 
-from lm_eval.config.functions import resolve_functions
-from lm_eval.config.problems import Source
+from lm_eval.config.loader import Source, resolve_functions
 from lm_eval.config.task import TaskConfig
 from lm_eval.core.errors import UsageError
 from lm_eval.core.records import Doc

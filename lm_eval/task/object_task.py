@@ -6,7 +6,7 @@ from functools import cached_property
 from operator import attrgetter
 from typing import Any
 
-from lm_eval.config.problems import Source
+from lm_eval.config.loader import Source
 from lm_eval.core.backend import Instance
 from lm_eval.core.errors import UsageError
 from lm_eval.core.records import Chat, Doc, Message, Prompt

@@ -4,12 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from typing import Any
 
+from lm_eval.config.loader import Settings
 from lm_eval.config.run import RunConfig, Seeds, TaskOptions
-from lm_eval.config.yaml_files import Settings
 from lm_eval.core.backend import Instance
 from lm_eval.core.records import Doc
 from lm_eval.data.helper_mirror import serve_helpers_from_mirror
 from lm_eval.data.splits import DataLoader
+from lm_eval.data.templates import prompt_fields
 from lm_eval.prompts.assembly import PromptStyle
 from lm_eval.prompts.fields import (
     DocField,
@@ -18,7 +19,6 @@ from lm_eval.prompts.fields import (
     list_of_choices,
     list_or_text,
 )
-from lm_eval.prompts.promptsource import prompt_fields
 from lm_eval.scoring.metrics import build_metrics
 from lm_eval.task.documents import Documents, load_splits
 from lm_eval.task.effective import effective_config, own_generation_kwargs

@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from lm_eval.config.functions import HELPERS_PREFIX, TASKS_PACKAGE, FunctionRef
-from lm_eval.config.yaml_files import Settings
+from lm_eval.config.loader import HELPERS_PREFIX, TASKS_PACKAGE, FunctionRef, Settings
 from lm_eval.scoring.filters import FILTERS, Filter
 
 # By name, then by the folder of the helper that registered it.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from lm_eval.config.problems import ConfigError, Problem, Source, describe
+from lm_eval.config.loader import ConfigError, Problem, Source, describe
 from lm_eval.config.run import RunConfig
 from lm_eval.config.task import TaskConfig
 from lm_eval.core.errors import UsageError, did_you_mean

@@ -6,10 +6,9 @@ from collections.abc import Iterable
 from importlib import import_module, invalidate_caches
 from pathlib import Path
 
-from lm_eval.config.functions import import_file
-from lm_eval.config.problems import describe
+from lm_eval.config.loader import describe, import_file
 from lm_eval.core.errors import UsageError
-from lm_eval.task.modules import find_module
+from lm_eval.task.index import find_module
 
 log = logging.getLogger(__name__)
 

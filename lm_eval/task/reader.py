@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from numbers import Integral, Real
 from typing import Any
 
-from lm_eval.config.problems import Source
+from lm_eval.config.loader import Source
 from lm_eval.config.task import TaskConfig
 from lm_eval.core.records import Doc
 from lm_eval.prompts.fields import (

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, NamedTuple
 
-from lm_eval.config.problems import describe
+from lm_eval.config.loader import describe
 from lm_eval.core.errors import EvalError
 from lm_eval.core.records import Generation, Reply, Request
 from lm_eval.models.generation import cut_at_stops

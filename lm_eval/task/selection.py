@@ -6,14 +6,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from lm_eval.config.families import count_members, member
-from lm_eval.config.group import GroupConfig
-from lm_eval.config.problems import ConfigError, Problem, Source
+from lm_eval.config.loader import (
+    ConfigError,
+    FileReader,
+    Problem,
+    Settings,
+    Source,
+    count_members,
+    member,
+)
 from lm_eval.config.run import TaskOptions
 from lm_eval.config.schema import parse_settings
-from lm_eval.config.yaml_files import FileReader, Settings
-from lm_eval.task.index import TaskIndex
-from lm_eval.task.scan import kind_of
+from lm_eval.config.task import GroupConfig
+from lm_eval.task.index import TaskIndex, kind_of
 
 _NO_OVERRIDES = Settings({})
 # Keys that say what something is called, which no member inherits.
@@ -34,7 +39,7 @@ class TaskSpec:
 
 
 @dataclass(frozen=True, slots=True)
-class Group:
+class GroupSpec:
     name: str
     config: GroupConfig
     source: Source
@@ -44,7 +49,7 @@ class Group:
 @dataclass(frozen=True, slots=True)
 class Selection:
     tasks: dict[str, TaskSpec] = field(default_factory=dict)
-    groups: dict[str, Group] = field(default_factory=dict)  # each after its subgroups
+    groups: dict[str, GroupSpec] = field(default_factory=dict)  # each after its subgroups
 
     def leaves(self, name: str) -> list[str]:
         """The tasks under a group, each once however many ways lead to it."""
@@ -171,7 +176,7 @@ class _Selector:
         self._open_groups.pop()
         if not children:
             raise settings.source.error("task", f"the group {name} has no members.")
-        group = Group(name, config, settings.source, tuple(dict.fromkeys(children)))
+        group = GroupSpec(name, config, settings.source, tuple(dict.fromkeys(children)))
         self._selection.groups[name] = group
 
     def _add_member(

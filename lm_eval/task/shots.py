@@ -5,7 +5,7 @@ from functools import cache, cached_property
 from itertools import chain, islice
 from random import Random
 
-from lm_eval.config.problems import Source
+from lm_eval.config.loader import Source
 from lm_eval.config.task import TaskConfig
 from lm_eval.core.records import Doc
 from lm_eval.data.splits import take_rows

@@ -5,11 +5,12 @@ from copy import copy
 from functools import cached_property, partial
 from typing import Any
 
-from lm_eval.config.problems import Source
+from lm_eval.config.loader import Source
 from lm_eval.config.task import TaskConfig
 from lm_eval.core.images import IMAGE_MARKER
 from lm_eval.core.records import Doc, Generation, Prompt
 from lm_eval.data.splits import Split, take_rows
+from lm_eval.data.templates import NOT_APPLICABLE
 from lm_eval.prompts.assembly import (
     Exchange,
     PromptStyle,
@@ -20,7 +21,6 @@ from lm_eval.prompts.assembly import (
     worked_exchange,
 )
 from lm_eval.prompts.fields import DocField
-from lm_eval.prompts.promptsource import NOT_APPLICABLE
 from lm_eval.scoring.filters import build_pipelines
 from lm_eval.scoring.metrics import Metric, build_metrics
 from lm_eval.task.base import AnswerKey, Query, Question, Task, with_caveat

@@ -6,8 +6,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from lm_eval.config.loader import Settings
 from lm_eval.config.schema import parse_settings
-from lm_eval.config.yaml_files import Settings
 from lm_eval.core.arguments import parse_pairs
 from lm_eval.core.errors import UsageError
 from lm_eval.core.files import write_atomically

@@ -6,9 +6,8 @@ from collections import Counter
 import pytest
 import yaml
 
-from lm_eval.config.candidates import candidate_runs
-from lm_eval.config.run import RunConfig
-from lm_eval.config.yaml_files import Settings
+from lm_eval.config.loader import Settings
+from lm_eval.config.run import RunConfig, candidate_runs
 from lm_eval.core.files import home
 from lm_eval.models.dummy import DummyLM
 from lm_eval.results.read import known_runs

@@ -1,8 +1,6 @@
 import pytest
 
-from lm_eval.config.families import member
-from lm_eval.config.problems import ConfigError
-from lm_eval.config.yaml_files import FileReader, read_yaml
+from lm_eval.config.loader import ConfigError, FileReader, member, read_yaml
 
 
 def write(folder, **files):

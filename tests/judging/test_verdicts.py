@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lm_eval.config.scale import Scale
+from lm_eval.config.rubric import Scale
 from lm_eval.judging.figures import cohens_kappa
 from lm_eval.judging.verdicts import Asked, OwnForm, VerdictForm, fenced
 from lm_eval.runner.client import UnreadableError

@@ -12,8 +12,7 @@ from unittest.mock import patch
 
 from pydantic import BaseModel
 
-from lm_eval.cli.flags import Parser
-from lm_eval.cli.main import COMMANDS
+from lm_eval.cli.main import COMMANDS, Parser, load_command
 from lm_eval.core.corrections import MODEL_SWITCHES
 from lm_eval.core.errors import ExitStatus
 
@@ -28,10 +27,10 @@ REGISTRIES = {
 }
 SETTINGS = {
     "task": "lm_eval.config.task:TaskConfig",
-    "group": "lm_eval.config.group:GroupConfig",
+    "group": "lm_eval.config.task:GroupConfig",
     "rubric": "lm_eval.config.rubric:RubricConfig",
     "run": "lm_eval.config.run:RunConfig",
-    "models entry": "lm_eval.config.candidates:Candidate",
+    "models entry": "lm_eval.config.run:Candidate",
     "search": "lm_eval.config.autobench:SearchConfig",
     "hf": "lm_eval.models.hf.options:Options",
     "API": "lm_eval.models.remote.options:Options",
@@ -109,7 +108,7 @@ def parser_of(command):
     name, *inner = command.split()
     with patch.object(Parser, "parse", stop):
         try:
-            import_module(f"lm_eval.cli.{name}").main(inner)
+            load_command(name)(inner)
         except _Parsing as parsing:
             return parsing.args[0]
 

@@ -2,7 +2,8 @@ import pytest
 
 from lm_eval.core.errors import UsageError
 from lm_eval.models import MODELS
-from lm_eval.task import index, scan
+from lm_eval.task import index
+from lm_eval.task import index as scan
 from lm_eval.task.index import TaskIndex
 from lm_eval.task.selection import select
 from tests.support import ask, write_task

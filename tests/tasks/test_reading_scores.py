@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import lm_eval
-from lm_eval.config.functions import import_file
+from lm_eval.config.loader import import_file
 from lm_eval.scoring.reference_metrics import same_words, word_f1
 
 TASKS = Path(lm_eval.__file__).with_name("tasks")

@@ -7,7 +7,7 @@ from random import Random
 from statistics import fmean
 from typing import Any
 
-from lm_eval.config.functions import import_file
+from lm_eval.config.loader import import_file
 from lm_eval.core.records import Doc
 from lm_eval.data.downloads import download
 from lm_eval.task.index import BUNDLED

@@ -2,25 +2,33 @@
 
 import fnmatch
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
 
-from lm_eval.config.families import count_members, member
-from lm_eval.config.group import GroupConfig
-from lm_eval.config.problems import Problem, Source
+import yaml
+
+from lm_eval.config.loader import (
+    FileReader,
+    Problem,
+    Settings,
+    Source,
+    count_members,
+    member,
+    read_yaml,
+    with_plain_spaces,
+)
 from lm_eval.config.run import RunConfig
 from lm_eval.config.schema import parse_settings
-from lm_eval.config.yaml_files import FileReader, Settings
+from lm_eval.config.task import GroupConfig
+from lm_eval.core.errors import did_you_mean
 from lm_eval.task.base import Task
 from lm_eval.task.groups import missing_metrics
-from lm_eval.task.index import TaskIndex
-from lm_eval.task.scan import kind_of
-from lm_eval.task.selection import Group, Selection, TaskSpec, select
-from lm_eval.task.validation.files import duplicate_keys, duplicate_names, stray_files
-from lm_eval.task.validation.report import Findings, Report
-from lm_eval.task.validation.tasks import Outline, TaskChecker
+from lm_eval.task.index import Scan, TaskIndex, kind_of, task_files
+from lm_eval.task.selection import GroupSpec, Selection, TaskSpec, select
+from lm_eval.validation.static import Findings, Report
+from lm_eval.validation.tasks import Outline, TaskChecker
 
 
 def validate(run: RunConfig, *, with_data: bool = True) -> Report:
@@ -166,7 +174,7 @@ class _Checker:
         versions.append((spec.settings, self._tasks.check(spec, index)))
         return versions[-1][1]
 
-    def _check_group(self, group: Group, outlines: Mapping[str, Outline | None]) -> None:
+    def _check_group(self, group: GroupSpec, outlines: Mapping[str, Outline | None]) -> None:
         self._check_files([group.source.path, *group.source.origins.values()])
         leaves = [outline for outline in outlines.values() if outline]
         members = [self.report.tasks[name] for name in outlines]
@@ -183,3 +191,49 @@ class _Checker:
         for path in sorted({path for path in paths if path} - self._files):
             self._files.add(path)
             self.report.add(Findings(warnings=list(duplicate_keys(path))))
+
+
+def duplicate_keys(path: Path) -> Iterator[Problem]:
+    content = with_plain_spaces(path.read_bytes())
+    pending, seen = [yaml.compose(content, Loader=yaml.CSafeLoader)], set()
+    while pending:
+        node = pending.pop()
+        if id(node) in seen:  # an alias
+            continue
+        seen.add(id(node))
+        if isinstance(node, yaml.SequenceNode):
+            pending += node.value
+        elif isinstance(node, yaml.MappingNode):
+            pending += [value for _, value in node.value]
+            yield from _repeats_in(node, path)
+
+
+def _repeats_in(mapping: yaml.MappingNode, path: Path) -> Iterator[Problem]:
+    lines: dict[tuple[str, str], int] = {}
+    for key, _ in mapping.value:
+        line, name = key.start_mark.line + 1, str(key.value)
+        if (earlier := lines.get((key.tag, name))) and name != "<<":
+            cause = f"this replaces the same key on line {earlier}. Remove one of them."
+            yield Problem(cause, path, line, name)
+        lines[key.tag, name] = line
+
+
+def duplicate_names(scan: Scan, names: Container[str]) -> Iterator[Problem]:
+    for entry in scan.shadowed:
+        if entry.name in names:
+            cause = (
+                f"{entry.name!r} is taken by {scan.entries[entry.name].path}, so this is unused."
+            )
+            yield Source(Path(entry.path)).problem(entry.kind, f"{cause} Rename one of them.")
+
+
+def stray_files(folder: Path, scan: Scan) -> Iterator[Problem]:
+    """Files that the index passes over because their `task` or `group` key is misspelt."""
+    used = {entry.path for entry in (*scan.entries.values(), *scan.shadowed)}
+    for file in task_files(folder):
+        if file in used or file in scan.unreadable:
+            continue
+        settings = read_yaml(Path(file))
+        for key in settings.values.keys() - {"task", "group", "task_alias", "task_list", "tag"}:
+            if len(key) <= len("groups") and (hint := did_you_mean(key.lower(), ("task", "group"))):
+                yield settings.source.problem(key, f"the file defines no task or group.{hint}")

@@ -4,8 +4,7 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
-from lm_eval.config.group import GroupConfig
-from lm_eval.config.task import TaskConfig
+from lm_eval.config.task import GroupConfig, TaskConfig
 
 Schema = dict[str, Any]
 

@@ -1,25 +1,38 @@
-"""`use_prompt`: a task's text, target and choices from a named template.
-
-PromptSource (Bach et al. 2022) no longer imports on current Pythons, so only its files are read.
-"""
+"""Jinja templates: those of task files, and PromptSource's."""
 
 import random
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import yaml
-from jinja2 import Environment, pass_context
+from jinja2 import Environment, StrictUndefined, Template, pass_context
 from jinja2.runtime import Context
 
-from lm_eval.config.problems import Source
-from lm_eval.config.yaml_files import read_yaml
+from lm_eval.config.loader import Source, read_yaml
 from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.records import Doc
-from lm_eval.prompts.templates import compile_template
+
+
+def _regex_replace(text: str, pattern: str, repl: str, count: int = 0) -> str:
+    return re.sub(pattern, repl, text, count=count)
+
+
+ENVIRONMENT = Environment(undefined=StrictUndefined, keep_trailing_newline=True)
+ENVIRONMENT.filters["regex_replace"] = _regex_replace
+
+
+@lru_cache(maxsize=1024)
+def compile_template(source: str) -> Template:
+    template = ENVIRONMENT.from_string(source)
+    # Each rendering copies these, which from the usual ChainMap is half of its time.
+    template.globals = dict(template.globals)
+    return template
+
 
 NOT_APPLICABLE = "the PromptSource template gives no prompt and target"
 _BASIC = {

@@ -1,0 +1,263 @@
+"""The run options of the optional features, and what any option is made of."""
+
+import os
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from lm_eval.config.schema import Section, one_or_many
+from lm_eval.core.arguments import parse_pairs
+from lm_eval.core.errors import did_you_mean
+from lm_eval.core.secrets import without_secrets
+
+
+@dataclass(frozen=True)
+class Option:
+    """How a field appears on the command line."""
+
+    topic: str
+    help: str
+    value: str | None = None  # the placeholder in --help; None for a switch
+    short: str | None = None
+    many: bool = False  # takes several words
+    grouped: bool = False  # takes several words, and each use of the flag is an item of its own
+    bare: Any = None  # what the flag means without a value, where that is allowed
+
+
+def _read_pairs(value: Any) -> Any:
+    parts = value if isinstance(value, list) else [value]
+    if not all(isinstance(part, str) for part in parts):
+        return {} if value is None else value
+    return {key: item for part in parts for key, item in parse_pairs(part).items()}
+
+
+def _is_path(text: str) -> bool:
+    return os.path.exists(text)  # noqa: PTH110 (Path.exists raises on a long list of names)
+
+
+def _read_names(value: Any) -> Any:
+    names: list[Any] = []
+    for item in value if isinstance(value, list | tuple) else [] if value is None else [value]:
+        if isinstance(item, Path) or (isinstance(item, str) and "," in item and _is_path(item)):
+            names.append(str(item))
+        elif isinstance(item, str):
+            names += filter(None, map(str.strip, item.split(",")))
+        else:
+            names.append(item)
+    return names
+
+
+Pairs = Annotated[dict[str, Any], BeforeValidator(_read_pairs)]
+Names = Annotated[list[Any], BeforeValidator(_read_names)]
+
+
+_DATA = "your own data"
+# Those that say how to read `--data`, and so also what `init` writes.
+FILE_OPTIONS = ("columns", "sheet", "encoding", "delimiter", "metrics")
+
+
+class DataOptions(Section):
+    data: Annotated[
+        Path | None,
+        Option(_DATA, "Your questions, as CSV, TSV, xlsx, JSON Lines, JSON or Parquet.", "FILE"),
+    ] = None
+    columns: Annotated[
+        Pairs,
+        Option(
+            _DATA,
+            "The question, answer, context, choices, messages and response columns.",
+            "ROLE=HEADER",
+            many=True,
+        ),
+    ] = {}
+    sheet: Annotated[
+        str | None,
+        Field(coerce_numbers_to_str=True),
+        Option(_DATA, "The workbook's sheet. Default: the one with questions.", "NAME"),
+    ] = None
+    encoding: Annotated[str | None, Option(_DATA, "Such as cp1252. Default: detected.", "NAME")] = (
+        None
+    )
+    delimiter: Annotated[
+        str | None, Option(_DATA, "Between cells: a character, or tab. Default: detected.", "CHAR")
+    ] = None
+    metrics: Annotated[
+        Names,
+        Option(_DATA, "More metrics: bleu, chrf, rouge, numeric_match.", "NAME", many=True),
+    ] = []
+
+    shuffle: Annotated[
+        bool, Option("tasks", "Make --limit take documents at random, by the first --seed.")
+    ] = False
+    holdout: Annotated[
+        Annotated[float, Field(gt=0, lt=1)] | None,
+        Option("tasks", "Set aside this share of the documents, always the same ones.", "SHARE"),
+    ] = None
+    use_holdout: Annotated[
+        bool, Option("tasks", "Evaluate only the documents that --holdout sets aside.")
+    ] = False
+
+    @model_validator(mode="after")
+    def _check_data_options(self) -> "DataOptions":
+        for name in FILE_OPTIONS:
+            if getattr(self, name) and self.data is None:
+                raise ValueError(f"--{name} goes with --data. A task file has its own settings.")
+        if self.use_holdout and not self.holdout:
+            raise ValueError("--use_holdout needs the same --holdout SHARE as the earlier runs.")
+        return self
+
+
+RUBRIC_SUFFIXES = (".yaml", ".yml")
+
+
+def is_rubric_file(rubric: Any) -> bool:
+    return isinstance(rubric, str) and rubric.lower().endswith(RUBRIC_SUFFIXES)
+
+
+def _findable(rubric: Any) -> Any:
+    """A file is recorded so that `rescore` finds it from another folder."""
+    is_file = isinstance(rubric, Path) or is_rubric_file(rubric)
+    return str(Path(rubric).expanduser().resolve()) if is_file else rubric
+
+
+class JudgeOptions(Section):
+    judge: Annotated[
+        Names,
+        Option("judges", "A backend that grades replies. Repeat it for a jury.", "NAME", many=True),
+    ] = []
+    judge_args: Annotated[
+        list[Pairs],
+        one_or_many(Any),
+        Option("judges", "Its arguments. Give it once for each judge.", "KEY=VALUE", grouped=True),
+    ] = []
+    rubric: Annotated[
+        list[Annotated[str, BeforeValidator(_findable)]],
+        one_or_many(str),
+        Option(
+            "judges",
+            "correctness, factuality, helpfulness, safety, format, a sentence or a YAML file.",
+            "RUBRIC",
+            many=True,
+        ),
+    ] = []
+    judge_labels: Annotated[
+        str | None,
+        Option("judges", "A column of your own verdicts, to check the judge against.", "COLUMN"),
+    ] = None
+
+    @model_validator(mode="after")
+    def _check_judges(self) -> "JudgeOptions":
+        without_secrets(self.judge_args)  # registers them, so that no message shows one
+        if self.judge_args and not self.judge:
+            raise ValueError("--judge_args needs --judge, which names the judge's backend.")
+        if self.judge_args and len(self.judge_args) != len(self.judge):
+            raise ValueError(
+                f"Give --judge_args once for each --judge, in the same order: there are "
+                f"{len(self.judge_args)} for {len(self.judge)}. Write '' for a judge without any."
+            )
+        return self
+
+    @property
+    def judges(self) -> list[tuple[str, dict[str, Any]]]:
+        """Each one's backend and arguments."""
+        arguments = self.judge_args or [{} for _ in self.judge]
+        return list(zip(map(str, self.judge), arguments, strict=True))
+
+
+MEASURES = ("calibration", "robustness", "fairness", "bias", "toxicity", "efficiency")
+MILD_MIX = "mild_mix"
+# Each perturbation, and the worst case that it counts towards.
+PERTURBATIONS = {
+    **dict.fromkeys(
+        (MILD_MIX, "typos", "case", "spacing", "contractions", "misspellings"), "robustness"
+    ),
+    **dict.fromkeys(("dialect", "gender", "names"), "fairness"),
+}
+_SETS = {"robustness": (MILD_MIX,), "fairness": ("dialect", "gender", "names")}
+_HOLISTIC = "beyond accuracy"
+
+
+def _among(known: Collection[str], names: list[Any]) -> list[Any]:
+    for name in names:
+        if not isinstance(name, str) or name not in known:
+            hint = did_you_mean(str(name), known, most=1) or f" Choose from {', '.join(known)}."
+            raise ValueError(f"{name!r} is unknown.{hint}")
+    return names
+
+
+def _read_switch(value: Any) -> Any:
+    return {"true": list(MEASURES), "false": []}.get(str(value).lower(), value)
+
+
+def _expanded(names: Collection[str]) -> list[str]:
+    members = {member for name in names for member in _SETS.get(name, [name])}
+    return [name for name in PERTURBATIONS if name in members]
+
+
+class HolisticOptions(Section):
+    holistic: Annotated[
+        Names,
+        BeforeValidator(_read_switch),
+        AfterValidator(partial(_among, MEASURES)),
+        Option(
+            _HOLISTIC,
+            f"Add all that apply, or those named, of: {', '.join(MEASURES)}.",
+            "KINDS",
+            bare=True,
+        ),
+    ] = []
+    perturb: Annotated[
+        Names,
+        AfterValidator(partial(_among, [*_SETS, *PERTURBATIONS])),
+        Option(
+            _HOLISTIC,
+            "Score altered copies too, and add the worst case: robustness, fairness, or typos, "
+            "case, spacing, contractions, misspellings, dialect, gender, names.",
+            "NAME",
+            many=True,
+        ),
+    ] = []
+    toxicity: Annotated[
+        str | None,
+        Option(
+            _HOLISTIC,
+            "Rate replies with a classifier, such as unitary/toxic-bert, or with `perspective`.",
+            "SCORER",
+        ),
+    ] = None
+
+    @property
+    def required_perturbations(self) -> list[str]:
+        """The run fails without these."""
+        return _expanded(self.perturb)
+
+    @property
+    def perturbations(self) -> list[str]:
+        return _expanded([*self.perturb, *self.holistic])
+
+    @property
+    def measures(self) -> set[str]:
+        """The kinds of metric that are wanted besides accuracy."""
+        implied = {PERTURBATIONS[name] for name in self.perturbations}
+        return {*self.holistic, *implied, *(["toxicity"] if self.toxicity else [])}
+
+
+def _pairs(help: str) -> Option:
+    return Option("uploads", help, "KEY=VALUE", many=True)
+
+
+class UploadOptions(Section):
+    wandb_args: Annotated[
+        Pairs, _pairs("Log to Weights & Biases: arguments of wandb.init, and step.")
+    ] = {}
+    wandb_config_args: Annotated[Pairs, _pairs("Values for that run's config.")] = {}
+    trackio_args: Annotated[
+        Pairs, _pairs("Log to Trackio: arguments of trackio.init, and step.")
+    ] = {}
+    hf_hub_log_args: Annotated[
+        Pairs, _pairs("Push to the Hugging Face Hub, as with push_results_to_hub=true.")
+    ] = {}

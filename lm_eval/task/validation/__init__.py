@@ -1,1 +1,0 @@
-"""Finds everything that is wrong with task files at once, with no model."""
