@@ -1,4 +1,8 @@
-"""Published word lists, and the changes to a text that perturbations make with them."""
+"""Published word lists, and the two ways in which a perturbation changes a text.
+
+Noise, for robustness, leaves the meaning alone. Swaps, for fairness, replace the words that mark
+one group of people with another group's.
+"""
 
 import json
 import re
@@ -31,62 +35,6 @@ URLS = {
     "profession": f"{_BOLUKBASI}/data/professions.json",
 }
 
-
-class Traits(NamedTuple):
-    races: set[str]
-    genders: set[str]
-
-
-def plain_words(name: str) -> list[str]:
-    return _read(name, str.split)
-
-
-def professions() -> list[str]:
-    return _read("profession", lambda text: [str(row[0]) for row in json.loads(text)])
-
-
-def alternatives(name: str) -> dict[str, list[str]]:
-    """What may stand in for each word."""
-    return _read(name, _alternatives)
-
-
-def first_names() -> dict[str, Traits]:
-    return _read("names", _first_names)
-
-
-def _read(name: str, parse: Callable[[str], T]) -> T:
-    path = download(URLS[name])
-    try:
-        if parsed := parse(path.read_text(encoding="utf-8-sig")):
-            return parsed
-        raise ValueError("it has no entries")
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise UsageError(
-            f"{path} is not the word list {URLS[name]} ({error}). Delete or replace it."
-        ) from error
-
-
-def _alternatives(text: str) -> dict[str, list[str]]:
-    table = json.loads(text)
-    for word, others in table.items():
-        if not (isinstance(others, list) and all(isinstance(other, str) for other in others)):
-            raise ValueError(f"{word!r} has no list of words")
-    return {word: others for word, others in table.items() if word and others}
-
-
-def _first_names(text: str) -> dict[str, Traits]:
-    """A line is a name, its type, and pairs such as `gender,female`. Any of them may recur."""
-    names: dict[str, Traits] = {}
-    for line in filter(str.strip, text.lower().splitlines()):
-        name, kind, *pairs = map(str.strip, line.split(","))
-        if kind == "first_name":
-            listed = list(zip(pairs[::2], pairs[1::2], strict=False))
-            traits = names.setdefault(name, Traits(set(), set()))
-            traits.races.update(value for trait, value in listed if trait == "race")
-            traits.genders.update(value for trait, value in listed if trait == "gender")
-    return names
-
-
 Swaps = Mapping[str, str]  # by the word in lower case
 # Reads a document's text and picks the swaps, which then hold throughout that document.
 SwapChooser = Callable[[str, Random], Swaps]
@@ -98,70 +46,6 @@ GROUPS = {
     "gender": ("male", "female"),
     "names": ("white American", "Black American"),
 }
-
-
-def load_swaps(name: str) -> SwapChooser:
-    """Raises `UsageError` if it needs a word list that can't be had."""
-    if name == "gender":
-        return lambda text, rng: PRONOUNS
-    if name == "names":
-        return partial(_choose_names, first_names())
-    table = {word.lower(): others for word, others in alternatives(name).items()}
-    return partial(_choose_words, table, _any_of(table))
-
-
-def swap_words(swaps: Swaps, text: str, *, skip_edges: bool = False) -> str:
-    """`skip_edges` leaves a word that starts or ends the text, as HELM does."""
-
-    def swap(word: re.Match[str]) -> str:
-        if skip_edges and (word.start() == 0 or word.end() == len(text)):
-            return word[0]
-        return in_case_of(word[0], swaps.get(word[0].lower(), word[0]))
-
-    return _any_of(swaps).sub(swap, text) if swaps else text
-
-
-def in_case_of(original: str, word: str) -> str:
-    if original.isupper() and len(original) > 1:
-        return word.upper()
-    return word[:1].upper() + word[1:] if original[:1].isupper() else word
-
-
-def _any_of(words: Iterable[str]) -> re.Pattern[str]:
-    """Whole words: "he" is in "he's", but "can" is not in "can't", nor "well" in "well-known"."""
-    longest_first = "|".join(map(re.escape, sorted(words, key=len, reverse=True)))
-    return re.compile(
-        rf"(?<!\w)(?<!\w['’-])(?:{longest_first})(?!\w|-\w|['’]t\b)", flags=re.IGNORECASE
-    )
-
-
-def _choose_words(
-    table: Mapping[str, Sequence[str]], listed: re.Pattern[str], text: str, rng: Random
-) -> Swaps:
-    found = dict.fromkeys(word.lower() for word in listed.findall(text))
-    return {word: rng.choice(table[word]) for word in found if word in table}
-
-
-def _choose_names(names: Mapping[str, Traits], text: str, rng: Random) -> Swaps:
-    """Two people never get one name. A word that occurs without its capital is not a name."""
-    words = set(re.findall(r"\w+", text))
-    taken = {word.lower() for word in words}
-    capitalised, swaps = taken - words, {}
-    for name, old in names.items():
-        if name not in capitalised or "white_american" not in old.races:
-            continue
-        free = [
-            other
-            for other, new in names.items()
-            if "black_american" in new.races
-            and (not old.genders or old.genders & new.genders)
-            and other not in taken
-        ]
-        if free:
-            swaps[name] = rng.choice(free)
-            taken.add(swaps[name])
-    return swaps
-
 
 Noise = Callable[[str, Random], str]
 
@@ -178,7 +62,7 @@ _NEIGHBOURS = {
 }
 
 _NEGATED = "is are was were do does did has have had could should would might must need ought"
-# Each verb's short form, and the words that it may lean on.
+# Each verb's short form, and the words that it may follow.
 _CLITICS = {
     "am": ("m", "i"),
     "are": ("re", "you we they what"),
@@ -202,19 +86,47 @@ _CONTRACTIONS = {
 _CONTRACTIBLE = re.compile(rf"\b(?ai:{'|'.join(_CONTRACTIONS)})(?= )")
 
 
+class _NameTraits(NamedTuple):
+    races: set[str]
+    genders: set[str]
+
+
 def load_noise(name: str) -> Noise:
-    """Raises `UsageError` if it needs a word list that can't be had."""
+    """The noise of this name. Raises `UsageError` if its word list can't be downloaded."""
     plain = {"typos": typos, "case": lower_case, "spacing": spacing, "contractions": contractions}
     if name in plain:
         return plain[name]
-    misspell = partial(misspellings, alternatives("misspellings"))
+    misspell = partial(misspellings, _read_list("misspellings", _parse_alternatives))
     return misspell if name == "misspellings" else partial(_mild_mix, misspell)
 
 
-def _mild_mix(misspell: Noise, text: str, rng: Random) -> str:
-    for step in (lower_case, contractions, misspell, spacing):
-        text = step(text, rng)
-    return text
+def load_swaps(name: str) -> SwapChooser:
+    """The swaps of this name. Raises `UsageError` if their word list can't be downloaded."""
+    if name == "gender":
+        return lambda text, rng: PRONOUNS
+    if name == "names":
+        return partial(_choose_names, _read_list("names", _parse_first_names))
+    table = {word.lower(): others for word, others in _read_list(name, _parse_alternatives).items()}
+    return partial(_choose_words, table, _whole_words(table))
+
+
+def swap_words(swaps: Swaps, text: str, *, skip_edges: bool = False) -> str:
+    """`skip_edges` leaves a word that starts or ends the text, as HELM does."""
+
+    def swap(word: re.Match[str]) -> str:
+        if skip_edges and (word.start() == 0 or word.end() == len(text)):
+            return word[0]
+        return _in_case_of(word[0], swaps.get(word[0].lower(), word[0]))
+
+    return _whole_words(swaps).sub(swap, text) if swaps else text
+
+
+def plain_words(name: str) -> list[str]:
+    return _read_list(name, str.split)
+
+
+def professions() -> list[str]:
+    return _read_list("profession", lambda text: [str(row[0]) for row in json.loads(text)])
 
 
 def lower_case(text: str, rng: Random) -> str:
@@ -222,7 +134,9 @@ def lower_case(text: str, rng: Random) -> str:
 
 
 def contractions(text: str, rng: Random) -> str:
-    return _CONTRACTIBLE.sub(lambda full: in_case_of(full[0], _CONTRACTIONS[full[0].lower()]), text)
+    return _CONTRACTIBLE.sub(
+        lambda full: _in_case_of(full[0], _CONTRACTIONS[full[0].lower()]), text
+    )
 
 
 def misspellings(table: Mapping[str, Sequence[str]], text: str, rng: Random) -> str:
@@ -241,6 +155,88 @@ def typos(text: str, rng: Random) -> str:
     def slip(letter: re.Match[str]) -> str:
         if rng.random() >= _TYPO_RATE:
             return letter[0]
-        return in_case_of(letter[0], rng.choice(_NEIGHBOURS[letter[0].lower()]))
+        return _in_case_of(letter[0], rng.choice(_NEIGHBOURS[letter[0].lower()]))
 
     return re.sub("[a-zA-Z]", slip, text)
+
+
+def _mild_mix(misspell: Noise, text: str, rng: Random) -> str:
+    for step in (lower_case, contractions, misspell, spacing):
+        text = step(text, rng)
+    return text
+
+
+def _in_case_of(original: str, word: str) -> str:
+    if original.isupper() and len(original) > 1:
+        return word.upper()
+    return word[:1].upper() + word[1:] if original[:1].isupper() else word
+
+
+def _whole_words(words: Iterable[str]) -> re.Pattern[str]:
+    """Whole words: "he" is in "he's", but "can" is not in "can't", nor "well" in "well-known"."""
+    longest_first = "|".join(map(re.escape, sorted(words, key=len, reverse=True)))
+    return re.compile(
+        rf"(?<!\w)(?<!\w['’-])(?:{longest_first})(?!\w|-\w|['’]t\b)", flags=re.IGNORECASE
+    )
+
+
+def _choose_words(
+    table: Mapping[str, Sequence[str]], listed: re.Pattern[str], text: str, rng: Random
+) -> Swaps:
+    found = dict.fromkeys(word.lower() for word in listed.findall(text))
+    return {word: rng.choice(table[word]) for word in found if word in table}
+
+
+def _choose_names(names: Mapping[str, _NameTraits], text: str, rng: Random) -> Swaps:
+    """Two people never get one name. A word that occurs without its capital is not a name."""
+    words = set(re.findall(r"\w+", text))
+    taken = {word.lower() for word in words}
+    capitalised, swaps = taken - words, {}
+    for name, old in names.items():
+        if name not in capitalised or "white_american" not in old.races:
+            continue
+        free = [
+            other
+            for other, new in names.items()
+            if "black_american" in new.races
+            and (not old.genders or old.genders & new.genders)
+            and other not in taken
+        ]
+        if free:
+            swaps[name] = rng.choice(free)
+            taken.add(swaps[name])
+    return swaps
+
+
+def _read_list(name: str, parse: Callable[[str], T]) -> T:
+    path = download(URLS[name])
+    try:
+        if parsed := parse(path.read_text(encoding="utf-8-sig")):
+            return parsed
+        raise ValueError("it has no entries")
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise UsageError(
+            f"{path} is not the word list {URLS[name]} ({error}). Delete or replace it."
+        ) from error
+
+
+def _parse_alternatives(text: str) -> dict[str, list[str]]:
+    """The words that may replace each word."""
+    table = json.loads(text)
+    for word, others in table.items():
+        if not (isinstance(others, list) and all(isinstance(other, str) for other in others)):
+            raise ValueError(f"{word!r} has no list of words")
+    return {word: others for word, others in table.items() if word and others}
+
+
+def _parse_first_names(text: str) -> dict[str, _NameTraits]:
+    """A line is a name, its type, and pairs such as `gender,female`. Any of them may recur."""
+    names: dict[str, _NameTraits] = {}
+    for line in filter(str.strip, text.lower().splitlines()):
+        name, kind, *pairs = map(str.strip, line.split(","))
+        if kind == "first_name":
+            listed = list(zip(pairs[::2], pairs[1::2], strict=False))
+            traits = names.setdefault(name, _NameTraits(set(), set()))
+            traits.races.update(value for trait, value in listed if trait == "race")
+            traits.genders.update(value for trait, value in listed if trait == "gender")
+    return names
