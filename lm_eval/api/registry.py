@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from lm_eval.config.loader import claim_filter
 from lm_eval.core.backend import LM
 from lm_eval.core.errors import UsageError
 from lm_eval.models import MODELS
 from lm_eval.scoring.aggregations import AGGREGATIONS, Aggregation
 from lm_eval.scoring.filters import FILTERS, Filter
 from lm_eval.scoring.metrics import METRICS, KnownMetric, keep_pair, known_metric
-from lm_eval.task import own_filters
 from lm_eval.task.plugins import import_plugins
 
 __all__ = [
@@ -42,7 +42,11 @@ def register_model(*names: str) -> Callable[[SomeModel], SomeModel]:
 
 
 def register_filter(name: str) -> Callable[[SomeFunction], SomeFunction]:
-    return _decorator(lambda filter_class: own_filters.register_filter(name, filter_class))
+    def register(filter_class: Any) -> None:
+        if claim_filter(name, filter_class):
+            FILTERS.register(name, filter_class)
+
+    return _decorator(register)
 
 
 def register_aggregation(name: str) -> Callable[[SomeFunction], SomeFunction]:

@@ -17,8 +17,8 @@ from lm_eval.core.errors import EvalError, UsageError
 from lm_eval.core.files import home
 from lm_eval.core.format import count, some_of
 from lm_eval.core.notices import Notice, notice, notify
-from lm_eval.data.tables.files import blaming, read_table
-from lm_eval.data.tables.headers import folded
+from lm_eval.data.table_files import errors_about, read_table
+from lm_eval.data.tables import folded
 from lm_eval.results.encoding import sha256
 
 FORMAT_VERSION = 1
@@ -114,7 +114,7 @@ def read_votes(paths: Sequence[Path], **form: str | None) -> list[Vote]:
     votes: list[Vote] = []
     typed: list[Vote] = []
     for path in {path.resolve(): path for path in paths}.values():
-        with blaming(path):
+        with errors_about(path):
             is_ours = path.is_file() and _is_votes_file(path)
         if is_ours:
             votes += read_votes_file(path)
@@ -227,7 +227,7 @@ def _read_table(path: Path, form: Mapping[str, str | None]) -> list[Vote]:
     table = read_table(path, asked_in=["winner"], **form)
     # Of two columns with one name the second is `name (2)`, which folds to the same.
     names = [folded(column) for column in table.header]
-    with blaming(path):
+    with errors_about(path):
         # As a table it would lose who voted, and count a vote that was changed twice.
         if {"formatversion", "by"} <= set(names):
             raise UsageError("it is a votes file saved in another form. Give the original .jsonl.")

@@ -34,8 +34,8 @@ def main(arguments: Sequence[str]) -> int:
     listed_in = Source() if "tasks" in flags else from_file.source
 
     # Imported only now, so that --help and a mistyped flag are quick.
+    from lm_eval.cli.own_data import with_data_task
     from lm_eval.distributed import run_command
-    from lm_eval.task.own_data import with_data_task
     from lm_eval.task.plugins import import_plugins
 
     import_plugins(run.plugins)
@@ -47,8 +47,8 @@ def main(arguments: Sequence[str]) -> int:
 
 def _evaluate_each(shared: RunConfig, from_file: Settings, listed_in: Source) -> ExitStatus:
     from lm_eval.cli.candidates import run_candidates
+    from lm_eval.cli.own_data import with_data_task
     from lm_eval.config.run import candidate_runs
-    from lm_eval.task.own_data import with_data_task
 
     assert from_file.source.path
     listed = Settings({"models": from_file.values["models"]}, from_file.source)
@@ -65,7 +65,7 @@ def _evaluate(run: RunConfig, listed_in: Source, ranks: "Ranks | None") -> ExitS
     from lm_eval.runner.run import preview_evaluation, run_evaluation
     from lm_eval.task.index import TaskIndex
     from lm_eval.task.selection import select
-    from lm_eval.uploads.dispatch import check_uploads, upload
+    from lm_eval.uploads import check_uploads, upload
 
     selection = select(run.tasks, TaskIndex(run.include_path), listed_in)
     if run.dry_run:

@@ -41,9 +41,9 @@ def main(arguments: Sequence[str]) -> int:
     run = read_run_config(flags, Settings({}))
 
     from lm_eval.analysis.runs import load_runs
-    from lm_eval.uploads.dispatch import check_uploads, destinations, read_options, send
-    from lm_eval.uploads.failures import survive
-    from lm_eval.uploads.zeno import Zeno, ZenoOptions
+    from lm_eval.uploads import check_uploads, destinations, read_options, send
+    from lm_eval.uploads.outgoing import survive
+    from lm_eval.uploads.trackers import Zeno, ZenoOptions
 
     if not (destinations(run) or zeno_args):
         raise UsageError(

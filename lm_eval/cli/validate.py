@@ -85,9 +85,8 @@ def init(arguments: Sequence[str]) -> int:
     output = flags.pop("output_path")
     run = read_run_config(flags, Settings({}))
 
-    from lm_eval.task.data_record import announce
-    from lm_eval.task.data_yaml import as_yaml
-    from lm_eval.task.own_data import data_task
+    from lm_eval.cli.own_data import as_yaml, data_task
+    from lm_eval.data.questions import announce
 
     task = data_task(file, run, logged=False)
     path = Path(output or file.with_suffix(".yaml")).expanduser()

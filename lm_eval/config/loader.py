@@ -419,3 +419,48 @@ def _compile(expression: str) -> Callable[[Mapping[str, Any]], Any]:
 
     environment = Environment(undefined=StrictUndefined)
     return environment.compile_expression(expression, undefined_to_none=False)
+
+
+# By name, then by the folder of the helper that registered it.
+_filter_claims: dict[str, dict[Path, Callable[..., Any]]] = {}
+
+
+def claim_filter(name: str, filter_class: Callable[..., Any]) -> bool:
+    """Record a filter that a task's helper registers, since two folders may use the same name.
+
+    Returns False if a helper has claimed the name before, so that the registry keeps the first.
+    """
+    module = filter_class.__module__
+    if not module.startswith((f"{TASKS_PACKAGE}.", HELPERS_PREFIX)):
+        return True
+    is_first = name not in _filter_claims
+    folder = Path(sys.modules[module].__file__ or "").resolve().parent
+    _filter_claims.setdefault(name, {})[folder] = filter_class
+    return is_first
+
+
+def with_own_filters(filter_list: Any, settings: Settings) -> Any:
+    """Where a name has several claims, put in the class that this task's own helper registered."""
+    if isinstance(filter_list, list):
+        return [with_own_filters(item, settings) for item in filter_list]
+    if not isinstance(filter_list, dict):
+        return filter_list
+    if "filter" in filter_list:
+        return {**filter_list, "filter": with_own_filters(filter_list["filter"], settings)}
+    name = filter_list.get("function")
+    if not isinstance(name, str) or len(claims := _filter_claims.get(name, {})) < 2:
+        return filter_list
+    own = claims.keys() & set(_helper_folders(settings.values))
+    if len(own) != 1:
+        folders = " and ".join(map(str, claims))
+        cause = f"{folders} each register a filter {name!r}. Name the class with !function."
+        raise settings.source.error("filter_list", cause)
+    return {**filter_list, "function": claims[own.pop()]}
+
+
+def _helper_folders(value: Any) -> Iterator[Path]:
+    if isinstance(value, FunctionRef) and value.file:
+        yield value.file.resolve().parent
+    elif isinstance(value, Mapping | list):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _helper_folders(item)

@@ -1,13 +1,15 @@
-"""Files that tasks fetch by URL: from the mirror, else the cache, else the network."""
+"""HTTP with retries, and files that come from the mirror, else the cache, else the network."""
 
 import hashlib
 import os
+from functools import cache
 from http.client import HTTPException, IncompleteRead
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote, urlsplit
 from urllib.request import urlopen
 
-from lm_eval.core.errors import UsageError
+from lm_eval.core.errors import UsageError, require
 from lm_eval.core.files import home, write_atomically
 
 _TIMEOUT_SECONDS = 30
@@ -61,3 +63,24 @@ def download(url: str, sha256: str | None = None) -> Path:
 def _check_hash(found: str, expected: str | None, source: str) -> None:
     if expected and found != expected:
         raise UsageError(f"{source} has the SHA-256 {found}, but the task expects {expected}.")
+
+
+def find_sentence_model(*, extra: str) -> Any:
+    """The `nltk` module, ready to split sentences. Goes online only if the model isn't on disk."""
+    nltk = require("nltk", extra=extra)
+    ours = home() / "nltk"
+    for folder in (ours, mirrored("_nltk")):
+        if folder and str(folder) not in nltk.data.path:
+            nltk.data.path.insert(0, str(folder))
+    try:
+        nltk.data.find("tokenizers/punkt_tab/english/")
+    except LookupError:
+        if not nltk.download("punkt_tab", download_dir=str(ours), quiet=True):
+            raise UsageError(
+                "NLTK's punkt_tab data is not on disk and can't be downloaded. Go online once, "
+                "or point NLTK_DATA at a folder that holds tokenizers/punkt_tab."
+            ) from None
+    return nltk
+
+
+ready_nltk = cache(find_sentence_model)

@@ -1,22 +1,116 @@
-"""Loads a task's data set through `datasets`, from the mirror where it has a copy."""
+"""Loads a task's data set, from the mirror where it has a copy, and reads rows from its splits."""
 
 import hashlib
+import json
 import os
 import sys
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
+from copy import deepcopy
+from dataclasses import replace
+from functools import cache, partial, wraps
 from glob import escape, glob
 from pathlib import Path
 from typing import Any
 
+from lm_eval.config.run import RunConfig
+from lm_eval.config.task import TaskConfig
 from lm_eval.core.errors import UsageError
+from lm_eval.core.images import bytes_of, is_pillow_image, open_image
 from lm_eval.core.imports import hidden
 from lm_eval.core.records import Doc
-from lm_eval.data.cards import Cards
 from lm_eval.data.downloads import mirror_path, mirrored
-from lm_eval.data.image_columns import keep_images_encoded
-from lm_eval.data.long_rows import is_too_long, load_long_rows
-from lm_eval.data.tables.splits import TABLE, TableSplit, load_tables
+from lm_eval.data.questions import TABLE, TableSplit, load_tables
+from lm_eval.data.table_files import json_values
+
+
+class Cards:
+    """`datasets` fetches and parses the card for each configuration, and MMLU has 57."""
+
+    def __init__(self) -> None:
+        self._read: dict[str, Any] = {}
+
+    @contextmanager
+    def reused(self) -> Iterator[None]:
+        """Loading a configuration changes its own entry, so each may be loaded in one way only."""
+        from unittest.mock import patch
+
+        from datasets import load
+
+        read = load.dataset_module_factory
+
+        def read_once(path: str, **options: Any) -> Any:
+            if options.get("data_files"):
+                return read(path, **options)
+            if (key := repr((path, options))) not in self._read:
+                self._read[key] = read(path, **options)
+            card = self._read[key]
+            return replace(card, builder_kwargs=dict(card.builder_kwargs))  # which it empties
+
+        with patch.object(load, "dataset_module_factory", read_once):
+            yield
+
+
+def is_too_long(error: Exception) -> bool:
+    return "CAPACITY" in str(error.__cause__ or error)
+
+
+def load_long_rows(path: str, name: str | None, options: Mapping[str, Any]) -> Any:
+    """`datasets` still finds, fetches and unpacks the files, as text."""
+    import datasets
+
+    config = datasets.load_dataset_builder(path, name, **options).config
+    texts = datasets.load_dataset(
+        "text", data_files=config.data_files, sample_by="document", encoding=config.encoding
+    )
+    splits = {}
+    for split, files in texts.items():
+        rows = [row for file in files for row in _rows_of(file["text"])]
+        names = config.features or dict.fromkeys(key for row in rows for key in row)
+        columns = {key: [row.get(key) for row in rows] for key in names}
+        splits[split] = datasets.Dataset.from_dict(columns, config.features)
+    return datasets.DatasetDict(splits)
+
+
+def _rows_of(text: str) -> Iterator[dict[str, Any]]:
+    for _, value in json_values(text.removeprefix("\ufeff")):
+        yield from value if isinstance(value, list) else [value]
+
+
+def keep_images_encoded(split: Any) -> Any:
+    """`datasets` would hold every picture's pixels, forget its file, and fetch any URL."""
+    datasets = sys.modules.get("datasets")
+    if not (datasets and isinstance(split, datasets.Dataset)) or split.format["type"]:
+        return split
+    columns = [name for name, feature in split.features.items() if _image_feature(feature)]
+    for name in columns:
+        feature = deepcopy(split.features[name])
+        _image_feature(feature).decode = False
+        split = split.cast_column(name, feature)
+    return split.with_transform(partial(_open_columns, columns)) if columns else split
+
+
+def _image_feature(feature: Any) -> Any:
+    """That of a column of images, or of lists of them."""
+    item = getattr(feature, "feature", feature)
+    is_image = isinstance(item, sys.modules["datasets"].Image)
+    return item if is_image and item.decode and not item.mode else None
+
+
+def _open_columns(columns: list[str], batch: dict[str, Any]) -> dict[str, Any]:
+    return {name: _open(cells) if name in columns else cells for name, cells in batch.items()}
+
+
+def _open(cell: Any) -> Any:
+    if isinstance(cell, list):
+        return list(map(_open, cell))
+    # What won't open stays as it is stored. A task that uses it says so, with its document.
+    with suppress(OSError, UsageError):
+        if cell:
+            return open_image(cell["bytes"] or Path(cell["path"] or "").read_bytes())
+    return cell
+
 
 # A `datasets.Dataset`, or a list of documents.
 Split = Any
@@ -206,3 +300,77 @@ def take_rows(split: Split, positions: Sequence[int]) -> list[Doc]:
             dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
         ]
     return rows
+
+
+def serve_helpers_from_mirror() -> None:
+    """Call this before a helper is imported, since it may keep `load_dataset` by name."""
+    if os.environ.get("LM_EVAL_DATA_DIR"):
+        use_mirrored_nltk_data()
+        _redirect_datasets()
+
+
+@cache
+def _redirect_datasets() -> None:
+    import datasets
+
+    datasets.load_dataset = _mirror_first(datasets.load_dataset)
+
+
+def _mirror_first(load_dataset: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(load_dataset)
+    def load(path: str, *args: Any, **options: Any) -> Any:
+        if copy := None if Path(path).exists() else mirrored(path):
+            options.pop("revision", None)
+            options = dict(with_own_cache(str(copy), options))
+        if "data_files" in options:
+            options["data_files"] = locate(options["data_files"], None)
+        return load_dataset(str(copy or path), *args, **options)
+
+    return load
+
+
+# Of a table's row, only what is asked counts: answers get corrected, and columns added.
+_ASKED = ("question", "context", "messages", "choices")
+
+
+def on_chosen_side(
+    config: TaskConfig, split: Split, doc_ids: Sequence[int], run: RunConfig
+) -> Sequence[int]:
+    """The held-out ones with `--use_holdout`, and otherwise the rest."""
+    if not run.holdout:
+        return doc_ids
+    if config.num_fewshot and _draws_shots_from_evaluated(config):
+        raise UsageError(
+            f"{config.task} draws its shots from the rows that it evaluates, so its prompts would "
+            "show held-out answers. Give it fewshot_config.samples or a split of shots."
+        )
+    has_roles = config.dataset_path == TABLE and "columns" in (config.dataset_kwargs or {})
+    docs = take_rows(split, doc_ids)
+    places = (place_of(_asked_part(doc) if has_roles else doc) for doc in docs)
+    sides = zip(doc_ids, places, strict=True)
+    return [doc_id for doc_id, place in sides if (place < run.holdout) == run.use_holdout]
+
+
+def place_of(doc: Doc) -> float:
+    """From 0 to 1. To change this would move every user's rows across."""
+    text = json.dumps(doc, sort_keys=True, ensure_ascii=False, default=_hashable_text)
+    text = unicodedata.normalize("NFC", text).casefold()
+    digest = hashlib.sha256(text.encode("utf-8", "surrogatepass")).digest()
+    return int.from_bytes(digest[:6], "big") / 2**48
+
+
+def _asked_part(doc: Doc) -> Doc:
+    return {key: doc[key] for key in _ASKED if doc.get(key)} or doc
+
+
+def _hashable_text(value: Any) -> str:
+    content = bytes_of(value) if is_pillow_image(value) else value
+    return hashlib.sha256(content).hexdigest() if isinstance(content, bytes) else str(content)
+
+
+def _draws_shots_from_evaluated(config: TaskConfig) -> bool:
+    named = config.fewshot_config.split or config.fewshot_split
+    if not named and config.fewshot_config.samples is not None:
+        return False
+    pool = named or config.training_split or config.validation_split or config.test_split
+    return pool == config.evaluated_split

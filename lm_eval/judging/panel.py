@@ -22,6 +22,7 @@ from lm_eval.judging.rubrics import (
     draws_judged,
     needs_a_judge,
 )
+from lm_eval.models.logged import LOGGED
 from lm_eval.results.provenance import model_name
 from lm_eval.results.read import SavedRun
 from lm_eval.results.write import SavedDocument
@@ -29,7 +30,6 @@ from lm_eval.runner.client import ModelClient, ParsedRequest, ParseResult, parse
 from lm_eval.runner.journal import fingerprint
 from lm_eval.runner.preflight import TaskPreview, generation_of
 from lm_eval.task.findings import extended, map_parts, parts_of
-from lm_eval.task.own_data import LOGGED
 from lm_eval.task.plan import TaskPlan
 from lm_eval.task.scores import Replies, TaskScores
 

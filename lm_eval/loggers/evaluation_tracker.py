@@ -1,5 +1,5 @@
 """Upstream's `lm_eval.loggers.evaluation_tracker`."""
 
-from lm_eval.uploads.tracker import EvaluationTracker, GeneralConfigTracker
+from lm_eval.uploads.hub import EvaluationTracker, GeneralConfigTracker
 
 __all__ = ["EvaluationTracker", "GeneralConfigTracker"]

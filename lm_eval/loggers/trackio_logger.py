@@ -1,5 +1,5 @@
 """Upstream's `lm_eval.loggers.trackio_logger`."""
 
-from lm_eval.uploads.trackio_traces import TrackioLogger
+from lm_eval.uploads.trackers import TrackioLogger
 
 __all__ = ["TrackioLogger"]

@@ -1,5 +1,5 @@
 """Upstream's `lm_eval.loggers.wandb_logger`."""
 
-from lm_eval.uploads.weights_and_biases import WandbLogger
+from lm_eval.uploads.trackers import WandbLogger
 
 __all__ = ["WandbLogger"]

@@ -1,5 +1,110 @@
-"""Upstream's import path for the Anthropic backend."""
+"""Anthropic's Messages API."""
 
-from lm_eval.models.remote.anthropic import AnthropicChat
+import json
 
-__all__ = ["AnthropicChat"]
+from lm_eval.core.records import Reply, Request
+from lm_eval.models.remote.backend import RemoteBackend
+from lm_eval.models.remote.endpoint import claude_version
+from lm_eval.models.remote.transport import (
+    GenerationQuery,
+    Json,
+    PartialResponse,
+    PartialToolCall,
+    are_counts,
+)
+
+# The later version, 2026-10-21, refuses a temperature even for the models that take one.
+_API_VERSION = "2023-06-01"
+_FIRST_WITHOUT_TEMPERATURE = (4, 7)
+_INPUT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+
+
+class AnthropicChat(RemoteBackend):
+    default_url = "https://api.anthropic.com/v1/messages"
+    path = "/messages"
+    key_variable = "ANTHROPIC_API_KEY"
+    needs_budget = True
+    MULTIMODAL = True
+
+    def headers(self) -> dict[str, str]:
+        key = {"x-api-key": self.endpoint.key} if self.endpoint.key else {}
+        return {"anthropic-version": _API_VERSION, **key}
+
+    def can_be_greedy(self) -> bool:
+        version = claude_version(self.model or "")
+        return version is not None and version < _FIRST_WITHOUT_TEMPERATURE
+
+    def would_correct(self, request: Request, reply: Reply) -> bool:
+        """0.5.0 let every model sample on a greedy task."""
+        was_sampled = self.can_be_greedy() and "temperature" not in self.options.extra_body
+        is_greedy = request.generation is not None and not request.generation.do_sample
+        return (was_sampled and is_greedy) or super().would_correct(request, reply)
+
+    def payload(self, query: GenerationQuery) -> Json:
+        system = [turn["content"] for turn in query.messages if turn["role"] == "system"]
+        turns = [_with_blocks(turn) for turn in query.messages if turn["role"] != "system"]
+        # The API refuses white space at the end of an open turn, and as a whole stop.
+        if turns and turns[-1]["role"] == "assistant":
+            turns[-1]["content"] = turns[-1]["content"].rstrip()
+        return {
+            "model": self.model,
+            "system": "\n\n".join(system) or None,
+            "messages": turns,
+            "max_tokens": query.max_tokens,
+            "temperature": query.temperature,
+            "stop_sequences": [stop for stop in query.stops if stop.strip()] or None,
+            "stream": self.options.stream or None,
+            **query.extra,
+        }
+
+    def read(self, event: Json, draft: PartialResponse) -> None:
+        # A whole reply has the form of the message that opens a stream.
+        message = event.get("message") or event
+        if "choices" in message:
+            raise ValueError("this is OpenAI's format")
+        draft.model = message.get("model") or draft.model
+        _read_usage(message.get("usage") or {}, draft)
+        parts = [message, event.get("content_block"), event.get("delta")]
+        for part in filter(None, [*(message.get("content") or ()), *parts]):
+            if part.keys() & {"text", "thinking", "stop_reason", "content"}:
+                choice = draft.choices[0]
+                choice.text += part.get("text") or ""
+                choice.reasoning += part.get("thinking") or ""
+                choice.finish = part.get("stop_reason") or choice.finish
+            draft.reasoned |= part.get("type") in ("thinking", "redacted_thinking")
+            _read_tool_use(part, event.get("index", 0), draft)
+
+
+def _read_tool_use(part: Json, index: int, draft: PartialResponse) -> None:
+    """Tools that the server runs itself come in blocks of other types, and are no tool call."""
+    if part.get("type") == "tool_use":
+        arguments = json.dumps(part["input"], ensure_ascii=False) if part.get("input") else ""
+        call = PartialToolCall(index, part.get("id"), part["name"], arguments)
+        draft.choices[0].tool_calls.append(call)
+    elif "partial_json" in part:
+        for call in draft.choices[0].tool_calls:
+            call.arguments += part["partial_json"] if call.index == index else ""
+
+
+def _with_blocks(turn: Json) -> Json:
+    if isinstance(turn["content"], str):
+        return turn
+    # The API refuses a block of white space, such as the gap between two images.
+    parts = [part for part in turn["content"] if not part.get("text", "").isspace()]
+    return {**turn, "content": [part if "text" in part else _image_block(part) for part in parts]}
+
+
+def _image_block(part: Json) -> Json:
+    media_type, _, data = part["image_url"]["url"].removeprefix("data:").partition(";base64,")
+    return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}
+
+
+def _read_usage(usage: Json, draft: PartialResponse) -> None:
+    if not are_counts(*map(usage.get, (*_INPUT_COUNTS, "output_tokens"))):
+        draft.tokens_in = draft.tokens_out = None
+        return
+    if usage.get("input_tokens") is not None:
+        counted = sum((usage.get(name) or 0) for name in _INPUT_COUNTS)
+        draft.tokens_in = max(counted, draft.tokens_in or 0)
+    if usage.get("output_tokens") is not None:
+        draft.tokens_out = usage["output_tokens"]

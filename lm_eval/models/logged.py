@@ -12,6 +12,8 @@ from lm_eval.core.records import CALLED_A_TOOL, Chat, Generation, Prompt, Reply,
 from lm_eval.data.conversations import calls_a_tool, has_calls
 from lm_eval.models.generation import GenerationRules
 
+LOGGED = "logged"  # the name of this backend for `--model`
+
 
 class LoggedAnswers(Backend):
     """Replies with a column of the document, cut at no stop. It is never cached."""

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from lm_eval.core.format import count, some_of
+from lm_eval.data.questions import DATA_FILE, HOLDOUT
 from lm_eval.results.corrections import uncorrected_lines
 from lm_eval.results.diagnostics import diagnostic_lines
-from lm_eval.task.data_record import DATA_FILE, HOLDOUT
 
 _REASONS_SHOWN = 5
 

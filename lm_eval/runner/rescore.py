@@ -13,6 +13,7 @@ from lm_eval.core.errors import UsageError
 from lm_eval.core.records import Doc, Reply, Request, as_named_today
 from lm_eval.core.secrets import without_secrets
 from lm_eval.core.version import __version__
+from lm_eval.data.questions import with_data_record, with_saved_record
 from lm_eval.data.splits import DataLoader, take_rows, use_mirrored_nltk_data
 from lm_eval.holistic.harms import check_scorer
 from lm_eval.holistic.perturbations import corrected_copy
@@ -27,7 +28,6 @@ from lm_eval.runner.preflight import TaskPreview
 from lm_eval.runner.run import assess
 from lm_eval.task.base import Task
 from lm_eval.task.choice_forms import choice_form
-from lm_eval.task.data_record import with_data_record, with_saved_record
 from lm_eval.task.documents import Documents, load_splits
 from lm_eval.task.effective import asks_as_letters, effective_config
 from lm_eval.task.plan import Example, TaskPlan, build_task, check_scoring

@@ -18,7 +18,7 @@ from lm_eval.core.backend import Backend
 from lm_eval.core.errors import EvalError, UsageError
 from lm_eval.core.format import count
 from lm_eval.core.records import Reply, Request
-from lm_eval.models.remote.names import is_snapshot
+from lm_eval.models.remote.endpoint import is_snapshot
 from lm_eval.runner.journal import is_sampled
 
 log = logging.getLogger(__name__)

@@ -14,7 +14,7 @@ from typing import Any
 import regex
 
 from lm_eval.core.errors import UsageError, did_you_mean
-from lm_eval.data.nltk_data import ready_nltk
+from lm_eval.data.downloads import ready_nltk
 from lm_eval.scoring.numbers import MINUS, last_number, numbers_in, plain_digits
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)

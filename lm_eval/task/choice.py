@@ -7,16 +7,16 @@ from collections.abc import Sequence
 from lm_eval.config.run import RunConfig
 from lm_eval.core.errors import UsageError
 from lm_eval.core.format import some_of
+from lm_eval.data.splits import on_chosen_side
 from lm_eval.task.base import Task
 from lm_eval.task.downsampling import eligible_ids
-from lm_eval.task.holdout import on_chosen_side
 from lm_eval.task.selection import TaskSpec
 
 
 def chosen_ids(task: Task, spec: TaskSpec, run: RunConfig) -> Sequence[int]:
     if (listed := (run.samples or {}).get(spec.name)) is not None:
         return _listed_ids(task, sorted(set(listed)), run)
-    eligible = on_chosen_side(task, eligible_ids(task), run)
+    eligible = on_chosen_side(task.config, task.documents, eligible_ids(task), run)
     if not eligible:
         side, fix = ("none", "larger") if run.use_holdout else ("all", "smaller")
         raise UsageError(
@@ -38,7 +38,7 @@ def _listed_ids(task: Task, listed: list[int], run: RunConfig) -> list[int]:
         raise UsageError(f"--samples lists no document of {task.name}; leave the task out.")
     if listed[-1] > last:
         raise UsageError(f"--samples asks for {listed[-1]}; {task.name} ends at {last}.")
-    if across := sorted({*listed} - {*on_chosen_side(task, listed, run)}):
+    if across := sorted({*listed} - {*on_chosen_side(task.config, task.documents, listed, run)}):
         raise UsageError(
             f"--samples asks for {some_of(across)} of {task.name}, which "
             f"{'are not held out' if run.use_holdout else '--holdout sets aside'}."

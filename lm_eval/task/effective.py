@@ -5,7 +5,7 @@ from dataclasses import replace
 from difflib import get_close_matches
 from typing import Any
 
-from lm_eval.config.loader import Settings, resolve_functions
+from lm_eval.config.loader import Settings, resolve_functions, with_own_filters
 from lm_eval.config.run import RunConfig
 from lm_eval.config.schema import parse_settings
 from lm_eval.config.task import TaskConfig
@@ -13,12 +13,11 @@ from lm_eval.core.corrections import MATCH_UPSTREAM, Corrections
 from lm_eval.core.errors import UsageError
 from lm_eval.core.records import BUDGET_KEYS, DEFAULT_MAX_TOKENS
 from lm_eval.core.secrets import without_secrets
-from lm_eval.data.helper_mirror import serve_helpers_from_mirror
+from lm_eval.data.splits import serve_helpers_from_mirror
 from lm_eval.data.templates import prompt_fields
 from lm_eval.task.corrected import changed_keys, without_corrections
 from lm_eval.task.letters import LETTER_GENERATION
 from lm_eval.task.object_config import object_of, with_object
-from lm_eval.task.own_filters import with_own_filters
 from lm_eval.task.selection import TaskSpec
 from lm_eval.task.unsafe_code import importing_helpers, uses_code_eval
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from lm_eval.core.errors import UsageError
-from lm_eval.data.helper_mirror import serve_helpers_from_mirror
+from lm_eval.data.splits import serve_helpers_from_mirror
 from lm_eval.task.group_objects import Group, as_nested, name_of, selection_of
 from lm_eval.task.index import TaskIndex
 from lm_eval.task.object_config import object_of

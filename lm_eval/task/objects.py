@@ -8,8 +8,7 @@ from lm_eval.config.loader import Settings
 from lm_eval.config.run import RunConfig, Seeds, TaskOptions
 from lm_eval.core.backend import Instance
 from lm_eval.core.records import Doc
-from lm_eval.data.helper_mirror import serve_helpers_from_mirror
-from lm_eval.data.splits import DataLoader
+from lm_eval.data.splits import DataLoader, serve_helpers_from_mirror
 from lm_eval.data.templates import prompt_fields
 from lm_eval.prompts.assembly import PromptStyle
 from lm_eval.prompts.fields import (

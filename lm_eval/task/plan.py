@@ -12,6 +12,7 @@ from lm_eval.config.task import TaskConfig
 from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.format import some_of
 from lm_eval.core.records import Chat, Doc, Prompt, Request, RequestId, drawn_seed, request_seed
+from lm_eval.data.questions import with_data_record
 from lm_eval.data.splits import DataLoader, take_rows, use_mirrored_nltk_data
 from lm_eval.prompts.assembly import PromptStyle
 from lm_eval.task.base import AnswerKey, Query, Question, Task
@@ -19,7 +20,6 @@ from lm_eval.task.choice import chosen_ids
 from lm_eval.task.choice_forms import build_choice_task, choice_form
 from lm_eval.task.conversation import ConversationTask
 from lm_eval.task.corrected import SCORING_KEYS
-from lm_eval.task.data_record import with_data_record
 from lm_eval.task.documents import Documents, load_splits
 from lm_eval.task.downsampling import eligible_ids
 from lm_eval.task.effective import asks_as_letters, effective_config

@@ -9,6 +9,7 @@ from lm_eval.config.loader import Source
 from lm_eval.config.task import TaskConfig
 from lm_eval.core.images import IMAGE_MARKER
 from lm_eval.core.records import Doc, Generation, Prompt
+from lm_eval.data.csv_cells import CSV_AS_WRITTEN
 from lm_eval.data.splits import Split, take_rows
 from lm_eval.data.templates import NOT_APPLICABLE
 from lm_eval.prompts.assembly import (
@@ -25,7 +26,6 @@ from lm_eval.scoring.filters import build_pipelines
 from lm_eval.scoring.metrics import Metric, build_metrics
 from lm_eval.task.base import AnswerKey, Query, Question, Task, with_caveat
 from lm_eval.task.builtin_scoring import FAIR_TIES, BuiltInScorer
-from lm_eval.task.csv_cells import CSV_AS_WRITTEN
 from lm_eval.task.documents import Documents
 from lm_eval.task.images import ImageReader
 from lm_eval.task.reader import TARGET_IS_TEXT, DocReader

@@ -1,1 +1,132 @@
-"""Sends saved results to experiment trackers."""
+"""Sends a saved run to the services that its options name."""
+
+import inspect
+import logging
+import os
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any, TypeVar
+
+from lm_eval.analysis.runs import Run, load_runs
+from lm_eval.config.loader import ConfigError, Settings
+from lm_eval.config.run import RunConfig
+from lm_eval.config.schema import Section, parse_settings
+from lm_eval.core.errors import UsageError, did_you_mean, require
+from lm_eval.core.secrets import without_secrets
+from lm_eval.uploads.hub import Hub, HubOptions
+from lm_eval.uploads.outgoing import Outgoing, read_lines, survive
+from lm_eval.uploads.trackers import TrackioLogger, WandbLogger
+
+log = logging.getLogger(__name__)
+
+Options = TypeVar("Options", bound=Section)
+Sender = Callable[[Run, RunConfig], None]
+
+# On the command line `name=7` is read as a number, which neither client takes here.
+_TEXT_ARGUMENTS = ("project", "entity", "name", "id", "group")
+
+
+def check_uploads(run: RunConfig) -> None:
+    """Raises `UsageError` before the run, for what would stop an upload after it."""
+    for library, arguments in (("wandb", run.wandb_args), ("trackio", run.trackio_args)):
+        if arguments:
+            _check_init(library, arguments)
+    if run.wandb_config_args and not run.wandb_args:
+        log.warning("--wandb_config_args does nothing without --wandb_args.")
+    if (options := _hub_options(run)).pushes:
+        Hub(options)
+    elif run.hf_hub_log_args:
+        log.warning("Nothing is pushed without push_results_to_hub or push_samples_to_hub.")
+
+
+def upload(results_file: Path, run: RunConfig) -> None:
+    """The files are saved by now, so a failure here loses nothing."""
+    if destinations(run):
+        send(load_runs([str(results_file)])[0], run)
+
+
+def send(saved: Run, run: RunConfig) -> bool:
+    """Whether every service took it. One that fails is logged, and the others are still tried."""
+    failed = False
+    for service, sender in destinations(run).items():
+        # Standard output is for the table of scores, and the clients chat there.
+        with survive(service, saved.path) as attempt, redirect_stdout(sys.stderr):
+            sender(saved, run)
+        failed |= attempt.failed
+    return not failed
+
+
+def destinations(run: RunConfig) -> dict[str, Sender]:
+    known: list[tuple[str, Sender, object]] = [
+        ("Weights & Biases", _to_wandb, run.wandb_args),
+        ("Trackio", _to_trackio, run.trackio_args),
+        ("the Hub", _to_hub, _hub_options(run).pushes),
+    ]
+    return {service: sender for service, sender, is_wanted in known if is_wanted}
+
+
+def read_options(kind: type[Options], flag: str, values: Mapping[str, Any]) -> Options:
+    without_secrets(values)  # registers them, so that no message shows one
+    try:
+        return parse_settings(kind, Settings(dict(values)))
+    except ConfigError as error:
+        raise UsageError(f"{flag}: {error}") from error
+
+
+def _hub_options(run: RunConfig) -> HubOptions:
+    return read_options(HubOptions, "--hf_hub_log_args", run.hf_hub_log_args)
+
+
+def _check_init(library: str, arguments: Mapping[str, Any]) -> None:
+    without_secrets(arguments)
+    known = [*inspect.signature(require(library, extra=library).init).parameters, "step"]
+    if unknown := next((name for name in arguments if name not in known), None):
+        hint = did_you_mean(unknown, known, most=1)
+        raise UsageError(f"--{library}_args: {library}.init takes no {unknown!r}.{hint}")
+    if type(step := arguments.get("step", 0)) is not int or step < 0:
+        raise UsageError(f"--{library}_args: step is a whole number from 0 up, not {step!r}.")
+
+
+def _to_wandb(saved: Run, run: RunConfig) -> None:
+    # A run that is joined by its id keeps its name.
+    is_named = "id" in run.wandb_args or {"WANDB_NAME", "WANDB_RUN_ID"} & os.environ.keys()
+    arguments = _init_arguments(run.wandb_args, None if is_named else saved)
+    logger = WandbLogger(arguments, run.wandb_config_args)
+    exit_code = 1
+    try:
+        _log(logger, saved, run)
+        exit_code = 0
+    finally:
+        logger.run.finish(exit_code=exit_code)
+
+
+def _to_trackio(saved: Run, run: RunConfig) -> None:
+    logger = TrackioLogger(_init_arguments(run.trackio_args, saved))
+    try:
+        _log(logger, saved, run)
+    finally:
+        logger.finish()
+
+
+def _init_arguments(given: Mapping[str, Any], named_after: Run | None) -> dict[str, Any]:
+    name = {"name": without_secrets(named_after.label)} if named_after else {}
+    as_text = {key: str(given[key]) for key in _TEXT_ARGUMENTS if given.get(key) is not None}
+    return {**name, **given, **as_text}
+
+
+def _log(logger: WandbLogger | TrackioLogger, saved: Run, run: RunConfig) -> None:
+    logger.post_init(saved.summary)
+    logger.log_eval_result()
+    if run.log_samples or run.predict_only:
+        logger.log_eval_samples({task: read_lines(path) for task, path in saved.samples.items()})
+
+
+def _to_hub(saved: Run, run: RunConfig) -> None:
+    hub, outgoing = Hub(_hub_options(run)), Outgoing(saved.summary)
+    if hub.options.push_results_to_hub:
+        hub.push_results(outgoing, saved.path)
+    if hub.options.push_samples_to_hub:
+        hub.push_samples(outgoing, saved.path, saved.samples)
+    hub.update_card()

@@ -2,9 +2,11 @@
 
 import json
 import logging
+import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -118,3 +120,25 @@ def _each_text(value: Any, change: Callable[[str], str]) -> Any:
         return [_each_text(item, change) for item in value]
     # No service's client can encode half a surrogate pair.
     return to_bytes(change(value)).decode() if isinstance(value, str) else value
+
+
+@dataclass
+class Attempt:
+    failed: bool = False
+
+
+@contextmanager
+def survive(service: str, *results_files: Path) -> Iterator[Attempt]:
+    attempt = Attempt()
+    try:
+        yield attempt
+    except Exception as error:  # each service's client has errors of its own
+        attempt.failed = True
+        log.error(
+            "The upload to %s failed: %s\nNothing is lost. To try again, run "
+            "`lm-eval upload %s` with the same upload options.",
+            service,
+            redact(str(error).strip() or type(error).__name__),
+            shlex.join(map(str, results_files)),
+            exc_info=log.isEnabledFor(logging.DEBUG),
+        )

@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from lm_eval.data.nltk_data import find_sentence_model
+from lm_eval.data.downloads import find_sentence_model
 from lm_eval.holistic.harms import (
     association_bias,
     count_words,

@@ -8,9 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lm_eval.core.errors import UsageError
-from lm_eval.data.tables import cells
-from lm_eval.data.tables.files import read_table
-from lm_eval.data.tables.text_files import decode
+from lm_eval.data import tables as cells
+from lm_eval.data.table_files import decode, read_table
 from tests.own_data.saving import (
     HEADER,
     ROWS,

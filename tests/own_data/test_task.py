@@ -5,8 +5,8 @@ import pytest
 
 from lm_eval.core.errors import UsageError
 from lm_eval.core.records import Message
-from lm_eval.data.tables.cells import Table
-from lm_eval.data.tables.guessing import guess_roles
+from lm_eval.data.columns import guess_roles
+from lm_eval.data.tables import DataTable
 from tests.own_data.saving import as_csv, as_lines, ask_file, docs_of, save, task_of
 from tests.support import ask, read_results, read_samples, run_cli
 
@@ -35,13 +35,13 @@ QUIZ = "question,A,B,C,answer\nSky?,red,blue,green,{}\nSnow?,white,black,,{}\n"
     ],
 )
 def test_columns_are_found_by_their_usual_names(header, logged, roles):
-    found = guess_roles(Table(header.split(","), [], {}), {}, logged=logged)
+    found = guess_roles(DataTable(header.split(","), [], {}), {}, logged=logged)
     assert ",".join(f"{role}={name}" for role, name in found.items()) == roles
 
 
 def test_the_column_of_labels_is_never_taken_for_the_reference():
     roles = guess_roles(
-        Table(["q", "response", "Label"], [], {}), {}, logged=True, reserved=["label"]
+        DataTable(["q", "response", "Label"], [], {}), {}, logged=True, reserved=["label"]
     )
     assert "answer" not in roles
 

@@ -33,7 +33,7 @@ SETTINGS = {
     "models entry": "lm_eval.config.run:Candidate",
     "search": "lm_eval.config.autobench:SearchConfig",
     "hf": "lm_eval.models.hf.options:Options",
-    "API": "lm_eval.models.remote.options:Options",
+    "API": "lm_eval.models.remote.endpoint:ApiOptions",
     "vllm": "lm_eval.models.vllm_causallms:VllmOptions",
     "sglang": "lm_eval.models.sglang_causallms:SglangOptions",
     "megatron_lm": "lm_eval.models.megatron.options:Options",

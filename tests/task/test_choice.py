@@ -1,6 +1,6 @@
 import pytest
 
-from lm_eval.task.holdout import place_of
+from lm_eval.data.splits import place_of
 from tests.own_data.saving import as_csv, save
 from tests.support import read_results, read_samples, run_cli, write_task
 

@@ -9,7 +9,7 @@ from unittest.mock import MagicMock
 import pytest
 
 from lm_eval.loggers import WandbLogger
-from lm_eval.uploads.rows import sample_text
+from lm_eval.uploads.trackers import sample_text
 from tests.support import ask, read_results, run_cli
 from tests.uploads.private import KEY, contents, leaks
 

@@ -15,7 +15,7 @@ from lm_eval.autobench.records import Material, Passage
 from lm_eval.autobench.sources.base import NoMaterialError, in_passages
 from lm_eval.core.errors import UsageError
 from lm_eval.core.format import count, some_of
-from lm_eval.data.tables.text_files import decode
+from lm_eval.data.table_files import decode
 
 log = logging.getLogger(__name__)
 

@@ -6,11 +6,11 @@ from typing import Any
 
 from lm_eval.core.records import Reply
 from lm_eval.models.engines.sglang_engine import MOST_STOPS, read_score, scoring_fields
-from lm_eval.models.remote.calls import Call, Draft, Json, Query
-from lm_eval.models.remote.client import Client
-from lm_eval.models.remote.completions import LocalCompletionsAPI
-from lm_eval.models.remote.failures import Failure, Fault
+from lm_eval.models.openai_completions import LocalCompletionsAPI
+from lm_eval.models.remote.client import ApiClient
+from lm_eval.models.remote.failures import CallFailure, FailureKind
 from lm_eval.models.remote.replies import blank_replies
+from lm_eval.models.remote.transport import GenerationQuery, HttpCall, Json, PartialResponse
 from lm_eval.models.tokenization import TokenPair
 
 
@@ -23,7 +23,7 @@ class SGLangGenerateAPI(LocalCompletionsAPI):
         # The server batches concurrent requests itself, and its stream has a format of its own.
         super().__init__(model, **{**arguments, "batch_size": 1, "stream": False})
 
-    def payload(self, query: Query) -> Json:
+    def payload(self, query: GenerationQuery) -> Json:
         (prompt,) = query.prompts
         parameters = {
             "max_new_tokens": query.max_tokens,
@@ -35,24 +35,26 @@ class SGLangGenerateAPI(LocalCompletionsAPI):
         field = "text" if isinstance(prompt, str) else "input_ids"
         return {field: prompt, "sampling_params": parameters}
 
-    def read(self, event: Json, draft: Draft) -> None:
+    def read(self, event: Json, draft: PartialResponse) -> None:
         meta, choice = event["meta_info"], draft.choices[0]
         if meta["finish_reason"]["type"] == "abort":
-            raise Failure(Fault.REJECTED, "The server aborted the request.")
+            raise CallFailure(FailureKind.REJECTED, "The server aborted the request.")
         choice.text, choice.finish = event["text"], meta["finish_reason"]["type"]
         choice.logprobs = meta
         draft.tokens_in, draft.tokens_out = meta["prompt_tokens"], meta["completion_tokens"]
 
-    async def _score(self, batch: Sequence[TokenPair | None], client: Client) -> list[Reply]:
+    async def _score(self, batch: Sequence[TokenPair | None], client: ApiClient) -> list[Reply]:
         (pair,) = batch
         if pair is None:
-            raise Failure(Fault.REJECTED, "The continuation alone fills max_length; raise that.")
+            raise CallFailure(
+                FailureKind.REJECTED, "The continuation alone fills max_length; raise that."
+            )
         ids = pair.context + pair.continuation
         body = self._body({"input_ids": ids, **scoring_fields(len(pair.context) - 1)})
-        draft, timing = await client.post(Call(self.endpoint.url, body, self.read, 1, len(ids)))
+        draft, timing = await client.post(HttpCall(self.endpoint.url, body, self.read, 1, len(ids)))
         logprob, is_greedy, error = read_score(draft.choices[0].logprobs, pair.continuation)
         if error:
-            raise Failure(Fault.REJECTED, error)
+            raise CallFailure(FailureKind.REJECTED, error)
         (blank,) = blank_replies(draft, timing, [len(ids)])
         value = logprob, is_greedy
         return [replace(blank, value=value, truncated=pair.truncated, caveats=pair.caveats)]

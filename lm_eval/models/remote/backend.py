@@ -1,46 +1,57 @@
-"""What all API backends share. A provider adds `payload` and `read`."""
+"""The base class of API backends. A provider adds `payload` and `read`."""
 
 import json
 import logging
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from base64 import b64encode
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
+from urllib.parse import urlsplit
 
 from lm_eval.core.backend import Backend, Capabilities
 from lm_eval.core.corrections import Corrections
 from lm_eval.core.errors import UsageError
+from lm_eval.core.images import IMAGE_MARKER
 from lm_eval.core.records import Chat, Doc, EncodedImage, Generation, Prompt, Reply, Request, Timing
 from lm_eval.core.secrets import without_secrets
 from lm_eval.models.generation import GenerationRules, continued_text, unopened_end
 from lm_eval.models.images import ImageRules
-from lm_eval.models.remote import ollama
-from lm_eval.models.remote.calls import Call, Choice, Draft, Json, Query
-from lm_eval.models.remote.client import Client, History
-from lm_eval.models.remote.dispatch import Job, job, run_jobs
-from lm_eval.models.remote.draws import warn_if_draws_coincide
-from lm_eval.models.remote.endings import finish_reason
-from lm_eval.models.remote.endpoint import Endpoint
-from lm_eval.models.remote.failures import Failure, Fault
-from lm_eval.models.remote.fields import OPEN_TURN, SAMPLING_FIELDS, without
-from lm_eval.models.remote.images import check_images, illustrated
-from lm_eval.models.remote.misread import is_suspect_score, is_suspect_text, may_be_broken_off
-from lm_eval.models.remote.names import is_snapshot
-from lm_eval.models.remote.open_turn import WHOLE_ANSWER, drop_repeat, open_turn
-from lm_eval.models.remote.options import read_options
-from lm_eval.models.remote.prices import listed_price
+from lm_eval.models.remote import replies as ollama
+from lm_eval.models.remote.client import ApiClient, ServerState
+from lm_eval.models.remote.dispatch import Job, Review, job, run_jobs, warn_if_draws_coincide
+from lm_eval.models.remote.endpoint import Endpoint, is_snapshot, listed_price, read_options
+from lm_eval.models.remote.failures import (
+    OPEN_TURN,
+    SAMPLING_FIELDS,
+    CallFailure,
+    FailureKind,
+    without,
+)
 from lm_eval.models.remote.replies import (
+    MASKED,
+    WHOLE_ANSWER,
     after_reasoning,
     blank_replies,
     combined,
+    drop_repeat,
     has_reasoned,
     lost_part_of,
+    open_turn,
     with_answer,
 )
-from lm_eval.models.remote.review import Review
-from lm_eval.models.remote.window import load_window
+from lm_eval.models.remote.tokens import FLOOR, load_window
+from lm_eval.models.remote.transport import (
+    GenerationQuery,
+    HttpCall,
+    Json,
+    PartialChoice,
+    PartialResponse,
+    as_messages,
+    finish_reason,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -48,9 +59,20 @@ DEFAULT_SEED = 1234
 _STOP_FIELDS = {"stop", "stop_sequences"}
 _DECISIVE = {"model", "max_gen_toks", "seed", "eos_string", "think_end_token"}
 _UPSTREAM_HOOKS = ("_create_payload", "parse_generations", "parse_logprobs", "model_call")
+# Where each provider's class was in release 0.5.0, under `lm_eval.models`. Journals, caches and
+# saved judges are keyed by these names, so they stay the same when a class moves.
+_RELEASED_MODULES = {
+    "AnthropicChat": "remote.anthropic",
+    "LocalChatCompletion": "remote.openai",
+    "LocalCompletionsAPI": "remote.completions",
+    "OpenAIChatCompletion": "remote.openai",
+    "OpenAICompletionsAPI": "remote.completions",
+    "SGLangGenerateAPI": "engines.sglang_server",
+    "TextSynthLM": "remote.textsynth",
+}
 
 
-class Prepared(NamedTuple):
+class PreparedRequest(NamedTuple):
     """A generation request as it will be sent."""
 
     prompt: Prompt | list[int]
@@ -93,14 +115,14 @@ class RemoteBackend(Backend):
             raise UsageError("Name the model: --model_args model=NAME.")
         self.model = self.options.model
         self.endpoint = Endpoint(self.options, url, self.path, self.key_variable)
-        self._history = History()
+        self._history = ServerState()
 
     @abstractmethod
-    def payload(self, query: Query) -> Json:
+    def payload(self, query: GenerationQuery) -> Json:
         """The request's body. Fields that are None are left out."""
 
     @abstractmethod
-    def read(self, event: Json, draft: Draft) -> None:
+    def read(self, event: Json, draft: PartialResponse) -> None:
         """Add a whole reply, or one event of a stream, to the draft."""
 
     def headers(self) -> dict[str, str]:
@@ -120,7 +142,7 @@ class RemoteBackend(Backend):
         self.check_requests(requests)
         self._warn_of_own_sampling(requests)
         headers = self.endpoint.headers(self.headers())
-        connect = partial(Client, self.endpoint, headers, self.options, self._history)
+        connect = partial(ApiClient, self.endpoint, headers, self.options, self._history)
         workers, review = self.options.num_concurrent, Review(self._history, len(requests))
         answers = yield from run_jobs(list(map(review.of, self._jobs(requests))), connect, workers)
         if review.in_doubt and self._history.marks_the_end:
@@ -141,7 +163,7 @@ class RemoteBackend(Backend):
 
     def identity(self) -> Mapping[str, Any]:
         identity = {
-            "backend": f"{type(self).__module__}.{type(self).__qualname__}",
+            "backend": _saved_name(type(self)),
             "url": self.endpoint.public_url,
             "headers": self.endpoint.routing_digest(),
             "extra_body": without_secrets(self.options.extra_body),
@@ -249,7 +271,7 @@ class RemoteBackend(Backend):
     def _jobs(self, requests: Sequence[Request]) -> list[Job]:
         return [job(self._generate, [(request, self._prepare(request))]) for request in requests]
 
-    def _prepare(self, request: Request) -> Prepared:
+    def _prepare(self, request: Request) -> PreparedRequest:
         generation = request.generation
         assert generation is not None
         chosen = generation.extra.get("seed", self.options.seed)
@@ -262,7 +284,7 @@ class RemoteBackend(Backend):
             seed = DEFAULT_SEED if chosen is None else chosen
         budget = self._budget(generation)
         shown = request.images, continued_text(request.prompt), request.doc
-        return Prepared(request.prompt, generation, budget, seed, False, *shown)
+        return PreparedRequest(request.prompt, generation, budget, seed, False, *shown)
 
     @property
     def _rules(self) -> GenerationRules:
@@ -282,7 +304,7 @@ class RemoteBackend(Backend):
     def _end_of_text(self) -> str | None:
         return self.options.eos_string
 
-    def _server_stops(self, batch: Sequence[Prepared]) -> list[str]:
+    def _server_stops(self, batch: Sequence[PreparedRequest]) -> list[str]:
         """A server applies stops to the reasoning too, so a model that reasons is sent none."""
         rules = self._rules
         if self._history.reasons or any(rules.withholds_stops(item.continues) for item in batch):
@@ -291,7 +313,7 @@ class RemoteBackend(Backend):
         prefix = open_turn(batch[0].prompt) if self.corrections.on("continue_prefix") else ""
         return [s for s in rules.stops(batch[0].generation) if s not in prefix][: self.max_stops]
 
-    async def _generate(self, batch: Sequence[Prepared], client: Client) -> list[Reply]:
+    async def _generate(self, batch: Sequence[PreparedRequest], client: ApiClient) -> list[Reply]:
         stops = self._server_stops(batch)
         try:
             draft, timing = await client.post(self._call(batch, stops))
@@ -302,16 +324,16 @@ class RemoteBackend(Backend):
             if stops and any(map(self._may_have_stopped_too_soon, batch, choices)):
                 again = self._replies(batch, *await client.post(self._call(batch, [])))
                 return list(map(combined, replies, again))
-        except Failure as failure:
-            if failure.fault not in (Fault.BLOCKED, Fault.CUT_OFF) or len(batch) > 1:
+        except CallFailure as failure:
+            if failure.fault not in (FailureKind.BLOCKED, FailureKind.CUT_OFF) or len(batch) > 1:
                 raise
-            if failure.fault is Fault.BLOCKED:
+            if failure.fault is FailureKind.BLOCKED:
                 return [Reply("", finish_reason="blocked", truncated=batch[0].truncated)]
             spent = Reply("", None, True, "length", batch[0].truncated)
             return [after_reasoning(spent, batch[0].max_tokens, self.corrections)]
         return replies
 
-    async def _refuse_if_cut(self, item: Prepared, reply: Reply, client: Client) -> None:
+    async def _refuse_if_cut(self, item: PreparedRequest, reply: Reply, client: ApiClient) -> None:
         is_cut = lost_part_of(item.prompt, reply)
         if not is_cut and reply.tokens_in and (longer := ollama.lengthened(item.prompt)):
             probe, _ = await client.post(
@@ -319,16 +341,16 @@ class RemoteBackend(Backend):
             )
             is_cut = probe.tokens_in == reply.tokens_in
         if is_cut:
-            raise Failure(Fault.REJECTED, ollama.CUT)
+            raise CallFailure(FailureKind.REJECTED, ollama.CUT)
 
-    def _may_have_stopped_too_soon(self, item: Prepared, choice: Choice) -> bool:
+    def _may_have_stopped_too_soon(self, item: PreparedRequest, choice: PartialChoice) -> bool:
         """A stop that hits the reasoning, or the line break after it, leaves no answer."""
         if finish_reason(choice) not in ("stop", None) or _STOP_FIELDS & self._history.left_out:
             return False
         is_blank = self.capabilities.chat_only and not choice.text.strip()
         return is_blank or self._rules.answer_so_far(choice.text, item.continues) is None
 
-    def _call(self, batch: Sequence[Prepared], stops: list[str]) -> Call:
+    def _call(self, batch: Sequence[PreparedRequest], stops: list[str]) -> HttpCall:
         prompt, generation, budget, seed, _, images, *_ = batch[0]
         temperature = _temperature(generation) if self.can_be_greedy() else None
         extra = without(
@@ -336,12 +358,14 @@ class RemoteBackend(Backend):
         )
         chat = illustrated(prompt, images, self._images) if images else None
         prompts = [item.prompt for item in batch]
-        query = Query(prompts, budget, stops, temperature, seed, extra, chat)
+        query = GenerationQuery(prompts, budget, stops, temperature, seed, extra, chat)
         tokens = budget * len(batch) if budget else None
         body = self._body(self.payload(query))
-        return Call(self.generation_url(), body, self.read, len(batch), tokens)
+        return HttpCall(self.generation_url(), body, self.read, len(batch), tokens)
 
-    def _replies(self, batch: Sequence[Prepared], draft: Draft, timing: Timing) -> list[Reply]:
+    def _replies(
+        self, batch: Sequence[PreparedRequest], draft: PartialResponse, timing: Timing
+    ) -> list[Reply]:
         reasoned = has_reasoned(draft)
         self._history.reasons |= reasoned
         rules = self._rules
@@ -365,7 +389,7 @@ class RemoteBackend(Backend):
         return replies
 
     def _join_open_turn(
-        self, item: Prepared, choice: Choice, is_left_out: bool
+        self, item: PreparedRequest, choice: PartialChoice, is_left_out: bool
     ) -> tuple[str, tuple[str, ...]]:
         """The text that the reply continues, and its caveats."""
         if not (prefix := open_turn(item.prompt)):
@@ -380,6 +404,13 @@ class RemoteBackend(Backend):
         return {name: value for name, value in fields.items() if value is not None}
 
 
+def _saved_name(provider: type) -> str:
+    module, name = provider.__module__, provider.__qualname__
+    if module.startswith("lm_eval.models.") and name in _RELEASED_MODULES:
+        module = f"lm_eval.models.{_RELEASED_MODULES[name]}"
+    return f"{module}.{name}"
+
+
 def _temperature(generation: Generation) -> float | None:
     """An API has no `do_sample`, so upstream sends the temperature whatever that says."""
     return float(generation.written.get("temperature") or 0) or generation.temperature
@@ -392,3 +423,69 @@ def _samples(generation: Generation) -> bool:
 def task_names(requests: Sequence[Request]) -> str:
     names = list(dict.fromkeys(request.id.task or "(unnamed)" for request in requests))
     return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+
+
+_ACCEPTED = ("image/gif", "image/jpeg", "image/png", "image/webp")
+
+
+def check_images(request: Request) -> None:
+    turns = as_messages(request.prompt)
+    markers = [turn["role"] for turn in turns for _ in range(turn["content"].count(IMAGE_MARKER))]
+    if markers != ["user"] * len(request.images):
+        raise UsageError(
+            f"Document {request.id.doc_id} of {request.id.task or 'the requests'} needs one "
+            f"{IMAGE_MARKER} for each image, and all in the user's turns: an API takes no image "
+            "in a description or an answer."
+        )
+
+
+def illustrated(
+    prompt: Prompt | list[int], images: Sequence[EncodedImage], rules: ImageRules
+) -> list[Json]:
+    """A turn that has images is a list of parts. The others stay text."""
+
+    def as_json(part: str | int) -> Json:
+        if isinstance(part, str):
+            return {"type": "text", "text": part}
+        media_type, data = rules.file_to_send(images[part], _ACCEPTED)
+        url = f"data:{media_type};base64,{b64encode(data).decode()}"
+        return {"type": "image_url", "image_url": {"url": url}}
+
+    messages: list[Json] = list(as_messages(prompt))
+    for turn, parts in zip(messages, rules.place([m["content"] for m in messages]), strict=True):
+        texts = [part for part in parts if isinstance(part, str)]
+        turn["content"] = "".join(texts) if texts == parts else list(map(as_json, parts))
+    return messages
+
+
+def is_suspect_score(reply: Reply) -> bool:
+    logprob = reply.value[0] if isinstance(reply.value, tuple) else reply.value
+    return isinstance(logprob, float) and not FLOOR < logprob < 0
+
+
+def may_be_broken_off(reply: Reply, url: str) -> bool:
+    """It saved any finish reason that it didn't know as `stop`.
+
+    Such a reply is empty, as Gemini's are, or DeepSeek's, which breaks off in mid-answer.
+    """
+    is_likely = not reply.value or urlsplit(url).hostname == "api.deepseek.com"
+    return reply.finish_reason == "stop" and is_likely
+
+
+def is_suspect_text(
+    request: Request, reply: Reply, fields: Set[str], budget: int | None, corrections: Corrections
+) -> bool:
+    """`fields` are the names of the request's further settings."""
+    was_streamed = bool(reply.timing and reply.timing.first_token)
+    # Hidden reasoning shows only as a cut with less text than the budget allows.
+    is_short = not reply.value or (reply.tokens_out or 0) < (budget or 0)
+    reasoned = reply.reasoning is not None or is_short
+    return (
+        MASKED in reply.caveats
+        or not fields.isdisjoint({"tools", "functions"})
+        or (bool(open_turn(request.prompt)) and corrections.on("continue_prefix"))
+        or (reply.finish_reason is None and was_streamed)
+        or (reply.finish_reason == "blocked" and not reply.timing)  # read from an error's words
+        or lost_part_of(request.prompt, reply)
+        or (reasoned and after_reasoning(reply, budget, corrections).unscored is not None)
+    )

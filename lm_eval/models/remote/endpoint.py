@@ -1,17 +1,108 @@
-"""Where requests go, with which credentials, and through what."""
+"""An API backend's options, the address that they describe, and facts about hosted models."""
 
 import base64
 import hashlib
+import logging
 import os
 import re
 import ssl
 from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any, Literal
 from urllib.parse import SplitResult, unquote, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
-from lm_eval.core.errors import UsageError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+)
+
+from lm_eval.core.corrections import MODEL_SWITCHES
+from lm_eval.core.errors import UsageError, did_you_mean, require
 from lm_eval.core.secrets import MASK, is_credential, redact, register_secret
-from lm_eval.models.remote.options import Options
+from lm_eval.models.images import ImageRules
+
+logger = logging.getLogger(__name__)
+
+_ALIASES = {"pretrained": "model", "engine": "model", "auth_token": "api_key"}
+# Existing commands pass these, and they mean nothing to an API.
+_WITHOUT_EFFECT = frozenset({"device", "max_batch_size", "truncate"})
+
+
+class ApiOptions(BaseModel):
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+
+    model: str | None = None
+    base_url: str | None = Field(default=None, repr=False)
+    api_key: str | None = Field(default=None, repr=False)
+    header: dict[str, str] = Field(default={}, repr=False)
+    extra_body: dict[str, Any] = Field(default={}, repr=False)
+    verify_certificate: bool = True
+    ca_cert_path: str | None = None
+
+    num_concurrent: PositiveInt = 64
+    requests_per_minute: PositiveFloat | None = None
+    max_retries: NonNegativeInt = 6  # attempts, the first included, as upstream counts them
+    timeout: PositiveFloat = 900
+    stream: bool = True
+    batch_size: PositiveInt = 1
+
+    max_gen_toks: PositiveInt | Literal["auto"] | None = None
+    seed: int | None = None
+    eos_string: str | None = None
+    think_end_token: str | None = Field(default=None, strict=True)
+
+    tokenizer: str | None = None
+    tokenizer_backend: Literal["auto", "huggingface", "tiktoken", "remote", "none"] = "auto"
+    tokenized_requests: bool = True
+    max_length: int | None = Field(default=None, gt=2)
+    add_bos_token: bool = False
+    custom_prefix_token_id: NonNegativeInt | None = None
+    revision: str = "main"
+    trust_remote_code: bool = False
+    use_fast_tokenizer: bool = True
+
+    price_in: NonNegativeFloat | None = None
+    price_out: NonNegativeFloat | None = None
+
+
+def read_options(arguments: Mapping[str, Any]) -> ApiOptions:
+    _check_names(arguments)
+    given = {name: value for name, value in arguments.items() if value is not None}
+    given = {name: given[alias] for alias, name in _ALIASES.items() if alias in given} | given
+    if arguments.get("tokenizer_backend", "auto") in (None, "None"):
+        given["tokenizer_backend"] = "none"
+    if str(given.get("batch_size")).startswith("auto"):
+        del given["batch_size"]
+    if ("price_in" in given) != ("price_out" in given):
+        raise UsageError("Give both price_in and price_out, in US dollars per million tokens.")
+    try:
+        return ApiOptions.model_validate(given)
+    except ValidationError as error:
+        # Pydantic's own text quotes the value, which may be a secret.
+        problem = error.errors()[0]
+        raise UsageError(f"Model argument {problem['loc'][0]}: {problem['msg']}.") from None
+
+
+def _check_names(arguments: Mapping[str, Any]) -> None:
+    known = {*ApiOptions.model_fields, *ImageRules.model_fields, *_ALIASES, *_WITHOUT_EFFECT}
+    known |= MODEL_SWITCHES
+    for name in sorted(arguments.keys() - known):
+        if suggestion := did_you_mean(name, known - _WITHOUT_EFFECT):
+            raise UsageError(f"Unknown model argument {name!r}.{suggestion}")
+        # Upstream accepts any name, so commands in the wild carry arguments of other backends.
+        logger.warning(
+            "The model argument %r has no effect on an API backend. "
+            "Settings for the server go in --gen_kwargs or extra_body.",
+            name,
+        )
+
 
 # A gateway's virtual key is secret, and also chooses the provider.
 _ROUTING_KEY = re.compile("virtual|rout|provider|model", re.IGNORECASE)
@@ -20,7 +111,7 @@ _LONGEST_MESSAGE = 600
 
 
 class Endpoint:
-    def __init__(self, options: Options, url: str, path: str, key_variable: str | None) -> None:
+    def __init__(self, options: ApiOptions, url: str, path: str, key_variable: str | None) -> None:
         """`path` completes an address that ends at the host or at a version, such as `/v1`."""
         self._options = options
         parts = _split(url)
@@ -107,3 +198,34 @@ def _login_header(parts: SplitResult) -> dict[str, str]:
     login = unquote(f"{parts.username}:{parts.password or ''}")
     register_secret(unquote(parts.password or parts.username))
     return {"Authorization": f"Basic {base64.b64encode(login.encode()).decode()}"}
+
+
+_OPENAI_SNAPSHOT = re.compile(r"(openai/)?(gpt-|o)\d.*-(\d{4}-\d\d-\d\d|\d{4})|ft:.+:\w+")
+# Gateways and clouds put the maker first: anthropic/claude-..., us.anthropic.claude-...
+_CLAUDE = re.compile(r"(?:.*anthropic[./])?claude-(?:[a-z]+-)?(\d\d?)(?:[-.](\d\d?))?(?!\d)")
+
+
+def claude_version(name: str) -> tuple[int, int] | None:
+    match = _CLAUDE.match(name)
+    return (int(match[1]), int(match[2] or 0)) if match else None
+
+
+def is_snapshot(name: str) -> bool:
+    """A date alone is not enough: anyone may serve new weights under a dated name."""
+    if version := claude_version(name):
+        # From 4.6 on, Anthropic's names have no date and are snapshots all the same.
+        return "latest" not in name and (version >= (4, 6) or bool(re.search(r"\d{8}", name)))
+    return bool(_OPENAI_SNAPSHOT.fullmatch(name))
+
+
+@lru_cache(maxsize=2**16)
+def listed_price(url: str, model: str, tokens_in: int, tokens_out: int) -> float | None:
+    """The provider is found by its address, so a local copy of a hosted model has no price."""
+    if not url.startswith("https://"):
+        return None
+    prices = require("genai_prices", extra="api")
+    usage = prices.Usage(input_tokens=tokens_in, output_tokens=tokens_out)
+    try:
+        return float(prices.calc_price(usage, model, provider_api_url=url).total_price)
+    except LookupError:
+        return None

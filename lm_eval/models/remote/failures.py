@@ -1,20 +1,57 @@
-"""What went wrong with a request, and so what to do about it."""
+"""Classifies a server's errors, and leaves out the request fields that it refuses."""
 
 import json
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from enum import Enum, auto
 from typing import Any
 
 from lm_eval.core.records import BUDGET_KEYS
-from lm_eval.models.remote.calls import Json
-from lm_eval.models.remote.fields import OPEN_TURN, OPTIONAL_FIELDS, ends_in_open_turn
+
+Json = dict[str, Any]
+
+# A request means the same without these, since stops are also applied on our side.
+OPTIONAL_FIELDS = ("stream_options", "stream", "stop", "stop_sequences", "seed")
+SAMPLING_FIELDS = ("temperature", "top_p", "top_k", "min_p")
+OPEN_TURN = "gen_prefix"  # stands for a closing assistant turn, which is no field of its own
+# How vLLM and SGLang are told to continue that turn.
+CONTINUE_FIELDS = {"continue_final_message": True, "add_generation_prompt": False}
+
+_GO_TOGETHER = {
+    "stream": ("stream_options",),
+    "temperature": SAMPLING_FIELDS,
+    OPEN_TURN: tuple(CONTINUE_FIELDS),
+}
+_CONSEQUENCES = {
+    "max_tokens": "requests give the budget as max_completion_tokens",
+    "temperature": "the model samples in its own way, and is never greedy",
+    OPEN_TURN: "the model writes whole answers",
+}
 
 
-class Fault(Enum):
+def ends_in_open_turn(body: Json) -> bool:
+    turns = body.get("messages") or []
+    return len(turns) > 1 and isinstance(turns[-1], dict) and turns[-1].get("role") == "assistant"
+
+
+def without(body: Json, names: Set[str]) -> Json:
+    gone = {*names, *(other for name in names for other in _GO_TOGETHER.get(name, ()))}
+    kept = {name: value for name, value in body.items() if name not in gone}
+    if "max_tokens" in names and "max_tokens" in body:
+        kept.setdefault("max_completion_tokens", body["max_tokens"])
+    if OPEN_TURN in names and ends_in_open_turn(body):
+        kept["messages"] = body["messages"][:-1]
+    return kept
+
+
+def consequence(name: str) -> str:
+    return _CONSEQUENCES.get(name, "requests go without it")
+
+
+class FailureKind(Enum):
     THROTTLED = auto()  # everyone waits, and fewer go at once
     SILENT = auto()  # try again, with fewer at once: the server may be queueing them
     TRANSIENT = auto()  # try again
@@ -27,9 +64,9 @@ class Fault(Enum):
     FATAL = auto()  # every request would fail
 
 
-class Failure(Exception):
+class CallFailure(Exception):
     def __init__(
-        self, fault: Fault, message: str, wait: float | None = None, field: str | None = None
+        self, fault: FailureKind, message: str, wait: float | None = None, field: str | None = None
     ) -> None:
         """`wait` is the server's Retry-After, and `field` an optional one that it objects to."""
         super().__init__(message)
@@ -94,7 +131,7 @@ RESUME_HINT = "The same command resumes the run."
 _QUOTED_WORDS = 4  # so many in a row that a prompt has too are taken for a quotation of it
 
 
-def classify(status: int, headers: Mapping[str, str], body: Any, sent: Json) -> Failure:
+def classify(status: int, headers: Mapping[str, str], body: Any, sent: Json) -> CallFailure:
     """Judge an error reply. `body` is its JSON or its text, and `sent` the request's."""
     whole = _describe(body)
     status = _inner_status(body) if status == 200 else status
@@ -104,23 +141,23 @@ def classify(status: int, headers: Mapping[str, str], body: Any, sent: Json) -> 
     passes_soon = any(hint.search(str(body)) for hint in (_PASSES_SOON, _MAY_PASS))
     wait = retry_after(headers)
     if cause := _fatal_cause(status, said, headers, passes_soon or wait is not None):
-        return Failure(Fault.FATAL, f"{cause} {message}")
+        return CallFailure(FailureKind.FATAL, f"{cause} {message}")
     if status in (200, 400, 403, 422, 451) and (verdict := _verdict(said)):
-        return Failure(verdict, message, wait)
+        return CallFailure(verdict, message, wait)
     is_page = whole.startswith("<")  # a firewall's, whose scripts may well name a token
     if status == 403 and _ABOUT_THE_KEY.search(said) and not is_page:
-        return Failure(Fault.DENIED, message)
+        return CallFailure(FailureKind.DENIED, message)
     if status in (400, 422) and (objection := _objection(said, message, sent)):
         return objection
-    return Failure(_retry_policy(status, said, headers), message, wait)
+    return CallFailure(_retry_policy(status, said, headers), message, wait)
 
 
-def _verdict(said: str) -> Fault | None:
+def _verdict(said: str) -> FailureKind | None:
     if _FILTER_IS_DOWN.search(said):
-        return Fault.TRANSIENT
+        return FailureKind.TRANSIENT
     if _BLOCKED.search(said) and not _TOO_LONG.search(said):
-        return Fault.BLOCKED
-    return Fault.CUT_OFF if _BUDGET_SPENT.search(said) else None
+        return FailureKind.BLOCKED
+    return FailureKind.CUT_OFF if _BUDGET_SPENT.search(said) else None
 
 
 def _fatal_cause(
@@ -146,26 +183,28 @@ def _fatal_cause(
     return None
 
 
-def _objection(said: str, message: str, sent: Json) -> Failure | None:
+def _objection(said: str, message: str, sent: Json) -> CallFailure | None:
     """The failure for a complaint about one of the request's fields."""
     prompts = sent.get("prompt")
     sent_ids = isinstance(prompts, list) and isinstance(prompts[0], list)
     if sent_ids and _WANTS_TEXT.search(said):
         remedy = "Add tokenized_requests=False to --model_args."
-        return Failure(Fault.FATAL, f"The server takes no token ids. {remedy} {message}")
+        return CallFailure(FailureKind.FATAL, f"The server takes no token ids. {remedy} {message}")
     if sent_ids and _TOO_LONG.search(said):
         remedy = "To fit prompts to the window, give it as max_length=N in --model_args."
-        return Failure(Fault.REJECTED, f"{remedy} {message}")
+        return CallFailure(FailureKind.REJECTED, f"{remedy} {message}")
     named = [name for name in sent if re.search(rf"\b{re.escape(name)}\b", said)]
     if field := _dispensable(named, said, sent):
-        return Failure(Fault.REJECTED, message, field=field)
+        return CallFailure(FailureKind.REJECTED, message, field=field)
     settings = [name for name in named if name not in ("model", "messages", "prompt", "system")]
     if settings and _UNSUPPORTED.search(said):
         leave_out = json.dumps({settings[0]: None}, separators=(",", ":"))
         remedy = f"Change it, or leave it out with extra_body={leave_out}."
         if settings[0] in BUDGET_KEYS:
             remedy = "Change max_gen_toks: without a budget, nothing would limit the cost."
-        return Failure(Fault.FATAL, f"The server refuses {settings[0]}. {remedy} {message}")
+        return CallFailure(
+            FailureKind.FATAL, f"The server refuses {settings[0]}. {remedy} {message}"
+        )
     return None
 
 
@@ -181,15 +220,15 @@ def _dispensable(named: list[str], said: str, sent: Json) -> str | None:
     return next((name for name in candidates if name in named), None)
 
 
-def _retry_policy(status: int, said: str, headers: Mapping[str, str]) -> Fault:
+def _retry_policy(status: int, said: str, headers: Mapping[str, str]) -> FailureKind:
     advice = headers.get("x-should-retry")
     if advice == "false" or "request too large" in said.lower():
-        return Fault.REJECTED
+        return FailureKind.REJECTED
     if status in (429, 529) or (status == 200 and re.search("rate_limit|overloaded", said)):
-        return Fault.THROTTLED
+        return FailureKind.THROTTLED
     if advice == "true" or status in (200, 408, 409) or status >= 500:
-        return Fault.TRANSIENT
-    return Fault.REJECTED
+        return FailureKind.TRANSIENT
+    return FailureKind.REJECTED
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:

@@ -1,4 +1,4 @@
-"""Turns what a server sent into replies."""
+"""Turns a server's response into replies."""
 
 import re
 from collections.abc import Sequence
@@ -8,9 +8,33 @@ from itertools import accumulate, pairwise
 from lm_eval.core.corrections import Corrections
 from lm_eval.core.records import CALLED_A_TOOL, Prompt, Reply, Timing, ToolCall
 from lm_eval.core.secrets import redact_known
-from lm_eval.models.generation import GenerationRules
-from lm_eval.models.remote.calls import Choice, Draft, PartialToolCall, are_counts, as_messages
-from lm_eval.models.remote.endings import finish_reason
+from lm_eval.models.generation import GenerationRules, continued_text
+from lm_eval.models.remote.transport import (
+    PartialChoice,
+    PartialResponse,
+    PartialToolCall,
+    are_counts,
+    as_messages,
+    finish_reason,
+)
+
+WHOLE_ANSWER = "the server can't continue gen_prefix, so the model wrote a whole answer"
+_SHORTEST_REPEAT = 4  # a continuation may well begin with a shorter prefix, such as a bracket
+
+
+def open_turn(prompt: Prompt | list[int]) -> str:
+    return continued_text(prompt) if isinstance(prompt, tuple) else ""
+
+
+def drop_repeat(choice: PartialChoice, prefix: str) -> bool:
+    """If the reply begins by repeating the prefix, keep only the rest, which continues it."""
+    text = choice.text.lstrip()
+    if len(prefix.strip()) < _SHORTEST_REPEAT or not text.startswith(prefix.strip()):
+        return False
+    whole = prefix.lstrip()
+    choice.text = text.removeprefix(whole if text.startswith(whole) else prefix.strip())
+    return True
+
 
 MASKED = "a secret in the reply was masked"
 # Benchmarks that expect reasoning allow at least this, and count a reply that needs more as wrong.
@@ -24,7 +48,9 @@ _SMALLEST_WINDOW = 512
 _AT_LEAST_A_TOKEN = re.compile(r"[\u3040-\u9fff]{1,3}|[^\s!-@\[-`{-~]{1,16}|\d{1,3}")
 
 
-def blank_replies(draft: Draft, timing: Timing, prompt_sizes: Sequence[int]) -> list[Reply]:
+def blank_replies(
+    draft: PartialResponse, timing: Timing, prompt_sizes: Sequence[int]
+) -> list[Reply]:
     """All but the value, for each prompt. A batch reports only totals, which are shared out."""
     sizes_out = [len(draft.choices[place].text) for place in range(len(prompt_sizes))]
     model, fingerprint = map(_label, (draft.model, draft.fingerprint))
@@ -39,7 +65,7 @@ def blank_replies(draft: Draft, timing: Timing, prompt_sizes: Sequence[int]) -> 
 
 def with_answer(
     reply: Reply,
-    choice: Choice,
+    choice: PartialChoice,
     reasoned: bool,
     prompt: str,
     stops: Sequence[str],
@@ -75,7 +101,7 @@ def _label(value: object) -> str | None:
     return redact_known(_well_formed(str(value))) if value else None
 
 
-def has_reasoned(draft: Draft) -> bool:
+def has_reasoned(draft: PartialResponse) -> bool:
     """Tokens that were billed, with no text to show for them, were reasoning too."""
     choice = draft.choices[0]
     is_hidden = finish_reason(choice) == "length" and not choice.text and len(draft.choices) == 1
@@ -141,3 +167,24 @@ def _well_formed(text: str) -> str:
     if text.isascii():
         return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+FINGERPRINT = "fp_ollama"
+CUT = "Ollama cut the prompt to its window. Start it with a larger OLLAMA_CONTEXT_LENGTH."
+_BYTES_THAT_FIT = 4000  # its window is 4,096 tokens or more by default, and each has a byte
+_PADDING = " 1 2"
+
+
+def lengthened(prompt: Prompt | list[int]) -> Prompt | None:
+    """A prompt of which Ollama counts as many tokens only if it cuts both. None if it can't.
+
+    The first turn gains the tokens, since that is the first to be dropped.
+    """
+    size = sum(len(turn["content"].encode(errors="replace")) for turn in as_messages(prompt))
+    if size <= _BYTES_THAT_FIT or isinstance(prompt, list):
+        return None
+    if isinstance(prompt, str):
+        return prompt + _PADDING
+    first = next((i for i, turn in enumerate(prompt) if turn.role != "system"), 0)
+    longer = prompt[first]._replace(content=prompt[first].content + _PADDING)
+    return (*prompt[:first], longer, *prompt[first + 1 :])

@@ -1,16 +1,129 @@
-"""One attempt at one call: send it, and read a streamed or a plain reply."""
+"""Sends one HTTP request, and reads its streamed or plain response."""
 
 import asyncio
 import json
 import time
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from lm_eval.core.errors import require
-from lm_eval.models.remote.calls import Call, Draft, Json
-from lm_eval.models.remote.endings import UNFINISHED_STREAM, check_ending
-from lm_eval.models.remote.failures import Failure, Fault, classify
+from lm_eval.core.records import FinishReason, Prompt
+from lm_eval.models.remote.failures import CallFailure, FailureKind, Json, classify
+
+
+def are_counts(*values: object) -> bool:
+    """Whether each is absent, or could be a number of tokens."""
+    return all(v is None or (isinstance(v, int | float) and 0 <= v < 2**40) for v in values)
+
+
+def as_messages(prompt: Prompt | list[int]) -> list[dict[str, str]]:
+    """A prompt as a chat. Plain text is one user message."""
+    if isinstance(prompt, tuple):
+        return [message._asdict() for message in prompt]
+    return [{"role": "user", "content": str(prompt)}]
+
+
+@dataclass(frozen=True, slots=True)
+class GenerationQuery:
+    """One generation call, with every setting decided."""
+
+    prompts: Sequence[Prompt | list[int]]  # several only if the provider takes batches
+    max_tokens: int | None  # None leaves it to the server
+    stops: list[str]  # those that the server may apply
+    temperature: float | None  # 0 is greedy; None leaves it to the server
+    seed: int
+    extra: Mapping[str, Any]  # the rest of the generation settings, such as top_p
+    with_images: list[Json] | None = None  # the chat, where some turns are lists of parts
+
+    @property
+    def messages(self) -> list[Json]:
+        return [dict(turn) for turn in self.with_images or as_messages(self.prompts[0])]
+
+
+@dataclass(slots=True)
+class PartialToolCall:
+    index: int  # by which a stream's later pieces refer to it
+    id: str | None = None
+    name: str = ""
+    arguments: str = ""
+
+
+@dataclass(slots=True)
+class PartialChoice:
+    """The reply to one prompt, so far."""
+
+    text: str = ""
+    reasoning: str = ""
+    finish: str | None = None  # in the provider's own words
+    logprobs: Any = None
+    truncated: bool = False
+    tool_calls: list[PartialToolCall] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class PartialResponse:
+    """The reply to one call, so far. `choices` is keyed by the prompt's place in the batch."""
+
+    choices: defaultdict[int, PartialChoice] = field(
+        default_factory=lambda: defaultdict(PartialChoice)
+    )
+    tokens_in: int | None = None
+    tokens_out: int | None = None
+    reasoned: bool = False  # true also where the reasoning itself is withheld
+    model: str | None = None
+    fingerprint: str | None = None
+    streamed: bool = False
+    left_out: frozenset[str] = frozenset()  # what the server refused, and the call went without
+
+
+@dataclass(frozen=True, slots=True)
+class HttpCall:
+    url: str
+    body: Json
+    read: Callable[[Json, PartialResponse], None]  # given a whole reply, or each event of a stream
+    prompts: int
+    tokens: int | None  # the most that the reply can describe, which bounds its size
+
+
+UNFINISHED_STREAM = "The stream ended before the reply did."
+_WORDS: dict[FinishReason, str] = {
+    "stop": "stop stop_sequence end_turn end eos eos_token endoftext complete completed done",
+    "length": "length max_tokens model_length model_context_window_exceeded repetition",
+    "blocked": "content_filter content_filtered refusal safety sensitive recitation blocklist "
+    "prohibited_content guardrail_intervened",
+    "tool_calls": "tool_calls tool_call tool_use function_call",
+}
+_MEANINGS = {word: meaning for meaning, words in _WORDS.items() for word in words.split()}
+_INTERRUPTIONS = {
+    *("error", "network_error", "abort", "aborted", "cancelled", "timeout"),
+    "insufficient_system_resource",
+}
+
+
+def finish_reason(choice: PartialChoice) -> FinishReason | None:
+    meaning = _MEANINGS.get(_word(choice))
+    # Some servers end a tool call with a plain stop.
+    return "tool_calls" if choice.tool_calls and meaning in ("stop", None) else meaning
+
+
+def check_ending(choice: PartialChoice) -> None:
+    word = _word(choice)
+    said = f"The server ended the reply with {choice.finish!r:.80}"
+    if word in _INTERRUPTIONS:
+        raise CallFailure(FailureKind.TRANSIENT, f"{said}.")
+    if word and word not in _MEANINGS:
+        raise CallFailure(
+            FailureKind.REJECTED, f"{said}, which is not known to mean a finished answer."
+        )
+
+
+def _word(choice: PartialChoice) -> str:
+    """Gemini adds a cause, as in `content_filter: RECITATION`."""
+    return str(choice.finish or "").partition(":")[0].strip().lower()
+
 
 if TYPE_CHECKING:
     import aiohttp
@@ -44,8 +157,8 @@ class Transport:
     async def close(self) -> None:
         await self._session.close()
 
-    async def send(self, call: Call, body: Json) -> tuple[Draft, float | None]:
-        """The reply, and when its first token came if it was streamed. Raises `Failure`."""
+    async def send(self, call: HttpCall, body: Json) -> tuple[PartialResponse, float | None]:
+        """The reply, and when its first token came if it was streamed. Raises `CallFailure`."""
         try:
             async with self._session.post(
                 call.url, data=json.dumps(body).encode(), proxy=self._proxy, allow_redirects=False
@@ -60,31 +173,41 @@ class Transport:
         except (aiohttp.ClientError, asyncio.TimeoutError, OSError) as error:
             raise self._explain(error) from None
 
-    def _explain(self, error: Exception) -> Failure:
+    def _explain(self, error: Exception) -> CallFailure:
         if isinstance(error, aiohttp.ClientConnectorCertificateError):
             remedy = "Name the authority that signed it with ca_cert_path."
-            return Failure(
-                Fault.FATAL, f"The server's certificate is not trusted. {remedy} {error}"
+            return CallFailure(
+                FailureKind.FATAL, f"The server's certificate is not trusted. {remedy} {error}"
             )
         if isinstance(error, aiohttp.ClientHttpProxyError):
-            return Failure(Fault.UNREACHABLE, f"The proxy answered {error.status} {error.message}.")
+            return CallFailure(
+                FailureKind.UNREACHABLE, f"The proxy answered {error.status} {error.message}."
+            )
         if isinstance(error, aiohttp.InvalidURL):
-            return Failure(Fault.FATAL, "base_url or the proxy's address is not a valid URL.")
+            return CallFailure(
+                FailureKind.FATAL, "base_url or the proxy's address is not a valid URL."
+            )
         if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
-            return Failure(Fault.UNREACHABLE, str(error))
+            return CallFailure(FailureKind.UNREACHABLE, str(error))
         if isinstance(error, aiohttp.SocketTimeoutError):
             remedy = "If it needs longer, raise timeout or lower num_concurrent."
-            return Failure(Fault.SILENT, f"The server was silent for {self._silence:g} s. {remedy}")
+            return CallFailure(
+                FailureKind.SILENT, f"The server was silent for {self._silence:g} s. {remedy}"
+            )
         if isinstance(error, asyncio.TimeoutError):
             hours = _LONGEST_REPLY_SECONDS / 3600
-            return Failure(Fault.REJECTED, f"The reply had not ended after {hours:g} hours.")
-        return Failure(Fault.TRANSIENT, f"The connection broke: {type(error).__name__}: {error}")
+            return CallFailure(
+                FailureKind.REJECTED, f"The reply had not ended after {hours:g} hours."
+            )
+        return CallFailure(
+            FailureKind.TRANSIENT, f"The connection broke: {type(error).__name__}: {error}"
+        )
 
 
 class _Reader:
     """Tells a stream from plain JSON by its first bytes, as content types are often wrong."""
 
-    def __init__(self, call: Call, body: Json, response: "aiohttp.ClientResponse") -> None:
+    def __init__(self, call: HttpCall, body: Json, response: "aiohttp.ClientResponse") -> None:
         self._call = call
         self._sent = body
         self._response = response
@@ -95,14 +218,16 @@ class _Reader:
         self._is_error = False
         self._streamed = False
         self.done = False
-        self._draft = Draft()
+        self._draft = PartialResponse()
         self._first_token_at: float | None = None
 
     def feed(self, chunk: bytes) -> None:
         self._size += len(chunk)
         if self._size > self._limit:
             size = self._limit // 2**20
-            raise Failure(Fault.REJECTED, f"The reply passed {size} MiB, far beyond its budget.")
+            raise CallFailure(
+                FailureKind.REJECTED, f"The reply passed {size} MiB, far beyond its budget."
+            )
         self._unread += chunk
         if not self._streamed and self._response.status == 200:
             self._streamed = self._unread[:256].lstrip().startswith(_STREAM_OPENINGS)
@@ -110,7 +235,7 @@ class _Reader:
             for data in self._whole_events():
                 self._take(data)
 
-    def finish(self) -> tuple[Draft, float | None]:
+    def finish(self) -> tuple[PartialResponse, float | None]:
         status = self._response.status
         if status != 200:
             raise classify(status, self._response.headers, _parse(self._unread), self._sent)
@@ -119,15 +244,17 @@ class _Reader:
         if not self._streamed:
             self._take(bytes(self._unread))
         if max(self._draft.choices, default=0) >= self._call.prompts > 1:
-            raise Failure(Fault.REJECTED, "The reply holds more answers than there were prompts.")
+            raise CallFailure(
+                FailureKind.REJECTED, "The reply holds more answers than there were prompts."
+            )
         choices = [self._draft.choices.get(place) for place in range(self._call.prompts)]
         for choice in choices:
             if choice is None:
-                raise Failure(Fault.TRANSIENT, "The reply holds no answer.")
+                raise CallFailure(FailureKind.TRANSIENT, "The reply holds no answer.")
             check_ending(choice)
             is_whole = self.done and (choice.text or choice.tool_calls)
             if self._streamed and not (choice.finish or is_whole):
-                raise Failure(Fault.TRANSIENT, UNFINISHED_STREAM)
+                raise CallFailure(FailureKind.TRANSIENT, UNFINISHED_STREAM)
         self._draft.streamed = self._streamed
         return self._draft, self._first_token_at
 
@@ -161,22 +288,22 @@ class _Reader:
         elif data:
             yield data
 
-    def _reported(self, error: Any) -> Failure:
+    def _reported(self, error: Any) -> CallFailure:
         body = error if isinstance(error, dict) else {"error": error}
         return classify(200, self._response.headers, body, self._sent)
 
     def _take(self, data: bytes) -> None:
         event = _parse(data)
         if not isinstance(event, dict):
-            fault = Fault.TRANSIENT if self._streamed or not data else Fault.GARBLED
-            raise Failure(fault, f"The reply is not a JSON object: {event}")
+            fault = FailureKind.TRANSIENT if self._streamed or not data else FailureKind.GARBLED
+            raise CallFailure(fault, f"The reply is not a JSON object: {event}")
         if event.get("error") or event.get("object") == "error":
             raise self._reported(event)
         try:
             self._call.read(event, self._draft)
         except (LookupError, TypeError, AttributeError, ValueError) as error:
             message = f"The reply has an unexpected form ({error!r}): {event}"
-            raise Failure(Fault.GARBLED, message) from None
+            raise CallFailure(FailureKind.GARBLED, message) from None
         if self._streamed and self._first_token_at is None and self._has_tokens():
             self._first_token_at = time.perf_counter()
 

@@ -4,7 +4,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 from lm_eval.core.errors import require
-from lm_eval.data.nltk_data import find_sentence_model, ready_nltk
+from lm_eval.data.downloads import find_sentence_model, ready_nltk
 
 
 def check_tools() -> None:

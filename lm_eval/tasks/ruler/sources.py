@@ -6,8 +6,7 @@ from functools import cache, lru_cache
 from typing import NamedTuple
 
 from lm_eval.core.errors import require
-from lm_eval.data.downloads import download
-from lm_eval.data.nltk_data import ready_nltk
+from lm_eval.data.downloads import download, ready_nltk
 from lm_eval.data.splits import DataLoader
 
 ESSAYS = "baber/paul_graham_essays"

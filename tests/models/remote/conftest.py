@@ -3,7 +3,7 @@ import os
 import pytest
 
 from lm_eval.core import secrets
-from lm_eval.models.remote import pace
+from lm_eval.models.remote import client as pace
 
 SPECIAL = ["<unk>", "<s>", "</s>"]
 TEMPLATE = (

@@ -9,7 +9,7 @@ from aiohttp import web
 
 from lm_eval.core.errors import EvalError
 from lm_eval.models import MODELS
-from lm_eval.models.remote.failures import Fault, classify, retry_after
+from lm_eval.models.remote.failures import FailureKind, classify, retry_after
 from tests.models.remote.asking import ask, ask_one, backend, numbered, run_quiz
 from tests.models.remote.server import Raw, Say, error, event_stream, serve
 
@@ -276,17 +276,22 @@ def test_surrogates_in_a_reply_become_text_that_can_be_written(text, value):
 @pytest.mark.parametrize(
     ("status", "body", "headers", "fault"),
     [
-        (429, "Quota exceeded for requests per minute.", {}, Fault.THROTTLED),
-        (429, "Rate limit reached. See /account/billing.", {}, Fault.THROTTLED),
-        (429, "Request too large for tokens per min.", {}, Fault.REJECTED),
-        (529, {"error": {"type": "overloaded_error"}}, {}, Fault.THROTTLED),
-        (200, {"error": {"type": "overloaded_error"}}, {}, Fault.THROTTLED),
-        (200, {"error": {"code": 400, "message": "too long"}}, {}, Fault.REJECTED),
-        (403, {"error": {"message": "Your input was flagged."}}, {}, Fault.BLOCKED),
-        (408, "", {}, Fault.TRANSIENT),
-        (500, "", {"x-should-retry": "false"}, Fault.REJECTED),
-        (400, "", {"x-should-retry": "true"}, Fault.TRANSIENT),
-        (422, {"detail": [{"msg": "too long", "input": "invalid API key"}]}, {}, Fault.REJECTED),
+        (429, "Quota exceeded for requests per minute.", {}, FailureKind.THROTTLED),
+        (429, "Rate limit reached. See /account/billing.", {}, FailureKind.THROTTLED),
+        (429, "Request too large for tokens per min.", {}, FailureKind.REJECTED),
+        (529, {"error": {"type": "overloaded_error"}}, {}, FailureKind.THROTTLED),
+        (200, {"error": {"type": "overloaded_error"}}, {}, FailureKind.THROTTLED),
+        (200, {"error": {"code": 400, "message": "too long"}}, {}, FailureKind.REJECTED),
+        (403, {"error": {"message": "Your input was flagged."}}, {}, FailureKind.BLOCKED),
+        (408, "", {}, FailureKind.TRANSIENT),
+        (500, "", {"x-should-retry": "false"}, FailureKind.REJECTED),
+        (400, "", {"x-should-retry": "true"}, FailureKind.TRANSIENT),
+        (
+            422,
+            {"detail": [{"msg": "too long", "input": "invalid API key"}]},
+            {},
+            FailureKind.REJECTED,
+        ),
     ],
 )
 def test_errors_are_told_apart(status, body, headers, fault):

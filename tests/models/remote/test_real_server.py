@@ -12,7 +12,7 @@ import pytest
 
 from lm_eval.core.errors import EvalError
 from lm_eval.core.records import Message
-from lm_eval.models.remote.open_turn import WHOLE_ANSWER
+from lm_eval.models.remote.replies import WHOLE_ANSWER
 from tests.models.remote.asking import ask, ask_one, backend, generating, scoring
 
 pytestmark = pytest.mark.slow

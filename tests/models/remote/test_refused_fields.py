@@ -4,7 +4,7 @@ import pytest
 
 from lm_eval.core.errors import EvalError
 from lm_eval.core.records import Generation, Message, Reply
-from lm_eval.models.remote.open_turn import WHOLE_ANSWER
+from lm_eval.models.remote.replies import WHOLE_ANSWER
 from lm_eval.runner.client import ModelClient, ParsedRequest
 from tests.models.remote.asking import ask, ask_one, backend, generating, numbered
 from tests.models.remote.server import error, serve

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from lm_eval.core.errors import EvalError, UsageError
-from lm_eval.models.remote.echo import continuation_score
-from lm_eval.models.remote.failures import Failure, Fault, classify
+from lm_eval.models.remote.failures import CallFailure, FailureKind, classify
+from lm_eval.models.remote.tokens import continuation_score
 from lm_eval.models.tokenization import TokenPair
 from tests.models.remote.asking import ask, ask_one, backend, numbered
 from tests.models.remote.server import Raw, error, serve
@@ -49,17 +49,17 @@ def test_a_loosely_formed_reply_is_paid_for_once(body):
 @pytest.mark.parametrize(
     ("status", "body", "headers", "fault"),
     [
-        (400, {"message": "Too long, so it was flagged as invalid"}, {}, Fault.REJECTED),
-        (403, {"message": "The input requires moderation"}, {}, Fault.BLOCKED),
-        (503, {"message": "model replica not found"}, {}, Fault.TRANSIENT),
-        (429, {"message": "Quota exceeded"}, {"retry-after": "5"}, Fault.THROTTLED),
+        (400, {"message": "Too long, so it was flagged as invalid"}, {}, FailureKind.REJECTED),
+        (403, {"message": "The input requires moderation"}, {}, FailureKind.BLOCKED),
+        (503, {"message": "model replica not found"}, {}, FailureKind.TRANSIENT),
+        (429, {"message": "Quota exceeded"}, {"retry-after": "5"}, FailureKind.THROTTLED),
         (
             429,
             {"message": "You exceeded your quota", "details": [{"retryDelay": "5s"}]},
             {},
-            Fault.THROTTLED,
+            FailureKind.THROTTLED,
         ),
-        (429, {"message": "You exceeded your quota"}, {}, Fault.FATAL),
+        (429, {"message": "You exceeded your quota"}, {}, FailureKind.FATAL),
     ],
 )
 def test_an_errors_words_are_not_read_too_eagerly(status, body, headers, fault):
@@ -96,5 +96,5 @@ def test_an_echo_that_does_not_line_up_is_not_scored(values, tokens, sent_ids):
         "tokens": tokens,
         "top_logprobs": [{"x": 0}] * len(values),
     }
-    with pytest.raises(Failure, match="Is `tokenizer` the served model's"):
+    with pytest.raises(CallFailure, match="Is `tokenizer` the served model's"):
         continuation_score(logprobs, TokenPair([1, 2], [3]), sent_ids, "<s>")

@@ -1,12 +1,104 @@
-"""The usual names of columns, and the row of a sheet that holds them."""
+"""A user's table with every cell as text: its limits, and the row that is its header."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
+from datetime import datetime, time
+from decimal import Decimal
+from typing import Any, NamedTuple
 
 from lm_eval.core.errors import UsageError
-from lm_eval.data.tables.cells import Row, Table
+
+MAX_FILE_BYTES = 250_000_000
+MAX_UNPACKED_BYTES = 1_000_000_000
+MAX_ROWS = 2_000_000
+MAX_CELLS = 20_000_000
+MAX_CELL_CHARACTERS = 10_000_000
+
+
+class TableRow(NamedTuple):
+    number: int  # from 1, as a spreadsheet or an editor shows it
+    cells: Sequence[Any]  # text, or lists and mappings of text
+
+
+@dataclass(frozen=True, slots=True)
+class DataTable:
+    header: Sequence[str]
+    rows: Sequence[TableRow]  # each as long as the header
+    facts: Mapping[str, Any]  # how it was read, for the record
+
+    def column(self, *names: str) -> list[Any]:
+        """Of several columns, each row's first cell that isn't blank."""
+        places = list(map(self.header.index, names))
+        return [first_filled(row.cells[i] for i in places) for row in self.rows]
+
+
+def first_filled(cells: Iterable[Any]) -> Any:
+    return next(filter(None, cells), "")
+
+
+def check_size(*, rows: int = 0, columns: int = 0, unpacked: int = 0) -> None:
+    if rows > MAX_ROWS:
+        raise UsageError(f"it has more than {MAX_ROWS:,} rows, the limit. Split it.")
+    if (cells := rows * columns) > MAX_CELLS:
+        raise UsageError(
+            f"it spans {cells:,} cells, and the limit is {MAX_CELLS:,}. Split it, or delete "
+            "what lies far outside the table."
+        )
+    if unpacked > MAX_UNPACKED_BYTES:
+        raise UsageError(
+            f"it unpacks to {unpacked:,} bytes, and the limit is {MAX_UNPACKED_BYTES:,}. Split it."
+        )
+
+
+def cell_too_long(where: str) -> UsageError:
+    return UsageError(f"{where} has a cell of over {MAX_CELL_CHARACTERS:,} characters, the limit.")
+
+
+def row_of(number: int, values: Sequence[Any]) -> TableRow:
+    cells = list(map(as_text, values))
+    if any(len(str(cell)) > MAX_CELL_CHARACTERS for cell in cells):
+        raise cell_too_long(f"row {number}")
+    return TableRow(number, cells)
+
+
+def as_text(value: Any) -> Any:
+    """As it would be typed. What is inside a list or mapping keeps its spaces."""
+    if isinstance(value, str):
+        return value.replace("\r\n", "\n").replace("\r", "\n").strip()
+    return _nested(value)
+
+
+def _nested(value: Any) -> Any:
+    match value:
+        case None:
+            return ""
+        case bool():
+            return str(value).lower()
+        case float():
+            return _number(value)
+        case datetime() if value.time() == time() and value.tzinfo is None:
+            return str(value.date())
+        case bytes():
+            return value.decode(errors="backslashreplace")
+        case list() | tuple():
+            return list(map(_nested, value))
+        case dict():
+            return {str(key): _nested(item) for key, item in value.items()}
+    return str(value)
+
+
+def _number(value: float) -> str:
+    if math.isnan(value):  # how pandas saves a blank
+        return ""
+    if value.is_integer() and abs(value) < 2**53:
+        return str(int(value))
+    # A spreadsheet shows 15 digits, so 0.1 + 0.2 is 0.3.
+    digits = f"{value:.15g}"
+    return f"{Decimal(digits):f}" if 1e-15 < abs(value) < 1e21 else digits
+
 
 # For each role: the names that surely mean it, and those that do if no better one is there.
 USUAL_NAMES: Mapping[str, tuple[str, str]] = {
@@ -44,7 +136,7 @@ def folded(header: str) -> str:
     return re.sub(r"(?<=.)\([^()]*\)\s*$|[\W_]", "", text) or text
 
 
-def width(row: Row) -> int:
+def width(row: TableRow) -> int:
     return sum(map(bool, row.cells))
 
 
@@ -56,7 +148,7 @@ def likeness_to_header(cells: Iterable[str], asking: Collection[str]) -> int:
     return 1 + (len(names & {*_SURE_NAMES, *asking} - _UNSURE_NAMES) > 1)
 
 
-def find_header(rows: Sequence[Row], asking: Collection[str]) -> int | None:
+def find_header(rows: Sequence[TableRow], asking: Collection[str]) -> int | None:
     wide, top = _wide_rows(rows), range(min(len(rows), MOST_ROWS_ABOVE))
     likeness = {i: likeness_to_header(rows[i].cells, asking) for i in top}
     # Notes beside a table have no header, so two sure names make one however narrow it is.
@@ -65,13 +157,15 @@ def find_header(rows: Sequence[Row], asking: Collection[str]) -> int | None:
     return best if likeness[best] else None
 
 
-def _wide_rows(rows: Sequence[Row]) -> list[int]:
+def _wide_rows(rows: Sequence[TableRow]) -> list[int]:
     """Those near the top that are no mere title."""
     widths = list(map(width, rows[:MOST_ROWS_ABOVE]))
     return [i for i, own in enumerate(widths) if 2 * own > max(widths)]
 
 
-def table_of(rows: Sequence[Row], asking: Collection[str], facts: Mapping[str, Any]) -> Table:
+def table_of(
+    rows: Sequence[TableRow], asking: Collection[str], facts: Mapping[str, Any]
+) -> DataTable:
     """From the rows of a sheet that aren't blank. What is above the header is dropped."""
     if not rows:
         raise UsageError("it is empty.")
@@ -83,11 +177,11 @@ def table_of(rows: Sequence[Row], asking: Collection[str], facts: Mapping[str, A
             f"row {long.number} has more cells than the {size} of the header, row {header.number}. "
             f"Put quotes around a cell that holds {facts.get('delimiter')!r}, or give --delimiter."
         )
-    padded = [Row(row.number, [*row.cells, *[""] * (size - len(row.cells))]) for row in body]
+    padded = [TableRow(row.number, [*row.cells, *[""] * (size - len(row.cells))]) for row in body]
     used = [i for i in range(size) if header.cells[i] or any(row.cells[i] for row in padded)]
-    return Table(
+    return DataTable(
         distinct(" ".join(header.cells[i].split()) or f"column {i + 1}" for i in used),
-        [Row(row.number, [row.cells[i] for i in used]) for row in padded],
+        [TableRow(row.number, [row.cells[i] for i in used]) for row in padded],
         {**facts, "header_row": header.number},
     )
 

@@ -7,13 +7,12 @@ import logging
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from jinja2 import TemplateSyntaxError, nodes
+from jinja2 import Environment, TemplateSyntaxError, nodes
 
 from lm_eval.config.task import TaskConfig
 from lm_eval.core.format import count
 from lm_eval.core.records import Doc
 from lm_eval.data.splits import Split
-from lm_eval.data.templates import ENVIRONMENT
 
 log = logging.getLogger(__name__)
 
@@ -85,7 +84,7 @@ def _uses(config: TaskConfig, is_text: Mapping[str, bool]) -> tuple[set[str], se
 def _variables(template: str) -> Iterator[tuple[str, bool]]:
     """Each use of one, and whether it is just printed, alone or in a list."""
     try:
-        tree = ENVIRONMENT.parse(template)
+        tree = Environment().parse(template)
     except TemplateSyntaxError:  # reported when the task is built
         return
     printed = [node for output in tree.find_all(nodes.Output) for node in output.nodes]

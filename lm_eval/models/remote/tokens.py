@@ -1,4 +1,4 @@
-"""A completions server's tokenizer on our side, and what fits in the model's window."""
+"""Token-level work for completions servers: fitting the window, and scoring by echo."""
 
 import logging
 import sys
@@ -7,10 +7,11 @@ from hashlib import sha256
 from typing import Any
 
 from lm_eval.core.corrections import Corrections
-from lm_eval.core.errors import UsageError
+from lm_eval.core.errors import EvalError, UsageError
 from lm_eval.core.records import Generation, Prompt, Request
-from lm_eval.models.remote.calls import as_messages
-from lm_eval.models.remote.options import Options
+from lm_eval.models.remote.endpoint import ApiOptions
+from lm_eval.models.remote.failures import CallFailure, FailureKind
+from lm_eval.models.remote.transport import as_messages
 from lm_eval.models.tokenization import (
     ChatRenderer,
     Encoder,
@@ -30,7 +31,9 @@ _ASSUMED_SIZE = 2048 - 1  # upstream's assumption
 _REMEDY = "Give the server's real window as max_length=N in --model_args."
 
 
-def load_window(options: Options, corrections: Corrections, *, guess: bool) -> "Window | None":
+def load_window(
+    options: ApiOptions, corrections: Corrections, *, guess: bool
+) -> "ContextWindow | None":
     """`guess` allows trying the model's name as the name of its tokenizer."""
     backend = options.tokenizer_backend
     insists = options.tokenizer is not None or backend == "huggingface"
@@ -49,11 +52,11 @@ def load_window(options: Options, corrections: Corrections, *, guess: bool) -> "
             raise
         logger.warning("Prompts go to the server as text, whole. %s", error)
         return None
-    return Window(tokenizer, options, corrections)
+    return ContextWindow(tokenizer, options, corrections)
 
 
-class Window:
-    def __init__(self, tokenizer: Any, options: Options, corrections: Corrections) -> None:
+class ContextWindow:
+    def __init__(self, tokenizer: Any, options: ApiOptions, corrections: Corrections) -> None:
         self.tokenizer = tokenizer
         self.chat = ChatRenderer(tokenizer, corrections=corrections)
         # Scoring by echo generates one token, which needs a place too.
@@ -157,3 +160,62 @@ class Window:
 
 def _length(pair: TokenPair) -> int:
     return len(pair.context) + len(pair.continuation)
+
+
+_ROUNDING = 1e-3
+FLOOR = -9999.0  # what vLLM and OpenAI write for minus infinity
+
+
+def checked_logprob(value: Any) -> float:
+    """Minus infinity is a probability of 0. NaN is none, and nor is anything above 0."""
+    if type(value) not in (int, float) or not value <= _ROUNDING:
+        raise CallFailure(
+            FailureKind.REJECTED, f"The server gave {value!r:.40} as a log-probability."
+        )
+    return float(value)
+
+
+def continuation_score(
+    logprobs: Any, pair: TokenPair, sent_ids: bool, bos: str | None
+) -> tuple[float, bool]:
+    """The continuation's log-probability, and whether each of its tokens was the likeliest."""
+    values = logprobs.get("token_logprobs") if isinstance(logprobs, dict) else None
+    if not isinstance(values, list) or len(values) < 2:
+        raise EvalError(
+            "The server ignores `echo`: it returns no log-probabilities for the prompt, so nothing "
+            "can be scored. Use a server that does, such as vLLM or SGLang, or add "
+            "--choices_as_letters."
+        )
+    sent = len(pair.context) + len(pair.continuation)
+    # One more is the generated token, and two a BOS that the server put first as well.
+    surplus = len(values) - sent
+    # Nothing precedes the first token, so a server that gives it a value has left one out.
+    if surplus not in ((0, 1, 2) if sent_ids else (1, 2)) or (
+        not surplus and values[0] is not None
+    ):
+        raise CallFailure(
+            FailureKind.REJECTED,
+            f"The server echoed {len(values)} tokens for a prompt of {sent}. "
+            "Is `tokenizer` the served model's?",
+        )
+    end = len(values) - min(surplus, 1)
+    span = slice(end - len(pair.continuation), end)
+    if surplus == 2 and not sent_ids and logprobs.get("tokens", [None])[0] not in (bos, "", None):
+        raise CallFailure(
+            FailureKind.REJECTED,
+            "The server splits the prompt into other tokens. Is `tokenizer` the served model's?",
+        )
+    scored = [checked_logprob(value) for value in values[span]]
+    # No model is certain of, or rules out, every token of a prompt.
+    known = [value for value in values[1:end] if isinstance(value, int | float)]
+    if known and (min(known) >= 0 or max(known) <= FLOOR):
+        raise CallFailure(
+            FailureKind.REJECTED, f"The server gave every token a log-probability of {known[0]}."
+        )
+    try:
+        best = [max(top.values()) for top in logprobs["top_logprobs"][span]]
+        return sum(scored), all(mine >= top for mine, top in zip(scored, best, strict=True))
+    except (LookupError, TypeError, AttributeError, ValueError):
+        raise CallFailure(
+            FailureKind.REJECTED, "The server gave no top_logprobs for the prompt."
+        ) from None

@@ -1,27 +1,29 @@
-"""The task that `--data FILE` stands for."""
+"""The task that `--data FILE` stands for, and the task file that `init` writes for it."""
 
 import logging
+import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
+import yaml
+
 from lm_eval.config.run import RunConfig
 from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.records import Doc
+from lm_eval.data.columns import Roles, asked_in, guess_roles
 from lm_eval.data.conversations import read_list
-from lm_eval.data.tables.files import blaming, read_table
-from lm_eval.data.tables.guessing import guess_roles
-from lm_eval.data.tables.headers import folded
-from lm_eval.data.tables.roles import Roles, asked_in
-from lm_eval.data.tables.splits import READING_KEYS, TABLE, TableSplit, by_roles
+from lm_eval.data.questions import READING_KEYS, TABLE, TableSplit, by_roles
+from lm_eval.data.table_files import errors_about, read_table
+from lm_eval.data.tables import folded
+from lm_eval.models.logged import LOGGED
 from lm_eval.scoring.metrics import METRICS, known_metric
 from lm_eval.scoring.reference_metrics import essential_words
 
 log = logging.getLogger(__name__)
 
-LOGGED = "logged"
 _PROSE_WORDS = 6
 _CONTINUE_TEXT = ("hf", "hf-auto", "huggingface", "vllm", "sglang", "local-completions")
 _METRIC_NAMES = {
@@ -57,7 +59,7 @@ def with_data_task(run: RunConfig) -> RunConfig:
     has_model = "model" in run.model_fields_set or bool(run.model_args)
     is_log = not has_model or run.model == LOGGED
     task = data_task(run.data, run, logged=is_log)
-    with blaming(run.data):
+    with errors_about(run.data):
         _check_can_run(task, run, is_log)
     for advice in _advice(task, run, is_log):
         log.info("%s", advice)
@@ -72,7 +74,7 @@ def data_task(file: Path, run: RunConfig, *, logged: bool) -> DataTask:
     reading = {key: getattr(run, key) for key in READING_KEYS if getattr(run, key) is not None}
     table = read_table(path, asked_in=asked_in(run.columns), **reading)
     labels = [run.judge_labels] if run.judge_labels else []
-    with blaming(path):
+    with errors_about(path):
         roles = guess_roles(table, run.columns, logged=logged, reserved=labels)
         split = by_roles(table, roles)
         if "answer" not in run.columns:
@@ -200,3 +202,73 @@ def _reference_words(doc: Doc) -> float:
     """Chinese and Japanese put no spaces between words."""
     answer = doc["answer"] if isinstance(doc["answer"], str) else doc["answer"][0]
     return len(answer.split()) + len(re.findall("[\u3040-\u9fff]", answer)) / 2
+
+
+_ABOVE = {
+    "task": "The name in tables and results.",
+    "dataset_path": (
+        "`table` keeps every cell as text. `columns` gives each role's header, and templates\n"
+        "use the role's name. Other columns keep their own."
+    ),
+    "description": "Each row's system prompt.",
+    "output_type": "What the model is asked for.",
+    "doc_to_text": "The prompt, a Jinja2 template. `description` is the system prompt.",
+    "doc_to_messages": "The conversation to send. `description` is the system prompt.",
+    "doc_to_choice": "The model chooses among the letters.",
+    "doc_to_target": "The right answer.",
+    "generation_kwargs": "`until` lists stop strings. To sample, set do_sample and temperature.",
+    "metric_list": "How a reply is scored.",
+    "exclude_own_shot": "With --num_fewshot, other rows are the worked examples.",
+    "metadata": "Raise the version when a change makes scores incomparable.",
+}
+_MORE_METRICS = """\
+# - {metric: llm_judge, rubric: correctness}  # needs --judge
+# - {metric: numeric_match, tolerance: 0.01}
+# - {metric: rougeL}
+# - {metric: chrf}
+"""
+
+
+class _Dumper(yaml.SafeDumper):
+    pass
+
+
+def _represent_text(dumper: _Dumper, text: str) -> yaml.Node:
+    style = None if text.isprintable() and "{" not in text else '"'
+    return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
+
+
+_Dumper.add_representer(str, _represent_text)
+
+
+def as_yaml(task: DataTask, folder: Path) -> str:
+    """`folder` is where the text will be saved."""
+    options = task.keys["dataset_kwargs"]
+    file = _seen_from(folder, Path(options["data_files"]["test"]))
+    keys = {**task.keys, "dataset_kwargs": {**options, "data_files": {"test": file}}}
+    blocks = []
+    for key, value in keys.items():
+        if key in _ABOVE:
+            blocks.append("".join(f"\n# {line}" for line in _ABOVE[key].splitlines()) + "\n")
+        blocks.append(_dump(key, value))
+        if key == "metric_list" and "answer" in task.roles and "choices" not in task.roles:
+            blocks.append(_MORE_METRICS)
+    return "".join(blocks).lstrip()
+
+
+def _seen_from(folder: Path, file: Path) -> str:
+    """Relative where the two can be moved together."""
+    folder, file = folder.resolve(), file.parent.resolve() / file.name
+    return file.relative_to(folder).as_posix() if file.is_relative_to(folder) else os.fspath(file)
+
+
+def _dump(key: str, value: Any) -> str:
+    flow = None if isinstance(value, dict | list) else False
+    return yaml.dump(
+        {key: value},
+        Dumper=_Dumper,
+        default_flow_style=flow,
+        sort_keys=False,
+        allow_unicode=True,
+        width=10_000,
+    )

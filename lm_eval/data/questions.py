@@ -1,0 +1,233 @@
+"""Turns a table's rows into documents, with a record of how the file was read."""
+
+import logging
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from lm_eval.config.run import RunConfig
+from lm_eval.config.task import TaskConfig
+from lm_eval.core.errors import UsageError, did_you_mean
+from lm_eval.core.format import count, some_of
+from lm_eval.core.records import Doc
+from lm_eval.data.columns import (
+    ASKING_ROLES,
+    ROLES,
+    Roles,
+    asked_in,
+    check_roles,
+    headers_of,
+    is_chat,
+    listed,
+    named_roles,
+    names_of,
+    read_choices,
+    right_letters,
+    with_last_reply,
+)
+from lm_eval.data.conversations import as_json, calls_a_tool, read_chat
+from lm_eval.data.table_files import errors_about, read_table
+from lm_eval.data.tables import DataTable, as_text, distinct, first_filled
+
+_JSON = re.compile(r"""\[\s*]|(\[\s*)?\{\s*["']""")
+
+
+class Questions(NamedTuple):
+    docs: list[Doc]
+    record: dict[str, Any]  # what was chosen and what was left out
+
+
+def questions_of(table: DataTable, roles: Roles) -> Questions:
+    unused = [name for name in table.header if name not in headers_of(roles)]
+    # A spare column that is called `answer` must not pass for the answer.
+    taken = [role for role in ROLES if role != "system" or role in roles]
+    keys = dict(zip(unused, distinct([*taken, *unused])[len(taken) :], strict=True))
+    has_chats = "messages" in roles and any(
+        map(is_chat, table.column(*names_of(roles["messages"])))
+    )
+    docs, excluded, record = dict[int, Doc](), dict[int, str](), dict[str, Any]()
+    for number, cells in table.rows:
+        row = dict(zip(table.header, cells, strict=True))
+        try:
+            doc = _by_role(row, roles, has_chats)
+            docs[number] = doc | {key: row[name] for name, key in keys.items()}
+        except UsageError as error:
+            excluded[number] = str(error)
+    if "choices" in roles and docs:
+        pairs = [(str(doc["answer"]), doc["choices"]) for doc in docs.values()]
+        letters, record["answers_are"] = right_letters(pairs)
+        for number, letter in zip(list(docs), letters, strict=True):
+            docs[number]["answer"] = letter
+            if letter is None:
+                del docs[number]
+                excluded[number] = "the answer names none of the choices"
+    if not docs:
+        raise UsageError(_explain_no_rows(excluded))
+    _even_out_answers(list(docs.values()))
+    reasons = [{"row": number, "reason": excluded[number]} for number in sorted(excluded)]
+    record |= {"rows": len(docs), "columns": roles, "other_columns": unused, "excluded": reasons}
+    return Questions(list(docs.values()), {**table.facts, **record})
+
+
+def _by_role(row: Mapping[str, Any], roles: Roles, has_chats: bool) -> Doc:
+    """Raises the reason for which the row can't be used."""
+    if len(names := headers_of(roles)) > 1 and all(row[name] == name for name in names):
+        raise UsageError("it repeats the header")
+    doc: Doc = {}
+    for role, name in roles.items():
+        cells = [row[each] for each in names_of(name)]
+        cell = cells if role == "choices" and len(cells) > 1 else first_filled(cells)
+        if not cell and role in ASKING_ROLES:
+            raise UsageError("the question is blank")
+        match role:
+            # Among conversations, a bare question is one of a single turn.
+            case "messages" if has_chats and isinstance(cell, str) and not _JSON.match(cell):
+                doc[role] = [{"role": "user", "content": cell}]
+            case "messages":
+                chat = read_chat(cell)
+                asked = chat[:-1] if chat[-1].role == "assistant" else chat
+                doc[role] = [turn._asdict() for turn in asked]
+            case "choices":
+                doc[role] = read_choices(cell)
+            case "context":
+                doc[role] = "\n\n".join(_texts(cell, role))
+            case "answer":
+                if not (references := _texts(cell, role)):
+                    raise UsageError("the reference is blank")
+                doc[role] = references if len(references) > 1 else references[0]
+            case "response" if not isinstance(cell, str) and calls_a_tool(cell):
+                doc[role] = as_json(cell)
+            case "response" if isinstance(cell, Mapping) and isinstance(cell.get("content"), str):
+                doc[role] = as_text(cell["content"])
+            case _:
+                if not isinstance(cell, str):
+                    raise UsageError(f"the {role} is not text")
+                doc[role] = cell
+    return doc
+
+
+def _texts(cell: Any, role: str) -> list[str]:
+    items = cell if isinstance(cell, list) else [cell]
+    if not all(isinstance(item, str) for item in items):
+        raise UsageError(f"the {role} is neither text nor a list of texts")
+    return list(filter(None, map(as_text, items)))
+
+
+def _even_out_answers(docs: list[Doc]) -> None:
+    """A task takes the form of its first document's answer for that of all."""
+    if any(isinstance(doc.get("answer"), list) for doc in docs):
+        for doc in docs:
+            doc["answer"] = _texts(doc["answer"], "answer")
+
+
+def _explain_no_rows(excluded: Mapping[int, str]) -> str:
+    if not excluded:
+        return "it has a header and no rows."
+    first = min(excluded)
+    return (
+        f"none of its rows can be used. In row {first}, {excluded[first]}. --columns ROLE=HEADER "
+        "chooses another column, and ROLE=none goes without one."
+    )
+
+
+TABLE = "table"
+READING_KEYS = ("sheet", "encoding", "delimiter")
+_KEYS = ("data_files", "columns", *READING_KEYS)
+
+
+class TableSplit(list[Doc]):
+    """Documents, with a record of the file that they came from."""
+
+    def __init__(self, docs: Iterable[Doc], record: Mapping[str, Any]) -> None:
+        super().__init__(docs)
+        self.record = record
+
+
+def load_tables(options: Mapping[str, Any]) -> dict[str, TableSplit]:
+    for key in options.keys() - set(_KEYS):
+        hint = did_you_mean(key, _KEYS, most=1)
+        raise UsageError(f"a table takes {', '.join(_KEYS)}, not {key!r}.{hint}")
+    columns, files = options.get("columns"), options["data_files"]
+    if not isinstance(columns, Mapping | None):
+        raise UsageError("columns is a mapping, such as {question: Query, answer: Expected}.")
+    reading = {key: str(options[key]) for key in READING_KEYS if options.get(key) is not None}
+    splits = {}
+    for split, file in (files if isinstance(files, Mapping) else {"train": files}).items():
+        if not isinstance(file, str):
+            raise UsageError(f"each split of a table is one file, not {file!r:.80}.")
+        path = Path(file).expanduser()
+        table = read_table(path, asked_in=asked_in(columns or {}), **reading)
+        with errors_about(path):
+            splits[split] = _as_headed(table) if columns is None else by_roles(table, columns)
+    return splits
+
+
+def _as_headed(table: DataTable) -> TableSplit:
+    docs = (dict(zip(table.header, row.cells, strict=True)) for row in table.rows)
+    return TableSplit(docs, {**table.facts, "rows": len(table.rows), "excluded": []})
+
+
+def by_roles(table: DataTable, columns: Mapping[str, Any]) -> TableSplit:
+    """Nothing is guessed: a role that `columns` leaves out has no column."""
+    asking = named_roles(table.header, {"messages": columns.get("messages")})
+    table = with_last_reply(table, asking.get("messages"))
+    roles = named_roles(table.header, columns)
+    check_roles(roles, table.header)
+    return TableSplit(*questions_of(table, roles))
+
+
+log = logging.getLogger(__name__)
+
+DATA_FILE, HOLDOUT = "data_file", "holdout"
+_PLAIN_ENCODINGS = (None, "ascii", "utf-8", "utf-8-sig")
+
+
+def with_data_record(config: TaskConfig, splits: Mapping[str, Any], run: RunConfig) -> TaskConfig:
+    """Also tells the user how the file was read."""
+    records: dict[str, Any] = {}
+    split = splits.get(config.evaluated_split or "") if isinstance(splits, dict) else None
+    if isinstance(split, TableSplit):
+        records[DATA_FILE] = split.record
+        announce(split.record)
+    if run.holdout:
+        records[HOLDOUT] = {"share": run.holdout, "used": run.use_holdout}
+    return _with_metadata(config, records)
+
+
+def with_saved_record(config: TaskConfig, summary: Mapping[str, Any], name: str) -> TaskConfig:
+    """A rescoring is of the documents that its run read."""
+    saved = summary.get("configs", {}).get(name, {}).get("metadata") or {}
+    return _with_metadata(config, {key: saved[key] for key in (DATA_FILE, HOLDOUT) if key in saved})
+
+
+def _with_metadata(config: TaskConfig, more: Mapping[str, Any]) -> TaskConfig:
+    return config.model_copy(update={"metadata": {**config.metadata, **more}}) if more else config
+
+
+def announce(record: Mapping[str, Any]) -> None:
+    name, reading = record["name"], "".join(f", {fact}" for fact in _unusual_facts(record))
+    roles = "; ".join(f"{role} {header!r}" for role, header in record.get("columns", {}).items())
+    columns = f" Columns: {roles}." if roles else ""
+    if others := record.get("other_columns"):
+        columns += f" Other columns: {listed(others)}."
+    log.info("%s: %s%s.%s", name, count(record["rows"], "row"), reading, columns)
+    by_reason: dict[str, list[int]] = {}
+    for excluded in record["excluded"]:
+        by_reason.setdefault(excluded["reason"], []).append(excluded["row"])
+    for reason, rows in list(by_reason.items())[:10]:
+        noun = "row" if len(rows) == 1 else "rows"
+        log.warning("%s: leaving out %s %s: %s.", name, noun, some_of(rows), reason)
+
+
+def _unusual_facts(record: Mapping[str, Any]) -> Iterator[str]:
+    if "sheet" in record:
+        yield f"on the sheet {record['sheet']!r}"
+    if record.get("header_row", 1) > 1:
+        yield f"under the header in row {record['header_row']}"
+    if record.get("delimiter", ",") != ",":
+        yield f"separated by {record['delimiter']!r}"
+    if record.get("encoding") not in _PLAIN_ENCODINGS:
+        yield f"read as {record['encoding']} (if that garbles it, give --encoding)"
+    if "answers_are" in record:
+        yield f"whose answers are {record['answers_are']}"

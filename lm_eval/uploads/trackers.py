@@ -1,0 +1,314 @@
+"""Weights & Biases, Trackio and Zeno, under upstream's keys."""
+
+import math
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from numbers import Real
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from pydantic import ConfigDict
+
+from lm_eval.analysis.documents import Document, text_of
+from lm_eval.analysis.runs import Run, align
+from lm_eval.config.schema import Section
+from lm_eval.core.errors import UsageError, require
+from lm_eval.core.format import some_of
+from lm_eval.core.secrets import redact, register_secret, without_secrets
+from lm_eval.results.encoding import to_bytes, to_json
+from lm_eval.results.write import Sample
+from lm_eval.task.scores import ScoreKey
+from lm_eval.uploads.outgoing import WITHHELD, Outgoing, command_line_hidden
+
+_UNITS = {"word_perplexity": "words", "byte_perplexity": "bytes", "bits_per_byte": "bytes"}
+
+
+def cells(summary: Mapping[str, Any], kind: type | tuple[type, ...]) -> dict[str, Any]:
+    """The table's values of one kind, as `task/metric` or `task/metric,filter`."""
+    return {
+        f"{task}/{name.removesuffix(',none')}": value
+        for task, row in summary["results"].items()
+        for name, value in row.items()
+        if isinstance(value, kind)
+    }
+
+
+def run_config(summary: Mapping[str, Any]) -> dict[str, Any]:
+    return {"task_configs": summary["configs"], "cli_configs": summary["config"]}
+
+
+def score_rows(summary: Mapping[str, Any], section: str) -> Iterator[list[Any]]:
+    for name, row in summary[section].items():
+        if section == "results" and name in summary.get("groups", ()):
+            continue
+        version, shots = (summary.get(key, {}).get(name) for key in ("versions", "n-shot"))
+        for cell, value in row.items():
+            metric, comma, filter_name = cell.partition(",")
+            if comma and not metric.endswith("_stderr"):
+                stderr = row.get(f"{metric}_stderr,{filter_name}", "")
+                stderr = f"{stderr:.4f}" if isinstance(stderr, Real) else str(stderr)
+                yield [name, version, filter_name, shots, metric, str(value), stderr]
+
+
+def sample_text(sample: Sample) -> dict[str, Any]:
+    """Nothing, for a sample whose text was withheld."""
+    if "arguments" not in sample:
+        return {}
+    text = text_of(sample)
+    row = {"data": text.prompt, "input_len": len(text.prompt), "labels": text.target}
+    filtered = next(iter(sample["filtered_resps"]), "")
+    if len(text.choices) > 1:
+        choices, logprobs = zip(*_offered(text.choices), strict=True)
+        row["choices"] = "\n".join(f"{i}. {choice}" for i, choice in enumerate(choices))
+        # With a request missing there is no telling which choice was likeliest.
+        raw = filtered = "" if "error" in sample else int(np.argmax(logprobs))
+    elif text.choices:
+        raw = filtered = f"log-probability {text.choices[0][1]}"
+    else:
+        raw = "" if text.reply is None and "error" in sample else sample["resps"][0][0]
+    return {**row, "raw_predictions": str(raw), "filtered_predictions": str(filtered)}
+
+
+def _offered(scored: Sequence[tuple[str, float]]) -> Sequence[tuple[str, float]]:
+    """Some metrics have every choice scored a second time, without the question."""
+    texts, half = [text for text, _ in scored], len(scored) // 2
+    return scored[:half] if texts[:half] == texts[half:] and len(set(texts)) > 1 else scored
+
+
+def sample_scores(sample: Sample) -> dict[str, float]:
+    scores = {}
+    for metric in sample.get("metrics", ()):
+        value = sample.get(metric)
+        if isinstance(value, Real):
+            scores[metric] = float(value)
+        elif metric in _UNITS and value:
+            scores[f"{metric}_loglikelihood"], scores[f"{metric}_{_UNITS[metric]}"] = value
+    return scores
+
+
+_COLUMNS = ["Version", "Filter", "num_fewshot", "Metric", "Value", "Stderr"]
+_TABLES = {
+    "results": ("evaluation/eval_results", "Tasks"),
+    "groups": ("evaluation/group_eval_results", "Groups"),
+}
+
+
+class WandbLogger:
+    """Joins the open run, or starts one. Call `post_init`, then the `log_` methods."""
+
+    def __init__(
+        self,
+        init_args: Mapping[str, Any] | None = None,
+        config_args: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._wandb = require("wandb", extra="wandb")
+        arguments = dict(init_args or {})
+        self.step = arguments.pop("step", None)
+        with command_line_hidden():
+            self.run = self._wandb.run or self._wandb.init(**arguments)
+        self.run.config.update(without_secrets(config_args or {}), allow_val_change=True)
+
+    def post_init(self, results: Mapping[str, Any]) -> None:
+        self._outgoing = Outgoing(results)
+
+    def log_eval_result(self) -> None:
+        summary = self._outgoing.summary
+        self.run.config.update(run_config(summary), allow_val_change=True)
+        self.run.summary.update(cells(summary, str))
+        tables = {
+            key: self._table([first, *_COLUMNS], list(score_rows(summary, section)))
+            for section, (key, first) in _TABLES.items()
+            if section in summary
+        }
+        self._log({**cells(summary, (int, float)), **tables})
+        self._log_artifact("results", "eval_results", "results.json", summary)
+
+    def log_eval_samples(self, samples: Mapping[str, Iterable[Sample]]) -> None:
+        for task, of_task in samples.items():
+            sent = list(self._outgoing.samples(task, of_task))
+            kind = self._outgoing.summary["configs"].get(task, {}).get("output_type")
+            rows = [
+                {"id": s["doc_id"], "filter": s.get("filter"), "output_type": kind}
+                | sample_text(s)
+                | sample_scores(s)
+                for s in sent
+            ]
+            columns = list(dict.fromkeys(name for row in rows for name in row))
+            table = self._table(columns, [list(map(row.get, columns)) for row in rows])
+            name = re.sub(r"[^A-Za-z0-9_.-]", lambda c: f"-{ord(c[0]):x}", task)  # W&B allows these
+            self._log({f"{name}_eval_results": table})
+            self._log_artifact(name, "samples_by_task", f"{name}_eval_samples.json", sent)
+
+    def finish(self) -> None:
+        self.run.finish()
+
+    def _log(self, values: dict[str, Any]) -> None:
+        self.run.log(values, step=self._outgoing.step if self.step is None else self.step)
+
+    def _table(self, columns: list[str], rows: list[list[Any]]) -> Any:
+        return self._wandb.Table(columns=columns, data=rows, allow_mixed_types=True)
+
+    def _log_artifact(self, name: str, kind: str, file_name: str, content: Any) -> None:
+        artifact = self._wandb.Artifact(name, type=kind)
+        with artifact.new_file(file_name, mode="wb") as file:
+            file.write(to_bytes(to_json(content, indent=True)))
+        self.run.log_artifact(artifact)
+
+
+_TRACES_A_CALL = 200
+
+
+class TrackioLogger:
+    """Starts a run. Call `post_init`, then the `log_` methods, then `finish`."""
+
+    def __init__(self, init_args: Mapping[str, Any] | None = None) -> None:
+        self._trackio = require("trackio", extra="trackio")
+        arguments = {"project": "lm-eval-harness", **(init_args or {})}
+        self.step = arguments.pop("step", None)
+        with command_line_hidden():
+            self.run = self._trackio.init(**arguments)
+
+    def post_init(self, results: Mapping[str, Any]) -> None:
+        self._outgoing = Outgoing(results)
+
+    def log_eval_result(self) -> None:
+        summary = self._outgoing.summary
+        self.run.config.update(run_config(summary))  # it travels with the first values
+        self._log(cells(summary, (int, float)))
+
+    def log_eval_samples(self, samples: Mapping[str, Iterable[Sample]]) -> None:
+        for task, of_task in samples.items():
+            traces = (self._trace(task, s) for s in self._outgoing.samples(task, of_task))
+            while batch := list(islice(traces, _TRACES_A_CALL)):
+                self._log({f"{task}/sample": batch})
+
+    def finish(self) -> None:
+        self._trackio.finish()
+
+    def _log(self, values: dict[str, Any]) -> None:
+        self.run.log(values, step=self._outgoing.step if self.step is None else self.step)
+
+    def _trace(self, task: str, sample: Sample) -> Any:
+        text = sample_text(sample)
+        asked = "\n\n".join(text[part] for part in ("data", "choices") if part in text)
+        messages = [
+            {"role": "user", "content": asked if text else WITHHELD},
+            {"role": "assistant", "content": text.get("raw_predictions", WITHHELD)},
+        ]
+        facts = {
+            "task": task,
+            "doc_id": sample["doc_id"],
+            "target": text.get("labels", WITHHELD),
+            "filter": sample.get("filter"),
+            "output_type": self._outgoing.summary["configs"].get(task, {}).get("output_type"),
+        }
+        return self._trackio.Trace(messages=messages, metadata=sample_scores(sample) | facts)
+
+
+Row = dict[str, Any]
+
+
+class ZenoOptions(Section):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    project: str
+    endpoint: str = "https://api.zenoml.com"
+    public: bool = False
+
+
+class Zeno:
+    """Making one checks the options and the runs, and sends nothing."""
+
+    def __init__(self, options: ZenoOptions, runs: Sequence[Run]) -> None:
+        self._library = require("zeno_client", extra="zeno")
+        self._options, self._key = options, os.environ.get("ZENO_API_KEY", "").strip()
+        if not self._key:
+            raise UsageError("Zeno needs a key: set ZENO_API_KEY.")
+        register_secret(self._key)
+        if bare := [run.label for run in runs if not run.samples]:
+            raise UsageError(f"Zeno shows samples, and none were kept of {some_of(bare)}.")
+        self._outgoing = {run: Outgoing(run.summary) for run in runs}
+        self._names = _system_names(runs)
+
+    def export(self) -> None:
+        client = self._library.ZenoClient(self._key, endpoint=self._options.endpoint.rstrip("/"))
+        tasks = list(dict.fromkeys(task for run in self._names for task in run.samples))
+        for task in tasks:
+            name = self._options.project + (f"_{task}" if len(tasks) > 1 else "")
+            self._export_task(client, name.replace("/", "_"), task)
+
+    def _export_task(self, client: Any, name: str, task: str) -> None:
+        from pandas import DataFrame
+
+        runs = [run for run in self._names if task in run.samples]
+        aligned = align(runs, task)
+        withheld = any(run.withholds_text(task) for run in runs)
+        questions: dict[str, Row] = {}
+        systems: dict[Run, list[Row]] = {}
+        for position, run in enumerate(runs):
+            own = {str(i): doc for i, row in enumerate(aligned) if (doc := row[position])}
+            sent = self._outgoing[run].samples(task, (doc.sample() for doc in own.values()))
+            for (number, document), sample in zip(own.items(), sent, strict=True):
+                text = {} if withheld else sample_text(sample)
+                questions.setdefault(number, {"id": number, **_question(document, text)})
+                systems.setdefault(run, []).append({"id": number, **_answer(document, text)})
+        metrics = [
+            self._library.ZenoMetric(name=column, type="mean", columns=[column])
+            for column in map(_column, _plain_means(runs, task))
+        ]
+        project = client.create_project(
+            name=name, view="text-classification", metrics=metrics, public=self._options.public
+        )
+        project.upload_dataset(
+            DataFrame(questions.values()), id_column="id", data_column="data", label_column="labels"
+        )
+        for run, rows in systems.items():
+            project.upload_system(
+                DataFrame(rows), name=self._names[run], id_column="id", output_column="output"
+            )
+
+
+def _system_names(runs: Sequence[Run]) -> dict[Run, str]:
+    """Zeno's client refuses a slash, and escapes other marks once more for each batch."""
+    names = [re.sub(r"[^A-Za-z0-9_.-]+", "_", redact(run.label)) for run in runs]
+    if len(set(names)) < len(names):
+        names = [f"{number}_{name}" for number, name in enumerate(names, 1)]
+    return dict(zip(runs, names, strict=True))
+
+
+def _question(document: Document, text: Mapping[str, Any]) -> Row:
+    asked = "\n\n".join(text[part] for part in ("data", "choices") if part in text)
+    return {
+        "doc_id": document.doc_id,
+        "data": asked if text else WITHHELD,
+        "labels": text.get("labels", WITHHELD),
+    }
+
+
+def _answer(document: Document, text: Mapping[str, Any]) -> Row:
+    scores = {_column(key): value for key, value in _numbers(document).items()}
+    shown = {"output": "raw_predictions", "filtered_output": "filtered_predictions"}
+    return scores | {column: text.get(part, WITHHELD) for column, part in shown.items()}
+
+
+def _numbers(document: Document) -> dict[ScoreKey, float]:
+    return {key: float(v) for key, v in document.values.items() if isinstance(v, int | float)}
+
+
+def _column(key: ScoreKey) -> str:
+    return ",".join(key).removesuffix(",none")
+
+
+def _plain_means(runs: Sequence[Run], task: str) -> list[ScoreKey]:
+    """Zeno can only average, which for a perplexity, say, would show a wrong score."""
+    is_mean: dict[ScoreKey, bool] = {}
+    for run in runs:
+        numbers = list(map(_numbers, run.documents(task)))
+        for key, score in run.scores(task).items():
+            values = [row[key] for row in numbers if key in row]
+            agrees = bool(values) and math.isclose(fmean(values), score.value, abs_tol=1e-9)
+            is_mean[key] = is_mean.get(key, True) and agrees
+    return [key for key, agrees in is_mean.items() if agrees]
