@@ -1,126 +1,170 @@
-"""The search: rounds of proposals, then fresh questions on the best topics.
+"""The search: rounds of proposed topics, then fresh questions on the best of them.
 
-It keeps no checkpoint. A resumed search starts again from the top, and takes the same steps for
-nothing, because every reply, page and program's output is saved.
+It keeps no checkpoint. A resumed search starts again from the top, and repeats its steps at no
+cost, because every reply, page and program's output is saved.
 """
 
+from collections.abc import Iterator
+from collections.abc import Sequence
+from contextlib import contextmanager
+from contextlib import suppress
+from dataclasses import dataclass
+from dataclasses import field
+from lm_eval.autobench.models import OutOfBudgetError
+from lm_eval.autobench.models import RoleModel
+from lm_eval.autobench.models import Roles
+from lm_eval.autobench.models import STATE_FOLDER
+from lm_eval.autobench.models import SearchState
+from lm_eval.autobench.models import Spending
+from lm_eval.autobench.models import open_roles
+from lm_eval.autobench.models import open_state
+from lm_eval.autobench.models import text_of
+from lm_eval.autobench.questions import Proposal
+from lm_eval.autobench.questions import QuizQuestion
+from lm_eval.autobench.questions import Topic
+from lm_eval.autobench.questions import one_line
+from lm_eval.autobench.questions import read_proposals
+from lm_eval.autobench.scoring import EarlierResults
+from lm_eval.autobench.scoring import PanelScorer
+from lm_eval.autobench.scoring import PanelScores
+from lm_eval.autobench.scoring import ScoredTopic
+from lm_eval.autobench.scoring import read_earlier
+from lm_eval.autobench.sources import AnswerSource
+from lm_eval.autobench.sources import FolderSource
+from lm_eval.autobench.sources import NoMaterialError
+from lm_eval.autobench.sources import ProgramSource
+from lm_eval.autobench.sources import WikipediaSource
+from lm_eval.autobench.writing import QUESTIONS_PER_CALL
+from lm_eval.autobench.writing import QuestionWriter
+from lm_eval.config.autobench import SearchConfig
+from lm_eval.config.problems import Source
+from lm_eval.config.run import RunConfig
+from lm_eval.core.format import count
+from lm_eval.core.notices import notify
+from lm_eval.scoring.sandbox import check_sandbox
+from lm_eval.scoring.sandbox import unconfined_allowed
+from pathlib import Path
+from typing import NamedTuple
 import logging
 import math
-from dataclasses import dataclass, field
-
-from lm_eval.autobench.budget import OutOfBudgetError, Spending
-from lm_eval.autobench.cast import Cast
-from lm_eval.autobench.earlier import Earlier
-from lm_eval.autobench.notebook import Notebook
-from lm_eval.autobench.records import Question, Topic
-from lm_eval.autobench.scores import Examiner, ScoredTopic, Scores
-from lm_eval.autobench.sources.base import Source
-from lm_eval.autobench.sources.programs import Programs
-from lm_eval.autobench.topics import Refusal, TopicFinder
-from lm_eval.autobench.writing import QUESTIONS_PER_CALL, QuestionWriter
-from lm_eval.config.autobench import SearchConfig
-from lm_eval.core.format import count
 
 log = logging.getLogger(__name__)
 
+
 _MARGIN = 1.2  # on an estimate of what is still to pay
+_ATTEMPTS = 3
+# More are asked for than are needed, since some will be refused.
+_PROPOSALS_PER_TOPIC = 2
+_TOKENS_PER_PROPOSAL = 50
+_REFUSALS_SHOWN = 30
+# It shows the writer the format. A weak writer gives it back.
+_EXAMPLE_TOPIC = Proposal("Chess openings", "who invented them")
 
 
 @dataclass
-class Benchmark:
-    questions: list[Question]
-    scores: Scores | None
-    by_topic: dict[Topic, Scores | None]
+class WrittenBenchmark:
+    questions: list[QuizQuestion]
+    scores: PanelScores | None
+    by_topic: dict[Topic, PanelScores | None]
 
 
 @dataclass
-class Outcome:
+class SearchResult:
     rounds: int = 0
     ranked: list[ScoredTopic] = field(default_factory=list)  # best first
-    benchmark: Benchmark | None = None
+    benchmark: WrittenBenchmark | None = None
     ended_early: str | None = None  # why, if it did
     out_of_budget: bool = False
 
 
 class Search:
     def __init__(
-        self, config: SearchConfig, cast: Cast, source: Source, earlier: Earlier, notebook: Notebook
+        self,
+        config: SearchConfig,
+        roles: Roles,
+        source: AnswerSource,
+        earlier: EarlierResults,
+        state: SearchState,
     ) -> None:
-        self.config, self.cast, self.earlier, self._notebook = config, cast, earlier, notebook
-        programs = source if isinstance(source, Programs) else None
-        self.finder = TopicFinder(config, cast.writer, source)
-        self.writer = QuestionWriter(config.domain, cast, programs)
-        self.examiner = Examiner(cast, earlier.scores, config.weights)
-        self.outcome = Outcome()
-        self._questions_ordered = 0
+        self.config, self.roles, self.earlier, self._state = config, roles, earlier, state
+        programs = source if isinstance(source, ProgramSource) else None
+        self.finder = TopicFinder(config, roles.writer, source)
+        self.writer = QuestionWriter(config.domain, roles, programs)
+        self.scorer = PanelScorer(roles, earlier.scores, config.weights)
+        self.result = SearchResult()
+        self._questions_requested = 0
 
     def run(self) -> None:
-        outcome = self.outcome
+        result = self.result
         try:
             self._explore()
-            if outcome.ranked:
-                outcome.benchmark = self._enlarge(outcome.ranked[: self.config.final_topics])
+            if result.ranked:
+                result.benchmark = self._write_benchmark(result.ranked[: self.config.final_topics])
         except OutOfBudgetError:
-            outcome.out_of_budget = True
+            result.out_of_budget = True
 
     def _explore(self) -> None:
-        config, outcome = self.config, self.outcome
+        config, result = self.config, self.result
         for number in range(1, config.rounds + 1):
             if not self._may_begin(number):
-                outcome.ended_early = "to leave enough of the budget for the final questions"
+                result.ended_early = "to leave enough of the budget for the final questions"
                 return
-            topics = self.finder.propose(number, outcome.ranked)
+            topics = self.finder.propose(number, result.ranked)
             if not topics:
-                outcome.ended_early = "because the writer proposed no new topic that could be used"
+                result.ended_early = "because the writer proposed no new topic that could be used"
                 return
             log.info(
                 "Round %d of %d: %s", number, config.rounds, "; ".join(str(t.name) for t in topics)
             )
-            self._try(topics)
-            outcome.rounds = number
-            if outcome.ranked:
-                best = outcome.ranked[0]
-                log.info("Best so far: %s, at %.2f.", best.topic.name, best.scores.merit.objective)
+            self._score_topics(topics)
+            result.rounds = number
+            if result.ranked:
+                best = result.ranked[0]
+                log.info("Best so far: %s, at %.2f.", best.topic.name, best.scores.terms.objective)
 
     def _may_begin(self, number: int) -> bool:
         """A round that an earlier attempt began is always taken, so that the steps repeat."""
-        if number > max(self._notebook.get("rounds_begun", 0), 1):
+        if number > max(self._state.get("rounds_begun", 0), 1):
             config = self.config
             ahead = config.topics_per_round * config.questions_per_topic
             ahead += config.final_topics * config.final_questions_per_topic
-            estimate = self.cast.stage.worth.times(_MARGIN * ahead / self._questions_ordered)
-            if self.outcome.ranked and not self.cast.stage.ledger.allows(estimate):
+            estimate = self.roles.pool.cost_so_far.times(
+                _MARGIN * ahead / self._questions_requested
+            )
+            if self.result.ranked and not self.roles.pool.ledger.allows(estimate):
                 return False
-            self._notebook.put("rounds_begun", number)
+            self._state.put("rounds_begun", number)
         return True
 
-    def _try(self, topics: list[Topic]) -> None:
-        wanted, ranked = self.config.questions_per_topic, self.outcome.ranked
+    def _score_topics(self, topics: list[Topic]) -> None:
+        wanted, ranked = self.config.questions_per_topic, self.result.ranked
         # Few questions give extreme scores by chance, and would win.
         least = max(2, math.ceil(wanted / 2))
-        self._questions_ordered += wanted * len(topics)
+        self._questions_requested += wanted * len(topics)
         written = self.writer.write(topics, wanted)
-        self.examiner.examine([q for some in written.values() if len(some) >= least for q in some])
+        self.scorer.ask_panel([q for some in written.values() if len(some) >= least for q in some])
         for topic, questions in written.items():
-            scores = self.examiner.scores(questions)
+            scores = self.scorer.scores(questions)
             if scores and scores.questions >= least:
                 ranked.append(ScoredTopic(topic, scores))
                 continue
             reason = f"only {count(len(questions), 'question')} passed the checks"
             if len(questions) >= least:
                 reason = f"only {count(scores.questions if scores else 0, 'question')} got marks"
-            self.finder.refusals.append(Refusal(topic.name, topic.round, reason))
-        ranked.sort(key=lambda scored: -round(scored.scores.merit.objective, 9))
+            self.finder.refusals.append(RefusedTopic(topic.name, topic.round, reason))
+        ranked.sort(key=lambda scored: -round(scored.scores.terms.objective, 9))
 
-    def _enlarge(self, best: list[ScoredTopic]) -> Benchmark | None:
+    def _write_benchmark(self, best: list[ScoredTopic]) -> WrittenBenchmark | None:
         log.info("Writing fresh questions on the best %s.", count(len(best), "topic"))
         topics = [scored.topic for scored in best]
         written = self.writer.write(topics, self.config.final_questions_per_topic)
         questions = [question for some in written.values() for question in some]
-        self.examiner.examine(questions)
-        by_topic = {topic: self.examiner.scores(some) for topic, some in written.items()}
+        self.scorer.ask_panel(questions)
+        by_topic = {topic: self.scorer.scores(some) for topic, some in written.items()}
         return (
-            Benchmark(questions, self.examiner.scores(questions), by_topic) if questions else None
+            WrittenBenchmark(questions, self.scorer.scores(questions), by_topic)
+            if questions
+            else None
         )
 
 
@@ -130,3 +174,124 @@ def usual_calls(config: SearchConfig) -> Spending:
     questions += config.final_topics * config.final_questions_per_topic
     each = 1 / QUESTIONS_PER_CALL + 1 + 2 * bool(config.languages) + 2 * len(config.panel)
     return Spending(config.rounds + math.ceil(questions * each))
+
+
+@contextmanager
+def open_search(
+    config: SearchConfig, written: Source, folder: Path, run: RunConfig
+) -> Iterator[Search]:
+    """Check all that can be checked. Nothing is loaded, fetched or spent until `Search.run`."""
+    earlier = read_earlier(config, written)
+    with unconfined_allowed(run.no_sandbox), open_state(folder) as state:
+        source = _open_source(config, written, state)
+        journal = folder / STATE_FOLDER / "replies.sqlite"
+        with open_roles(config, written, state, journal, run) as roles:
+            if earlier.left_out and config.weights.novelty:
+                notify("novelty_will_be_left_out", reason=earlier.left_out)
+            yield Search(config, roles, source, earlier, state)
+
+
+def _open_source(config: SearchConfig, written: Source, state: SearchState) -> AnswerSource:
+    settings = config.source
+    if settings.wikipedia:
+        return WikipediaSource(settings.wikipedia, state)
+    if settings.python:
+        check_sandbox()
+        return ProgramSource(settings.python, state)
+    file = written.file_of("source")
+    path = (file.parent if file else Path()) / (settings.folder or Path()).expanduser()
+    with written.blame(("source", "folder")):
+        return FolderSource(path, config.seed)
+
+
+class RefusedTopic(NamedTuple):
+    name: Proposal
+    round: int
+    reason: str
+
+
+class TopicFinder:
+    """Gets a round's topics from the writer, and keeps those that the source covers."""
+
+    def __init__(self, config: SearchConfig, writer: RoleModel, source: AnswerSource) -> None:
+        self._config, self._writer, self._source = config, writer, source
+        self._tried: set[object] = set()
+        self._batches = 0
+        self.refusals: list[RefusedTopic] = []
+        self.spares_used = 0
+
+    def propose(self, round_number: int, ranked: Sequence[ScoredTopic]) -> list[Topic]:
+        config, topics = self._config, list[Topic]()
+        wanted = config.topics_per_round * _PROPOSALS_PER_TOPIC
+        for _ in range(_ATTEMPTS):
+            prompt = self._prompt(round_number, wanted, ranked)
+            self._batches += 1
+            most = (wanted + 2) * _TOKENS_PER_PROPOSAL
+            [reply] = self._writer.generate([prompt], most, temperature=0.8, batch=self._batches)
+            cut_off = reply.finish_reason == "length"
+            proposals = read_proposals(text_of(reply), config.languages, cut_off=cut_off)
+            for proposal in list(dict.fromkeys(proposals))[:wanted]:
+                try:
+                    topics.append(self._as_topic(proposal, round_number))
+                except NoMaterialError as error:
+                    self.refusals.append(RefusedTopic(proposal, round_number, str(error)))
+                if len(topics) == config.topics_per_round:
+                    return topics
+        for title in self._source.spare_titles(round_number):
+            with suppress(NoMaterialError):
+                topics.append(self._as_topic(Proposal(title), round_number))
+                self.spares_used += 1
+            if len(topics) == config.topics_per_round:
+                break
+        return topics
+
+    def _prompt(self, round_number: int, wanted: int, ranked: Sequence[ScoredTopic]) -> str:
+        domain, languages = self._config.domain, self._config.languages
+        advice = self._source.advice(round_number)
+        parts = [
+            f"We are building a benchmark for language models. Its domain: {domain}",
+            "A good topic matters in this domain, is hard for even the best model, separates "
+            "strong models from weak ones, and ranks them otherwise than existing benchmarks do.",
+        ]
+        if ranked:
+            parts.append(
+                "Topics tried so far, best first. Work out what the best have in common, and look "
+                "for more like them. Spend a few proposals on untried parts of the domain.\n"
+                + "\n".join(map(_history_line, ranked))
+            )
+        if refused := [f"- {r.name}: {r.reason}" for r in self.refusals[-_REFUSALS_SHOWN:]]:
+            parts.append("Topics that could not be used:\n" + "\n".join(refused))
+        layout, example = "its name, then what to ask about", _EXAMPLE_TOPIC
+        if languages:
+            layout += f", then the language to ask in, one of {', '.join(languages)}"
+            example = example._replace(language=languages[0])
+        parts += [
+            advice,  # near the end, or a small writer loses sight of it
+            f"List {wanted} new topics, the most promising first. Give no reasons. Write one a "
+            f"line: {layout}. In another domain, a line would be:\n{example}",
+        ]
+        return "\n\n".join(parts)
+
+    def _as_topic(self, proposal: Proposal, round_number: int) -> Topic:
+        if proposal._replace(language="") == _EXAMPLE_TOPIC:
+            raise NoMaterialError("it only repeats the format")
+        material = self._source.find(proposal.title)
+        language, languages = proposal.language, self._config.languages
+        if languages and not language:
+            language = languages[len(self._tried) % len(languages)]
+        # Two names for the same passages are one topic.
+        subject = frozenset(material.passages) or material.title.casefold()
+        if (identity := (subject, proposal.focus.casefold(), language)) in self._tried:
+            raise NoMaterialError("tried already")
+        self._tried.add(identity)
+        name = Proposal(one_line(material.title), proposal.focus, language)
+        return Topic(name, material, round_number)
+
+
+def _history_line(scored: ScoredTopic) -> str:
+    terms, accuracies = scored.scores.terms, scored.scores.accuracies
+    novelty = "" if terms.novelty is None else f", novelty {terms.novelty:.2f}"
+    return (
+        f"- {scored.topic.name}: score {terms.objective:.2f} (accuracy {min(accuracies):.2f} to "
+        f"{max(accuracies):.2f}, separability {terms.separability:.2f}{novelty})"
+    )

@@ -63,9 +63,8 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _preview(config: SearchConfig, written: Source, folder: Path, run: RunConfig) -> ExitStatus:
-    from lm_eval.autobench.job import open_search
-    from lm_eval.autobench.notebook import check_output_folder
-    from lm_eval.autobench.search import usual_calls
+    from lm_eval.autobench.models import check_output_folder
+    from lm_eval.autobench.search import open_search, usual_calls
 
     check_output_folder(folder)
     run = run.model_copy(update={"no_sandbox": True})  # no program is written
@@ -78,21 +77,20 @@ def _preview(config: SearchConfig, written: Source, folder: Path, run: RunConfig
 
 
 def _search(config: SearchConfig, written: Source, folder: Path, run: RunConfig) -> ExitStatus:
-    from lm_eval.autobench.job import open_search
-    from lm_eval.autobench.summary import summarise
-    from lm_eval.autobench.task_folder import write_folder
+    from lm_eval.autobench.report import search_warnings, summarise, write_folder
+    from lm_eval.autobench.search import open_search
 
     with open_search(config, written, folder, run) as search:
         search.run()
         summary = summarise(search)
         write_folder(folder, search, summary)
-        spent = search.cast.stage.ledger.spent
+        spent = search.roles.pool.ledger.spent
     if summary["benchmark"] and summary["benchmark"]["scored"]:
         _print_scores(summary)
-    for warning in summary["warnings"]:
-        log.warning("%s", warning)
+    for warning in search_warnings(search):
+        warning.show()
     log.info("Spent: %s. The report is %s.", spent, folder / "report.md")
-    if search.outcome.out_of_budget:
+    if search.result.out_of_budget:
         log.error(
             "The next call could exceed the budget of %s, so there is no new benchmark. Raise "
             "`budget`, and the same command goes on from here.",

@@ -20,7 +20,7 @@ Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Texts = Annotated[list[str], one_or_many(str)]
 
 
-class Role(Section):
+class RoleSettings(Section):
     """A model, named as `run` names it."""
 
     model: str = setting("hf", "The backend.")
@@ -43,7 +43,7 @@ class Role(Section):
         return self.name or redact(str(next(filter(None, named), self.model)))
 
 
-class PanelMember(Role):
+class PanelMember(RoleSettings):
     results: Texts = setting([], "Its earlier runs, to be novel against: files or runs' names.")
 
 
@@ -82,18 +82,18 @@ class SourceSettings(Section):
         return {kind: {} if value is None else value for kind, value in values.items()}
 
 
-class Weights(Section):
+class ObjectiveWeights(Section):
     novelty: Amount = 1
     difficulty: Amount = 1
     separability: Amount = 10
 
 
-class Budget(Section):
+class SearchBudget(Section):
     calls: PositiveInt | None = setting(None, "Requests to models, in all roles together.")
     usd: Amount | None = setting(None, "US dollars.")
 
     @model_validator(mode="after")
-    def _has_a_limit(self) -> "Budget":
+    def _has_a_limit(self) -> "SearchBudget":
         if self.calls is None and self.usd is None:
             raise ValueError("give calls, usd or both.")
         return self
@@ -105,15 +105,17 @@ class SearchConfig(Section):
     source: SourceSettings = Field(description="Where answers come from.")
     languages: Texts = setting([], "Translate the questions, and search over these too.")
 
-    writer: Role = Field(description="Proposes topics and writes questions.")
-    judge: Role = Field(description="Compares answers with the right ones.")
-    translator: Role | None = setting(None, "Default: the writer.")
+    writer: RoleSettings = Field(description="Proposes topics and writes questions.")
+    judge: RoleSettings = Field(description="Compares answers with the right ones.")
+    translator: RoleSettings | None = setting(None, "Default: the writer.")
     panel: list[PanelMember] = Field(description="The models under test.")
     keep_loaded: bool = setting(False, "Keep all local models in memory at once.")
 
     novel_against: Texts = setting([], "TASK or TASK:METRIC. Default: all that the panel shares.")
-    weights: Weights = setting(Weights.model_construct(), "Of the objective's three terms.")
-    budget: Budget = Field(description="The most to spend, over all attempts.")
+    weights: ObjectiveWeights = setting(
+        ObjectiveWeights.model_construct(), "Of the objective's three terms."
+    )
+    budget: SearchBudget = Field(description="The most to spend, over all attempts.")
 
     rounds: PositiveInt = setting(8, "Rounds of proposals.")
     topics_per_round: PositiveInt = setting(5, "Topics tried in each.")

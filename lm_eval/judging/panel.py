@@ -26,7 +26,7 @@ from lm_eval.models.logged import LOGGED
 from lm_eval.results.provenance import model_name
 from lm_eval.results.read import SavedRun
 from lm_eval.results.write import SavedDocument
-from lm_eval.runner.client import ModelClient, ParsedRequest, ParseResult, parse_replies
+from lm_eval.runner.client import ModelClient, ParsedRequest, ParseResult
 from lm_eval.runner.journal import fingerprint
 from lm_eval.runner.preflight import TaskPreview, generation_of
 from lm_eval.task.findings import extended, map_parts, parts_of
@@ -111,9 +111,13 @@ class Judge:
     def decide(self, enquiries: Sequence[ParsedRequest]) -> list[ParseResult]:
         outcomes = list(map(self._recall, enquiries))
         missing = [i for i, outcome in enumerate(outcomes) if outcome.error]
-        saved = [(e, o.replies[0]) for e, o in zip(enquiries, outcomes, strict=True) if not o.error]
+        saved = [
+            (e.attempt(), o.replies[0])
+            for e, o in zip(enquiries, outcomes, strict=True)
+            if not o.error
+        ]
         if missing and saved and isinstance(self.model, ModelClient):
-            missing = missing if self.model.is_still(saved) else list(range(len(enquiries)))
+            missing = missing if self.model.is_same_model(saved) else list(range(len(enquiries)))
         if kept := len(outcomes) - len(missing):
             log.info("Keeping %s of %s.", count(kept, "saved verdict"), self.name)
         if missing and isinstance(self.model, ModelClient):
@@ -144,7 +148,7 @@ class Judge:
 
     def _recall(self, enquiry: ParsedRequest) -> ParseResult:
         replies = self.earlier.get(enquiry.chat[0].content)
-        return parse_replies(enquiry, replies) if replies else ParseResult(None, OUTDATED, ())
+        return enquiry.result(replies) if replies else ParseResult(None, OUTDATED, ())
 
 
 Assignments = Mapping[str, Sequence[JudgedMetric]]  # by task

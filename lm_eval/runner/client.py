@@ -1,130 +1,54 @@
 """The client for a model other than the candidate: a judge, a voter or a writer."""
 
-import gc
-import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from collections.abc import Iterable
+from collections.abc import Iterator
+from collections.abc import Mapping
+from collections.abc import Sequence
+from contextlib import ExitStack
+from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import datetime
-from functools import cache, cached_property
-from typing import Any, NamedTuple
-
+from functools import cache
+from functools import cached_property
 from lm_eval.config.run import RunConfig
-from lm_eval.core.backend import LM, Backend, capabilities_of
-from lm_eval.core.errors import EvalError, UsageError
-from lm_eval.core.records import (
-    Chat,
-    Generation,
-    Message,
-    Prompt,
-    Reply,
-    Request,
-    RequestId,
-    request_seed,
-)
-from lm_eval.core.secrets import redact, without_secrets
+from lm_eval.core.backend import Backend
+from lm_eval.core.backend import LM
+from lm_eval.core.backend import capabilities_of
+from lm_eval.core.errors import EvalError
+from lm_eval.core.errors import UsageError
+from lm_eval.core.notices import notify
+from lm_eval.core.records import Chat
+from lm_eval.core.records import Generation
+from lm_eval.core.records import Message
+from lm_eval.core.records import Prompt
+from lm_eval.core.records import Reply
+from lm_eval.core.records import Request
+from lm_eval.core.records import RequestId
+from lm_eval.core.records import request_seed
+from lm_eval.core.secrets import redact
+from lm_eval.core.secrets import without_secrets
 from lm_eval.models import MODELS
 from lm_eval.models.generation import split_answer
 from lm_eval.models.loading import create_backend
 from lm_eval.runner.collect import collect_replies
 from lm_eval.runner.journal import fingerprint
-from lm_eval.runner.preflight import most_tokens, total_cost
-from lm_eval.runner.resume import RunJournal, model_name, open_journal
-from lm_eval.runner.same_model import UnknownModelError, Verdict, compare_model
+from lm_eval.runner.preflight import most_tokens
+from lm_eval.runner.preflight import total_cost
+from lm_eval.runner.resume import RunJournal
+from lm_eval.runner.resume import model_name
+from lm_eval.runner.resume import open_journal
+from lm_eval.runner.same_model import UnknownModelError
+from lm_eval.runner.same_model import Verdict
+from lm_eval.runner.same_model import compare_model
+from typing import Any
+from typing import NamedTuple
+import gc
 
 ATTEMPTS = 3
-_RETRY_TEMPERATURE = 0.7
 TOO_LONG = "the prompt does not fit the model's window"
 CUT_OFF = "the reply was cut off by the token budget"
-
-
-class UnreadableError(ValueError):
-    """What a reader raises to say why a reply is of no use."""
-
-
-@dataclass(frozen=True, slots=True)
-class ParsedRequest:
-    chat: Chat
-    # From the reply's text to a value. None, or a ValueError, means that it is unreadable.
-    read: Callable[[str], Any] = str
-    reminder: str = "Reply in exactly the form that was asked for."  # what a retry adds
-    max_tokens: int = 1024
-    temperature: float = 0.0
-    stops: tuple[str, ...] = ()
-    draw: int = 0  # enquiries that are equal, draw included, share one reply
-    whole: bool = True  # a reply that was cut off is unreadable
-
-
-class ParseResult(NamedTuple):
-    value: Any  # None with an error
-    error: str | None
-    replies: tuple[Reply, ...]  # of each attempt
-
-
-class Attempt(NamedTuple):
-    """All that decides one attempt's reply."""
-
-    chat: Chat
-    max_tokens: int
-    temperature: float
-    stops: tuple[str, ...]
-    draw: int
-
-
-def worded(enquiry: ParsedRequest, earlier: Sequence[Reply]) -> Attempt:
-    """A greedy model would repeat itself, so no attempt is like the one before.
-
-    The second lets the model finish what it began. The third starts again, and samples.
-    """
-    chat, temperature = enquiry.chat, enquiry.temperature
-    begun = str(earlier[0].value or "").strip() if len(earlier) == 1 else ""
-    if begun:
-        chat = (*chat, Message("assistant", begun), Message("user", enquiry.reminder))
-    elif earlier:
-        chat = (*chat[:-1], Message(chat[-1].role, f"{chat[-1].content}\n\n{enquiry.reminder}"))
-    if len(earlier) > 1:
-        temperature = temperature or _RETRY_TEMPERATURE
-    draw = enquiry.draw * ATTEMPTS + len(earlier)
-    return Attempt(chat, enquiry.max_tokens, temperature, enquiry.stops, draw)
-
-
-def parse_replies(enquiry: ParsedRequest, replies: Sequence[Reply]) -> ParseResult:
-    """What the last of these attempts came to."""
-    try:
-        return ParseResult(_value(enquiry, replies[-1]), None, tuple(replies))
-    except UnreadableError as error:
-        return ParseResult(None, str(error), tuple(replies))
-
-
-def _value(enquiry: ParsedRequest, reply: Reply) -> Any:
-    if reply.error is not None:
-        raise UnreadableError(f"the request failed: {reply.error}")
-    if reply.truncated:
-        raise UnreadableError(TOO_LONG)
-    if reply.unscored:
-        raise UnreadableError(reply.unscored)
-    if enquiry.whole and reply.finish_reason == "length":
-        raise UnreadableError(CUT_OFF)
-    try:
-        value = enquiry.read(split_answer(str(reply.value or "")).text)
-    except UnreadableError:
-        raise
-    except ValueError:
-        value = None
-    if value is None:
-        is_blocked = reply.finish_reason == "blocked"
-        raise UnreadableError(f"the reply was {'blocked' if is_blocked else 'unreadable'}")
-    return value
-
-
-def is_worth_retrying(outcome: ParseResult) -> bool:
-    """A backend has retried a failed request already, and no retry makes a prompt shorter."""
-    first, last = outcome.replies[0], outcome.replies[-1]
-    return outcome.error is not None and last.error is None and not first.truncated
-
-
-log = logging.getLogger(__name__)
-
+_RETRY_TEMPERATURE = 0.7
 _SHARED_OPTIONS = (
     "fresh",
     "resume",
@@ -144,6 +68,96 @@ _ADVICE_FOR_A_JUDGE = {
 _ADVICE = {"judge": _ADVICE_FOR_A_JUDGE, "model": {"--fresh": "a new --output_path"}}
 
 
+class UnreadableError(ValueError):
+    """A parser raises this to say why a reply can't be used."""
+
+
+class Attempt(NamedTuple):
+    """One try at a request. Equal attempts share one reply."""
+
+    chat: Chat
+    max_tokens: int
+    temperature: float = 0.0
+    stops: tuple[str, ...] = ()
+    draw: int = 0
+
+
+class ParseResult(NamedTuple):
+    value: Any  # None with an error
+    error: str | None
+    replies: tuple[Reply, ...] = ()  # one for each attempt
+
+    @property
+    def can_retry(self) -> bool:
+        """A backend has retried a failed request already, and no retry makes a prompt shorter."""
+        return bool(self.error) and self.replies[-1].error is None and not self.replies[0].truncated
+
+
+@dataclass(frozen=True, slots=True)
+class ParsedRequest:
+    """A chat whose reply is parsed, and asked for again if that fails."""
+
+    chat: Chat
+    parse: Callable[[str], Any] = str  # None, or a ValueError, means that the text is unreadable
+    reminder: str = "Reply in exactly the form that was asked for."  # what a retry adds
+    max_tokens: int = 1024
+
+    def attempt(self, earlier: Sequence[Reply] = ()) -> Attempt:
+        """A greedy model would repeat itself, so no attempt is like the one before.
+
+        The second lets the model finish what it began. The third starts again, and samples.
+        """
+        chat = self.chat
+        begun = str(earlier[0].value or "").strip() if len(earlier) == 1 else ""
+        if begun:
+            chat = (*chat, Message("assistant", begun), Message("user", self.reminder))
+        elif earlier:
+            chat = (*chat[:-1], Message(chat[-1].role, f"{chat[-1].content}\n\n{self.reminder}"))
+        temperature = _RETRY_TEMPERATURE if len(earlier) > 1 else 0.0
+        return Attempt(chat, self.max_tokens, temperature, draw=len(earlier))
+
+    def result(self, replies: Sequence[Reply]) -> ParseResult:
+        """Parse the last of these attempts' replies."""
+        try:
+            return ParseResult(self._value(replies[-1]), None, tuple(replies))
+        except UnreadableError as error:
+            return ParseResult(None, str(error), tuple(replies))
+
+    def _value(self, reply: Reply) -> Any:
+        if reply.error is not None:
+            raise UnreadableError(f"the request failed: {reply.error}")
+        if cause := TOO_LONG if reply.truncated else reply.unscored:
+            raise UnreadableError(cause)
+        if reply.finish_reason == "length":
+            raise UnreadableError(CUT_OFF)
+        try:
+            value = self.parse(split_answer(str(reply.value or "")).text)
+        except UnreadableError:
+            raise
+        except ValueError:
+            value = None
+        if value is None:
+            is_blocked = reply.finish_reason == "blocked"
+            raise UnreadableError(f"the reply was {'blocked' if is_blocked else 'unreadable'}")
+        return value
+
+
+def ask_with_retries(
+    requests: Sequence[ParsedRequest], send: Callable[[list[Attempt]], Sequence[Reply]]
+) -> list[ParseResult]:
+    """Get a result for each request, in order. Each round of attempts is sent as one batch."""
+    results = [ParseResult(None, None)] * len(requests)
+    pending = list(range(len(requests)))
+    while pending:
+        replies = send([requests[i].attempt(results[i].replies) for i in pending])
+        for i, reply in zip(pending, replies, strict=True):
+            results[i] = requests[i].result([*results[i].replies, reply])
+        pending = [
+            i for i in pending if results[i].can_retry and len(results[i].replies) < ATTEMPTS
+        ]
+    return results
+
+
 class Bound(NamedTuple):
     requests: int
     tokens_in: int
@@ -152,11 +166,11 @@ class Bound(NamedTuple):
 
 
 class ModelClient:
-    """Use it in a `with`. Its replies stay journalled unless `finished` is set by the end.
+    """A context manager. Its replies stay in the journal unless `finished` is set by the end.
 
     `job` is any JSON that tells this piece of work from others that could be unfinished too.
     Of `run`, only the options that models share count, such as `fresh`. A `max_gen_toks` among
-    the arguments beats every enquiry's own budget.
+    the arguments overrides each request's own budget.
     """
 
     def __init__(
@@ -191,94 +205,82 @@ class ModelClient:
 
     def __exit__(self, *exception: object) -> None:
         with self._stack:
-            if "_attempt" in vars(self):
-                self._attempt.finished = self.finished
+            if "_journal" in vars(self):
+                self._journal.finished = self.finished
             self.release()
 
     def identity(self) -> Mapping[str, Any] | None:
         """What is known without loading weights; see `Backend.identity`."""
         return self._model.identity() if self._model and self._is_weightless else None
 
-    def check(self, enquiries: Sequence[ParsedRequest]) -> None:
-        """Raises `UsageError` for what is sure to fail. Nothing is loaded or sent."""
-        if self._model and enquiries:
+    def check(self, requests: Sequence[ParsedRequest]) -> None:
+        """Raise `UsageError` for what is sure to fail. Nothing is loaded or sent."""
+        if self._model and requests:
             with self._blamed():
                 if not self._run.dry_run:
                     self._model.check_credentials()
-                wordings = [self._worded(enquiry, ()) for enquiry in enquiries]
-                self._model.check_requests([self._request(w, datetime.now()) for w in wordings])
+                now = datetime.now()
+                self._model.check_requests([self._request(r.attempt(), now) for r in requests])
 
     def try_out(self, max_tokens: int) -> None:
         """Only a request shows that a server is there, has the model and takes its settings."""
-        if not capabilities_of(self._class).is_api:
-            return
-        wording = self._worded(
-            ParsedRequest((Message("user", "Say OK."),), max_tokens=max_tokens), ()
-        )
-        with self._blamed():
-            [(_, reply)] = self._loaded().stream([self._request(wording, datetime.now())])
-            if reply.error is not None:
-                raise EvalError(f"A trial request failed: {redact(reply.error)}")
+        if capabilities_of(self._class).is_api:
+            attempt = Attempt((Message("user", "Say OK."),), max_tokens)
+            with self._blamed():
+                [(_, reply)] = self._loaded().stream([self._request(attempt, datetime.now())])
+                if reply.error is not None:
+                    raise EvalError(f"A trial request failed: {redact(reply.error)}")
 
     def bound(
-        self, enquiries: Sequence[ParsedRequest], attempts: int = ATTEMPTS, unseen_tokens: int = 0
+        self, requests: Sequence[ParsedRequest], attempts: int = ATTEMPTS, unseen_tokens: int = 0
     ) -> Bound:
         """The most that `ask` could use. Each prompt is yet to gain `unseen_tokens`."""
         tokens = []
-        for enquiry in enquiries:
-            chat, budget, *_ = self._worded(enquiry, ())
-            again = (*chat, Message("assistant", ""), Message("user", enquiry.reminder))
+        for request in requests:
+            budget = self._budget or request.max_tokens
+            again = (*request.chat, Message("assistant", ""), Message("user", request.reminder))
             first, later = (
-                most_tokens(Request(RequestId("", 0), "generate_until", prompt)) + unseen_tokens
-                for prompt in (chat, again)
+                most_tokens(Request(RequestId("", 0), "generate_until", chat)) + unseen_tokens
+                for chat in (request.chat, again)
             )
             tokens += [(first, budget), (later + budget, budget), (later, budget)][:attempts]
         cost = total_cost(self._model, tokens) if self._model else None
         return Bound(len(tokens), sum(t[0] for t in tokens), sum(t[1] for t in tokens), cost)
 
-    def ask(
-        self,
-        enquiries: Sequence[ParsedRequest],
-        *,
-        attempts: int = ATTEMPTS,
-        keep_unreadable: bool = False,
-    ) -> list[ParseResult]:
-        """An outcome for each, in order. One that fails has an error; `EvalError` is for all.
+    def ask(self, requests: Sequence[ParsedRequest]) -> list[ParseResult]:
+        """Get a result for each request. A rerun asks again for what stayed unreadable."""
+        results = ask_with_retries(requests, self.send)
+        unreadable = [
+            request.attempt(result.replies[:n])
+            for request, result in zip(requests, results, strict=True)
+            for n in range(ATTEMPTS if result.can_retry else 0)
+        ]
+        if unreadable and (journal := self._journal.journal):
+            journal.forget([self._request(a, self._journal.started) for a in unreadable])
+        return results
 
-        A rerun asks again for what stayed unreadable. With `keep_unreadable` it gets the same
-        outcome instead, which work that builds on earlier outcomes needs in order to resume.
-        """
-        outcomes = [ParseResult(None, None, ())] * len(enquiries)
-        asked: list[list[Request]] = [[] for _ in enquiries]
-        pending = list(range(len(enquiries)))
-        for attempt in range(min(attempts, ATTEMPTS)):
-            if not pending:
-                break
-            if attempt:
-                log.info("Asking %s again: %s unreadable.", self, f"{len(pending):,}")
-            wordings = {i: self._worded(enquiries[i], outcomes[i].replies) for i in pending}
-            answers = self._collect(list(dict.fromkeys(wordings.values())))
-            for i, wording in wordings.items():
-                request, reply = answers[wording]
-                asked[i].append(request)
-                outcomes[i] = parse_replies(enquiries[i], [*outcomes[i].replies, reply])
-            pending = [i for i in pending if is_worth_retrying(outcomes[i])]
-        if pending and not keep_unreadable and self._attempt.journal:
-            self._attempt.journal.forget([request for i in pending for request in asked[i]])
-        return outcomes
+    def send(self, attempts: Sequence[Attempt]) -> list[Reply]:
+        """Get a reply for each attempt, without parsing it."""
+        with self._blamed():
+            journal, model = self._journal, self._loaded()
+            requests = {a: self._request(a, journal.started) for a in dict.fromkeys(attempts)}
+            model.check_requests(list(requests.values()))
+            collected = collect_replies(model, list(requests.values()), journal)
+        self._replies += collected.replies.values()
+        self._reused += len(collected.reused)
+        return [collected.replies[requests[attempt]] for attempt in attempts]
 
-    def is_still(self, earlier: Iterable[tuple[ParsedRequest, Reply]]) -> bool:
-        """Whether it is still the model that gave these first replies in another run."""
+    def is_same_model(self, earlier: Iterable[tuple[Attempt, Reply]]) -> bool:
+        """Whether this is still the model that gave these replies in another run."""
         if not capabilities_of(self._class).is_api or self._run.allow_mixed_models:
             return True
         with self._blamed():
-            now = self._attempt.started
-            replies = {self._request(self._worded(e, ()), now): reply for e, reply in earlier}
+            replies = {self._request(a, self._journal.started): reply for a, reply in earlier}
             verdict, evidence = compare_model(self._loaded(), replies)
             if verdict is Verdict.UNKNOWN and not self._run.resume:
                 raise UnknownModelError.of(len(replies), evidence)
         if verdict is Verdict.OTHER:
-            log.warning("The server of %s has another model than before: %s.", self, evidence)
+            notify("second_model_changed", model=str(self), evidence=evidence)
         return verdict is not Verdict.OTHER
 
     def release(self) -> None:
@@ -310,36 +312,22 @@ class ModelClient:
     def __str__(self) -> str:
         return f"the {self.role} {self.name}"
 
-    def _collect(self, wordings: Sequence[Attempt]) -> dict[Attempt, tuple[Request, Reply]]:
-        with self._blamed():
-            attempt, model = self._attempt, self._loaded()
-            requests = [self._request(wording, attempt.started) for wording in wordings]
-            model.check_requests(requests)
-            collected = collect_replies(model, requests, attempt)
-        self._replies += collected.replies.values()
-        self._reused += len(collected.reused)
-        return {w: (r, collected.replies[r]) for w, r in zip(wordings, requests, strict=True)}
-
     def _loaded(self) -> Backend:
         self._model = self._model or create_backend(self._class, self._run)
         return self._model
 
     @cached_property
-    def _attempt(self) -> RunJournal:
+    def _journal(self) -> RunJournal:
         journal = open_journal(self._loaded().identity(), self._job, self._run, whose=str(self))
         return self._stack.enter_context(journal)
 
-    def _worded(self, enquiry: ParsedRequest, earlier: Sequence[Reply]) -> Attempt:
-        return worded(replace(enquiry, max_tokens=self._budget or enquiry.max_tokens), earlier)
-
-    def _request(self, wording: Attempt, now: datetime) -> Request:
+    def _request(self, attempt: Attempt, now: datetime) -> Request:
+        chat, max_tokens, temperature, stops, draw = attempt
         # Named by its content, so that neither its seed nor its saved reply depends on order.
-        name = RequestId(self.role, int(fingerprint(wording.chat)[:12], 16), draw=wording.draw)
-        generation = _generation(wording.max_tokens, wording.temperature, wording.stops)
+        name = RequestId(self.role, int(fingerprint(chat)[:12], 16), draw=draw)
+        generation = _generation(self._budget or max_tokens, temperature, stops)
         seed = request_seed(self._run.seed.torch or 0, name)
-        return Request(
-            name, "generate_until", self._prompt(wording.chat, now), "", generation, seed
-        )
+        return Request(name, "generate_until", self._prompt(chat, now), "", generation, seed)
 
     def _prompt(self, chat: Chat, now: datetime) -> Prompt:
         if self.takes_chats:
@@ -352,9 +340,7 @@ class ModelClient:
         try:
             self._loaded().render_chat((Message("user", "?"),), template=None, now=datetime.now())
         except UsageError:
-            log.warning(
-                "The %s %s has no chat template, so it gets plain text.", self.role, self.name
-            )
+            notify("second_model_without_chat", role=self.role, name=self.name)
             return False
         return True
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from lm_eval.autobench.notebook import open_notebook
+from lm_eval.autobench.models import open_state
 from lm_eval.core.records import Reply
 from tests.autobench.world import (
     CALLS,
@@ -15,7 +15,7 @@ from tests.autobench.world import (
     prompts_to,
     rows_in,
     search,
-    set_stage,
+    set_up,
     summary_in,
 )
 from tests.models.remote.server import Say, serve
@@ -24,7 +24,7 @@ from tests.models.remote.server import Say, serve
 @pytest.fixture
 def whole(tmp_path, capsys):
     """The questions and the number of calls of a search that nothing disturbed."""
-    set_stage(tmp_path)
+    set_up(tmp_path)
     assert search(capsys, tmp_path, out="whole").status == 0
     calls = len(prompts_to())
     assert summary_in(tmp_path / "whole")["spent"]["calls"] == calls
@@ -44,7 +44,7 @@ def test_the_budget_of_calls_holds_over_attempts_and_a_larger_one_goes_on(tmp_pa
 
 
 def test_rounds_are_given_up_to_pay_for_the_final_questions(tmp_path, capsys):
-    set_stage(tmp_path)
+    set_up(tmp_path)
     outcome = search(capsys, tmp_path, rounds=20, budget={"calls": 200})
     assert outcome.status == 0
     assert "to leave enough of the budget for the final questions" in outcome.err
@@ -57,7 +57,7 @@ def test_rounds_are_given_up_to_pay_for_the_final_questions(tmp_path, capsys):
 
 @pytest.mark.parametrize("usd", [0, 0.5, 4, 7])
 def test_money_is_checked_before_it_is_spent(tmp_path, capsys, usd):
-    set_stage(tmp_path)
+    set_up(tmp_path)
     priced = {"writer": actor("writer", price=1), "judge": actor("judge", price=1)}
     for _ in range(2):
         assert search(capsys, tmp_path, budget={"usd": usd}, **priced).status == 3
@@ -67,7 +67,7 @@ def test_money_is_checked_before_it_is_spent(tmp_path, capsys, usd):
 
 
 def test_a_reply_without_usage_is_counted_at_its_highest_price(tmp_path, capsys):
-    set_stage(tmp_path)
+    set_up(tmp_path)
     SCRIPTS["writer"] = lambda prompt: Reply("lol")
     search(capsys, tmp_path, budget={"usd": 100}, writer=actor("writer", price=1))
     at_least = sum(len(prompt) for prompt in prompts_to("writer")) / 1000
@@ -75,7 +75,7 @@ def test_a_reply_without_usage_is_counted_at_its_highest_price(tmp_path, capsys)
 
 
 def test_an_api_needs_a_price_for_a_budget_in_dollars(tmp_path, capsys):
-    set_stage(tmp_path)
+    set_up(tmp_path)
     with serve(lambda call: SCRIPTS["judge"](call.prompt)) as server:
         arguments = {"model": "judge", "base_url": server.url}
         keys = {"budget": {"usd": 5}, "judge": {"model": "api", "model_args": arguments}}
@@ -86,7 +86,7 @@ def test_an_api_needs_a_price_for_a_budget_in_dollars(tmp_path, capsys):
 
 
 def test_a_search_does_not_go_on_with_another_served_model(tmp_path, capsys):
-    set_stage(tmp_path)
+    set_up(tmp_path)
 
     def served_as(name):
         return lambda call: Say(SCRIPTS["writer"](call.prompt), model=name)
@@ -102,7 +102,7 @@ def test_a_search_does_not_go_on_with_another_served_model(tmp_path, capsys):
 
 
 def test_nor_with_other_weights_under_the_same_name(tmp_path, capsys):
-    set_stage(tmp_path)
+    set_up(tmp_path)
     with serve(lambda call: "old") as server:
         panel = [{"model": "api", "model_args": {"model": "m", "base_url": server.url}}]
         assert search(capsys, tmp_path, budget={"calls": 30}, panel=panel).status == 3
@@ -120,7 +120,7 @@ from lm_eval.cli.main import main
 from tests.autobench import world
 
 folder = Path(sys.argv[1])
-world.set_stage(folder)
+world.set_up(folder)
 
 def judge(prompt):
     if len(world.prompts_to("judge")) == 15:
@@ -156,13 +156,13 @@ def test_an_outage_stops_the_search_and_costs_no_question(tmp_path, capsys, whol
 
 
 def test_requests_that_always_fail_are_given_up(tmp_path, capsys):
-    set_stage(tmp_path)
+    set_up(tmp_path)
     answer = SCRIPTS["large"]
     SCRIPTS["large"] = lambda p: Reply(error="refused") if "item 0?" in p else answer(p)
     assert [search(capsys, tmp_path, rounds=1).status for _ in range(3)] == [1, 1, 0]
 
 
 def test_two_searches_cannot_share_a_folder(tmp_path, capsys):
-    set_stage(tmp_path)
-    with open_notebook(tmp_path / "out"):
+    set_up(tmp_path)
+    with open_state(tmp_path / "out"):
         assert "Another search is running" in search(capsys, tmp_path).err

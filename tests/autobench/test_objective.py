@@ -2,30 +2,30 @@ import json
 
 import pytest
 
-from lm_eval.autobench.objective import merit, novelty
-from lm_eval.config.autobench import Weights
-from tests.autobench.world import SCRIPTS, actor, panellist, search, set_stage, summary_in
+from lm_eval.autobench.scoring import novelty, objective_of
+from lm_eval.config.autobench import ObjectiveWeights
+from tests.autobench.world import SCRIPTS, actor, panellist, search, set_up, summary_in
 
 EARLIER = [(0.8, 0.7), (0.7, 0.65), (0.6, 0.4), (0.5, 0.45), (0.4, 0.3), (0.3, 0.35)]
 ACCURACIES = [0.3, 0.5, 0.2, 0.45, 0.1, 0.25]
 
 
 def test_the_check_values():
-    assert merit(ACCURACIES, EARLIER, Weights())._asdict() == pytest.approx(
+    assert objective_of(ACCURACIES, EARLIER, ObjectiveWeights())._asdict() == pytest.approx(
         {"novelty": 0.228571, "difficulty": 0.5, "separability": 0.116667, "objective": 1.895238},
         abs=1e-6,
     )
 
 
 def test_each_term_has_its_weight():
-    weights = Weights(novelty=7, difficulty=2, separability=0)
-    assert merit(ACCURACIES, EARLIER, weights).objective == pytest.approx(1.6 + 1)
+    weights = ObjectiveWeights(novelty=7, difficulty=2, separability=0)
+    assert objective_of(ACCURACIES, EARLIER, weights).objective == pytest.approx(1.6 + 1)
 
 
 def test_novelty_is_undefined_for_few_models_or_equal_ones():
     assert novelty(ACCURACIES[:3], EARLIER[:3]) is None
     assert novelty(ACCURACIES[:4], EARLIER[:4]) is not None
-    assert merit([0.25] * 6, EARLIER, Weights()) == (0.75, 0, None, 0.75)
+    assert objective_of([0.25] * 6, EARLIER, ObjectiveWeights()) == (0.75, 0, None, 0.75)
 
 
 def test_what_existing_benchmarks_predict_is_not_novel_even_with_ties():
@@ -38,7 +38,7 @@ def test_what_they_say_nothing_of_is_wholly_novel():
 
 
 def panel_with_results(folder, size):
-    set_stage(folder)
+    set_up(folder)
     panel = []
     for i, (first, second) in enumerate(EARLIER[:size]):
         SCRIPTS[f"m{i}"] = panellist(f"m{i}", ACCURACIES[i], 0.5, "nothing", 0)

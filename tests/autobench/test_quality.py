@@ -2,28 +2,38 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lm_eval.autobench.parsing import read_problems, read_proposals, read_questions
-from lm_eval.autobench.quality import Fault, Seen, fault_of
-from lm_eval.autobench.records import Material, Passage, Proposal, Question, Topic
+from lm_eval.autobench.questions import (
+    DropReason,
+    DuplicateFilter,
+    Material,
+    Passage,
+    Proposal,
+    QuizQuestion,
+    Topic,
+    drop_reason,
+    read_problems,
+    read_proposals,
+    read_questions,
+)
 
 TOPIC = Topic(Proposal("t"), Material("t"), 1)
 
 
 def question(text, answer, passage="p"):
-    return Question(TOPIC, text, answer, Passage("a.md", "t", passage))
+    return QuizQuestion(TOPIC, text, answer, Passage("a.md", "t", passage))
 
 
 @pytest.mark.parametrize(
     ("text", "answer", "fault"),
     [
-        ("Which ship is the Petrel?", "the petrel.", Fault.GIVES_AWAY),
-        ("东京是哪个国家的首都，日本吗？", "日本", Fault.GIVES_AWAY),
-        ("Is the Petrel yellow?", "Yes.", Fault.GUESSABLE),
-        ("According to the passage, who built the Petrel?", "Oakum", Fault.NEEDS_SOURCE),
-        ("Which ship is mentioned first?", "Petrel", Fault.NEEDS_SOURCE),
-        ("Which of the following is a ship?", "Petrel", Fault.NEEDS_SOURCE),
-        ("When was it founded?", "1974", Fault.NEEDS_SOURCE),
-        ("Why is the Petrel old?", "word " * 21, Fault.TOO_LONG),
+        ("Which ship is the Petrel?", "the petrel.", DropReason.GIVES_AWAY),
+        ("东京是哪个国家的首都，日本吗？", "日本", DropReason.GIVES_AWAY),
+        ("Is the Petrel yellow?", "Yes.", DropReason.GUESSABLE),
+        ("According to the passage, who built the Petrel?", "Oakum", DropReason.NEEDS_SOURCE),
+        ("Which ship is mentioned first?", "Petrel", DropReason.NEEDS_SOURCE),
+        ("Which of the following is a ship?", "Petrel", DropReason.NEEDS_SOURCE),
+        ("When was it founded?", "1974", DropReason.NEEDS_SOURCE),
+        ("Why is the Petrel old?", "word " * 21, DropReason.TOO_LONG),
         ("How long does it take to reach Marram?", "35 minutes", None),
         ("Who wrote most of the text of the Magna Carta?", "Langton", None),
         ("Which vitamin is a retinoid?", "A", None),
@@ -32,11 +42,14 @@ def question(text, answer, passage="p"):
     ],
 )
 def test_faults(text, answer, fault):
-    assert fault_of(question(text, answer)) is fault
+    assert drop_reason(question(text, answer)) is fault
 
 
 def test_a_digit_in_a_problem_does_not_give_it_away():
-    assert fault_of(Question(TOPIC, "What is the root of x^2 - 4x + 4?", "2", program="")) is None
+    assert (
+        drop_reason(QuizQuestion(TOPIC, "What is the root of x^2 - 4x + 4?", "2", program=""))
+        is None
+    )
 
 
 @pytest.mark.parametrize(
@@ -51,15 +64,15 @@ def test_a_digit_in_a_problem_does_not_give_it_away():
     ],
 )
 def test_repeats_and_rewordings_are_not_new(text, answer, passage, is_new):
-    seen = Seen()
+    seen = DuplicateFilter()
     assert seen.add(question("When was the Petrel built?", "1974"))
     assert seen.add(question(text, answer, passage)) is is_new
 
 
 def test_problems_that_differ_in_a_sign_are_both_new():
-    seen = Seen()
-    assert seen.add(Question(TOPIC, "What is 3+4?", "7"))
-    assert seen.add(Question(TOPIC, "What is 3*4?", "12"))
+    seen = DuplicateFilter()
+    assert seen.add(QuizQuestion(TOPIC, "What is 3+4?", "7"))
+    assert seen.add(QuizQuestion(TOPIC, "What is 3*4?", "12"))
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lm_eval.autobench.sources.base import PASSAGE_CHARACTERS, NoMaterialError, in_passages
-from lm_eval.autobench.sources.folder import Folder
+from lm_eval.autobench.sources import PASSAGE_CHARACTERS, FolderSource, NoMaterialError, in_passages
 from lm_eval.core.errors import UsageError
 from tests.autobench import world
 from tests.autobench.world import (
@@ -14,7 +13,7 @@ from tests.autobench.world import (
     prompts_to,
     rows_in,
     search,
-    set_stage,
+    set_up,
     summary_in,
 )
 
@@ -33,13 +32,13 @@ Each lifeboat holds forty people, and is inspected on Mondays by the bosun.
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_documents_are_read_however_they_were_saved(tmp_path, encoding, newline):
     (tmp_path / "Book.MD").write_bytes(HANDBOOK.replace("\n", newline).encode(encoding))
-    [passage] = Folder(tmp_path, 0).find("refunds").passages
+    [passage] = FolderSource(tmp_path, 0).find("refunds").passages
     assert passage == ("Book.MD", "Refunds", "\n".join(HANDBOOK.splitlines()[1:5]))
 
 
 def test_a_topic_gets_the_passages_that_cover_it(tmp_path):
     (tmp_path / "book.md").write_text(HANDBOOK, encoding="utf-8")
-    folder = Folder(tmp_path, 0)
+    folder = FolderSource(tmp_path, 0)
     assert [p.heading for p in folder.find('Inspection of "lifeboats*').passages] == ["Lifeboats"]
     for title in ("Lifeboat insurance law", "NEAR(", "the"):
         with pytest.raises(NoMaterialError):
@@ -50,7 +49,7 @@ def test_a_section_is_known_by_the_headings_above_it(tmp_path):
     body = "A sentence that is long enough to be a passage of its own.\n"
     (tmp_path / "night_bus.md").write_text(f"## Prices\n{body}")
     (tmp_path / "b.md").write_text(f"# Ferry\n## Prices\n{body}### Dogs\n{body}## Times\n{body}")
-    folder = Folder(tmp_path, 0)
+    folder = FolderSource(tmp_path, 0)
 
     def headings(title):
         return [passage.heading for passage in folder.find(title).passages]
@@ -65,7 +64,7 @@ def test_other_files_are_named_and_hidden_ones_and_searches_are_not_read(tmp_pat
         (tmp_path / name).write_text(HANDBOOK, encoding="utf-8")
     (tmp_path / "empty.txt").touch()
     with pytest.raises(UsageError, match="has no text"):
-        Folder(tmp_path, 0)
+        FolderSource(tmp_path, 0)
     assert "Skipped 1 file: book.pdf." in caplog.text
 
 
@@ -79,7 +78,7 @@ def test_passages_are_short_and_lose_nothing(text):
 
 
 def test_programs_give_the_answers_and_a_second_one_must_agree(tmp_path, capsys):
-    set_stage(tmp_path)
+    set_up(tmp_path)
     first = {
         11: "print(11 * 11)",
         12: "print(12 * 12)",
@@ -115,7 +114,7 @@ def test_programs_give_the_answers_and_a_second_one_must_agree(tmp_path, capsys)
 
 
 def test_the_search_is_over_pairs_of_topic_and_language(tmp_path, capsys):
-    set_stage(tmp_path)
+    set_up(tmp_path)
     honest = SCRIPTS["writer"]
 
     def translate(prompt):
@@ -145,7 +144,7 @@ def test_the_search_is_over_pairs_of_topic_and_language(tmp_path, capsys):
 def test_programs_are_refused_before_any_call_where_they_cannot_be_confined(
     tmp_path, capsys, monkeypatch
 ):
-    set_stage(tmp_path)
+    set_up(tmp_path)
     monkeypatch.setenv("PATH", str(tmp_path))
     outcome = search(capsys, tmp_path, "--confirm_run_unsafe_code", source="python")
     assert (outcome.status, "--no_sandbox" in outcome.err, prompts_to()) == (2, True, [])

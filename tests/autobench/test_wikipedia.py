@@ -3,13 +3,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from lm_eval.autobench.notebook import open_notebook
-from lm_eval.autobench.sources import wikipedia
-from lm_eval.autobench.sources.base import NoMaterialError
+from lm_eval.autobench import sources
+from lm_eval.autobench.models import open_state
+from lm_eval.autobench.sources import NoMaterialError
 from lm_eval.config.autobench import WikipediaSettings
 from lm_eval.core.errors import EvalError
 from tests.autobench.wiki_server import Wiki, serve
-from tests.autobench.world import FACTS, SCRIPTS, code, rows_in, search, set_stage, summary_in
+from tests.autobench.world import FACTS, SCRIPTS, code, rows_in, search, set_up, summary_in
 
 TEXT = "A made-up sentence about the subject. " * 10
 ODD = "AC/DC & Söhne?"
@@ -29,15 +29,15 @@ def wiki(monkeypatch):
 def waits(monkeypatch):
     """The source's sleeps, on a clock that stands still."""
     slept = []
-    monkeypatch.setattr(wikipedia, "time", SimpleNamespace(sleep=slept.append, monotonic=float))
+    monkeypatch.setattr(sources, "time", SimpleNamespace(sleep=slept.append, monotonic=float))
     return slept
 
 
 @pytest.fixture
 def source(wiki, waits, tmp_path):
-    with open_notebook(tmp_path / "out") as notebook:
-        yield lambda **more: wikipedia.Wikipedia(
-            WikipediaSettings(**wiki.settings(**more)), notebook
+    with open_state(tmp_path / "out") as state:
+        yield lambda **more: sources.WikipediaSource(
+            WikipediaSettings(**wiki.settings(**more)), state
         )
 
 
@@ -121,7 +121,7 @@ def test_a_failure_is_never_taken_for_a_missing_page(wiki, source, trouble, time
 
 
 def test_a_search_over_wikipedia_keeps_to_salient_topics(wiki, tmp_path, capsys):
-    set_stage(tmp_path)
+    set_up(tmp_path)
     for topic, views in {"Comet Oak": 10**6, "Comet Elm": 5}.items():
         facts = (f"The code of {topic} item {i} is {code(topic, i)}." for i in range(FACTS))
         wiki.articles[topic], wiki.views[topic] = "\n".join(facts), views

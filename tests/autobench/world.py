@@ -103,8 +103,8 @@ def writer(seed=0, steers=True):
     return write
 
 
-def set_stage(folder, seed=0, steers=True):
-    """Writes the documents, casts the models, and gives the weak family."""
+def set_up(folder, seed=0, steers=True):
+    """Writes the documents, scripts the models, and gives the weak family."""
     (folder / "docs").mkdir(parents=True, exist_ok=True)
     for family in FAMILIES:
         sections = [

@@ -5,19 +5,25 @@ from lm_eval.core.errors import UsageError
 from lm_eval.core.files import home
 from lm_eval.core.records import Message
 from lm_eval.models import MODELS
-from lm_eval.runner.client import ModelClient, ParsedRequest
+from lm_eval.runner.client import Attempt, ModelClient, ParsedRequest
 from tests.judging.bench import Bench, text_of
 
 
-def numbers(*texts, **settings):
-    return [ParsedRequest((Message("user", text),), int, "A number!", **settings) for text in texts]
+def numbers(*texts):
+    return [ParsedRequest((Message("user", text),), int, "A number!") for text in texts]
 
 
-def ask(enquiries, *, finished=False, **options):
+def ask(requests, *, finished=False):
     with ModelClient("echo", {}, job="test") as model:
-        outcomes = model.ask(enquiries, **options)
+        results = model.ask(requests)
         model.finished = finished
-    return [outcome.value for outcome in outcomes]
+    return [result.value for result in results]
+
+
+def send(*texts_and_draws):
+    attempts = [Attempt((Message("user", t),), 9, 1.0, draw=draw) for t, draw in texts_and_draws]
+    with ModelClient("echo", {}, job="test") as model:
+        return [reply.value for reply in model.send(attempts)]
 
 
 @pytest.fixture
@@ -34,24 +40,22 @@ def test_no_retry_is_like_the_attempt_before(echo):
     ]
 
 
-def test_equal_enquiries_share_a_reply_unless_their_draws_differ(echo):
-    draws = [numbers("1", temperature=1, draw=draw)[0] for draw in (0, 0, 1)]
-    assert ask([*draws, *numbers("0")]) == [1, 1, 1, 0]
+def test_equal_attempts_share_a_reply_unless_their_draws_differ(echo):
+    assert send(("1", 0), ("1", 0), ("1", 1), ("0", 0)) == ["1", "1", "1", "0"]
     assert len({request.seed for request in echo.asked}) == len(echo.asked) == 3
 
 
 def test_a_rerun_in_any_order_asks_only_for_what_was_unreadable(echo):
-    ask(numbers("1", "x", "2", temperature=1))
+    ask(numbers("1", "x", "2"))
     echo.asked.clear()
-    assert ask(numbers("2", "1", "x", temperature=1), finished=True) == [2, 1, None]
+    assert ask(numbers("2", "1", "x"), finished=True) == [2, 1, None]
     assert {text_of(request)[0] for request in echo.asked} == {"x"}
     assert list((home() / "journal").iterdir()) == []
 
 
-def test_unreadable_replies_are_replayed_on_request(echo):
-    for _ in range(2):
-        assert ask(numbers("x"), keep_unreadable=True) == [None]
-    assert len(echo.asked) == 3
+def test_sampled_replies_that_are_not_parsed_are_replayed_in_any_order(echo):
+    assert send(("x", 0), ("y", 0)) == send(("y", 0), ("x", 0))[::-1] == ["x", "y"]
+    assert len(echo.asked) == 2
 
 
 def test_a_plugin_is_built_only_when_asked_and_gets_plain_text(monkeypatch):

@@ -1,0 +1,374 @@
+"""The models of a search in their roles, the budget, and the state that lets a search resume."""
+
+import json
+import logging
+import sqlite3
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from filelock import FileLock, Timeout
+
+from lm_eval.config.autobench import RoleSettings, SearchBudget, SearchConfig
+from lm_eval.config.candidates import key_in
+from lm_eval.config.problems import Source
+from lm_eval.config.run import RunConfig
+from lm_eval.core.backend import capabilities_of
+from lm_eval.core.errors import EvalError, UsageError
+from lm_eval.core.notices import notify
+from lm_eval.core.records import Message, Reply, reply_from_json, reply_to_json
+from lm_eval.core.wording import count
+from lm_eval.models import MODELS
+from lm_eval.results.usage import dollars
+from lm_eval.runner.client import ATTEMPTS, Attempt, ModelClient, ParsedRequest
+from lm_eval.runner.journal import fingerprint
+from lm_eval.runner.same_model import rival_name
+
+log = logging.getLogger(__name__)
+
+
+_FORMAT_VERSION = 1
+STATE_FOLDER = ".search"
+# Calls are reserved this many at a time, which is the most that a kill can count twice.
+_BATCH = 100
+_TOLERATED_FAILURES = 0.2
+_ATTEMPTS_AT_FAILURES = 3
+
+
+class SearchState:
+    """What a resumed search needs to take the same steps: JSON values, on disk once `put` returns.
+
+    Replies are kept here, and the journal only covers the batch in flight. A journal drops failed
+    requests, and its keys hold the date that a chat template shows, so a replay would diverge.
+    """
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+        db.execute("CREATE TABLE IF NOT EXISTS notes (key TEXT PRIMARY KEY, value TEXT NOT NULL)")
+
+    def get(self, key: object, default: Any = None) -> Any:
+        query = "SELECT value FROM notes WHERE key = ?"
+        row = self._db.execute(query, (fingerprint(key),)).fetchone()
+        return json.loads(row[0]) if row else default
+
+    def put(self, key: object, value: object) -> None:
+        with self._db:
+            row = fingerprint(key), json.dumps(value)
+            self._db.execute("INSERT OR REPLACE INTO notes VALUES (?, ?)", row)
+
+    def remember(self, key: object, compute: Callable[[], object]) -> Any:
+        """The value as it was first computed, read back from JSON."""
+        if self.get(key) is None:
+            self.put(key, [compute()])
+        return self.get(key)[0]
+
+
+def check_output_folder(folder: Path) -> None:
+    is_ours = (folder / STATE_FOLDER).is_dir()
+    if folder.exists() and not is_ours and (not folder.is_dir() or any(folder.iterdir())):
+        raise UsageError(f"{folder} holds other files. Name a new folder with --output_path.")
+
+
+@contextmanager
+def open_state(folder: Path) -> Iterator[SearchState]:
+    """One search at a time may use a folder, or each would spend the whole budget."""
+    check_output_folder(folder)
+    state = folder / STATE_FOLDER
+    lock = FileLock(state / "lock")
+    try:
+        state.mkdir(parents=True, exist_ok=True)
+        lock.acquire(timeout=0)
+    except Timeout as error:
+        raise UsageError(f"Another search is running in {folder}.") from error
+    except OSError as error:
+        raise UsageError(f"Can't write in {folder}: {error.strerror}.") from error
+    try:
+        with closing(sqlite3.connect(state / "notebook.sqlite")) as db:
+            db.execute("PRAGMA journal_mode = WAL")
+            db.execute("PRAGMA synchronous = NORMAL")
+            state = SearchState(db)
+            if state.remember("format_version", lambda: _FORMAT_VERSION) > _FORMAT_VERSION:
+                raise UsageError(f"{folder} was written by a later release. Upgrade to resume it.")
+            yield state
+    except sqlite3.Error as error:
+        raise EvalError(f"Can't keep the search's state in {state}: {error}.") from error
+    finally:
+        lock.release()
+
+
+class Spending(NamedTuple):
+    calls: int = 0
+    usd: float = 0.0
+
+    def plus(self, other: "Spending") -> "Spending":
+        return Spending(self.calls + other.calls, self.usd + other.usd)
+
+    def times(self, factor: float) -> "Spending":
+        return Spending(round(self.calls * factor), self.usd * factor)
+
+    def __str__(self) -> str:
+        return count(self.calls, "call") + (f" and {dollars(self.usd)}" if self.usd else "")
+
+
+class OutOfBudgetError(Exception):
+    """The next step could cost more than is left."""
+
+
+class Ledger:
+    """Records each call at its highest price before it is made, so that a kill can't hide it."""
+
+    def __init__(self, budget: SearchBudget, state: SearchState) -> None:
+        self._budget, self._state = budget, state
+
+    @property
+    def spent(self) -> Spending:
+        return Spending(*self._state.get("spent", ()))
+
+    def allows(self, more: Spending) -> bool:
+        total, limit = self.spent.plus(more), self._budget
+        return (limit.calls is None or total.calls <= limit.calls) and (
+            limit.usd is None or total.usd <= limit.usd
+        )
+
+    def reserve(self, highest_prices: Sequence[float]) -> Spending:
+        """Set aside as many of these calls, from the first, as the budget is sure to cover."""
+        starts = (Spending(*pair) for pair in enumerate(accumulate(highest_prices), 1))
+        covered = next((start for start in reversed(list(starts)) if self.allows(start)), None)
+        if covered is None:
+            raise OutOfBudgetError
+        self._state.put("spent", self.spent.plus(covered))
+        return covered
+
+    def settle(self, reserved: Spending, actual: Spending) -> None:
+        calls, usd = self.spent.plus(actual).plus(reserved.times(-1))
+        self._state.put("spent", Spending(calls, max(round(usd, 12), 0.0)))
+
+
+class ModelPool:
+    """What the models share: the budget, the saved state, and memory for weights."""
+
+    def __init__(self, config: SearchConfig, state: SearchState, options: RunConfig) -> None:
+        self.allows_mixed_models = options.allow_mixed_models
+        self.ledger, self.state = Ledger(config.budget, state), state
+        self.seed, self._keep_loaded = config.seed, config.keep_loaded
+        self._loaded: ModelClient | None = None
+        self.cost_so_far = Spending()  # of the steps so far, whichever attempt paid for them
+
+    def make_room_for(self, client: ModelClient) -> None:
+        if not self._keep_loaded and not capabilities_of(MODELS.get(client.backend)).is_api:
+            if self._loaded and self._loaded is not client:
+                self._loaded.release()
+            self._loaded = client
+
+
+class RoleModel:
+    """A model in one role. Every call is checked against the budget, and saved."""
+
+    def __init__(self, part: str, role: RoleSettings, client: ModelClient, pool: ModelPool) -> None:
+        self._name, self.label = f"the {part} {role.label}", role.label
+        self.client, self._pool = client, pool
+        self._max_tokens = role.model_args.get("max_gen_toks")
+        # Nothing says that a model without an identity is still the one that answered last time.
+        self._identity = fingerprint(client.identity() or uuid.uuid4())
+        self._served_names: set[str | None] = set()
+        self._seen_keys: set[str] = set()
+        self._unchecked: list[tuple[Attempt, Reply]] = []  # saved greedy replies
+        self.answered = self.unfinished = 0  # the second counts replies that were empty or cut off
+
+    def __str__(self) -> str:
+        return self._name
+
+    def generate(
+        self,
+        prompts: Sequence[str],
+        max_tokens: int,
+        *,
+        temperature: float = 0.0,
+        stops: tuple[str, ...] = (),
+        batch: int = 0,
+    ) -> list[Reply]:
+        """When sampling, equal prompts each get a reply of their own, and so does each `batch`."""
+        chats = [(Message("user", prompt),) for prompt in prompts]
+        draws = [
+            batch * 10**6 + chats[:i].count(c) if temperature else 0 for i, c in enumerate(chats)
+        ]
+        pairs = zip(chats, draws, strict=True)
+        return self.send([Attempt(c, max_tokens, temperature, stops, draw) for c, draw in pairs])
+
+    def send(self, attempts: Sequence[Attempt]) -> list[Reply]:
+        """Get a reply for each. A few failures are kept as they are, and many stop the search."""
+        state = self._pool.state
+        sized = [a._replace(max_tokens=self._max_tokens or a.max_tokens) for a in attempts]
+        keys = [self._key(attempt) for attempt in sized]
+        # The draws are spaced out, since the seeds and journal keys of saved searches depend on it.
+        distinct = {
+            key: a._replace(draw=a.draw * ATTEMPTS) for key, a in zip(keys, sized, strict=True)
+        }
+        pending = [key for key in distinct if state.get(key) is None]
+        for key in sorted(distinct.keys() - pending - self._seen_keys):
+            self._check_name(reply := reply_from_json(state.get(key)[0]))
+            if reply.error is None and not distinct[key].temperature:
+                self._unchecked.append((distinct[key], reply))
+        self._seen_keys.update(distinct)
+        if pending:
+            self._check_replies()
+            self._ask({key: distinct[key] for key in pending}, len(distinct))
+        saved = {key: state.get(key) for key in distinct}
+        cost = Spending(len(saved), sum(price for _, price in saved.values()))
+        self._pool.cost_so_far = self._pool.cost_so_far.plus(cost)
+        replies = [reply_from_json(saved[key][0]) for key in keys]
+        answered = [reply for reply in replies if reply.error is None]
+        self.answered += len(answered)
+        self.unfinished += sum(
+            reply.finish_reason == "length" or not text_of(reply).strip() for reply in answered
+        )
+        return replies
+
+    def _ask(self, attempts: Mapping[str, Attempt], total: int) -> None:
+        """Save a reply and its price under each key. `total` includes those saved already."""
+        log.info("Asking %s: %s.", self, count(len(attempts), "request"))
+        state, pending = self._pool.state, list(attempts)
+        failures: dict[str, Reply] = {}
+        while pending:
+            replies = self._pay_for([attempts[key] for key in pending[:_BATCH]])
+            for key, (reply, price) in zip(pending, replies, strict=False):
+                if reply.error is None:
+                    self._check_name(reply)
+                    state.put(key, [reply_to_json(reply), price])
+                else:
+                    failures[key] = reply
+            del pending[: len(replies)]
+            if len(failures) > _TOLERATED_FAILURES * total:
+                self._stop_or_give_up(failures, total)
+        for key, reply in failures.items():
+            state.put(key, [reply_to_json(reply), 0.0])
+
+    def _key(self, attempt: Attempt) -> str:
+        chat, max_tokens, temperature, stops, draw = attempt
+        sampling = [temperature, self._pool.seed] if temperature else None
+        return fingerprint([self._identity, [chat, max_tokens, stops, draw, sampling]])
+
+    def _check_name(self, reply: Reply) -> None:
+        rival = rival_name(reply.served_model, self._served_names)
+        if rival and not self._pool.allows_mixed_models:
+            raise UsageError(
+                f"The search began with {rival!r} as {self}, but the server now answers as "
+                f"{reply.served_model!r}. Bring that model back, or name a new --output_path."
+            )
+        self._served_names.add(reply.served_model)
+
+    def _check_replies(self) -> None:
+        earlier, self._unchecked = self._unchecked, []
+        if earlier and not self.client.is_same_model(earlier):
+            raise UsageError(
+                f"The search began with another model as {self}. Bring that model back, or name "
+                "a new --output_path."
+            )
+
+    def _stop_or_give_up(self, failures: Mapping[str, Reply], asked: int) -> None:
+        """Requests that can never succeed must not hold a search up for good."""
+        key = ["failures", *failures]
+        times = self._pool.state.get(key, 0) + 1
+        self._pool.state.put(key, times)
+        if times < _ATTEMPTS_AT_FAILURES:
+            raise EvalError(
+                f"{len(failures):,} of {asked:,} requests to {self} failed: "
+                f"{next(iter(failures.values())).error}\nThe same command resumes the search. "
+                f"Requests that fail in {_ATTEMPTS_AT_FAILURES} attempts are given up."
+            )
+
+    def _pay_for(self, attempts: Sequence[Attempt]) -> list[tuple[Reply, float]]:
+        """Send as many, from the first, as the budget covers. Each reply comes with its price."""
+        client, ledger = self.client, self._pool.ledger
+        requests = (ParsedRequest(a.chat, max_tokens=a.max_tokens) for a in attempts)
+        highest = [client.bound([request], attempts=1).cost or 0.0 for request in requests]
+        reserved = ledger.reserve(highest)
+        self._pool.make_room_for(client)
+        try:
+            replies = client.send(attempts[: reserved.calls])
+        except UsageError:  # such as a wrong key, which is not billed
+            ledger.settle(reserved, Spending())
+            raise
+        priced = []
+        for reply, bound in zip(replies, highest, strict=False):
+            is_counted = reply.tokens_in is not None
+            price = client.usage_of([reply])["cost_usd"] or 0.0 if is_counted else bound
+            priced.append((reply, 0.0 if reply.error else price))
+        ledger.settle(reserved, Spending(len(priced), sum(price for _, price in priced)))
+        return priced
+
+
+def text_of(reply: Reply) -> str:
+    """Empty if the request failed, or the model saw only a part of it or was still thinking."""
+    is_void = reply.failure or reply.truncated or reply.reasoning_unfinished
+    return "" if is_void else str(reply.value or "")
+
+
+@dataclass(frozen=True)
+class Roles:
+    writer: RoleModel
+    translator: RoleModel
+    judge: RoleModel
+    panel: Sequence[RoleModel]
+    pool: ModelPool
+
+
+@contextmanager
+def open_roles(
+    config: SearchConfig, source: Source, state: SearchState, journal: Path, options: RunConfig
+) -> Iterator[Roles]:
+    """Check every model's settings, and load none. A model in several roles is opened once."""
+    pool = ModelPool(config, state, options)
+    given = options.model_dump(include={"resume", "allow_mixed_models"})
+    run = RunConfig.model_validate({"seed": config.seed, **given})
+    clients: dict[str, ModelClient] = {}
+    with ExitStack() as stack:
+
+        def model(role: RoleSettings, *key: str | int) -> RoleModel:
+            arguments = {k: v for k, v in role.model_args.items() if k != "max_gen_toks"}
+            with source.blame(key):
+                if role.api_key_env:
+                    arguments["api_key"] = key_in(role.api_key_env)
+                if (name := fingerprint([role.model, arguments])) not in clients:
+                    client = _open_client(role.model, arguments, run, journal)
+                    clients[name] = stack.enter_context(client)
+                    client.finished = True  # the journal is the folder's, and stays
+                    _check(client, role, config)
+            part = "panel model" if key[0] == "panel" else str(key[0])
+            return RoleModel(part, role, clients[name], pool)
+
+        writer = model(config.writer, "writer")
+        yield Roles(
+            writer,
+            model(config.translator, "translator") if config.translator else writer,
+            model(config.judge, "judge"),
+            [model(member, "panel", position) for position, member in enumerate(config.panel)],
+            pool,
+        )
+
+
+def _open_client(
+    backend: str, arguments: Mapping[str, Any], run: RunConfig, journal: Path
+) -> ModelClient:
+    opened = partial(ModelClient, backend, arguments, job="autobench", role="model")
+    journalled = opened(run=run.model_copy(update={"use_cache": journal}))
+    return journalled if journalled.identity() else opened(run=run)
+
+
+def _check(client: ModelClient, role: RoleSettings, config: SearchConfig) -> None:
+    probe = [ParsedRequest((Message("user", "?"),), max_tokens=1)]
+    client.check(probe)
+    if config.budget.usd is not None and client.bound(probe).cost is None:
+        if capabilities_of(MODELS.get(role.model)).is_api:
+            raise UsageError(
+                f"a budget in dollars needs {role.label}'s price. Add price_in and price_out, per "
+                "million tokens, to its model_args; 0 for a server of your own."
+            )
+        notify("search_model_without_price", model=role.label)
+    if client.identity() is None:
+        notify("search_model_without_identity", model=role.label)
