@@ -15,14 +15,13 @@ from typing import Any, NamedTuple
 from filelock import FileLock, Timeout
 
 from lm_eval.config.autobench import RoleSettings, SearchBudget, SearchConfig
-from lm_eval.config.candidates import key_in
-from lm_eval.config.problems import Source
-from lm_eval.config.run import RunConfig
+from lm_eval.config.loader import Source
+from lm_eval.config.run import RunConfig, key_in
 from lm_eval.core.backend import capabilities_of
 from lm_eval.core.errors import EvalError, UsageError
+from lm_eval.core.format import count
 from lm_eval.core.notices import notify
 from lm_eval.core.records import Message, Reply, reply_from_json, reply_to_json
-from lm_eval.core.wording import count
 from lm_eval.models import MODELS
 from lm_eval.results.usage import dollars
 from lm_eval.runner.client import ATTEMPTS, Attempt, ModelClient, ParsedRequest

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
-from lm_eval.core.wording import printable
+from lm_eval.core.format import printable
 
 _LONGEST_FIELD = 120
 _BULLET = re.compile(r"^(?:[-*•#>]+ |\(?\d{1,3}[.)] )?(?:topic ?\d*: )?", re.IGNORECASE)

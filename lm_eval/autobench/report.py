@@ -1,39 +1,28 @@
 """What a search leaves in its folder: the summary, the task, the report and the data card."""
 
-from collections.abc import Iterable
-from collections.abc import Iterator
-from collections.abc import Mapping
-from lm_eval.autobench.models import SearchState
-from lm_eval.autobench.models import Spending
-from lm_eval.autobench.questions import DropReason
-from lm_eval.autobench.questions import QuizQuestion
-from lm_eval.autobench.questions import Topic
-from lm_eval.autobench.scoring import PANEL_MAX_TOKENS
-from lm_eval.autobench.scoring import PANEL_STOPS
-from lm_eval.autobench.scoring import PANEL_TEMPLATE
-from lm_eval.autobench.scoring import PanelScores
-from lm_eval.autobench.search import Search
-from lm_eval.config.autobench import SearchConfig
-from lm_eval.core.errors import EvalError
-from lm_eval.core.files import write_atomically
-from lm_eval.core.format import count
-from lm_eval.core.notices import Notice
-from lm_eval.core.notices import notice
-from lm_eval.core.notices import notify
-from lm_eval.core.secrets import without_secrets
-from lm_eval.core.version import __version__
-from lm_eval.results.table import Table
-from lm_eval.results.table import as_csv
-from lm_eval.results.table import as_markdown
-from lm_eval.results.table import markdown_text
-from pathlib import Path
-from typing import Any
 import hashlib
 import itertools
 import json
 import random
 import shlex
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
 import yaml
+
+from lm_eval.autobench.models import SearchState, Spending
+from lm_eval.autobench.questions import DropReason, QuizQuestion, Topic
+from lm_eval.autobench.scoring import PANEL_MAX_TOKENS, PANEL_STOPS, PANEL_TEMPLATE, PanelScores
+from lm_eval.autobench.search import Search
+from lm_eval.config.autobench import SearchConfig
+from lm_eval.core.errors import EvalError
+from lm_eval.core.files import write_atomically
+from lm_eval.core.format import count
+from lm_eval.core.notices import Notice, notice, notify
+from lm_eval.core.secrets import without_secrets
+from lm_eval.core.version import __version__
+from lm_eval.results.table import Table, as_csv, as_markdown, markdown_text
 
 Summary = Mapping[str, Any]
 _TERMS = ("difficulty", "separability", "novelty", "objective")

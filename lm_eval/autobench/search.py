@@ -4,49 +4,47 @@ It keeps no checkpoint. A resumed search starts again from the top, and repeats 
 cost, because every reply, page and program's output is saved.
 """
 
-from collections.abc import Iterator
-from collections.abc import Sequence
-from contextlib import contextmanager
-from contextlib import suppress
-from dataclasses import dataclass
-from dataclasses import field
-from lm_eval.autobench.models import OutOfBudgetError
-from lm_eval.autobench.models import RoleModel
-from lm_eval.autobench.models import Roles
-from lm_eval.autobench.models import STATE_FOLDER
-from lm_eval.autobench.models import SearchState
-from lm_eval.autobench.models import Spending
-from lm_eval.autobench.models import open_roles
-from lm_eval.autobench.models import open_state
-from lm_eval.autobench.models import text_of
-from lm_eval.autobench.questions import Proposal
-from lm_eval.autobench.questions import QuizQuestion
-from lm_eval.autobench.questions import Topic
-from lm_eval.autobench.questions import one_line
-from lm_eval.autobench.questions import read_proposals
-from lm_eval.autobench.scoring import EarlierResults
-from lm_eval.autobench.scoring import PanelScorer
-from lm_eval.autobench.scoring import PanelScores
-from lm_eval.autobench.scoring import ScoredTopic
-from lm_eval.autobench.scoring import read_earlier
-from lm_eval.autobench.sources import AnswerSource
-from lm_eval.autobench.sources import FolderSource
-from lm_eval.autobench.sources import NoMaterialError
-from lm_eval.autobench.sources import ProgramSource
-from lm_eval.autobench.sources import WikipediaSource
-from lm_eval.autobench.writing import QUESTIONS_PER_CALL
-from lm_eval.autobench.writing import QuestionWriter
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from lm_eval.autobench.models import (
+    STATE_FOLDER,
+    OutOfBudgetError,
+    RoleModel,
+    Roles,
+    SearchState,
+    Spending,
+    open_roles,
+    open_state,
+    text_of,
+)
+from lm_eval.autobench.questions import Proposal, QuizQuestion, Topic, one_line, read_proposals
+from lm_eval.autobench.scoring import (
+    EarlierResults,
+    PanelScorer,
+    PanelScores,
+    ScoredTopic,
+    read_earlier,
+)
+from lm_eval.autobench.sources import (
+    AnswerSource,
+    FolderSource,
+    NoMaterialError,
+    ProgramSource,
+    WikipediaSource,
+)
+from lm_eval.autobench.writing import QUESTIONS_PER_CALL, QuestionWriter
 from lm_eval.config.autobench import SearchConfig
-from lm_eval.config.problems import Source
+from lm_eval.config.loader import Source
 from lm_eval.config.run import RunConfig
 from lm_eval.core.format import count
 from lm_eval.core.notices import notify
-from lm_eval.scoring.sandbox import check_sandbox
-from lm_eval.scoring.sandbox import unconfined_allowed
-from pathlib import Path
-from typing import NamedTuple
-import logging
-import math
+from lm_eval.sandbox import check_sandbox, unconfined_allowed
 
 log = logging.getLogger(__name__)
 

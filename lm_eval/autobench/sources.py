@@ -26,11 +26,12 @@ from lm_eval.autobench.models import STATE_FOLDER, SearchState
 from lm_eval.autobench.questions import Material, Passage, one_line
 from lm_eval.config.autobench import PythonSettings, WikipediaSettings
 from lm_eval.core.errors import EvalError, UsageError
+from lm_eval.core.format import count, some_of
 from lm_eval.core.notices import notify
 from lm_eval.core.version import __version__
-from lm_eval.core.wording import count, some_of
-from lm_eval.data.tables.text_files import decode
-from lm_eval.scoring.sandbox import Ending, Limits, run_python
+from lm_eval.data.table_files import decode
+from lm_eval.sandbox import Ending, run_python
+from lm_eval.scoring.sandbox import Limits
 
 log = logging.getLogger(__name__)
 

@@ -1,49 +1,36 @@
 """The client for a model other than the candidate: a judge, a voter or a writer."""
 
-from collections.abc import Callable
-from collections.abc import Iterable
-from collections.abc import Iterator
-from collections.abc import Mapping
-from collections.abc import Sequence
-from contextlib import ExitStack
-from contextlib import contextmanager
+import gc
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cache
-from functools import cached_property
+from functools import cache, cached_property
+from typing import Any, NamedTuple
+
 from lm_eval.config.run import RunConfig
-from lm_eval.core.backend import Backend
-from lm_eval.core.backend import LM
-from lm_eval.core.backend import capabilities_of
-from lm_eval.core.errors import EvalError
-from lm_eval.core.errors import UsageError
+from lm_eval.core.backend import LM, Backend, capabilities_of
+from lm_eval.core.errors import EvalError, UsageError
 from lm_eval.core.notices import notify
-from lm_eval.core.records import Chat
-from lm_eval.core.records import Generation
-from lm_eval.core.records import Message
-from lm_eval.core.records import Prompt
-from lm_eval.core.records import Reply
-from lm_eval.core.records import Request
-from lm_eval.core.records import RequestId
-from lm_eval.core.records import request_seed
-from lm_eval.core.secrets import redact
-from lm_eval.core.secrets import without_secrets
+from lm_eval.core.records import (
+    Chat,
+    Generation,
+    Message,
+    Prompt,
+    Reply,
+    Request,
+    RequestId,
+    request_seed,
+)
+from lm_eval.core.secrets import redact, without_secrets
 from lm_eval.models import MODELS
 from lm_eval.models.generation import split_answer
 from lm_eval.models.loading import create_backend
 from lm_eval.runner.collect import collect_replies
 from lm_eval.runner.journal import fingerprint
-from lm_eval.runner.preflight import most_tokens
-from lm_eval.runner.preflight import total_cost
-from lm_eval.runner.resume import RunJournal
-from lm_eval.runner.resume import model_name
-from lm_eval.runner.resume import open_journal
-from lm_eval.runner.same_model import UnknownModelError
-from lm_eval.runner.same_model import Verdict
-from lm_eval.runner.same_model import compare_model
-from typing import Any
-from typing import NamedTuple
-import gc
+from lm_eval.runner.preflight import most_tokens, total_cost
+from lm_eval.runner.resume import RunJournal, model_name, open_journal
+from lm_eval.runner.same_model import UnknownModelError, Verdict, compare_model
 
 ATTEMPTS = 3
 TOO_LONG = "the prompt does not fit the model's window"
