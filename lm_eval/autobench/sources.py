@@ -30,8 +30,7 @@ from lm_eval.core.format import count, some_of
 from lm_eval.core.notices import notify
 from lm_eval.core.version import __version__
 from lm_eval.data.table_files import decode
-from lm_eval.sandbox import Ending, run_python
-from lm_eval.scoring.sandbox import Limits
+from lm_eval.sandbox import Ending, ProgramLimits, run_python
 
 log = logging.getLogger(__name__)
 
@@ -208,7 +207,7 @@ class ProgramSource(AnswerSource):
     """Answers that a model's Python computes, in the code sandbox."""
 
     def __init__(self, settings: PythonSettings, state: SearchState) -> None:
-        self._limits, self._state = Limits(settings.cpu_seconds, output_mb=1), state
+        self._limits, self._state = ProgramLimits(settings.cpu_seconds, output_mb=1), state
         self.libraries = ", ".join(name for module, name in _LIBRARIES.items() if find_spec(module))
 
     def advice(self, round_number: int) -> str:
