@@ -40,11 +40,11 @@ def isolated_environment(request, tmp_path_factory, monkeypatch):
         monkeypatch.setenv("LM_EVAL_DATA_DIR", str(request.getfixturevalue("shared") / "hub"))
 
 
-def _open_on_this_machine(url, timeout):
+def _open_on_this_machine(request, timeout):
     """A file that the mirror lacks fails as it would offline."""
-    if urlsplit(url).hostname not in (None, "127.0.0.1"):
+    if urlsplit(request.full_url).hostname not in (None, "127.0.0.1"):
         raise OSError("tests download nothing")
-    return urlopen(url, timeout=timeout)
+    return urlopen(request, timeout=timeout)
 
 
 @pytest.fixture(scope="session")

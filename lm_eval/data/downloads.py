@@ -1,23 +1,125 @@
-"""HTTP with retries, and files that come from the mirror, else the cache, else the network."""
+"""HTTP requests with retries, and files that come from the mirror, the cache or the network."""
 
 import hashlib
+import logging
 import os
-from functools import cache
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, partial
 from http.client import HTTPException, IncompleteRead
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+from urllib.error import HTTPError, URLError
 from urllib.parse import unquote, urlsplit
-from urllib.request import urlopen
+from urllib.request import Request, urlopen
 
 from lm_eval.core.errors import UsageError, require
 from lm_eval.core.files import home, write_atomically
 
+log = logging.getLogger(__name__)
+
+Content = TypeVar("Content")
+
 _TIMEOUT_SECONDS = 30
+_LONGEST_WAIT_SECONDS = 600
 _PIECE_BYTES = 2**20
 
 
+class ServerBusyError(OSError):
+    """Raised by a reader of `fetch` when a response with the status 200 asks to try again."""
+
+
+_PASSING_ERRORS = (ServerBusyError, HTTPException, ConnectionError, TimeoutError)
+
+
+def fetch(
+    request: Request,
+    read: Callable[[Any], Content],
+    *,
+    retries: int = 3,
+    first_wait: float = 1.0,
+    retry_unreachable: bool = False,
+) -> Content:
+    """Send a request, and return what `read` makes of the response.
+
+    The statuses 429 and 5xx and a broken connection are tried again, after the server's
+    Retry-After or a wait that doubles each time. The last attempt's error is raised.
+    """
+    from urllib3 import Retry
+    from urllib3.exceptions import InvalidHeader
+
+    # urllib3 doesn't wait after the first failure, so one is counted in advance. The request
+    # itself goes through urlopen, which follows the proxy variables.
+    policy = Retry(
+        retries + 1,
+        backoff_factor=first_wait / 2,
+        backoff_max=_LONGEST_WAIT_SECONDS,
+        status_forcelist=[429, *range(500, 600)],
+        allowed_methods=None,
+    ).increment()
+    while True:
+        response: Any = None
+        try:
+            with urlopen(request, timeout=_TIMEOUT_SECONDS) as response:
+                return read(response)
+        except (OSError, HTTPException) as error:
+            may_pass = isinstance(error, _PASSING_ERRORS)
+            if isinstance(error, HTTPError):
+                response, may_pass = error, policy.is_retry(request.get_method(), error.code)
+            elif isinstance(error, URLError):
+                may_pass = retry_unreachable
+            if not (may_pass and policy.total):
+                raise
+            policy = policy.increment()
+            wait = policy.get_backoff_time()
+            with suppress(InvalidHeader):
+                wait = (response and policy.get_retry_after(response)) or wait
+            if wait > _LONGEST_WAIT_SECONDS:
+                raise
+            log.info("%s: %s. Trying again in %.0f s.", request.host, error, wait)
+        if response:
+            response.close()
+        time.sleep(wait)
+
+
+def download(url: str, sha256: str | None = None) -> Path:
+    """Return a local copy of a URL. Pin the URL to a commit, since the copy is never refreshed."""
+    in_mirror = mirror_path(url)
+    path = mirrored(in_mirror) or home() / "downloads" / hashlib.sha256(url.encode()).hexdigest()
+    if not path.exists():
+        try:
+            fetch(Request(url), partial(_save, url, sha256, path))
+        except (OSError, HTTPException) as error:
+            raise UsageError(
+                f"Can't download {url} ({error}). Go online once, or put it at {in_mirror} in the "
+                "folder that LM_EVAL_DATA_DIR names."
+            ) from error
+    elif sha256:
+        found = hashlib.sha256(path.read_bytes()).hexdigest()
+        _check_hash(found, sha256, f"{path}, the copy of {url},")
+    return path
+
+
+def _save(url: str, sha256: str | None, path: Path, response: Any) -> None:
+    digest = hashlib.sha256()
+    with write_atomically(path) as file:
+        while piece := response.read(_PIECE_BYTES):
+            digest.update(piece)
+            file.write(piece)
+        if getattr(response, "length", None):  # reading in pieces hides an early end
+            raise IncompleteRead(b"", response.length)
+        _check_hash(digest.hexdigest(), sha256, url)
+
+
+def _check_hash(found: str, expected: str | None, source: str) -> None:
+    if expected and found != expected:
+        raise UsageError(f"{source} has the SHA-256 {found}, but the task expects {expected}.")
+
+
 def mirrored(relative_path: str) -> Path | None:
-    """The copy under `LM_EVAL_DATA_DIR`, if there is a mirror and it has one."""
+    """Return the copy under `LM_EVAL_DATA_DIR`, if there is a mirror and it has one."""
     root = os.environ.get("LM_EVAL_DATA_DIR")
     if not root:
         return None
@@ -33,40 +135,18 @@ def mirror_path(url: str) -> str:
     return f"_url/{parts.netloc}{unquote(parts.path)}"
 
 
-def download(url: str, sha256: str | None = None) -> Path:
-    """A local copy of a URL. Pin the URL to a commit, since the copy is never refreshed."""
-    in_mirror = mirror_path(url)
-    cached = home() / "downloads" / hashlib.sha256(url.encode()).hexdigest()
-    path = mirrored(in_mirror) or cached
-    if path.exists():
-        if sha256:
-            found = hashlib.sha256(path.read_bytes()).hexdigest()
-            _check_hash(found, sha256, f"{path}, the copy of {url},")
-        return path
-    try:
-        with urlopen(url, timeout=_TIMEOUT_SECONDS) as response, write_atomically(cached) as file:
-            digest = hashlib.sha256()
-            while piece := response.read(_PIECE_BYTES):
-                digest.update(piece)
-                file.write(piece)
-            if getattr(response, "length", None):  # reading in pieces hides an early end
-                raise IncompleteRead(b"", response.length)
-            _check_hash(digest.hexdigest(), sha256, url)
-    except (OSError, HTTPException) as error:
-        raise UsageError(
-            f"Can't download {url} ({error}). Go online once, or put it at {in_mirror} in the "
-            "folder that LM_EVAL_DATA_DIR names."
-        ) from error
-    return cached
-
-
-def _check_hash(found: str, expected: str | None, source: str) -> None:
-    if expected and found != expected:
-        raise UsageError(f"{source} has the SHA-256 {found}, but the task expects {expected}.")
+def use_mirrored_nltk_data() -> None:
+    """Let any scorer's NLTK find the mirror's data, whenever it is imported."""
+    folder = mirrored("_nltk")
+    paths = list(filter(None, os.environ.get("NLTK_DATA", "").split(os.pathsep)))
+    if folder and str(folder) not in paths:
+        os.environ["NLTK_DATA"] = os.pathsep.join([str(folder), *paths])
+        if nltk := sys.modules.get("nltk"):
+            nltk.data.path.insert(0, str(folder))
 
 
 def find_sentence_model(*, extra: str) -> Any:
-    """The `nltk` module, ready to split sentences. Goes online only if the model isn't on disk."""
+    """Return `nltk`, ready to split sentences. It goes online only if the model isn't on disk."""
     nltk = require("nltk", extra=extra)
     ours = home() / "nltk"
     for folder in (ours, mirrored("_nltk")):

@@ -20,7 +20,7 @@ from lm_eval.core.errors import UsageError
 from lm_eval.core.images import bytes_of, is_pillow_image, open_image
 from lm_eval.core.imports import hidden
 from lm_eval.core.records import Doc
-from lm_eval.data.downloads import mirror_path, mirrored
+from lm_eval.data.downloads import mirror_path, mirrored, use_mirrored_nltk_data
 from lm_eval.data.questions import TABLE, TableSplit, load_tables
 from lm_eval.data.table_files import json_values
 
@@ -114,7 +114,7 @@ def _open(cell: Any) -> Any:
 
 # A `datasets.Dataset`, or a list of documents.
 Split = Any
-_ROWS_AT_ONCE = 2000
+_ROWS_AT_ONCE = 1000
 
 
 class UnavailableError(UsageError):
@@ -250,16 +250,6 @@ def _matches(pattern: str, folder: Path) -> bool:
     return bool(glob(pattern, root_dir=folder))  # noqa: PTH207 (Path.glob refuses absolute ones)
 
 
-def use_mirrored_nltk_data() -> None:
-    """Let any scorer's NLTK find the mirror's data, whenever it is imported."""
-    folder = mirrored("_nltk")
-    paths = list(filter(None, os.environ.get("NLTK_DATA", "").split(os.pathsep)))
-    if folder and str(folder) not in paths:
-        os.environ["NLTK_DATA"] = os.pathsep.join([str(folder), *paths])
-        if nltk := sys.modules.get("nltk"):
-            nltk.data.path.insert(0, str(folder))
-
-
 def process_split(split: Split, process: Callable[[Split], Split] | None) -> Split:
     if process is not None:
         with _without_map_cache():
@@ -289,17 +279,20 @@ def _without_map_cache() -> Iterator[None]:
             datasets.enable_caching()
 
 
-def take_rows(split: Split, positions: Sequence[int]) -> list[Doc]:
+def iter_rows(split: Split, positions: Sequence[int]) -> Iterator[Doc]:
+    """Yield the rows at these positions, holding only one batch of them at a time."""
     if isinstance(split, list | tuple):
-        return [split[position] for position in positions]
+        yield from map(split.__getitem__, positions)
+        return
     # A Dataset is slow to index one row at a time, and copies all that it is asked for at once.
-    rows: list[Doc] = []
     for start in range(0, len(positions), _ROWS_AT_ONCE):
         columns = split[positions[start : start + _ROWS_AT_ONCE]]
-        rows += [
-            dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
-        ]
-    return rows
+        for row in zip(*columns.values(), strict=True):
+            yield dict(zip(columns, row, strict=True))
+
+
+def take_rows(split: Split, positions: Sequence[int]) -> list[Doc]:
+    return list(iter_rows(split, positions))
 
 
 def serve_helpers_from_mirror() -> None:
@@ -345,7 +338,7 @@ def on_chosen_side(
             "show held-out answers. Give it fewshot_config.samples or a split of shots."
         )
     has_roles = config.dataset_path == TABLE and "columns" in (config.dataset_kwargs or {})
-    docs = take_rows(split, doc_ids)
+    docs = iter_rows(split, doc_ids)
     places = (place_of(_asked_part(doc) if has_roles else doc) for doc in docs)
     sides = zip(doc_ids, places, strict=True)
     return [doc_id for doc_id, place in sides if (place < run.holdout) == run.use_holdout]

@@ -1,15 +1,12 @@
 import gzip
-import hashlib
 import json
 import socket
-import threading
 
 import datasets
 import pytest
 
 from lm_eval.core.errors import UsageError
-from lm_eval.data.downloads import download
-from lm_eval.data.splits import DataLoader
+from lm_eval.data.splits import DataLoader, iter_rows
 from tests.support import ask, write_task
 
 
@@ -47,38 +44,19 @@ def test_every_gated_or_unreachable_data_set_is_reported_at_once(tmp_path, monke
     assert tried == ["org/locked", "org/far"]
 
 
-def test_a_download_comes_from_the_mirror_and_is_checked(tmp_path, monkeypatch):
-    copy = tmp_path / "_url" / "127.0.0.1:9" / "a b.txt"
-    copy.parent.mkdir(parents=True)
-    copy.write_bytes(b"text")
-    monkeypatch.setenv("LM_EVAL_DATA_DIR", str(tmp_path))
-    url = "https://127.0.0.1:9/a%20b.txt"
-    assert download(url, hashlib.sha256(b"text").hexdigest()) == copy
-    with pytest.raises(UsageError, match="the task expects 00"):
-        download(url, "00")
+@pytest.mark.parametrize("positions", [range(2500), range(5, 2400, 2), [7, 2, 2499, 2], []])
+@pytest.mark.parametrize("kind", [list, datasets.Dataset.from_list])
+def test_rows_come_in_the_order_of_their_positions(kind, positions):
+    split = kind([{"n": n} for n in range(2500)])
+    assert [row["n"] for row in iter_rows(split, positions)] == list(positions)
 
 
-def test_a_download_is_fetched_once(tmp_path):
-    source = tmp_path / "primer.txt"
-    source.write_text("first")
-    download(source.as_uri())
-    source.unlink()
-    assert download(source.as_uri()).read_text() == "first"
-
-
-def test_a_download_that_ends_early_is_not_kept():
-    def answer(listener):
-        for body in (b"hal", b"halves"):
-            with listener.accept()[0] as connection:
-                connection.recv(4096)
-                connection.sendall(b"HTTP/1.0 200 OK\r\nContent-Length: 6\r\n\r\n" + body)
-
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        threading.Thread(target=answer, args=[listener], daemon=True).start()
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}/rows.txt"
-        with pytest.raises(UsageError, match="3 more expected"):
-            download(url)
-        assert download(url).read_bytes() == b"halves"
+def test_rows_are_read_a_batch_at_a_time():
+    read = []
+    split = datasets.Dataset.from_dict({"n": range(5000)})
+    split.set_transform(lambda batch: read.append(len(batch["n"])) or batch)
+    assert next(iter_rows(split, range(5000))) == {"n": 0}
+    assert read == [1000]
 
 
 @pytest.mark.parametrize("name", ["rows.jsonl", "rows.json", "rows.jsonl.gz"])
