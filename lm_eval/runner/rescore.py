@@ -13,8 +13,9 @@ from lm_eval.core.errors import UsageError
 from lm_eval.core.records import Doc, Reply, Request, as_named_today
 from lm_eval.core.secrets import without_secrets
 from lm_eval.core.version import __version__
+from lm_eval.data.downloads import use_mirrored_nltk_data
 from lm_eval.data.questions import with_data_record, with_saved_record
-from lm_eval.data.splits import DataLoader, take_rows, use_mirrored_nltk_data
+from lm_eval.data.splits import DataLoader, take_rows
 from lm_eval.holistic.harms import check_scorer
 from lm_eval.holistic.perturbations import corrected_copy
 from lm_eval.judging.panel import SavedVerdicts, open_panel, preview_judging

@@ -12,8 +12,9 @@ from lm_eval.config.task import TaskConfig
 from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.format import some_of
 from lm_eval.core.records import Chat, Doc, Prompt, Request, RequestId, drawn_seed, request_seed
+from lm_eval.data.downloads import use_mirrored_nltk_data
 from lm_eval.data.questions import with_data_record
-from lm_eval.data.splits import DataLoader, take_rows, use_mirrored_nltk_data
+from lm_eval.data.splits import DataLoader, take_rows
 from lm_eval.prompts.assembly import PromptStyle
 from lm_eval.task.base import AnswerKey, Query, Question, Task
 from lm_eval.task.choice import chosen_ids

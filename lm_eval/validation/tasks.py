@@ -16,7 +16,8 @@ from lm_eval.core.corrections import CORRECTIONS
 from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.format import count, some_of
 from lm_eval.core.records import Doc
-from lm_eval.data.splits import DataLoader, take_rows, use_mirrored_nltk_data
+from lm_eval.data.downloads import use_mirrored_nltk_data
+from lm_eval.data.splits import DataLoader, take_rows
 from lm_eval.prompts.fields import DocField, list_of_choices
 from lm_eval.scoring.filters import Pipeline
 from lm_eval.scoring.metrics import metric_entries, metric_name
