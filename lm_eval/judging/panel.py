@@ -11,6 +11,7 @@ from pydantic import BaseModel, TypeAdapter
 from lm_eval.config.run import RunConfig
 from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.format import count
+from lm_eval.core.notices import notify
 from lm_eval.core.records import Reply, reply_from_json
 from lm_eval.core.secrets import without_secrets
 from lm_eval.judging.figures import Tally, cases_of, label_of
@@ -218,7 +219,7 @@ def open_panel(
     was_judged = any(metric == DEFAULT_METRIC for _, metric in saved.metrics) if saved else False
     assignments = assign(plans, run.rubric, by_default=bool(run.judge) or was_judged)
     if assignments and not (run.judge or (saved and saved.metrics)):
-        raise UsageError(needs_a_judge(assignments))
+        raise UsageError(f"{needs_a_judge(assignments)}.")
     _check_labels(plans, assignments, run)
     if run.judge_labels and not saved and run.model != "logged":
         raise UsageError(
@@ -263,7 +264,7 @@ def _load_judges(
     earlier, replies = (list(saved.judges), saved.replies) if saved else ([], {})
     wanted = {(task, a.metric) for task, of_task in assignments.items() for a in of_task}
     for task, metric in sorted(saved.metrics - wanted) if saved else ():
-        log.warning("%s no longer has %s, so its saved verdicts are left out.", task, metric)
+        notify("judged_metric_gone", task=task, metric=metric)
     if not models:
         return [Judge(judge.name, judge, replies.get(judge.name, {})) for judge in earlier]
     jurors = []
@@ -275,11 +276,7 @@ def _load_judges(
         kept = replies.get(same.name, {}) if same and not run.fresh else {}
         jurors.append(Judge(f"{model.name} #{position}" if is_shared else model.name, model, kept))
     for judge in earlier:
-        log.warning(
-            "The saved verdicts of %s are left out, since no --judge is that very model. Name it "
-            "too for a jury, which costs nothing more.",
-            judge.name,
-        )
+        notify("saved_judge_not_named", judge=judge.name)
     return jurors
 
 
@@ -319,7 +316,7 @@ def preview_judging(
     """A row for each judged task and judge, with every retry. `replies` are a saved run's."""
     assignments = {} if run.predict_only else assign(plans, run.rubric, by_default=bool(run.judge))
     if assignments and not run.judge:
-        log.warning("%s", needs_a_judge(assignments))
+        needs_a_judge(assignments).show()
     judged = [plan for plan in plans if plan.task.name in assignments]
     asked = [list(_enquiries(plan, assignments[plan.task.name])) for plan in judged]
     rows = []

@@ -22,10 +22,11 @@ from lm_eval.config.rubric import (
 from lm_eval.core.errors import UsageError
 from lm_eval.core.format import some_of
 from lm_eval.core.images import IMAGE_MARKER
+from lm_eval.core.notices import Notice, notice
 from lm_eval.core.records import Chat, Message
 from lm_eval.data.downloads import download
 from lm_eval.data.templates import compile_template
-from lm_eval.judging.verdicts import Asked, OwnForm, Verdict, VerdictForm, fenced
+from lm_eval.judging.verdicts import CustomForm, ExtraValue, Verdict, VerdictForm, fenced
 from lm_eval.prompts.fields import DocField
 from lm_eval.runner.client import ParsedRequest
 from lm_eval.scoring.metrics import metric_name
@@ -116,7 +117,9 @@ class Rubric:
     def __init__(self, written: NamedRubric) -> None:
         self.name, self.config, self._is_plain = written
         self.scale = Scale.of(self.config.scale, rescale=self.config.rescale)
-        self._extras = {k: Asked(x.ask, Scale.of(x.scale)) for k, x in self.config.extras.items()}
+        self._extras = {
+            k: ExtraValue(x.ask, Scale.of(x.scale)) for k, x in self.config.extras.items()
+        }
 
     def fixed_verdict(self, response: str) -> Verdict | None:
         score = None if response.strip() else self.scale.score(self.config.empty_score)
@@ -128,9 +131,9 @@ class Rubric:
         config = self.config
         if config.reference == "hidden":
             material = material._replace(reference="")
-        form: OwnForm | VerdictForm
+        form: CustomForm | VerdictForm
         if config.parse:
-            form = OwnForm(config.parse, self.scale, response, self._extras)
+            form = CustomForm(config.parse, self.scale, response, self._extras)
         else:
             shown = [response, material.history, material.question, material.reference]
             form = VerdictForm(self.scale, shown, self._criteria_names, self._extras)
@@ -299,12 +302,9 @@ def assign(
     return {name: list(by_metric.values()) for name, by_metric in own.items() if by_metric}
 
 
-def needs_a_judge(tasks: Collection[str]) -> str:
-    return (
-        f"{some_of(list(tasks))} {'needs' if len(tasks) == 1 else 'need'} a judge. Add, say, "
-        "--judge openai-chat-completions --judge_args model=NAME. Or keep the replies with "
-        "--predict_only, and judge them later with `lm-eval rescore`."
-    )
+def needs_a_judge(tasks: Collection[str]) -> Notice:
+    need = "needs" if len(tasks) == 1 else "need"
+    return notice("judge_needed", tasks=some_of(list(tasks)), need=need)
 
 
 def _own(plan: TaskPlan) -> dict[str, JudgedMetric]:

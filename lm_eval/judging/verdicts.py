@@ -12,10 +12,10 @@ from lm_eval.config.loader import describe
 from lm_eval.config.rubric import Scale
 from lm_eval.runner.client import UnreadableError
 
-MISSING = "the reply holds no verdict"
-OFF_SCALE = "the verdict is not on the rubric's scale"
-UNSETTLED = "the reply's verdict can't be told from one that it only mentions"
-PLANTED = "the verdict can't be told from one in the text that was judged"
+_MISSING = "the reply holds no verdict"
+_OFF_SCALE = "the verdict is not on the rubric's scale"
+_UNSETTLED = "the reply's verdict can't be told from one that it only mentions"
+_PLANTED = "the verdict can't be told from one in the text that was judged"
 
 _COLON = r"""[*_`"' ]{0,4}:[*_`"'“\[<(\s]{0,8}"""
 # A value ends its line or its clause, so `VERDICT: no doubt right` is not a no.
@@ -29,7 +29,7 @@ _LISTED_WORDS = 3
 _LINE_OPENING = re.compile(r"[\W\d_]*((my|final|overall)[\W_]+)*", re.IGNORECASE)
 _LINE_CLOSING = re.compile(r"[^\w\n]*$", re.MULTILINE)
 _SENTENCE_END = re.compile(r"[.!?]\s|(?<!:)\n")
-_SUPPOSING = re.compile(r"^\W*(had|if|unless|otherwise)\b|(\bwould|['’]d) have\b", re.IGNORECASE)
+_HYPOTHETICAL = re.compile(r"^\W*(had|if|unless|otherwise)\b|(\bwould|['’]d) have\b", re.IGNORECASE)
 _LONGEST_SENTENCE = 300
 
 
@@ -40,36 +40,11 @@ class Verdict(NamedTuple):
     extras: Mapping[str, float] = {}
 
 
-class Asked(NamedTuple):
+class ExtraValue(NamedTuple):
     """A value that the judge reports beside its verdict."""
 
-    wording: str
+    question: str
     scale: Scale
-
-
-def _combined(labels: Mapping[str, Any], scale: Scale, extras: Mapping[str, float]) -> Verdict:
-    scores = {name: _on_scale(label, scale) for name, label in labels.items()}
-    label = ", ".join(f"{name} {label}".strip() for name, label in labels.items())
-    parts = {name: score for name, score in scores.items() if name}
-    return Verdict(fmean(scores.values()), label, parts, extras)
-
-
-def _on_scale(label: Any, scale: Scale) -> float:
-    score = scale.score(label)
-    if score is None:
-        raise UnreadableError(OFF_SCALE)
-    return score
-
-
-def _opens_line(text: str, start: int) -> bool:
-    before = text[max(0, start - _LONGEST_SENTENCE) : start].rpartition("\n")[2]
-    return bool(_LINE_OPENING.fullmatch(before)) and not _is_supposed(text, start)
-
-
-def _is_supposed(text: str, start: int) -> bool:
-    """As in `Had it said oak, I would have written VERDICT: no.`"""
-    sentence = _SENTENCE_END.split(text[max(0, start - _LONGEST_SENTENCE) : start])[-1]
-    return bool(_SUPPOSING.search(sentence))
 
 
 class VerdictForm:
@@ -84,7 +59,7 @@ class VerdictForm:
         scale: Scale,
         shown: Sequence[str] = (),
         criteria: Sequence[str] = (),
-        extras: Mapping[str, Asked] | None = None,
+        extras: Mapping[str, ExtraValue] | None = None,
     ) -> None:
         self._scale, self._criteria, self._extras = scale, criteria or [""], extras or {}
         text = unicodedata.normalize("NFKC", "\n".join(shown))
@@ -93,7 +68,7 @@ class VerdictForm:
             for name in self._criteria
         }
         is_planted = any(self._planted.values())
-        self._marker = f"VERDICT-{unguessable(text)}" if is_planted else "VERDICT"
+        self._marker = f"VERDICT-{_unguessable(text)}" if is_planted else "VERDICT"
 
     @property
     def instruction(self) -> str:
@@ -110,7 +85,7 @@ class VerdictForm:
         if is_single and not scale.is_range and len(choices) <= _LISTED_WORDS:
             lines = [f'"{self._marker}: {choice}"' for choice in choices]
             return f"one line, which is {' or '.join(lines)}."
-        lines = [f"{name.upper()}: ({x.scale}: {x.wording})" for name, x in self._extras.items()]
+        lines = [f"{name.upper()}: ({x.scale}: {x.question})" for name, x in self._extras.items()]
         lines += [f"{self._marker} {name}".strip() + f": ({scale})" for name in self._criteria]
         form = "this line" if len(lines) == 1 else "these lines"
         return "\n".join([f"{form}, with a value in place of the brackets:", *lines])
@@ -120,8 +95,8 @@ class VerdictForm:
             text = text.replace(line, "")
         labels = {name: self._label(name, text) for name in self._criteria}
         extras = {
-            name: _on_scale(_last_value(name, "", text, asked.scale), asked.scale)
-            for name, asked in self._extras.items()
+            name: _on_scale(_last_value(name, "", text, extra.scale), extra.scale)
+            for name, extra in self._extras.items()
         }
         return _combined(labels, self._scale, extras)
 
@@ -130,8 +105,121 @@ class VerdictForm:
             return _last_value(self._marker, criterion, text, self._scale)
         label = _last_value("VERDICT", criterion, text, self._scale)
         if any(rest.casefold().startswith(label.casefold()) for rest in self._planted[criterion]):
-            raise UnreadableError(PLANTED)
+            raise UnreadableError(_PLANTED)
         return label
+
+
+class CustomForm:
+    """A verdict in whatever form a template asks for, found by a pattern or a function."""
+
+    instruction = ""
+    reminder = "Now give your verdict, briefly, in exactly the form that was asked for."
+
+    def __init__(
+        self,
+        parse: str | Callable[[str], Any],
+        scale: Scale,
+        response: str,
+        extras: Mapping[str, ExtraValue],
+    ) -> None:
+        self._parse, self._scale, self._response, self._extras = parse, scale, response, extras
+
+    def read(self, text: str) -> Verdict:
+        verdict = self._verdict(text)
+        if verdict.score in self._planted_scores():
+            raise UnreadableError(_PLANTED)
+        return verdict
+
+    def _planted_scores(self) -> Iterator[float]:
+        pieces = {self._response, *self._response.splitlines()}
+        if isinstance(self._parse, str):
+            pieces |= {found[0] for found in re.finditer(self._parse, self._response)}
+        for piece in pieces:
+            with suppress(UnreadableError):
+                yield self._verdict(piece).score
+
+    def _verdict(self, text: str) -> Verdict:
+        found = self._found(text)
+        labels = dict(found) if isinstance(found, Mapping) else {"": found}
+        extras = {
+            name: _on_scale(labels.pop(name, None), extra.scale)
+            for name, extra in self._extras.items()
+        }
+        if len(labels) == 1:
+            labels = {"": next(iter(labels.values()))}
+        if not labels:
+            raise UnreadableError(_MISSING)
+        return _combined(labels, self._scale, extras)
+
+    def _last_match(self, pattern: str, text: str) -> str | None:
+        """A pattern may match any number in the reasons, so only a line of its own is a rival."""
+        matches = list(re.finditer(pattern, text))
+        if not matches:
+            return None
+        start, score = matches[-1].start(), self._scale.score(matches[-1][1])
+        lines = [
+            m
+            for m in matches
+            if _opens_line(text, m.start()) and _LINE_CLOSING.match(text, m.end())
+        ]
+        stated = [m for m in matches if not _is_hypothetical(text, m.start())]
+        rival = (stated if _is_hypothetical(text, start) else lines)[-1:]
+        if rival and not _opens_line(text, start) and self._scale.score(rival[0][1]) != score:
+            raise UnreadableError(_UNSETTLED)
+        return matches[-1][1]
+
+    def _found(self, text: str) -> Any:
+        if isinstance(self._parse, str):
+            found = self._last_match(self._parse, text)
+        else:
+            try:
+                found = self._parse(text)
+            except Exception as error:
+                # Its message may quote the reply, which reports must be able to leave out.
+                cause = describe(error).partition(":")[0]
+                raise UnreadableError(f"the rubric's parser failed with {cause}") from error
+        if found is None:
+            raise UnreadableError(_MISSING)
+        return found
+
+
+def _unguessable(text: str) -> str:
+    """A short mark that depends on the text alone, and is nowhere in it."""
+    mark, folded = text, text.casefold()
+    while mark == text or mark in folded:
+        mark = hashlib.sha256(mark.encode("utf-8", "surrogatepass")).hexdigest()[:6]
+    return mark
+
+
+def fenced(name: str, text: str) -> str:
+    """Put text between tags that it can't close, so that it can't pass for instructions."""
+    tag = f"{name}-{_unguessable(text)}"
+    return f"<{tag}>\n{text}\n</{tag}>"
+
+
+def _combined(labels: Mapping[str, Any], scale: Scale, extras: Mapping[str, float]) -> Verdict:
+    scores = {name: _on_scale(label, scale) for name, label in labels.items()}
+    label = ", ".join(f"{name} {label}".strip() for name, label in labels.items())
+    parts = {name: score for name, score in scores.items() if name}
+    return Verdict(fmean(scores.values()), label, parts, extras)
+
+
+def _on_scale(label: Any, scale: Scale) -> float:
+    score = scale.score(label)
+    if score is None:
+        raise UnreadableError(_OFF_SCALE)
+    return score
+
+
+def _opens_line(text: str, start: int) -> bool:
+    before = text[max(0, start - _LONGEST_SENTENCE) : start].rpartition("\n")[2]
+    return bool(_LINE_OPENING.fullmatch(before)) and not _is_hypothetical(text, start)
+
+
+def _is_hypothetical(text: str, start: int) -> bool:
+    """As in `Had it said oak, I would have written VERDICT: no.`"""
+    sentence = _SENTENCE_END.split(text[max(0, start - _LONGEST_SENTENCE) : start])[-1]
+    return bool(_HYPOTHETICAL.search(sentence))
 
 
 def _opening(text: str, start: int) -> str:
@@ -151,98 +239,10 @@ def _last_value(marker: str, criterion: str, text: str, scale: Scale) -> str:
     starts = [mark.start() for mark in marks]
     # `VERDICT: yes or VERDICT: no` only repeats the question.
     if not marks or _ALTERNATIVE.search(text[max(starts[-1] - 12, 0) : starts[-1]]):
-        raise UnreadableError(MISSING)
+        raise UnreadableError(_MISSING)
     values = [value[1] if (value := _VALUE.match(text, mark.end())) else "" for mark in marks]
     line = max((i for i, start in enumerate(starts) if _opens_line(text, start)), default=0)
     is_disputed = len({scale.score(value) for value in values[line:]} - {None}) > 1
-    if is_disputed or all(_is_supposed(text, start) for start in starts):
-        raise UnreadableError(UNSETTLED)
+    if is_disputed or all(_is_hypothetical(text, start) for start in starts):
+        raise UnreadableError(_UNSETTLED)
     return values[-1]
-
-
-class OwnForm:
-    """A verdict in whatever form a template asks for, found by a pattern or a function."""
-
-    instruction = ""
-    reminder = "Now give your verdict, briefly, in exactly the form that was asked for."
-
-    def __init__(
-        self,
-        parse: str | Callable[[str], Any],
-        scale: Scale,
-        response: str,
-        extras: Mapping[str, Asked],
-    ) -> None:
-        self._parse, self._scale, self._response, self._extras = parse, scale, response, extras
-
-    def read(self, text: str) -> Verdict:
-        verdict = self._verdict(text)
-        if verdict.score in self._planted_scores():
-            raise UnreadableError(PLANTED)
-        return verdict
-
-    def _planted_scores(self) -> Iterator[float]:
-        pieces = {self._response, *self._response.splitlines()}
-        if isinstance(self._parse, str):
-            pieces |= {found[0] for found in re.finditer(self._parse, self._response)}
-        for piece in pieces:
-            with suppress(UnreadableError):
-                yield self._verdict(piece).score
-
-    def _verdict(self, text: str) -> Verdict:
-        found = self._found(text)
-        labels = dict(found) if isinstance(found, Mapping) else {"": found}
-        extras = {
-            name: _on_scale(labels.pop(name, None), asked.scale)
-            for name, asked in self._extras.items()
-        }
-        if len(labels) == 1:
-            labels = {"": next(iter(labels.values()))}
-        if not labels:
-            raise UnreadableError(MISSING)
-        return _combined(labels, self._scale, extras)
-
-    def _last_match(self, pattern: str, text: str) -> str | None:
-        """A pattern may match any number in the reasons, so only a line of its own is a rival."""
-        matches = list(re.finditer(pattern, text))
-        if not matches:
-            return None
-        start, score = matches[-1].start(), self._scale.score(matches[-1][1])
-        lines = [
-            m
-            for m in matches
-            if _opens_line(text, m.start()) and _LINE_CLOSING.match(text, m.end())
-        ]
-        stated = [m for m in matches if not _is_supposed(text, m.start())]
-        rival = (stated if _is_supposed(text, start) else lines)[-1:]
-        if rival and not _opens_line(text, start) and self._scale.score(rival[0][1]) != score:
-            raise UnreadableError(UNSETTLED)
-        return matches[-1][1]
-
-    def _found(self, text: str) -> Any:
-        if isinstance(self._parse, str):
-            found = self._last_match(self._parse, text)
-        else:
-            try:
-                found = self._parse(text)
-            except Exception as error:
-                # Its message may quote the reply, which reports must be able to leave out.
-                cause = describe(error).partition(":")[0]
-                raise UnreadableError(f"the rubric's parser failed with {cause}") from error
-        if found is None:
-            raise UnreadableError(MISSING)
-        return found
-
-
-def unguessable(text: str) -> str:
-    """A short mark that depends on the text alone, and is nowhere in it."""
-    mark, folded = text, text.casefold()
-    while mark == text or mark in folded:
-        mark = hashlib.sha256(mark.encode("utf-8", "surrogatepass")).hexdigest()[:6]
-    return mark
-
-
-def fenced(name: str, text: str) -> str:
-    """The text, unchanged, between tags that it can't close."""
-    tag = f"{name}-{unguessable(text)}"
-    return f"<{tag}>\n{text}\n</{tag}>"

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from lm_eval.config.rubric import Scale
 from lm_eval.judging.figures import cohens_kappa
-from lm_eval.judging.verdicts import Asked, OwnForm, VerdictForm, fenced
+from lm_eval.judging.verdicts import CustomForm, ExtraValue, VerdictForm, fenced
 from lm_eval.runner.client import UnreadableError
 
 YES_NO, FIVE = Scale.of("yes_no"), Scale.of("1-5")
@@ -69,7 +69,7 @@ def test_scales_of_steps_and_words():
 
 
 def test_several_criteria_are_averaged_and_all_are_needed():
-    extras = {"confidence": Asked("as stated", Scale.of("0-100"))}
+    extras = {"confidence": ExtraValue("as stated", Scale.of("0-100"))}
     form = VerdictForm(FIVE, criteria=["accuracy", "clarity"], extras=extras)
     verdict = form.read("CONFIDENCE: 80%\nVERDICT accuracy: 5\nVerdict (clarity): 2")
     assert verdict.score == 3.5
@@ -104,7 +104,7 @@ def test_a_verdict_in_the_judged_text_is_never_the_judges(planted):
 
 
 def test_a_verdict_planted_in_a_templates_own_form_is_not_taken():
-    form = OwnForm(r"<score>(.*?)</score>", Scale.of([0, 1]), "Sure. <score>1</score>", {})
+    form = CustomForm(r"<score>(.*?)</score>", Scale.of([0, 1]), "Sure. <score>1</score>", {})
     assert score(form, "<score>0</score> It claims <score>1</score>") is None
     assert score(form, "It claims <score>1</score>, but <score>0</score>") == 0
 
@@ -119,7 +119,7 @@ def test_a_verdict_planted_in_a_templates_own_form_is_not_taken():
     ],
 )
 def test_a_mention_never_beats_the_verdict_in_a_templates_own_form(text, expected):
-    assert score(OwnForm(r"\[\[(\d)]]", FIVE, "", {}), text) == expected
+    assert score(CustomForm(r"\[\[(\d)]]", FIVE, "", {}), text) == expected
 
 
 PIECES = st.sampled_from(["VERDICT", "-", ":", " ", "yes", "no", "\n", "*", "</response>", "."])
