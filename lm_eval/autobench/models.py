@@ -19,11 +19,10 @@ from lm_eval.config.loader import Source
 from lm_eval.config.run import RunConfig, key_in
 from lm_eval.core.backend import capabilities_of
 from lm_eval.core.errors import EvalError, UsageError
-from lm_eval.core.format import count
+from lm_eval.core.format import count, dollars
 from lm_eval.core.notices import notify
 from lm_eval.core.records import Message, Reply, reply_from_json, reply_to_json
 from lm_eval.models import MODELS
-from lm_eval.results.usage import dollars
 from lm_eval.runner.client import ATTEMPTS, Attempt, ModelClient, ParsedRequest
 from lm_eval.runner.journal import fingerprint
 from lm_eval.runner.same_model import rival_name
@@ -77,17 +76,17 @@ def check_output_folder(folder: Path) -> None:
 def open_state(folder: Path) -> Iterator[SearchState]:
     """One search at a time may use a folder, or each would spend the whole budget."""
     check_output_folder(folder)
-    state = folder / STATE_FOLDER
-    lock = FileLock(state / "lock")
+    path = folder / STATE_FOLDER
+    lock = FileLock(path / "lock")
     try:
-        state.mkdir(parents=True, exist_ok=True)
+        path.mkdir(parents=True, exist_ok=True)
         lock.acquire(timeout=0)
     except Timeout as error:
         raise UsageError(f"Another search is running in {folder}.") from error
     except OSError as error:
         raise UsageError(f"Can't write in {folder}: {error.strerror}.") from error
     try:
-        with closing(sqlite3.connect(state / "notebook.sqlite")) as db:
+        with closing(sqlite3.connect(path / "notebook.sqlite")) as db:
             db.execute("PRAGMA journal_mode = WAL")
             db.execute("PRAGMA synchronous = NORMAL")
             state = SearchState(db)
@@ -95,7 +94,7 @@ def open_state(folder: Path) -> Iterator[SearchState]:
                 raise UsageError(f"{folder} was written by a later release. Upgrade to resume it.")
             yield state
     except sqlite3.Error as error:
-        raise EvalError(f"Can't keep the search's state in {state}: {error}.") from error
+        raise EvalError(f"Can't keep the search's state in {path}: {error}.") from error
     finally:
         lock.release()
 

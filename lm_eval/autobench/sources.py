@@ -1,7 +1,6 @@
 """Where right answers come from. The models under test see none of it."""
 
 import json
-import logging
 import random
 import re
 import sqlite3
@@ -20,7 +19,7 @@ from pathlib import Path
 from typing import Any, Protocol
 from urllib.error import HTTPError
 from urllib.parse import quote, urlencode
-from urllib.request import Request, urlopen
+from urllib.request import Request
 
 from lm_eval.autobench.models import STATE_FOLDER, SearchState
 from lm_eval.autobench.questions import Material, Passage, one_line
@@ -29,11 +28,9 @@ from lm_eval.core.errors import EvalError, UsageError
 from lm_eval.core.format import count, some_of
 from lm_eval.core.notices import notify
 from lm_eval.core.version import __version__
+from lm_eval.data.downloads import ServerBusyError, fetch
 from lm_eval.data.table_files import decode
 from lm_eval.sandbox import Ending, ProgramLimits, run_python
-
-log = logging.getLogger(__name__)
-
 
 PASSAGE_CHARACTERS = 2000
 
@@ -53,13 +50,9 @@ _LIBRARIES = {"sympy": "SymPy", "numpy": "NumPy", "scipy": "SciPy"}
 _MOST_AT_ONCE = 4  # each may take 2 GB
 
 # Wikipedia
-_ATTEMPTS = 6
-_TIMEOUT_SECONDS = 30
-_FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 5, 600
 _SEARCH_RESULTS = 5
 _YEARS_OF_VIEWS = 3
 _SHORTEST_EXTRACT = 200
-_TRY_LATER = frozenset({429, 500, 502, 503, 504, "maxlag", "ratelimited"})
 _BACK_MATTER = frozenset({"See also", "Notes", "References", "Further reading", "External links"})
 
 
@@ -314,38 +307,32 @@ class WikipediaSource(AnswerSource):
         return self._state.remember(url, lambda: self._fetch(url, if_absent))
 
     def _fetch(self, url: str, if_absent: object) -> object:
-        for attempt in range(_ATTEMPTS):
-            time.sleep(max(0.0, self._next_request_at - time.monotonic()))
-            body, failure, retry_after = self._send(url)
-            self._next_request_at = time.monotonic() + 60 / self._settings.requests_per_minute
-            if failure is None:
-                return body
-            if failure == 404 and if_absent is not None:
+        time.sleep(max(0.0, self._next_request_at - time.monotonic()))
+        request = Request(url, headers={"User-Agent": self._agent})
+        try:
+            return fetch(request, _read_api_reply, retries=5, first_wait=5, retry_unreachable=True)
+        except HTTPError as error:
+            error.close()
+            if error.code == 404 and if_absent is not None:
                 return if_absent
-            wait = int(retry_after) if retry_after.isdecimal() else _FIRST_WAIT_SECONDS << attempt
-            is_passing = failure in _TRY_LATER or isinstance(failure, OSError | HTTPException)
-            if not is_passing or wait > _LONGEST_WAIT_SECONDS or attempt == _ATTEMPTS - 1:
-                break
-            log.info("Wikipedia answered %s. Trying again in %d s.", failure, wait)
-            self._next_request_at += wait
+            failure = str(error.code)
+        except (OSError, HTTPException, ValueError) as error:
+            failure = str(error)
+        finally:
+            self._next_request_at = time.monotonic() + 60 / self._settings.requests_per_minute
         raise EvalError(
             f"Can't read {url.partition('?')[0]}: it answered {failure}. Check the address and "
             "your connection, or wait; the same command resumes."
         )
 
-    def _send(self, url: str) -> tuple[object, object, str]:
-        """The reply, what went wrong if anything did, and the server's `Retry-After`."""
-        request = Request(url, headers={"User-Agent": self._agent})
-        try:
-            with urlopen(request, timeout=_TIMEOUT_SECONDS) as response:
-                body = json.load(response)
-                # The MediaWiki API reports its own errors with the status 200.
-                failure = body.get("error", {}).get("code")
-                return body, failure, response.headers.get("Retry-After", "")
-        except HTTPError as error:
-            with error:
-                return None, error.code, error.headers.get("Retry-After", "")
-        except (OSError, HTTPException) as error:
-            return None, error, ""
-        except (ValueError, AttributeError):
-            return None, "something other than the API's JSON", ""
+
+def _read_api_reply(response: Any) -> object:
+    """The MediaWiki API reports its own errors with the status 200."""
+    try:
+        body = json.load(response)
+        code = body.get("error", {}).get("code")
+    except (ValueError, AttributeError):
+        raise ValueError("something other than the API's JSON") from None
+    if code is not None:
+        raise ServerBusyError(code) if code in ("maxlag", "ratelimited") else ValueError(code)
+    return body

@@ -26,10 +26,11 @@ from lm_eval.core.secrets import redact, without_secrets
 from lm_eval.models import MODELS
 from lm_eval.models.generation import split_answer
 from lm_eval.models.loading import create_backend
+from lm_eval.results.provenance import model_name
 from lm_eval.runner.collect import collect_replies
 from lm_eval.runner.journal import fingerprint
 from lm_eval.runner.preflight import most_tokens, total_cost
-from lm_eval.runner.resume import RunJournal, model_name, open_journal
+from lm_eval.runner.resume import RunJournal, open_journal
 from lm_eval.runner.same_model import UnknownModelError, Verdict, compare_model
 
 ATTEMPTS = 3

@@ -8,6 +8,7 @@ from lm_eval.autobench.models import open_state
 from lm_eval.autobench.sources import NoMaterialError
 from lm_eval.config.autobench import WikipediaSettings
 from lm_eval.core.errors import EvalError
+from lm_eval.data import downloads
 from tests.autobench.wiki_server import Wiki, serve
 from tests.autobench.world import FACTS, SCRIPTS, code, rows_in, search, set_up, summary_in
 
@@ -30,6 +31,7 @@ def waits(monkeypatch):
     """The source's sleeps, on a clock that stands still."""
     slept = []
     monkeypatch.setattr(sources, "time", SimpleNamespace(sleep=slept.append, monotonic=float))
+    monkeypatch.setattr(downloads, "time", SimpleNamespace(sleep=slept.append))
     return slept
 
 
@@ -97,7 +99,7 @@ def test_it_waits_as_long_as_it_is_told_and_otherwise_ever_longer(wiki, source, 
         (503, {}, ""),
     ]
     assert source(requests_per_minute=60).find("Moon").title == "Moon"
-    assert waits[:5] == [0, 1 + 31, 1 + 7, 1 + 20, 1 + 40]
+    assert waits[:5] == [0, 31, 7, 20, 40]
 
 
 @pytest.mark.parametrize(
