@@ -5,16 +5,13 @@ import math
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from lm_eval.analysis.documents import Document, read_documents
-from lm_eval.analysis.older_results import brought_up_to_date
 from lm_eval.core.errors import UsageError
 from lm_eval.core.format import printable, some_of
 from lm_eval.results.read import SavedRun, find_runs
-from lm_eval.scoring.aggregations import Estimate
 from lm_eval.task.scores import ScoreKey
 
 log = logging.getLogger(__name__)
@@ -25,18 +22,11 @@ _GPQA = "Idavidrein/gpqa"
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class Run(SavedRun):
     """A results file may be anyone's, so `lookup` is the safe way into `summary`."""
 
-    label: str  # one line, and distinct among the runs that were loaded together
-    summary: Mapping[str, Any]
-    path: Path
-    samples: Mapping[str, Path]  # by task; upstream keeps none without --log_samples
     argument: str = ""  # the RUN by which it was found
     _documents: dict[str, list[Document]] = field(default_factory=dict, repr=False)
-    _scores: dict[str, dict[ScoreKey, Estimate]] = field(
-        default_factory=dict, init=False, repr=False
-    )
 
     def lookup(self, *keys: str) -> Any:
         """The value at this path of keys, or None."""
@@ -56,63 +46,6 @@ class Run:
     def texts(self, *keys: str) -> list[str]:
         value = self.lookup(*keys)
         return list(map(str, value)) if isinstance(value, list) else []
-
-    @property
-    def model(self) -> str:
-        return str(self.lookup("model_name") or "unknown")
-
-    @property
-    def step(self) -> float | None:
-        return self.number("step")
-
-    @cached_property
-    def groups(self) -> Mapping[str, list[str]]:
-        """Each group's direct members."""
-        listed = self.section("group_subtasks").items()
-        return {g: list(map(str, names)) for g, names in listed if names and type(names) is list}
-
-    @cached_property
-    def tasks(self) -> list[str]:
-        """Without groups. A RUN that is a samples file has only that file's task."""
-        names = self.samples if self.path.suffix == ".jsonl" else self.section("results")
-        return [name for name in names if name not in self.groups]
-
-    def leaves(self, name: str) -> list[str]:
-        """The tasks under a group, each once, or the task itself."""
-        found = [name]
-        for member in found:
-            found += [child for child in self.groups.get(member, ()) if child not in found]
-        return [member for member in found if member not in self.groups]
-
-    def scores(self, name: str) -> Mapping[ScoreKey, Estimate]:
-        """A task's or group's finite scores as they were reported, in the task's own order."""
-        if name not in self._scores:
-            self._scores[name] = self._read_scores(name)
-        return self._scores[name]
-
-    def _read_scores(self, name: str) -> dict[ScoreKey, Estimate]:
-        if not set(self.leaves(name)) <= set(self.tasks):
-            return {}
-        scores = {}
-        for cell in self.section("results", name):
-            metric, comma, filter_name = cell.partition(",")
-            value = self.number("results", name, cell)
-            if comma and value is not None and metric != "bypass" and "_stderr," not in cell:
-                stderr = self.number("results", name, f"{metric}_stderr,{filter_name}")
-                size = (
-                    self.number("results", name, "sample_count", cell)
-                    or self.number("results", name, "sample_len")
-                    or self.number("n-samples", name, "effective")
-                )
-                scores[ScoreKey(metric, filter_name)] = Estimate(value, stderr, int(size or 0))
-        return scores
-
-    def higher_is_better(self, name: str, metric: str) -> bool | None:
-        direction = self.lookup("higher_is_better", name, metric)
-        return direction if isinstance(direction, bool) else None
-
-    def unscored(self, name: str) -> int:
-        return int(self.number("results", name, "unscored") or 0)
 
     def questions(self, task: str) -> Collection[str]:
         """Names by which to tell whether tasks ask the same."""
@@ -167,11 +100,10 @@ def load_runs(arguments: Sequence[str]) -> list[Run]:
                 raise UsageError(
                     f"{saved.path} has no results file beside it. `lm-eval rescore` makes one."
                 )
-            current = replace(saved, summary=brought_up_to_date(saved.summary))
-            found.setdefault(saved.path, (argument, current))
+            found.setdefault(saved.path, (argument, saved))
     labels = _labels(list(found.values()))
     runs = [
-        Run(label, saved.summary, saved.path, saved.samples, argument)
+        Run(saved.summary, saved.samples, saved.path, saved.record, label, argument)
         for label, (argument, saved) in zip(labels, found.values(), strict=True)
     ]
     return _as_one_table(runs) or runs
@@ -263,3 +195,7 @@ def shared_documents(runs: Sequence[Run], task: str) -> list[tuple[Document, ...
         return list(zip(*(run.documents(task) for run in runs), strict=True))
     rows = (tuple(filter(None, row)) for row in align(runs, task))
     return [row for row in rows if len(row) == len(runs)]
+
+
+def documents_of(run: Any, task: str) -> list[Document]:
+    return list(run.documents(task))

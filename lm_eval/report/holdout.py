@@ -43,7 +43,7 @@ def _other_runs() -> Iterator[Run]:
     for record in known_runs():
         path = Path(record.results_file)
         with suppress(OSError, ValueError):
-            run = Run(record.model, json.loads(path.read_bytes()), path, {})
+            run = Run(json.loads(path.read_bytes()), {}, path)
             yield replace(run, label=str(run.lookup("run_name") or run.model))
 
 

@@ -1,0 +1,367 @@
+"""The contents of a results file, and of a line of a samples file.
+
+These are plain dicts at run time. A file may have keys that are not listed here, and may lack
+any key of a class that is not total: upstream's files have changed from release to release.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from copy import deepcopy
+from enum import Flag, auto
+from functools import cache
+from typing import Annotated, Any, cast
+
+from typing_extensions import NotRequired, Required, TypedDict, get_type_hints
+
+from lm_eval.core.arguments import parse_pairs
+from lm_eval.core.errors import UsageError
+from lm_eval.core.messages import INFO, WARNINGS
+from lm_eval.core.secrets import MASK, redact, without_secrets
+
+RESULTS_VERSION = 1
+SAMPLES_VERSION = 1
+WITHHELD = "(withheld)"
+
+
+class Trait(Flag):
+    """What code that copies or changes results must know of a key."""
+
+    BY_TASK = auto()  # it maps the names of tasks or groups to their entries
+    RECOMPUTED = auto()  # `rescore` writes it anew, and copies every other key
+    TEXT = auto()  # it may quote a document or a reply
+    SECRETS = auto()  # it holds arguments as the user gave them
+    LOOSE = auto()  # users and plugins add to it, so a part of another shape is no damage
+
+
+_TASK_SCORES = Trait.BY_TASK | Trait.RECOMPUTED
+_TASK_DETAILS = _TASK_SCORES | Trait.TEXT
+
+
+class ExcludedRow(TypedDict):
+    row: int
+    reason: str
+
+
+class DataFileRecord(TypedDict, total=False):
+    name: Required[str]
+    sheet: str
+    sha256: str
+    columns: dict[str, Any]
+    excluded: list[ExcludedRow]
+
+
+class HoldoutRecord(TypedDict, total=False):
+    share: float
+    used: bool
+
+
+class TaskMetadata(TypedDict, total=False):
+    version: Any
+    data_file: DataFileRecord
+    holdout: HoldoutRecord
+
+
+class TaskRecord(TypedDict, total=False):
+    """A task's settings as they were run. Any other key of a task file may be here too."""
+
+    dataset_path: Any
+    dataset_name: Any
+    dataset_kwargs: Annotated[Any, Trait.SECRETS]
+    test_split: Any
+    validation_split: Any
+    output_type: str
+    description: Any
+    doc_to_text: Any
+    doc_to_target: Any
+    doc_to_choice: Any
+    doc_to_image: Any
+    fewshot_config: dict[str, Any] | None
+    generation_kwargs: Annotated[dict[str, Any] | None, Trait.SECRETS]
+    repeats: int
+    draws: str
+    filter_list: Annotated[Any, Trait.SECRETS]
+    metric_list: Annotated[list[dict[str, Any]] | None, Trait.SECRETS]
+    metadata: Annotated[TaskMetadata | None, Trait.SECRETS]
+    question_pool: str | None
+    withhold_text: Any
+
+
+class RunOptions(TypedDict, total=False):
+    """Every other option of `run`, and whatever the backend says of its model, may be here too."""
+
+    model: Any
+    model_args: dict[str, Any] | str | None  # upstream once recorded these two as they were typed
+    gen_kwargs: dict[str, Any] | str | None
+    metadata: Any
+    model_dtype: Any
+    model_revision: Any
+    model_sha: Any
+
+
+class DocumentCounts(TypedDict):
+    original: int
+    effective: int
+
+
+class Diagnostics(TypedDict, total=False):
+    failed_documents: int
+    truncated_prompts: int
+    cut_off_replies: int
+    unfinished_reasoning: int
+    empty_replies: int
+    blocked_replies: int
+    unextracted_replies: dict[str, int]  # by filter
+    # The rest count documents: by a notice's sentence, by its code, and by a correction's name.
+    caveats: dict[str, int]
+    notices: dict[str, int]
+    corrected: dict[str, int]
+    uncorrected: dict[str, int]
+
+
+class FailureRecord(TypedDict):
+    task: str
+    doc_id: int
+    error: str
+
+
+class UsageRecord(TypedDict, total=False):
+    requests: int
+    failed_requests: int
+    requests_without_usage: int
+    reused_requests: int
+    retries: int
+    tokens_in: float | None
+    tokens_out: float | None
+    cost_usd: float | None
+    latency_ms: dict[str, float] | None  # by percentile, such as "p95"
+    latency_with_retries_ms: dict[str, float] | None
+    first_token_ms: dict[str, float] | None
+    served_models: list[str]
+    tasks: dict[str, "UsageRecord"]  # only in the whole run's
+
+
+class JudgeRecord(TypedDict, total=False):
+    name: Required[str]
+    backend: str
+    arguments: dict[str, Any]
+    id: str | None
+    is_candidate: bool
+    usage: UsageRecord
+
+
+class JudgingRecord(TypedDict, total=False):
+    rubric: Required[dict[str, Any]]
+    scored: int
+    unscored: int
+    judges: dict[str, dict[str, Any]]
+    disagreement: dict[str, Any]
+    labels: dict[str, Any]
+    notes: dict[str, str]
+
+
+class KindRecord(TypedDict, total=False):
+    metrics: list[str]  # as METRIC,FILTER
+    notes: list[str]
+    reason: str  # why there are no metrics
+
+
+class ScoreChange(TypedDict):
+    clean: float
+    perturbed: float
+    difference: float
+    interval: list[float] | None
+    documents: int
+
+
+class PerturbationRecord(TypedDict):
+    kind: str
+    scores: dict[str, ScoreChange]  # by METRIC,FILTER
+    flips: NotRequired[dict[str, dict[str, Any]]]  # by filter
+
+
+class CalibrationRecord(TypedDict):
+    bins: list[dict[str, float]]  # each has a confidence, an accuracy and a count
+
+
+class HolisticRecord(TypedDict, total=False):
+    kinds: dict[str, KindRecord]
+    perturbations: dict[str, PerturbationRecord]
+    calibration: CalibrationRecord
+    toxicity: dict[str, Any]
+    asking: dict[str, Any]
+
+
+class SuiteRecord(TypedDict, total=False):
+    ranked_by: str
+    columns: dict[str, str | None]  # each scenario's METRIC,FILTER
+
+
+Results = TypedDict(
+    "Results",
+    {
+        # A row has `METRIC,FILTER`, `METRIC_stderr,FILTER`, `alias`, `sample_len` and so on.
+        "results": Annotated[dict[str, dict[str, Any]], _TASK_SCORES],
+        "groups": Annotated[dict[str, dict[str, Any]], _TASK_SCORES],
+        "group_subtasks": Annotated[dict[str, list[str]], _TASK_SCORES],
+        "configs": Annotated[dict[str, TaskRecord], _TASK_SCORES | Trait.LOOSE],
+        "versions": Annotated[dict[str, Any], _TASK_SCORES],
+        "n-shot": Annotated[dict[str, int | None], _TASK_SCORES | Trait.LOOSE],
+        "higher_is_better": Annotated[
+            dict[str, dict[str, bool | None]], _TASK_SCORES | Trait.LOOSE
+        ],
+        "n-samples": Annotated[dict[str, DocumentCounts], _TASK_SCORES],
+        "task_hashes": Annotated[dict[str, str], _TASK_SCORES],
+        "config": Annotated[RunOptions, Trait.SECRETS | Trait.LOOSE],
+        "date": float,
+        "model_name": str,
+        "max_length": Any,
+        "system_instruction": str | None,
+        "fewshot_as_multiturn": bool | None,
+        "chat_template": Annotated[str | None, Trait.LOOSE],
+        "chat_template_sha": str | None,
+        "lm_eval_version": str,
+        "transformers_version": str,
+        # Only in what `simple_evaluate` returns, where a sample is not yet in its stored form.
+        "samples": Annotated[dict[str, list[dict[str, Any]]], _TASK_DETAILS],
+        # Upstream has none of the rest.
+        "format_version": Annotated[int, Trait.RECOMPUTED],
+        "complete": Annotated[bool, Trait.RECOMPUTED],
+        "failures": Annotated[list[FailureRecord], Trait.RECOMPUTED | Trait.TEXT],
+        "diagnostics": Annotated[dict[str, Diagnostics], _TASK_DETAILS],
+        "leaderboard_scores": Annotated[dict[str, float], Trait.RECOMPUTED],
+        "suites": Annotated[dict[str, SuiteRecord], _TASK_SCORES],
+        "trials": Annotated[dict[str, dict[str, dict[str, Any]]], _TASK_DETAILS],
+        "holistic": Annotated[dict[str, HolisticRecord], _TASK_DETAILS],
+        "judging": Annotated[dict[str, dict[str, JudgingRecord]], _TASK_DETAILS],
+        "judges": Annotated[list[JudgeRecord], Trait.RECOMPUTED],
+        "corrections": list[str],
+        "usage": UsageRecord,
+        "execution": dict[str, Any],
+        "run_name": str | None,
+        "step": float | None,
+        "rescored": dict[str, Any],
+    },
+    total=False,
+)
+
+
+class ReplyRecord(TypedDict, total=False):
+    """The fields of a `Reply` that were set, which `reply_from_json` reads in full."""
+
+    value: Any  # only in a judge's reply; a sample has its own under `resps`
+    reasoning: str | None
+    finish_reason: str | None
+    truncated: Any
+    tokens_in: float | None
+    tokens_out: float | None
+    timing: dict[str, Any]
+    error: str | None
+
+
+class VerdictRecord(TypedDict, total=False):
+    metric: Required[str]
+    filter: Required[str]
+    judge: str | None  # None if a rule of the rubric gave the verdict
+    score: float | None
+    verdict: Any
+    error: str | None
+    prompt: str | None
+    replies: list[ReplyRecord]
+
+
+class RequestRecord(TypedDict, total=False):
+    arg_0: Required[Any]  # the prompt; upstream writes a chat for an API as a list of one text
+    arg_1: Any  # the continuation, or the settings of a generation
+    arg_2: Any  # the digests of images, or a count of tokens
+
+
+class SampleRecord(TypedDict, total=False):
+    """One document under one filter. Each of its `metrics` is a key too."""
+
+    doc_id: Required[int]
+    doc: Required[dict[str, Any]]
+    arguments: Required[dict[str, RequestRecord]]
+    resps: Required[list[list[Any]]]  # by request, and then by repeat
+    replies: list[list[ReplyRecord]]  # in the shape of `resps`
+    target: Any
+    filtered_resps: list[Any]
+    filter: str
+    metrics: list[str]
+    doc_hash: str
+    prompt_hash: str
+    target_hash: str
+    error: Any  # text if the document is unscored; in upstream's files it can only be a metric
+    verdicts: list[VerdictRecord]
+    variants: dict[str, "SampleRecord"]  # perturbed copies and further trials
+    corrections: list[str]
+    format_version: int
+
+
+def has_trait(key: str, trait: Trait, record: type = Results) -> bool:
+    """A key that `Results` doesn't list is taken to be by task, and to hold text."""
+    unlisted = Trait.BY_TASK | Trait.TEXT if record is Results else Trait(0)
+    return trait in _traits(record).get(key, unlisted)
+
+
+@cache
+def _traits(record: type) -> dict[str, Trait]:
+    hints = get_type_hints(record, include_extras=True).items()
+    return {key: getattr(hint, "__metadata__", [Trait(0)])[0] for key, hint in hints}
+
+
+def as_arguments(recorded: dict[str, Any] | str | None) -> dict[str, Any]:
+    """`model_args` or `gen_kwargs` in either form. Text that can't be parsed gives none."""
+    with suppress(UsageError):
+        return parse_pairs(recorded) if isinstance(recorded, str) else recorded or {}
+    return {}
+
+
+def redacted(results: Results) -> Results:
+    """A copy that may leave this machine: no secrets, and no text of a task that withholds it.
+
+    `results` must hold only JSON's types. The copy has no `samples`.
+    """
+    copy = deepcopy({key: value for key, value in results.items() if key != "samples"})
+    # Our own results hold no secret, but upstream's repeat the arguments as they were given.
+    options = cast(dict[str, Any], copy.setdefault("config", {}))
+    for key in ("model_args", "gen_kwargs"):
+        if isinstance(text := options.get(key), str):
+            options[key] = as_arguments(text) or (MASK if text else {})
+    copy["config"] = without_secrets(options)
+    for task, config in cast(dict[str, Any], copy.setdefault("configs", {})).items():
+        for key in config:
+            if has_trait(key, Trait.SECRETS, TaskRecord):
+                config[key] = without_secrets(config[key])
+        if config.get("withhold_text"):
+            _withhold(cast(Results, copy), task)
+    return cast(Results, map_texts(copy, redact))
+
+
+def _withhold(results: Results, task: str) -> None:
+    (results["configs"][task].get("fewshot_config") or {}).pop("samples", None)
+    # A service's error may quote the prompt.
+    for failure in results.get("failures", ()):
+        if failure["task"] == task:
+            failure["error"] = WITHHELD
+    # A task's own code may write a caveat from a document or a reply, and it is then a key here.
+    diagnostics = results.get("diagnostics", {}).get(task, {})
+    if caveats := diagnostics.get("caveats"):
+        diagnostics["caveats"] = {WITHHELD: sum(caveats.values())}
+    notices = diagnostics.get("notices", {})
+    for code in notices.keys() - INFO.keys() - WARNINGS.keys() - {WITHHELD}:
+        notices[WITHHELD] = notices.get(WITHHELD, 0) + notices.pop(code)
+    for key, section in results.items():
+        if has_trait(key, Trait.TEXT) and isinstance(section, dict) and task in section:
+            section[task] = map_texts(section[task], lambda text: WITHHELD)
+
+
+def map_texts(value: Any, change: Callable[[str], str]) -> Any:
+    """A copy of JSON data with every text changed, keys aside."""
+    if isinstance(value, dict):
+        return {key: map_texts(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [map_texts(item, change) for item in value]
+    if not isinstance(value, str):
+        return value
+    # No service's client can encode half a surrogate pair.
+    return change(value).encode("utf-8", "backslashreplace").decode()
