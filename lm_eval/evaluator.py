@@ -10,7 +10,7 @@ from lm_eval.config.schema import parse_settings
 from lm_eval.core.backend import LM
 from lm_eval.core.corrections import corrections_of
 from lm_eval.core.errors import IncompleteRunError, UsageError
-from lm_eval.distributed import run_call
+from lm_eval.distributed import ranks_of_call
 from lm_eval.models.loading import random_state_kept
 from lm_eval.results.corrections import corrected_lines
 from lm_eval.results.remarks import caution_lines, explain_failures
@@ -139,12 +139,11 @@ def _run(
         options["match_upstream"] = True
     run = _run_config(model, options)
     lent = None if isinstance(model, str) else model
-    with random_state_kept(run.seed):
-        results = run_call(
-            lambda ranks: run_evaluation(select(run), run, model=lent, ranks=ranks), run, lent
-        )
-    if results is None:
-        return None
+    with random_state_kept(run.seed), ranks_of_call(run, lent) as ranks:
+        if ranks and not ranks.leads:
+            ranks.serve(run, lent)
+            return None
+        results = run_evaluation(select(run), run, model=lent, ranks=ranks)
     return _as_returned(results, with_samples=run.log_samples or run.predict_only)
 
 

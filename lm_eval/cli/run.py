@@ -1,7 +1,6 @@
 """`lm-eval run`."""
 
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -35,14 +34,18 @@ def main(arguments: Sequence[str]) -> int:
 
     # Imported only now, so that --help and a mistyped flag are quick.
     from lm_eval.cli.own_data import with_data_task
-    from lm_eval.distributed import run_command
+    from lm_eval.distributed import ranks_of_command
     from lm_eval.task.plugins import import_plugins
 
     import_plugins(run.plugins)
     if "models" in from_file.values:
         return _evaluate_each(run, from_file, listed_in)
     run = with_data_task(run)
-    return run_command(partial(_evaluate, run, listed_in), run)
+    with ranks_of_command(run) as ranks:
+        if ranks is None or ranks.leads:
+            return _evaluate(run, listed_in, ranks)
+        ranks.serve(run, None)
+    return ExitStatus.COMPLETE
 
 
 def _evaluate_each(shared: RunConfig, from_file: Settings, listed_in: Source) -> ExitStatus:

@@ -1,29 +1,23 @@
 """Where a run's model lives: in this process, in Ray actors, or in the ranks of a launcher."""
 
-import hashlib
-import json
 import logging
 import sys
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from typing import Any
 
 from lm_eval.config.run import RunConfig
 from lm_eval.core.backend import LM, Backend, capabilities_of
-from lm_eval.core.errors import ExitStatus, UsageError, require
-from lm_eval.distributed.ranks import RankBackend, Ranks, RankZeroFailed, follow, lead
+from lm_eval.core.errors import UsageError, require
+from lm_eval.distributed.ranks import RankBackend, Ranks, RankZeroFailed, join_ranks
 from lm_eval.models import MODELS
 from lm_eval.models.loading import Place, backend_of, create_backend, launched, seed_libraries
 
-T = TypeVar("T")
-
-# The requests that keep a copy busy. A chunk ends with its batch running empty.
-_BATCH = 64
-_ENGINE_BATCH = 256
-API_ADVICE = "An API needs no copies: set num_concurrent in --model_args instead."
+_API_ADVICE = "An API needs no copies: set num_concurrent in --model_args instead."
 
 
 def check_model(run: RunConfig, model: LM | None) -> None:
-    """What can be told without importing the backend."""
+    """Refuse what is plainly wrong without importing the backend."""
     if model is None:
         MODELS.check(run.model)
     if (run.workers or 1) > 1 or run.ray_address:
@@ -33,8 +27,9 @@ def check_model(run: RunConfig, model: LM | None) -> None:
 
 
 def open_backend(run: RunConfig, model: LM | None, ranks: Ranks | None) -> Backend:
+    """`model` is the caller's own object, if there is one. Otherwise the run names the backend."""
     if ranks:
-        return RankBackend(ranks, run, model, batch=_BATCH)
+        return RankBackend(ranks, run, model)
     if model is not None:
         seed_libraries(run.seed)
         return backend_of(model, run)
@@ -49,9 +44,28 @@ def open_backend(run: RunConfig, model: LM | None, ranks: Ranks | None) -> Backe
     require("ray", extra="ray")
     from lm_eval.distributed.actor_pool import RayBackend
 
-    if capabilities_of(model_class).is_engine:
-        return RayBackend(model_class, run, workers, batch=_ENGINE_BATCH, gpus=1)
-    return RayBackend(model_class, run, workers, batch=_BATCH, gpus=None)
+    return RayBackend(model_class, run, workers)
+
+
+@contextmanager
+def ranks_of_command(run: RunConfig) -> Iterator[Ranks | None]:
+    """Join the launcher's other processes, if any. Rank 0 prints, and gives the exit status."""
+    place = _place_of_command(run)
+    if place and place.rank:
+        logging.getLogger("lm_eval").setLevel(logging.ERROR)
+    # Were another rank to fail too, the launcher might kill rank 0 before it has said why.
+    with suppress(RankZeroFailed):
+        with join_ranks(place, run, None) if place else nullcontext() as ranks:
+            yield ranks
+        # We make no process group. A model may have, and one that is left can crash the exit.
+        if distributed := _process_group():
+            distributed.destroy_process_group()
+
+
+def ranks_of_call(run: RunConfig, model: LM | None) -> AbstractContextManager[Ranks | None]:
+    """A script may call from one rank alone, so ranks join only if the model is made for it."""
+    place = _place_of_call(run, model)
+    return join_ranks(place, run, model) if place else nullcontext()
 
 
 def _with_workers_from_arguments(model_class: type[LM], run: RunConfig) -> RunConfig:
@@ -66,7 +80,7 @@ def _with_workers_from_arguments(model_class: type[LM], run: RunConfig) -> RunCo
 
 def _checked_workers(model_class: type[LM], run: RunConfig) -> int:
     if capabilities_of(model_class).is_api:
-        raise UsageError(f"--workers is for local models, not {run.model}. {API_ADVICE}")
+        raise UsageError(f"--workers is for local models, not {run.model}. {_API_ADVICE}")
     if capabilities_of(model_class).ranks_in_step:
         raise UsageError(f"{run.model} spans processes. Start it with torchrun, not --workers.")
     if run.model_args.get("allow_missing_weights"):
@@ -76,68 +90,21 @@ def _checked_workers(model_class: type[LM], run: RunConfig) -> int:
     return run.workers
 
 
-def run_command(evaluate: Callable[[Ranks | None], ExitStatus], run: RunConfig) -> ExitStatus:
-    """Rank 0 does the printing, and its exit status is the run's."""
-    place = _place_of_command(run)
-    if place and place.rank:
-        logging.getLogger("lm_eval").setLevel(logging.ERROR)
-    try:
-        status = _on_rank_zero(evaluate, run, None, place)
-    except RankZeroFailed:
-        # Were this rank to fail too, the launcher might kill rank 0 before it has said why.
-        return ExitStatus.COMPLETE
-    # We make no process group. A model may have, and one that is left can crash the exit.
-    if distributed := _process_group():
-        distributed.destroy_process_group()
-    return status or ExitStatus.COMPLETE
-
-
-def run_call(evaluate: Callable[[Ranks | None], T], run: RunConfig, model: LM | None) -> T | None:
-    """Gives None in the ranks that only served rank 0."""
-    return _on_rank_zero(evaluate, run, model, _place_of_call(run, model))
-
-
-def _on_rank_zero(
-    evaluate: Callable[[Ranks | None], T], run: RunConfig, model: LM | None, place: Place | None
-) -> T | None:
-    if place is None:
-        return evaluate(None)
-    evaluation = _what_is_asked(run, model)
-    if place.rank:
-        follow(place, evaluation, run, model)
-        return None
-    with lead(place, evaluation) as ranks:
-        return evaluate(ranks)
-
-
-def _what_is_asked(run: RunConfig, model: LM | None) -> str:
-    """Equal in ranks that mean the same run. Objects are left out, as their addresses differ."""
-    tasks = sorted(task for task in run.tasks if isinstance(task, str))
-    arguments = {
-        key: value
-        for key, value in run.model_args.items()
-        if key != "device" and isinstance(value, str | int | float)
-    }
-    asked = [tasks, run.model, arguments] if model is None else tasks
-    return hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()
-
-
 def _place_of_command(run: RunConfig) -> Place | None:
     place = launched()
     if place is None or run.workers == 1:
         return None
     if run.workers or run.ray_address:
         raise UsageError("Use either --workers, or torchrun or `accelerate launch`; not both.")
-    model_class = MODELS.get(run.model)
-    if capabilities_of(model_class).is_api:
-        raise UsageError(f"Run {run.model} without the launcher. {API_ADVICE}")
-    if capabilities_of(model_class).is_engine:
+    capabilities = capabilities_of(MODELS.get(run.model))
+    if capabilities.is_api:
+        raise UsageError(f"Run {run.model} without the launcher. {_API_ADVICE}")
+    if capabilities.is_engine:
         raise UsageError(f"Run {run.model} without the launcher, and with --workers {place.size}.")
     return place
 
 
 def _place_of_call(run: RunConfig, model: LM | None) -> Place | None:
-    """A script may call from one rank alone, so ranks join only if the model is made for it."""
     if run.workers or run.ray_address:
         return None
     if model is not None:
@@ -145,12 +112,8 @@ def _place_of_call(run: RunConfig, model: LM | None) -> Place | None:
         return (launched() or _place_in_process_group()) if joins else None
     if (place := launched()) is None:
         return None
-    model_class = MODELS.get(run.model)
-    return (
-        None
-        if capabilities_of(model_class).is_api or capabilities_of(model_class).is_engine
-        else place
-    )
+    capabilities = capabilities_of(MODELS.get(run.model))
+    return None if capabilities.is_api or capabilities.is_engine else place
 
 
 def _place_in_process_group() -> Place | None:

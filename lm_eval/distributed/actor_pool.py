@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from itertools import count
 from logging.handlers import BufferingHandler
 from math import inf
@@ -22,17 +23,19 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from lm_eval.config.run import RunConfig
-from lm_eval.core.backend import LM, Backend
+from lm_eval.core.backend import LM, Backend, capabilities_of
 from lm_eval.core.errors import EvalError
+from lm_eval.core.notices import Notice, notice, notify
 from lm_eval.core.records import Chat, Prompt, Reply, Request
 from lm_eval.core.secrets import without_secrets
-from lm_eval.distributed.ray_cluster import gpus_named, node_resources, open_cluster, share_of
+from lm_eval.distributed.ray_cluster import open_cluster, worker_resources
 from lm_eval.distributed.replicas import (
+    BATCH,
     Answered,
     Chunk,
-    RemoteError,
-    Replicated,
-    Report,
+    ChunkReport,
+    ReplicatedBackend,
+    SerializedError,
     answer_chunk,
     check_same_model,
     cut_into_chunks,
@@ -43,11 +46,91 @@ from lm_eval.distributed.replicas import (
 from lm_eval.models.loading import create_backend, seed_libraries
 from lm_eval.task.plugins import import_plugins
 
-ATTEMPTS = 3
+log = logging.getLogger(__name__)
+
+_ATTEMPTS = 3
+_GIVEN_UP = Reply(error=f"{_ATTEMPTS} workers died while this request was among theirs")
+_ENGINE_BATCH = 256
+_POLL_SECONDS = 0.5
+_SECONDS_TO_WARN = 60
+_SECONDS_TO_CLOSE = 30
+
+
+class RayBackend(ReplicatedBackend):
+    """Ray starts with the first request, or at once for a model that loads as it is built."""
+
+    def __init__(self, model_class: type[LM], run: RunConfig, workers: int) -> None:
+        self._pool = _ActorPool(model_class, run, workers)
+        weakref.finalize(self, self._pool.close)
+        self._batch = _ENGINE_BATCH if capabilities_of(model_class).is_engine else BATCH
+        self._losses = self._losses_since_a_reply = 0
+        if issubclass(model_class, Backend):
+            super().__init__(create_backend(model_class, on_gpu(run, 0)), workers)
+        else:
+            super().__init__(_WorkerProxy(self._pool, run), workers)
+
+    def stream(self, requests: Sequence[Request]) -> Iterator[Answered]:
+        self._pool.connect()
+        identity = self._identity
+        queue = ChunkQueue(cut_into_chunks(requests, self._workers, self._batch))
+
+        def stop() -> None:
+            if not queue.is_over:
+                queue.cancel()
+                self._pool.kill_all()
+
+        return merge([self._work(slot, queue, identity) for slot in range(self._workers)], (), stop)
+
+    def get_execution_info(self) -> Mapping[str, Any]:
+        return {**super().get_execution_info(), "workers_lost": self._losses}
+
+    def close(self) -> None:
+        self._pool.close()
+
+    @cached_property
+    def _identity(self) -> Mapping[str, Any] | None:
+        return self.identity()
+
+    def _work(
+        self, slot: int, queue: "ChunkQueue", identity: Mapping[str, Any] | None
+    ) -> Iterator[Answered]:
+        """Keep one slot's worker busy until the end, and replace it when it is lost."""
+        while not queue.is_over:
+            try:
+                if worker := self._pool.ready_worker(slot, give_up=lambda: queue.is_over):
+                    check_same_model(identity, worker.identity)
+                    while chunk := queue.take():
+                        yield from self._answer(worker, chunk, queue)
+            except _WorkerLost as loss:
+                if not queue.is_over:
+                    self._count_loss(loss)
+
+    def _answer(self, worker: "_Worker", chunk: Chunk, queue: "ChunkQueue") -> Iterator[Answered]:
+        unanswered, reports = dict.fromkeys(chunk), self._pool.answer(worker, chunk)
+        try:
+            for request, reply in self._read(worker.number, chunk, reports):
+                unanswered.pop(request, None)
+                self._losses_since_a_reply = 0
+                yield request, reply
+        except _WorkerLost:
+            yield from ((request, _GIVEN_UP) for request in queue.finish(list(unanswered)))
+            raise
+        queue.finish()
+
+    def _count_loss(self, loss: EvalError) -> None:
+        self._losses += 1
+        self._losses_since_a_reply += 1
+        if self._losses_since_a_reply > _ATTEMPTS * self._workers:
+            raise EvalError(
+                f"{loss} That makes {self._losses_since_a_reply} with no reply in between. If "
+                "memory ran out, use fewer --workers or a smaller --batch_size. Their output is "
+                "in Ray's logs, by default under /tmp/ray/session_latest/logs."
+            )
+        notify("worker_lost", loss=str(loss))
 
 
 class ChunkQueue:
-    """Shared by the workers' threads. Whoever takes a chunk must settle it."""
+    """The chunks still to answer, for all the workers' threads. Who takes one must finish it."""
 
     def __init__(self, chunks: Iterable[Chunk]) -> None:
         self._waiting = deque(chunks)
@@ -70,17 +153,17 @@ class ChunkQueue:
             self._taken += 1
             return self._waiting.popleft()
 
-    def settle(self, lost: Chunk = ()) -> Chunk:
+    def finish(self, lost: Chunk = ()) -> Chunk:
         """End a chunk, of which `lost` went down with its worker. Returns what is given up."""
         with self._changed:
             self._losses.update(lost)
-            again = [request for request in lost if self._losses[request] < ATTEMPTS]
+            again = [request for request in lost if self._losses[request] < _ATTEMPTS]
             # In halves, so that a request that kills its worker takes fewer others with it.
             half = len(again) // 2
             self._waiting.extendleft(filter(None, (again[half:], again[:half])))
             self._taken -= 1
             self._changed.notify_all()
-            return [request for request in lost if self._losses[request] >= ATTEMPTS]
+            return [request for request in lost if self._losses[request] >= _ATTEMPTS]
 
     def cancel(self) -> None:
         with self._changed:
@@ -88,290 +171,139 @@ class ChunkQueue:
             self._changed.notify_all()
 
 
-@dataclass(frozen=True, slots=True)
-class ActorSpec:
-    run: RunConfig
-    model_class: bytes  # pickled, since it may be read only after the plugins are imported
-    folder: str
-    module_folders: list[str]
-    home: str | None  # the user's, where Ray was started with another
-
-
-class ActorReply(NamedTuple):
-    value: Any  # a RemoteError, or what was asked for
-    warnings: list[str]
-
-
-class Actor:
-    def __init__(self) -> None:
-        self._warnings = BufferingHandler(capacity=1000)
-        self._warnings.setLevel(logging.WARNING)
-        logging.getLogger("lm_eval").addHandler(self._warnings)
-
-    def call(self, method: str, *arguments: Any, **keywords: Any) -> ActorReply:
-        """Call `build`, or after it one of the backend's methods."""
-        try:
-            owner = self if method == "build" else self._backend
-            return self._message(getattr(owner, method)(*arguments, **keywords))
-        except Exception as error:
-            return self._message(RemoteError.of(error, "a worker"))
-
-    def answer(self, chunk: Chunk) -> Iterator[ActorReply]:
-        try:
-            for report in answer_chunk(self._backend, chunk):
-                yield self._message(report)
-        except Exception as error:
-            yield self._message(RemoteError.of(error, "a worker"))
-
-    def build(self, recipe: ActorSpec, number: int) -> None:
-        if recipe.home:
-            os.environ["HOME"] = recipe.home
-        with suppress(OSError):  # another machine may lack it, and then needs no relative path
-            os.chdir(recipe.folder)
-        sys.path += [folder for folder in recipe.module_folders if folder not in sys.path]
-        without_secrets(recipe.run.model_args)  # registers them
-        import_plugins(recipe.run.plugins)
-        model_class = pickle.loads(recipe.model_class)
-        seed_libraries(recipe.run.seed)
-        # Ray shows an actor only its own GPUs.
-        self._backend = create_backend(model_class, on_gpu(recipe.run, 0))
-        seed_libraries(recipe.run.seed, offset=number)
-
-    def _message(self, value: Any) -> ActorReply:
-        warnings = [record.getMessage() for record in self._warnings.buffer]
-        self._warnings.flush()
-        return ActorReply(value, warnings)
-
-
-log = logging.getLogger(__name__)
-
-_POLL_SECONDS = 0.5
-_PATIENCE_SECONDS = 60
-_CLOSING_SECONDS = 30
-
-
-class WorkerLost(EvalError):
+class _WorkerLost(EvalError):
     pass
 
 
-class ActorPool:
-    """Connected to a cluster from its construction until `close`."""
+@dataclass(slots=True)
+class _Worker:
+    slot: int
+    number: int  # never used again, so that no two workers share a seed or a count of their work
+    actor: Any
+    placing: Any  # the call that returns once the cluster has room for it
+    building: Any  # the call that builds its model, until that has returned
+    identity: Mapping[str, Any] | None = None
 
-    def __init__(
-        self, model_class: type[LM], run: RunConfig, workers: int, gpus: int | None
-    ) -> None:
-        self._actors: dict[int, Any] = {}
+
+class _ActorPool:
+    """The driver's side of the actors. Each slot keeps its worker until that is lost or closed."""
+
+    def __init__(self, model_class: type[LM], run: RunConfig, size: int) -> None:
+        self._model_class, self._run, self._size = model_class, run, size
+        self._cluster: ExitStack | None = None
+        self._workers: dict[int, _Worker] = {}
         self._numbers = count()
-        self._warned: set[str] = set()
+        self._shown: set[str] = set()
         self._lock = Lock()
+
+    def connect(self) -> None:
+        if self._cluster:
+            return
         with ExitStack() as stack:
-            is_ours = stack.enter_context(open_cluster(run.ray_address))
-            arguments = run.model_args
-            spreads = is_ours or arguments.get("parallelize") or arguments.get("device_map")
-            on_cpu = arguments.get("device", run.device) == "cpu"
-            self._share = share_of(
-                node_resources(),
-                workers,
-                gpus=0 if on_cpu else gpus_named(arguments) or gpus,
-                most_gpus=None if spreads else 1,  # others may have a use for the rest
-            )
-            self._recipe = ActorSpec(
-                run.model_copy(update={"tasks": [], "metadata": {}}),
-                ray.cloudpickle.dumps(model_class),
+            is_ours = stack.enter_context(open_cluster(self._run.ray_address))
+            is_engine = capabilities_of(self._model_class).is_engine
+            cpus, gpus = worker_resources(self._run, self._size, is_engine, is_ours)
+            self._actor_class = ray.remote(num_cpus=cpus, num_gpus=gpus)(_ModelActor)
+            self._spec = _ActorSpec(
+                self._run.model_copy(update={"tasks": [], "metadata": {}}),
+                ray.cloudpickle.dumps(self._model_class),
                 str(Path.cwd()),
                 list(sys.path),
                 str(Path.home()) if is_ours else None,
             )
             self._cluster = stack.pop_all()
-        cpus, gpus_each = self._share
-        log.info("Workers: %d, each with CPUs: %g, GPUs: %g.", workers, cpus, gpus_each)
+        log.info("Workers: %d, each with CPUs: %g, GPUs: %g.", self._size, cpus, gpus)
 
-    def hire(self, is_needless: Callable[[], bool]) -> int | None:
-        """Start a worker and give its number, unless the need ends before it is ready."""
+    def ready_worker(self, slot: int, give_up: Callable[[], bool]) -> _Worker | None:
+        """Wait for the slot's worker. If the wait is given up, it goes on starting for later."""
         with self._lock:
-            if is_needless():
+            if give_up():
                 return None
-            number = next(self._numbers)
-            sized = ray.remote(num_cpus=self._share.cpus, num_gpus=self._share.gpus)(Actor)
-            actor = self._actors[number] = sized.remote()
-        placed = self._wait(actor.__ray_ready__.remote(), is_needless, _PATIENCE_SECONDS)
-        if not placed and not is_needless():
-            self._warn("A worker is waiting for room in the cluster; `ray status` shows why.")
-        built = actor.call.remote("build", self._recipe, number)
-        if not self._wait(built, is_needless):
-            self.dismiss(number)
-            return None
-        self._receive(number, built)
-        return number
+            if slot not in self._workers:
+                number, actor = next(self._numbers), self._actor_class.remote()
+                placing = actor.__ray_ready__.remote()
+                building = actor.call.remote("build", self._spec, number)
+                self._workers[slot] = _Worker(slot, number, actor, placing, building)
+            worker = self._workers[slot]
+        if (building := worker.building) is not None:
+            placed = _wait(worker.placing, give_up, _SECONDS_TO_WARN)
+            if not placed and not give_up():
+                self._show_once(notice("worker_waiting_for_room"))
+            if not _wait(building, give_up):
+                return None
+            worker.identity, worker.building = self._receive(worker, building), None
+        return worker
 
-    def call(self, number: int, method: str, *arguments: Any, **keywords: Any) -> Any:
-        return self._receive(
-            number, self._actor(number).call.remote(method, *arguments, **keywords)
-        )
+    def call(self, method: str, *arguments: Any, **keywords: Any) -> Any:
+        """Call one of the backend's methods in the first worker."""
+        self.connect()
+        worker = cast(_Worker, self.ready_worker(0, give_up=lambda: False))
+        return self._receive(worker, worker.actor.call.remote(method, *arguments, **keywords))
 
-    def answer(self, number: int, chunk: Chunk) -> Iterator[Report]:
-        for reference in self._actor(number).answer.remote(for_sending(chunk)):
-            yield self._receive(number, reference)
+    def answer(self, worker: _Worker, chunk: Chunk) -> Iterator[ChunkReport]:
+        for reference in worker.actor.answer.remote(for_sending(chunk)):
+            yield self._receive(worker, reference)
 
-    def dismiss(self, *numbers: int) -> None:
-        """Kill these workers, or all of them."""
+    def kill_all(self) -> None:
         with self._lock:
-            for number in numbers or list(self._actors):
-                if actor := self._actors.pop(number, None):
-                    ray.kill(actor)
+            while self._workers:
+                ray.kill(self._workers.popitem()[1].actor)
 
     def close(self) -> None:
-        with self._cluster:
-            if not ray.is_initialized():  # at exit; a call to Ray now would start a new cluster
-                return
-            # An engine has processes of its own, which it ends better than a kill does.
-            closed = [actor.call.remote("close") for actor in self._actors.values()]
-            ray.wait(closed, num_returns=len(closed), timeout=_CLOSING_SECONDS)
-            self.dismiss()
+        cluster, self._cluster = self._cluster, None
+        if cluster is None:
+            return
+        with cluster:
+            if ray.is_initialized():  # at exit it may not be, and a call would start a new cluster
+                # An engine has processes of its own, which it ends better than a kill does.
+                built = [worker for worker in self._workers.values() if worker.building is None]
+                closed = [worker.actor.call.remote("close") for worker in built]
+                ray.wait(closed, num_returns=len(closed), timeout=_SECONDS_TO_CLOSE)
+                self.kill_all()
+        self._workers.clear()
 
-    def _actor(self, number: int) -> Any:
-        if actor := self._actors.get(number):
-            return actor
-        raise WorkerLost("A worker was stopped.")
-
-    def _wait(self, reference: Any, give_up: Callable[[], bool], seconds: float = inf) -> bool:
-        deadline = time.monotonic() + seconds
-        while not ray.wait([reference], timeout=_POLL_SECONDS)[0]:
-            if give_up() or time.monotonic() > deadline:
-                return False
-        return True
-
-    def _receive(self, number: int, reference: Any) -> Any:
+    def _receive(self, worker: _Worker, reference: Any) -> Any:
         try:
-            message: ActorReply = ray.get(reference)
+            value, notices = ray.get(reference)
         except RayTaskError as error:  # outside the model's code, so it would happen again
             raise EvalError(f"A worker failed: {error}") from error
         except RayError as error:
-            self.dismiss(number)
-            log.debug("Worker %d: %s", number, error)
-            raise WorkerLost(f"A worker was lost ({type(error).__name__}).") from error
-        for warning in message.warnings:
-            self._warn(warning)
-        if isinstance(message.value, RemoteError):
-            raise message.value.as_error()
-        return message.value
+            with self._lock:
+                if self._workers.get(worker.slot) is worker:
+                    ray.kill(self._workers.pop(worker.slot).actor)
+            log.debug("Worker %d: %s", worker.number, error)
+            raise _WorkerLost(f"A worker was lost ({type(error).__name__}).") from error
+        for each in notices:
+            self._show_once(each)
+        if isinstance(value, SerializedError):
+            raise value.as_error()
+        return value
 
-    def _warn(self, warning: str) -> None:
-        """Once, however many workers have it to say."""
-        if warning not in self._warned:
-            self._warned.add(warning)
-            log.warning("%s", warning)
-
-
-_GIVEN_UP = Reply(error=f"{ATTEMPTS} workers died while this request was among theirs")
+    def _show_once(self, warning: Notice) -> None:
+        if str(warning) not in self._shown:
+            self._shown.add(str(warning))
+            warning.show()
 
 
-class RayBackend(Replicated):
-    """Ray starts with the first request, or at once for a model that has no weightless half."""
-
-    def __init__(
-        self, model_class: type[LM], run: RunConfig, workers: int, *, batch: int, gpus: int | None
-    ) -> None:
-        self._order = model_class, run, workers, gpus
-        self._batch = batch
-        self._pool: ActorPool | None = None
-        self._idle: list[int] = []
-        self._losses = self._losses_since_a_reply = 0
-        half: Backend
-        if issubclass(model_class, Backend):
-            half = create_backend(model_class, on_gpu(run, 0))
-        else:
-            pool = self._connected()
-            self._idle.append(cast(int, pool.hire(lambda: False)))
-            half = _WorkersHalf(pool, self._idle[0], run)
-        super().__init__(half, workers)
-
-    def stream(self, requests: Sequence[Request]) -> Iterator[Answered]:
-        pool, identity = self._connected(), self.identity()
-        schedule = ChunkQueue(cut_into_chunks(requests, self._workers, self._batch))
-
-        def stop() -> None:
-            if not schedule.is_over:
-                schedule.cancel()
-                pool.dismiss()
-
-        numbers = [self._idle.pop() if self._idle else None for _ in range(self._workers)]
-        return merge([self._staff(pool, schedule, identity, n) for n in numbers], (), stop)
-
-    def get_execution_info(self) -> Mapping[str, Any]:
-        return {**super().get_execution_info(), "workers_lost": self._losses}
-
-    def close(self) -> None:
-        if self._pool:
-            self._pool, self._idle = None, []
-            self._disconnect()
-
-    def _connected(self) -> ActorPool:
-        if self._pool is None:
-            self._pool = ActorPool(*self._order)
-            self._disconnect = weakref.finalize(self, self._pool.close)
-        return self._pool
-
-    def _staff(
-        self,
-        pool: ActorPool,
-        schedule: ChunkQueue,
-        identity: Mapping[str, Any] | None,
-        number: int | None,
-    ) -> Iterator[Answered]:
-        """Keep one worker busy until the end, and replace it when it is lost."""
-        while not schedule.is_over:
-            try:
-                if number is None:
-                    if (number := pool.hire(lambda: schedule.is_over)) is None:
-                        return
-                    check_same_model(identity, pool.call(number, "identity"))
-                while chunk := schedule.take():
-                    yield from self._answer(pool, schedule, number, chunk)
-            except WorkerLost as loss:
-                number = None
-                if not schedule.is_over:
-                    self._count(loss)
-        if number is not None:
-            self._idle.append(number)
-
-    def _answer(
-        self, pool: ActorPool, schedule: ChunkQueue, number: int, chunk: Chunk
-    ) -> Iterator[Answered]:
-        unanswered = dict.fromkeys(chunk)
-        try:
-            for request, reply in self._read(number, chunk, pool.answer(number, chunk)):
-                unanswered.pop(request, None)
-                self._losses_since_a_reply = 0
-                yield request, reply
-        except WorkerLost:
-            yield from ((request, _GIVEN_UP) for request in schedule.settle(list(unanswered)))
-            raise
-        schedule.settle()
-
-    def _count(self, loss: WorkerLost) -> None:
-        self._losses += 1
-        self._losses_since_a_reply += 1
-        if self._losses_since_a_reply > ATTEMPTS * self._workers:
-            raise EvalError(
-                f"{loss} That makes {self._losses_since_a_reply} with no reply in between. If "
-                "memory ran out, use fewer --workers or a smaller --batch_size. Their output is "
-                "in Ray's logs, by default under /tmp/ray/session_latest/logs."
-            )
-        log.warning("%s What it had not answered is asked again.", loss)
+def _wait(reference: Any, give_up: Callable[[], bool], seconds: float = inf) -> bool:
+    deadline = time.monotonic() + seconds
+    while not ray.wait([reference], timeout=_POLL_SECONDS)[0]:
+        if give_up() or time.monotonic() > deadline:
+            return False
+    return True
 
 
-class _WorkersHalf(Backend):
+class _WorkerProxy(Backend):
     """Asks a worker, since to construct an upstream-style model here would load its weights."""
 
-    def __init__(self, pool: ActorPool, number: int, run: RunConfig) -> None:
-        self._pool, self._number, self.corrections = pool, number, run.model_corrections
+    def __init__(self, pool: _ActorPool, run: RunConfig) -> None:
+        self._pool, self.corrections = pool, run.model_corrections
         # These are wanted after the workers have gone.
-        self._identity: Mapping[str, Any] | None = pool.call(number, "identity")
-        self._info: Mapping[str, Any] = pool.call(number, "get_model_info")
+        self._identity: Mapping[str, Any] | None = pool.call("identity")
+        self._info: Mapping[str, Any] = pool.call("get_model_info")
         self._template: str | None = None
         with suppress(EvalError):  # a model that has none may raise, in a run that needs none
-            self._template = pool.call(number, "chat_template", run.apply_chat_template or True)
+            self._template = pool.call("chat_template", run.apply_chat_template or True)
 
     def stream(self, requests: Sequence[Request]) -> Iterator[Answered]:
         raise NotImplementedError("Replies come from the workers.")
@@ -383,7 +315,7 @@ class _WorkersHalf(Backend):
         """The adapter corrects only text."""
         if not isinstance(reply.value, str):
             return False
-        return bool(self._pool.call(self._number, "would_correct", *for_sending([request]), reply))
+        return bool(self._pool.call("would_correct", *for_sending([request]), reply))
 
     def get_model_info(self) -> Mapping[str, Any]:
         return self._info
@@ -392,5 +324,60 @@ class _WorkersHalf(Backend):
         return self._template
 
     def render_chat(self, chat: Chat, *, template: str | None, now: datetime) -> Prompt:
-        rendered = self._pool.call(self._number, "render_chat", chat, template=template, now=now)
-        return cast(Prompt, rendered)
+        return cast(Prompt, self._pool.call("render_chat", chat, template=template, now=now))
+
+
+class _ActorSpec(NamedTuple):
+    run: RunConfig
+    model_class: bytes  # pickled, since it may be read only after the plugins are imported
+    folder: str
+    module_folders: list[str]
+    home: str | None  # the user's, where Ray was started with another
+
+
+class _ModelActor:
+    """Runs in a worker. Each result, or error, goes back with the warnings since the last one."""
+
+    def __init__(self) -> None:
+        self._warnings = BufferingHandler(capacity=1000)
+        self._warnings.setLevel(logging.WARNING)
+        logging.getLogger("lm_eval").addHandler(self._warnings)
+
+    def call(self, method: str, *arguments: Any, **keywords: Any) -> tuple[Any, list[Notice]]:
+        """Call `build`, or after it one of the backend's methods."""
+        try:
+            owner = self if method == "build" else self._backend
+            return self._with_warnings(getattr(owner, method)(*arguments, **keywords))
+        except Exception as error:
+            return self._with_warnings(SerializedError.of(error, "a worker"))
+
+    def answer(self, chunk: Chunk) -> Iterator[tuple[Any, list[Notice]]]:
+        try:
+            for report in answer_chunk(self._backend, chunk):
+                yield self._with_warnings(report)
+        except Exception as error:
+            yield self._with_warnings(SerializedError.of(error, "a worker"))
+
+    def build(self, spec: _ActorSpec, number: int) -> Mapping[str, Any] | None:
+        """Build the backend, and give its identity."""
+        if spec.home:
+            os.environ["HOME"] = spec.home
+        with suppress(OSError):  # another machine may lack it, and then needs no relative path
+            os.chdir(spec.folder)
+        sys.path += [folder for folder in spec.module_folders if folder not in sys.path]
+        without_secrets(spec.run.model_args)  # registers them
+        import_plugins(spec.run.plugins)
+        model_class = pickle.loads(spec.model_class)
+        seed_libraries(spec.run.seed)
+        # Ray shows an actor only its own GPUs.
+        self._backend = create_backend(model_class, on_gpu(spec.run, 0))
+        seed_libraries(spec.run.seed, offset=number)
+        return self._backend.identity()
+
+    def _with_warnings(self, value: Any) -> tuple[Any, list[Notice]]:
+        notices = [
+            getattr(record, "notice", None) or Notice(record.getMessage().removesuffix("."))
+            for record in self._warnings.buffer
+        ]
+        self._warnings.flush()
+        return value, notices

@@ -1,15 +1,20 @@
-"""Under `torchrun` or `accelerate launch`: rank 0 runs the evaluation, and the others serve it."""
+"""Under `torchrun` or `accelerate launch`: rank 0 runs the evaluation, and the others serve it.
 
+They talk over plain sockets, found through the launcher's store. A process group of ours would
+become the default one of any model that makes its own, and its collectives can't wait out a slow
+rank.
+"""
+
+import hashlib
 import inspect
 import json
-import logging
 import os
 import secrets
 import socket
 import sys
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -23,13 +28,15 @@ from typing import Any, NamedTuple, cast
 from lm_eval.config.run import RunConfig
 from lm_eval.core.backend import LM, Backend, capabilities_of
 from lm_eval.core.errors import EvalError, UsageError, require
+from lm_eval.core.notices import notify
 from lm_eval.core.records import Request
 from lm_eval.distributed.replicas import (
+    BATCH,
     Answered,
     Chunk,
-    RemoteError,
-    Replicated,
-    Report,
+    ChunkReport,
+    ReplicatedBackend,
+    SerializedError,
     answer_chunk,
     check_same_model,
     cut_into_chunks,
@@ -41,17 +48,153 @@ from lm_eval.distributed.replicas import (
 from lm_eval.models import MODELS
 from lm_eval.models.loading import Place, backend_of, create_model, seed_libraries
 
-BUILD = "build"
-_FINISHED = "finished"
+CONNECT_SECONDS = 600.0
+_SECONDS_TO_WARN = 30.0
 # How long a rank that has failed waits for rank 0, which may be stuck in a collective with it.
 _GRACE_SECONDS = 15
+_POLL_SECONDS = 0.2
+_LOOPBACK = "127.0.0.1"
+# Rank 0 sends these orders, a chunk to answer, or the error that ended the run.
+_BUILD, _CLOSE, _FINISH = "build", "close", "finish"
+
+_runs = count()
 
 
 class RankZeroFailed(EvalError):
     """Raised in the other ranks. Rank 0 has the error itself."""
 
 
-class Role(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Ranks:
+    """This process's place, and its links by the rank at the other end."""
+
+    place: Place
+    links: Mapping[int, Connection]
+
+    @property
+    def leads(self) -> bool:
+        return self.place.rank == 0
+
+    def serve(self, run: RunConfig, model: LM | None) -> None:
+        """In a rank above 0, answer requests until rank 0 has finished."""
+        link = self.links[0]
+        # Tasks can take long to load, and a model's constructor may wait for its other ranks.
+        if _next_order(link) != _BUILD:
+            return
+        backend, info = _build(self.place, run, model)
+        try:
+            _send_to_rank_zero(link, info)
+            while (order := _next_order(link)) != _FINISH:
+                if order == _CLOSE:
+                    backend.close()
+                    continue
+                for report in answer_chunk(backend, order):
+                    if link.poll():  # in mid-chunk, that can only be the end of the run
+                        _next_order(link)
+                    _send_to_rank_zero(link, report)
+        finally:
+            if model is None:
+                backend.close()
+
+
+@contextmanager
+def join_ranks(place: Place, run: RunConfig, model: LM | None) -> Iterator[Ranks]:
+    """Connect the ranks, and pass an error in any of them on to the others."""
+    digest = _digest(run, model)
+    with _open_links(place) as links:
+        ranks = Ranks(place, links)
+        with _following(ranks, digest) if place.rank else _leading(ranks, digest):
+            yield ranks
+
+
+class RankBackend(ReplicatedBackend):
+    """Rank 0's backend: its own copy of the model, and those of the other ranks."""
+
+    def __init__(self, ranks: Ranks, run: RunConfig, model: LM | None) -> None:
+        self._links = ranks.links
+        self._busy: set[int] = set()  # the ranks whose last report is still to be read
+        for link in self._links.values():
+            _send_order(link, _BUILD)
+        backend, own = _build(ranks.place, run, model)
+        super().__init__(backend, own.replicas)
+        self._ranks = {0: own} | {rank: _receive(link, rank) for rank, link in self._links.items()}
+        for info in self._ranks.values():
+            check_same_model(own.identity, info.identity)
+        claimed = sorted({(info.replica, info.replicas) for info in self._ranks.values()})
+        if claimed != [(replica, own.replicas) for replica in range(own.replicas)]:
+            raise UsageError(
+                f"The model's (rank, world_size) are {claimed} in the {ranks.place.size} "
+                "processes. Every rank below world_size must be there, and no other."
+            )
+
+    def stream(self, requests: Sequence[Request]) -> Iterator[Answered]:
+        stopped = Event()
+        divide = self._in_shards if self._ranks[0].in_step else self._in_chunks
+        own, *others = divide(requests, stopped)
+        return merge(others, own, stopped.set)
+
+    def close(self) -> None:
+        """All ranks close, since those of one model must load it again together."""
+        for rank in self._links.keys() - self._busy:
+            _send_order(self._links[rank], _CLOSE)
+        self._inner.close()
+
+    def _in_chunks(self, requests: Sequence[Request], stopped: Event) -> list[Iterator[Answered]]:
+        """Each rank takes the next chunk as it comes free."""
+        chunks = deque(cut_into_chunks(requests, self._workers, BATCH))
+
+        def work(rank: int) -> Iterator[Answered]:
+            while not stopped.is_set():
+                try:
+                    chunk = chunks.popleft()
+                except IndexError:
+                    return
+                yield from self._read(rank, chunk, self._ask(rank, chunk, stopped))
+
+        return [work(rank) for rank in sorted(self._ranks)]
+
+    def _in_shards(self, requests: Sequence[Request], stopped: Event) -> list[Iterator[Answered]]:
+        """All ranks of one replica get the same shard, and the lowest rank's replies are used."""
+        if 0 in self._busy:
+            raise EvalError("The ranks are out of step, since the last requests were interrupted.")
+        shards = equal_shards(requests, self._workers)
+        # Each request counts in one place alone. Elsewhere it is padding.
+        owners: dict[Request, tuple[int, int]] = {}
+        for rank, info in sorted(self._ranks.items()):
+            for position, request in enumerate(shards[info.replica]):
+                owners.setdefault(request, (rank, position))
+
+        def work(rank: int) -> Iterator[Answered]:
+            shard = shards[self._ranks[rank].replica]
+            sent = [r if owners[r] == (rank, i) else replace(r) for i, r in enumerate(shard)]
+            answered = self._read(rank, sent, self._ask(rank, sent, stopped))
+            return (pair for pair in answered if pair[0] in owners)
+
+        return [work(rank) for rank in sorted(self._ranks)]
+
+    def _ask(self, rank: int, chunk: Chunk, stopped: Event) -> Iterator[ChunkReport]:
+        if rank == 0:
+            self._busy.add(0)
+            yield from answer_chunk(self._inner, chunk)
+            self._busy.remove(0)
+            return
+        for _ in self._reports_of(rank, stopped):
+            pass  # left from a stream that was closed early
+        if not stopped.is_set():
+            _send_order(self._links[rank], for_sending(chunk))
+            self._busy.add(rank)
+            yield from self._reports_of(rank, stopped)
+
+    def _reports_of(self, rank: int, stopped: Event) -> Iterator[ChunkReport]:
+        while rank in self._busy and not stopped.is_set():
+            if self._links[rank].poll(_POLL_SECONDS):
+                report: ChunkReport = _receive(self._links[rank], rank)
+                if report.is_last:
+                    self._busy.remove(rank)
+                yield report
+
+
+class _RankInfo(NamedTuple):
     """What a rank's model says of itself."""
 
     in_step: bool  # its ranks wait for one another, so their calls must match
@@ -60,114 +203,26 @@ class Role(NamedTuple):
     identity: Mapping[str, Any] | None
 
 
-@dataclass(frozen=True, slots=True)
-class Ranks:
-    place: Place
-    links: Mapping[int, Connection]
-
-    def build(self, run: RunConfig, model: LM | None) -> tuple[Backend, Role]:
-        """This rank's copy of the model."""
-        model_class = MODELS.get(run.model) if model is None else type(model)
-        seed_libraries(run.seed)
-        if model is None:
-            model = create_model(model_class, _on_own_gpu(run, model_class, self.place))
-        backend = backend_of(model, run)
-        in_step = capabilities_of(model).ranks_in_step
-        if in_step is None:
-            # Under upstream, such code sees equal calls on every rank, and may count on it.
-            is_overridden = backend is not model and model.world_size > 1
-            in_step = is_overridden or not isinstance(model, Backend)
-        if in_step:
-            replicas = int(model.world_size)
-            role = Role(True, int(model.rank) if replicas > 1 else 0, replicas, None)
-        else:
-            role = Role(False, self.place.rank, self.place.size, backend.identity())
-        if role.replica:
-            seed_libraries(run.seed, offset=role.replica)
-        return backend, role
-
-
-@contextmanager
-def lead(place: Place, evaluation: str) -> Iterator[Ranks]:
-    """The other ranks serve until this ends, and then learn how it did."""
-    with open_links(place) as links:
-        verdict: str | RemoteError = _FINISHED
-        try:
-            for rank, link in links.items():
-                if receive(link, rank) != evaluation:
-                    raise UsageError(
-                        f"Ranks 0 and {rank} were given different models or tasks. To let each "
-                        "rank run an evaluation of its own, pass workers=1 (--workers 1)."
-                    )
-            yield Ranks(place, links)
-        except BaseException as error:
-            verdict = RemoteError.of(error, "rank 0")
-            raise
-        finally:
-            for link in links.values():
-                with suppress(OSError):
-                    link.send(verdict)
-
-
-def follow(place: Place, evaluation: str, run: RunConfig, model: LM | None) -> None:
-    with open_links(place) as links:
-        link = links[0]
-        try:
-            _send_to_rank_zero(link, evaluation)
-            _serve(Ranks(place, links), run, model)
-        except RankZeroFailed:
-            raise
-        except Exception as error:
-            _send_to_rank_zero(link, RemoteError.of(error, f"rank {place.rank}"))
-            while link.poll(_GRACE_SECONDS):
-                _next_order(link)  # raises once rank 0 has taken the error over
-            raise
-
-
-def receive(link: Connection, rank: int) -> Any:
-    """What another rank sent to rank 0."""
-    try:
-        message = link.recv()
-    except (EOFError, OSError) as error:
-        raise EvalError(f"Rank {rank} is gone. The same command resumes the run.") from error
-    if isinstance(message, RemoteError):
-        raise message.as_error()
-    return message
-
-
-def _serve(ranks: Ranks, run: RunConfig, model: LM | None) -> None:
-    link = ranks.links[0]
-    # Tasks can take long to load, and a model's constructor may wait for its other ranks.
-    if _next_order(link) != BUILD:
-        return
-    backend, role = ranks.build(run, model)
-    try:
-        _send_to_rank_zero(link, role)
-        while (chunk := _next_order(link)) != _FINISHED:
-            for report in answer_chunk(backend, chunk):
-                if link.poll():  # in mid-chunk, that can only be bad news
-                    _next_order(link)
-                _send_to_rank_zero(link, report)
-    finally:
-        if model is None:
-            backend.close()
-
-
-def _next_order(link: Connection) -> Any:
-    try:
-        order = link.recv()
-    except (EOFError, OSError) as error:
-        raise RankZeroFailed("Rank 0 has ended the run.") from error
-    if isinstance(order, RemoteError):
-        raise RankZeroFailed(order.message)
-    return order
-
-
-def _send_to_rank_zero(link: Connection, message: object) -> None:
-    try:
-        link.send(message)
-    except OSError as error:
-        raise RankZeroFailed("Rank 0 has ended the run.") from error
+def _build(place: Place, run: RunConfig, model: LM | None) -> tuple[Backend, _RankInfo]:
+    """Build this rank's copy of the model."""
+    model_class = MODELS.get(run.model) if model is None else type(model)
+    seed_libraries(run.seed)
+    if model is None:
+        model = create_model(model_class, _on_own_gpu(run, model_class, place))
+    backend = backend_of(model, run)
+    in_step = capabilities_of(model).ranks_in_step
+    if in_step is None:
+        # Under upstream, such code sees equal calls on every rank, and may count on it.
+        is_overridden = backend is not model and model.world_size > 1
+        in_step = is_overridden or not isinstance(model, Backend)
+    if in_step:
+        replicas = int(model.world_size)
+        info = _RankInfo(True, int(model.rank) if replicas > 1 else 0, replicas, None)
+    else:
+        info = _RankInfo(False, place.rank, place.size, backend.identity())
+    if info.replica:
+        seed_libraries(run.seed, offset=info.replica)
+    return backend, info
 
 
 def _on_own_gpu(run: RunConfig, model_class: type[LM], place: Place) -> RunConfig:
@@ -183,125 +238,116 @@ def _on_own_gpu(run: RunConfig, model_class: type[LM], place: Place) -> RunConfi
     return on_gpu(run, number)
 
 
-_POLL_SECONDS = 0.2
-
-
-class RankBackend(Replicated):
-    def __init__(self, ranks: Ranks, run: RunConfig, model: LM | None, *, batch: int) -> None:
-        self._links, self._batch = ranks.links, batch
-        for rank in self._links:
-            self._send(rank, BUILD)
-        backend, own = ranks.build(run, model)
-        super().__init__(backend, own.replicas)
-        self._roles = {0: own} | {rank: receive(link, rank) for rank, link in self._links.items()}
-        for role in self._roles.values():
-            check_same_model(own.identity, role.identity)
-        claimed = sorted({(role.replica, role.replicas) for role in self._roles.values()})
-        if claimed != [(replica, own.replicas) for replica in range(own.replicas)]:
-            raise UsageError(
-                f"The model's (rank, world_size) are {claimed} in the {ranks.place.size} "
-                "processes. Every rank below world_size must be there, and no other."
-            )
-
-    def stream(self, requests: Sequence[Request]) -> Iterator[Answered]:
-        stopped = Event()
-        plan = self._in_step if self._roles[0].in_step else self._as_they_come
-        own, *others = plan(requests, stopped)
-        return merge(others, own, stopped.set)
-
-    def _as_they_come(
-        self, requests: Sequence[Request], stopped: Event
-    ) -> list[Iterator[Answered]]:
-        chunks = deque(cut_into_chunks(requests, self._workers, self._batch))
-
-        def work(rank: int) -> Iterator[Answered]:
-            while not stopped.is_set():
-                try:
-                    chunk = chunks.popleft()
-                except IndexError:
-                    return
-                yield from self._read(rank, chunk, self._ask(rank, chunk, stopped))
-
-        return [work(rank) for rank in sorted(self._roles)]
-
-    def _in_step(self, requests: Sequence[Request], stopped: Event) -> list[Iterator[Answered]]:
-        """The ranks of one replica get the same shard, and the lowest of them is believed."""
-        shards = equal_shards(requests, self._workers)
-        # Each request counts in one place alone. Elsewhere it is padding.
-        owners: dict[Request, tuple[int, int]] = {}
-        for rank, role in sorted(self._roles.items()):
-            for position, request in enumerate(shards[role.replica]):
-                owners.setdefault(request, (rank, position))
-
-        def work(rank: int) -> Iterator[Answered]:
-            shard = shards[self._roles[rank].replica]
-            sent = [r if owners[r] == (rank, i) else replace(r) for i, r in enumerate(shard)]
-            answered = self._read(rank, sent, self._ask(rank, sent, stopped))
-            return (pair for pair in answered if pair[0] in owners)
-
-        return [work(rank) for rank in sorted(self._roles)]
-
-    def _ask(self, rank: int, chunk: Chunk, stopped: Event) -> Iterable[Report]:
-        if rank == 0:
-            yield from answer_chunk(self._half, chunk)
-            return
-        self._send(rank, for_sending(chunk))
-        while not stopped.is_set():
-            if self._links[rank].poll(_POLL_SECONDS):
-                report: Report = receive(self._links[rank], rank)
-                yield report
-                if report.status:
-                    return
-
-    def _send(self, rank: int, order: object) -> None:
-        with suppress(OSError):  # the next `receive` says what became of that rank
-            self._links[rank].send(order)
-
-
-log = logging.getLogger(__name__)
-
-MEETING_SECONDS = 600.0
-_SECONDS_TO_WARN = 30.0
-_LOOPBACK = "127.0.0.1"
-_MEETING_ADVICE = (
-    "Every rank must start the same evaluation. To evaluate in one rank alone, pass workers=1 "
-    "(--workers 1)."
-)
-
-_meetings = count()
+def _digest(run: RunConfig, model: LM | None) -> str:
+    """Equal in ranks that mean the same run. Objects are left out, as their addresses differ."""
+    tasks = sorted(task for task in run.tasks if isinstance(task, str))
+    arguments = {
+        key: value
+        for key, value in run.model_args.items()
+        if key != "device" and isinstance(value, str | int | float)
+    }
+    asked = [tasks, run.model, arguments] if model is None else tasks
+    return hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()
 
 
 @contextmanager
-def open_links(place: Place) -> Iterator[dict[int, Connection]]:
-    """By the rank at the other end."""
+def _leading(ranks: Ranks, digest: str) -> Iterator[None]:
+    last_order: str | SerializedError = _FINISH
+    try:
+        for rank, link in ranks.links.items():
+            if _receive(link, rank) != digest:
+                raise UsageError(
+                    f"Ranks 0 and {rank} were given different models or tasks. To let each "
+                    "rank run an evaluation of its own, pass workers=1 (--workers 1)."
+                )
+        yield
+    except BaseException as error:
+        last_order = SerializedError.of(error, "rank 0")
+        raise
+    finally:
+        for link in ranks.links.values():
+            _send_order(link, last_order)
+
+
+@contextmanager
+def _following(ranks: Ranks, digest: str) -> Iterator[None]:
+    link = ranks.links[0]
+    try:
+        _send_to_rank_zero(link, digest)
+        yield
+    except RankZeroFailed:
+        raise
+    except Exception as error:
+        _send_to_rank_zero(link, SerializedError.of(error, f"rank {ranks.place.rank}"))
+        while link.poll(_GRACE_SECONDS):
+            _next_order(link)  # raises once rank 0 has taken the error over
+        raise
+
+
+def _send_order(link: Connection, order: object) -> None:
+    with suppress(OSError):  # the next `_receive` says what became of that rank
+        link.send(order)
+
+
+def _receive(link: Connection, rank: int) -> Any:
+    """What another rank sent to rank 0."""
+    try:
+        message = link.recv()
+    except (EOFError, OSError) as error:
+        raise EvalError(f"Rank {rank} is gone. The same command resumes the run.") from error
+    if isinstance(message, SerializedError):
+        raise message.as_error()
+    return message
+
+
+def _send_to_rank_zero(link: Connection, message: object) -> None:
+    try:
+        link.send(message)
+    except OSError as error:
+        raise RankZeroFailed("Rank 0 has ended the run.") from error
+
+
+def _next_order(link: Connection) -> Any:
+    try:
+        order = link.recv()
+    except (EOFError, OSError) as error:
+        raise RankZeroFailed("Rank 0 has ended the run.") from error
+    if isinstance(order, SerializedError):
+        raise RankZeroFailed(order.message)
+    return order
+
+
+@contextmanager
+def _open_links(place: Place) -> Iterator[dict[int, Connection]]:
     attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-    key = f"lm_eval/{attempt}/{next(_meetings)}"
+    key = f"lm_eval/{attempt}/{next(_runs)}"
     with ExitStack() as stack:
         links = {}
         try:
-            for rank, link in _call(place, key) if place.rank else _receive_calls(place, key):
+            for rank, link in _connect(place, key) if place.rank else _accept(place, key):
                 links[rank] = stack.enter_context(closing(link))
         except (OSError, EOFError, RuntimeError, AuthenticationError) as error:
             raise EvalError(
-                f"The {place.size} ranks didn't all meet ({error}). {_MEETING_ADVICE}"
+                f"The {place.size} ranks didn't all meet ({error}). Every rank must start the same "
+                "evaluation. To evaluate in one rank alone, pass workers=1 (--workers 1)."
             ) from error
         yield links
 
 
-def _receive_calls(place: Place, key: str) -> Iterator[tuple[int, Connection]]:
+def _accept(place: Place, key: str) -> Iterator[tuple[int, Connection]]:
     host, password = _host_of_rank_zero(place), secrets.token_hex()
     family = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)[0][0]
     with socket.create_server((host if host == _LOOPBACK else "", 0), family=family) as server:
         _store().set(key, json.dumps([host, server.getsockname()[1], password]))
-        server.settimeout(min(_SECONDS_TO_WARN, MEETING_SECONDS))
-        deadline, missing = time.monotonic() + MEETING_SECONDS, set(range(1, place.size))
+        server.settimeout(min(_SECONDS_TO_WARN, CONNECT_SECONDS))
+        deadline, missing = time.monotonic() + CONNECT_SECONDS, set(range(1, place.size))
         while missing:
             try:
                 link = _as_link(server.accept()[0])
             except TimeoutError:
                 if time.monotonic() >= deadline:
                     raise
-                log.warning("Waiting for rank %d. %s", min(missing), _MEETING_ADVICE)
+                notify("waiting_for_rank", rank=min(missing))
                 continue
             deliver_challenge(link, password.encode())
             answer_challenge(link, password.encode())
@@ -310,10 +356,10 @@ def _receive_calls(place: Place, key: str) -> Iterator[tuple[int, Connection]]:
             yield rank, link
 
 
-def _call(place: Place, key: str) -> Iterator[tuple[int, Connection]]:
-    _store().wait([key], timedelta(seconds=MEETING_SECONDS))
+def _connect(place: Place, key: str) -> Iterator[tuple[int, Connection]]:
+    _store().wait([key], timedelta(seconds=CONNECT_SECONDS))
     host, port, password = json.loads(_store().get(key))
-    link = _as_link(socket.create_connection((host, port), timeout=MEETING_SECONDS))
+    link = _as_link(socket.create_connection((host, port), timeout=CONNECT_SECONDS))
     answer_challenge(link, password.encode())
     deliver_challenge(link, password.encode())
     link.send(place.rank)
@@ -343,4 +389,4 @@ def _store() -> Any:
 @cache
 def _launchers_store(distributed: Any) -> Any:
     """Kept for good, since this process may be its server."""
-    return next(distributed.rendezvous("env://", timeout=timedelta(seconds=MEETING_SECONDS)))[0]
+    return next(distributed.rendezvous("env://", timeout=timedelta(seconds=CONNECT_SECONDS)))[0]

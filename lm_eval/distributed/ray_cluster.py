@@ -1,4 +1,4 @@
-"""Joins or starts a Ray cluster, and decides how much of it each worker gets."""
+"""Joins a Ray cluster, or starts one that keeps to this machine, and shares it among workers."""
 
 import logging
 import os
@@ -15,9 +15,12 @@ from unittest.mock import patch
 
 import ray
 
+from lm_eval.config.run import RunConfig
 from lm_eval.core.errors import EvalError, UsageError
 from lm_eval.core.format import count
 
+# Workers' output would land among the tables. Their warnings come with their replies instead.
+_QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
 # vLLM's and SGLang's. An engine takes the product of those given.
 _GPU_FACTORS = ("tensor_parallel_size", "pipeline_parallel_size", "tp_size", "pp_size", "dp_size")
 
@@ -25,6 +28,57 @@ _GPU_FACTORS = ("tensor_parallel_size", "pipeline_parallel_size", "tp_size", "pp
 class Resources(NamedTuple):
     cpus: float
     gpus: float
+
+
+@contextmanager
+def open_cluster(address: str | None) -> Iterator[bool]:
+    """Gives whether we started it. A caller's own connection is used, and left open."""
+    if ray.is_initialized():
+        yield False
+        return
+    with ExitStack() as stack:
+        if address:
+            stack.callback(ray.shutdown)
+            _connect(address)
+        else:
+            home = stack.enter_context(TemporaryDirectory(prefix="lm_eval_ray_"))
+            stack.callback(ray.shutdown)
+            _start(Path(home))
+        yield not address
+
+
+@contextmanager
+def kept_private(home: Path) -> Iterator[None]:
+    """Ray's processes that start in here listen on loopback alone, and call nobody."""
+    # With reporting off, Ray still asks the clouds' metadata addresses which of them it is on,
+    # unless it finds this file in the home folder.
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    settings = {
+        **_access_token(),
+        "HOME": str(home),
+        "PYTHONUSERBASE": site.getuserbase(),  # `pip install --user` is found through HOME
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "",  # some releases report that reporting is off
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, whatever its name says
+    }
+    # This process read that last variable when it imported Ray.
+    no_cluster = patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False)
+    with patch.dict(os.environ, settings), no_cluster:
+        yield
+
+
+def worker_resources(run: RunConfig, workers: int, is_engine: bool, is_ours: bool) -> Resources:
+    """What each worker gets. `is_ours` says that we started the cluster."""
+    arguments = run.model_args
+    on_cpu = arguments.get("device", run.device) == "cpu"
+    spreads = is_ours or arguments.get("parallelize") or arguments.get("device_map")
+    alive = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    return share_of(
+        [Resources(node.get("CPU", 0), node.get("GPU", 0)) for node in alive],
+        workers,
+        gpus=0 if on_cpu else gpus_named(arguments) or (1 if is_engine else None),
+        most_gpus=None if spreads else 1,  # others may have a use for the rest
+    )
 
 
 def gpus_named(arguments: Mapping[str, Any]) -> int | None:
@@ -67,52 +121,6 @@ def _largest_share(sizes: Sequence[float], workers: int) -> float:
 def _fraction(sharers: int | None) -> float:
     """Rounded down, since Ray counts in ten-thousandths."""
     return 1000 // sharers / 1000 if sharers else 0
-
-
-# Workers' output would land among the tables. Their warnings come with their replies instead.
-_QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
-
-
-@contextmanager
-def open_cluster(address: str | None) -> Iterator[bool]:
-    """Gives whether we started it. A caller's own connection is used, and left open."""
-    if ray.is_initialized():
-        yield False
-        return
-    with ExitStack() as stack:
-        if address:
-            stack.callback(ray.shutdown)
-            _connect(address)
-        else:
-            home = stack.enter_context(TemporaryDirectory(prefix="lm_eval_ray_"))
-            stack.callback(ray.shutdown)
-            _start(Path(home))
-        yield not address
-
-
-def node_resources() -> list[Resources]:
-    alive = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    return [Resources(node.get("CPU", 0), node.get("GPU", 0)) for node in alive]
-
-
-@contextmanager
-def kept_private(home: Path) -> Iterator[None]:
-    """Ray's processes that start in here listen on loopback alone, and call nobody."""
-    # With reporting off, Ray still asks the clouds' metadata addresses which of them it is on,
-    # unless it finds this file in the home folder.
-    (home / "ray_bootstrap_config.yaml").write_text("{}")
-    settings = {
-        **_access_token(),
-        "HOME": str(home),
-        "PYTHONUSERBASE": site.getuserbase(),  # `pip install --user` is found through HOME
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_USAGE_STATS_REPORT_URL": "",  # some releases report that reporting is off
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, whatever its name says
-    }
-    # This process read that last variable when it imported Ray.
-    no_cluster = patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False)
-    with patch.dict(os.environ, settings), no_cluster:
-        yield
 
 
 @cache

@@ -1,9 +1,9 @@
 """Makes a backend of any model written for upstream: lists in, lists out."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
-from datetime import datetime
+from inspect import isfunction
 from itertools import product
 from typing import Any, cast, get_args
 
@@ -13,9 +13,6 @@ from lm_eval.core.errors import EvalError, UsageError
 from lm_eval.core.images import open_image
 from lm_eval.core.records import (
     DEFAULT_MAX_TOKENS,
-    Chat,
-    Generation,
-    Prompt,
     Reply,
     Request,
     RequestKind,
@@ -39,10 +36,26 @@ def as_backend(model: LM, corrections: Corrections | None = None) -> Backend:
     is_stock = all(
         getattr(getattr(model, kind), "__func__", None) is getattr(Backend, kind) for kind in _KINDS
     )
-    return model if is_stock else OverriddenBackend(model, corrections_of(model))
+    return model if is_stock else OverriddenBackend(model)
+
+
+class DelegatingBackend(Backend):
+    """Leaves to `inner` each of `Backend`'s methods that its own class doesn't define.
+
+    Replies are the exception: they always come through this object's `stream`.
+    """
+
+    def __init__(self, inner: Backend, but: Collection[str] = ()) -> None:
+        self._inner, self.corrections = inner, corrections_of(inner)
+        methods = {name for name, value in vars(Backend).items() if isfunction(value)}
+        for name in {*methods, "chat_template"} - {*_KINDS, *but}:
+            if name[0] != "_" and getattr(type(self), name) is getattr(Backend, name):
+                setattr(self, name, getattr(inner, name))
 
 
 class ListModel(Backend):
+    """Turns the three list methods of an upstream-style model into a stream."""
+
     def __init__(self, model: LM, corrections: Corrections | None) -> None:
         self._model, self.corrections = model, corrections
         self._rules = GenerationRules(corrections or Corrections())
@@ -140,28 +153,17 @@ class ListModel(Backend):
         return method() if callable(method) else None
 
 
-class OverriddenBackend(ListModel):
-    """A user's subclass of a backend: its own list methods, and the backend's weightless half."""
+class OverriddenBackend(ListModel, DelegatingBackend):
+    """A user's subclass of a backend, whose own list methods give the replies."""
 
-    _model: Backend
+    def __init__(self, model: Backend) -> None:
+        # The backend's checks and prices say nothing of what the overrides accept or send.
+        unknown = ("check_credentials", "check_requests", "cost", "count_tokens")
+        DelegatingBackend.__init__(self, model, but=unknown)
+        ListModel.__init__(self, model, corrections_of(model))
 
     def identity(self) -> None:
         """The backend's identity says nothing of what the overrides do."""
-
-    def render_chat(self, chat: Chat, *, template: str | None, now: datetime) -> Prompt:
-        return self._model.render_chat(chat, template=template, now=now)
-
-    def effective_generation(self, generation: Generation) -> Mapping[str, Any]:
-        return self._model.effective_generation(generation)
-
-    def get_tokenizer_info(self) -> Mapping[str, Any]:
-        return self._model.get_tokenizer_info()
-
-    def get_execution_info(self) -> Mapping[str, Any]:
-        return self._model.get_execution_info()
-
-    def close(self) -> None:
-        self._model.close()
 
 
 def as_instance(request: Request) -> Instance:

@@ -12,8 +12,10 @@ from torch import distributed
 
 from lm_eval import simple_evaluate
 from lm_eval.cli.main import main
+from lm_eval.config.run import RunConfig
 from lm_eval.core.errors import EvalError
-from tests.distributed.plugins import Collective, Listwise
+from lm_eval.distributed import open_backend, ranks_of_call
+from tests.distributed.plugins import Collective, Listwise, stream_often
 
 RANK = int(os.environ["RANK"])
 TASKS = sys.argv[1]
@@ -37,6 +39,14 @@ def command(words):
     return {"status": status, "out": out.getvalue(), "err": err.getvalue()}
 
 
+def many_streams(**options):
+    run = RunConfig(model="counting")
+    with ranks_of_call(run, None) as ranks:
+        if ranks.leads:
+            return stream_often(open_backend(run, None, ranks), **options)
+        return ranks.serve(run, None)
+
+
 class Declared(Collective):
     ranks_in_step = True
 
@@ -44,6 +54,8 @@ class Declared(Collective):
 def scenarios():
     yield "by_name", call("dummy")
     yield "by_name_alone", call("dummy", workers=1)
+    yield "many_streams", many_streams()
+    yield "stopped_early", many_streams(stop_early=True)
     yield "different_models", call("dummy", model_args={"checkpoint": RANK})
     yield "usage_error", command("-M troubled -a trouble=refuses")
     yield "crash", command("-M troubled -a trouble=rank_1_crashes --fresh")
@@ -60,7 +72,7 @@ def scenarios():
     yield "data_parallel", call(Collective(RANK, 2))
     yield "wrong_ranks", call(Collective(0, 2))
     if RANK == 0:
-        with patch("lm_eval.distributed.ranks.MEETING_SECONDS", 0.2):
+        with patch("lm_eval.distributed.ranks.CONNECT_SECONDS", 0.2):
             yield "stood_up", call(Collective(0, 2))
     distributed.barrier()
     distributed.destroy_process_group()

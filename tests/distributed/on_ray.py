@@ -4,14 +4,18 @@ import io
 import json
 import os
 import sys
-from contextlib import ExitStack, redirect_stderr
+from contextlib import ExitStack, closing, redirect_stderr
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from ray.cluster_utils import Cluster
 
 from lm_eval.cli.main import main
+from lm_eval.config.run import RunConfig
+from lm_eval.core.records import Message
+from lm_eval.distributed import open_backend
 from lm_eval.distributed.ray_cluster import kept_private
+from tests.distributed.plugins import stream_often
 
 
 def start_two_nodes(stack):
@@ -22,6 +26,18 @@ def start_two_nodes(stack):
     return cluster.address
 
 
+def many_streams(address):
+    plugins = ["tests.distributed.plugins"]
+    run = RunConfig(model="counting", workers=2, ray_address=address, plugins=plugins)
+    with closing(open_backend(run, None, None)) as backend:
+        infos = stream_often(backend)
+    run = run.model_copy(update={"model": "listwise", "workers": 1})
+    with closing(open_backend(run, None, None)) as backend:
+        backend.close()
+        chat = Message("system", "a"), Message("user", "b")
+        return {"infos": infos, "chat": backend.render_chat(chat, template=None, now=None)}
+
+
 if __name__ == "__main__":
     outcomes = {}
     with ExitStack() as stack:
@@ -30,4 +46,6 @@ if __name__ == "__main__":
             with redirect_stderr(io.StringIO()) as err:
                 status = main([address if word == "ADDRESS" else word for word in command])
             outcomes[name] = {"status": status, "err": err.getvalue(), "pid": os.getpid()}
+        if address:
+            outcomes["many_streams"] = many_streams(address)
     Path("outcomes.json").write_text(json.dumps(outcomes))

@@ -4,11 +4,15 @@ import logging
 import os
 import signal
 import time
+from collections import Counter
+from contextlib import closing
+from itertools import count
 from pathlib import Path
 
 from lm_eval.api.registry import register_model
 from lm_eval.core.backend import LM
 from lm_eval.core.errors import UsageError
+from lm_eval.core.records import Request, RequestId
 from lm_eval.models.dummy import DummyLM
 
 
@@ -125,3 +129,45 @@ class OwnGroup(Collective):
 
         super().__init__()
         distributed.init_process_group("gloo")
+
+
+@register_model("counting")
+class Counting(DummyLM):
+    """Counts its requests, and how often it would have loaded its weights."""
+
+    def __init__(self, **ignored):
+        self._is_loaded, self._counts = False, Counter()
+
+    def stream(self, requests):
+        self._counts.update(loads=int(not self._is_loaded), requests=len(requests))
+        self._is_loaded = True
+        for answered in super().stream(requests):
+            time.sleep(0.02)  # so that every copy gets a share
+            yield answered
+
+    def get_execution_info(self):
+        return dict(self._counts)
+
+    def close(self):
+        self._is_loaded = False
+
+
+def stream_often(backend, stop_early=False):
+    """The execution info once two copies have worked, after two more calls, and after a close."""
+    calls = count()
+
+    def stream():
+        task = f"call {next(calls)}"
+        requests = [Request(RequestId(task, i), "loglikelihood", task, str(i)) for i in range(20)]
+        if stop_early:
+            with closing(backend.stream(requests[::-1])) as unfinished:
+                next(unfinished)
+        assert dict(backend.stream(requests)) == dict(DummyLM().stream(requests))
+        return backend.get_execution_info()
+
+    while len((first := stream())["replicas"]) < 2:
+        pass
+    stream()
+    later = stream()
+    backend.close()
+    return [first, later, stream()]

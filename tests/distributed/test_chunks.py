@@ -3,8 +3,8 @@ from collections import Counter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lm_eval.core.records import Request, RequestId
-from lm_eval.distributed.actor_pool import ActorReply, ChunkQueue
+from lm_eval.core.records import Message, Request, RequestId
+from lm_eval.distributed.actor_pool import ChunkQueue
 from lm_eval.distributed.replicas import cut_into_chunks, equal_shards
 
 KINDS = ("loglikelihood", "loglikelihood_rolling", "generate_until")
@@ -28,7 +28,7 @@ mixed_requests = st.lists(st.tuples(st.text("ab", max_size=5), st.sampled_from(K
 
 
 @given(mixed_requests, st.integers(1, 9), st.integers(1, 20))
-def test_every_request_is_in_exactly_one_piece(requests, workers, batch):
+def test_every_request_is_in_exactly_one_chunk(requests, workers, batch):
     chunks = cut_into_chunks(requests, workers, batch)
     assert Counter(request for chunk in chunks for request in chunk) == Counter(requests)
     assert all(len({request.kind for request in chunk}) == 1 for chunk in chunks)
@@ -52,21 +52,19 @@ def test_one_prompt_for_all_is_still_divided():
 
 
 def test_chats_are_grouped_by_their_turns():
-    chats = [
-        (ActorReply("system", name), ActorReply("user", str(i))) for i, name in enumerate("abab")
-    ]
+    chats = [(Message("system", name), ActorReply("user", str(i))) for i, name in enumerate("abab")]
     chunks = cut_into_chunks(requests_for(chats), workers=2, batch=64)
     assert [[request.id.doc_id for request in chunk] for chunk in chunks] == [[0, 2], [1, 3]]
 
 
-def test_pieces_shrink_to_a_batch_and_none_is_huge():
+def test_chunks_shrink_to_a_batch_and_none_is_huge():
     chunks = sizes(cut_into_chunks(requests_for(map(str, range(50_000))), workers=4, batch=64))
     assert 2048 <= chunks[0] == max(chunks[0], *chunks[20:])
     assert max(chunks) <= 2560
     assert all(64 <= size <= 80 for size in chunks[-5:-1])
 
 
-def test_generation_is_handed_out_first():
+def test_generation_is_sharded_out_first():
     requests = [*requests_for("ab"), *requests_for("ab", "generate_until")]
     assert cut_into_chunks(requests, workers=1, batch=8) == [requests[2:], requests[:2]]
 
@@ -81,42 +79,42 @@ def test_a_worker_at_a_third_of_the_pace_costs_little():
 
 
 @given(mixed_requests, st.integers(1, 5))
-def test_hands_hold_every_request_and_equally_many_of_each_kind(requests, count):
+def test_shards_hold_every_request_and_equally_many_of_each_kind(requests, count):
     shards = equal_shards(requests, count)
     assert len(shards) == count
     assert {request for shard in shards for request in shard} == set(requests)
     assert len({tuple(request.kind for request in shard) for shard in shards}) == 1
 
 
-def test_one_hand_has_no_padding():
+def test_one_shard_has_no_padding():
     requests = requests_for("abc", choices=2)
     assert equal_shards(requests, 1) == [requests]
 
 
 def test_what_was_lost_comes_back_first_and_in_halves():
     a, b, c, d, e = requests_for("abcde")
-    schedule = ChunkQueue([[a, b, c, d], [e]])
-    schedule.take()
-    assert schedule.settle(lost=[b, c, d]) == []
-    assert [schedule.take() for _ in range(3)] == [[b], [c, d], [e]]
+    queue = ChunkQueue([[a, b, c, d], [e]])
+    queue.take()
+    assert queue.finish(lost=[b, c, d]) == []
+    assert [queue.take() for _ in range(3)] == [[b], [c, d], [e]]
 
 
 def test_a_request_is_given_up_with_its_third_worker():
     chunk = requests_for("a")
-    schedule = ChunkQueue([chunk])
-    assert [schedule.settle(schedule.take()) for _ in range(3)] == [[], [], chunk]
-    assert schedule.take() is None
+    queue = ChunkQueue([chunk])
+    assert [queue.finish(queue.take()) for _ in range(3)] == [[], [], chunk]
+    assert queue.take() is None
 
 
-def test_a_schedule_is_not_over_while_a_piece_may_come_back():
-    schedule = ChunkQueue([requests_for("a")])
-    schedule.take()
-    assert not schedule.is_over
-    schedule.settle()
-    assert schedule.is_over
+def test_a_schedule_is_not_over_while_a_chunk_may_come_back():
+    queue = ChunkQueue([requests_for("a")])
+    queue.take()
+    assert not queue.is_over
+    queue.finish()
+    assert queue.is_over
 
 
-def test_a_cancelled_schedule_hands_out_nothing():
-    schedule = ChunkQueue([requests_for("a")])
-    schedule.cancel()
-    assert schedule.take() is None
+def test_a_cancelled_schedule_shards_out_nothing():
+    queue = ChunkQueue([requests_for("a")])
+    queue.cancel()
+    assert queue.take() is None

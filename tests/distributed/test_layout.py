@@ -13,7 +13,7 @@ from lm_eval.core.errors import UsageError
 from lm_eval.distributed import open_backend
 from lm_eval.distributed.ranks import _on_own_gpu
 from lm_eval.distributed.ray_cluster import Resources, gpus_named, share_of
-from lm_eval.distributed.replicas import Replicated, check_same_model, combine, merge
+from lm_eval.distributed.replicas import ReplicatedBackend, check_same_model, combine, merge
 from lm_eval.models import MODELS
 from lm_eval.models.dummy import DummyLM
 from lm_eval.models.loading import Place, launched, seed_libraries
@@ -153,7 +153,11 @@ def test_counts_add_up_across_copies():
 def test_every_method_of_a_backend_is_passed_on_to_a_copy():
     through_stream = {"stream", "loglikelihood", "loglikelihood_rolling", "generate_until"}
     methods = {name for name, value in vars(Backend).items() if callable(value) and name[0] != "_"}
-    assert methods - set(vars(Replicated)) == through_stream
+    copy = DummyLM()
+    backend = type("Streaming", (ReplicatedBackend,), {"stream": None})(copy, 2)
+    passed_on = {name for name in methods if getattr(backend, name) == getattr(copy, name)}
+    assert methods - passed_on == {*through_stream, "get_execution_info", "get_model_info"}
+    assert backend.chat_template == copy.chat_template
 
 
 def test_an_interrupt_hands_over_what_has_arrived_and_stops_the_rest():

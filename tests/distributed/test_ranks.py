@@ -48,6 +48,16 @@ def test_a_named_model_gives_results_in_rank_zero_and_none_above(ranks):
     assert ranks[1]["by_name"]["replies"] is None
 
 
+def test_ranks_stay_loaded_between_streams_and_all_load_again_after_a_close(ranks):
+    first, later, after_close = ranks[0]["many_streams"]
+    assert [info["loads"] for info in (first, later, after_close)] == [2, 2, 4]
+    assert [info["requests"] - first["requests"] for info in (later, after_close)] == [40, 60]
+
+
+def test_a_stream_that_is_closed_early_leaves_no_replies_for_the_next(ranks):
+    assert len(ranks[0]["stopped_early"]) == 3  # `stream_often` checks each reply
+
+
 def test_ranks_that_name_different_models_are_refused(ranks):
     assert ranks[0]["different_models"]["error"] == "UsageError"
     assert all("different models" in rank["different_models"]["message"] for rank in ranks)

@@ -125,6 +125,17 @@ def test_data_parallel_size_runs_independent_engines(cluster):
     assert (execution["engine"], execution["workers"]) == ("vllm", 2)
 
 
+def test_workers_stay_loaded_between_streams_and_start_again_after_a_close(cluster):
+    first, later, after_close = cluster[1]["many_streams"]["infos"]
+    assert first["loads"] == later["loads"] == 2 < after_close["loads"]
+    assert [info["requests"] - first["requests"] for info in (later, after_close)] == [40, 60]
+    assert after_close["workers_lost"] == 0
+
+
+def test_a_plugin_in_a_worker_renders_chats_after_a_close(cluster):
+    assert cluster[1]["many_streams"]["chat"] == "a|b"
+
+
 def test_an_upstream_style_plugin_is_built_only_in_the_workers(local):
     folder, outcomes = local
     assert outcomes["workers"]["status"] == 0, outcomes["workers"]["err"]
