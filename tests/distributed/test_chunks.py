@@ -52,7 +52,7 @@ def test_one_prompt_for_all_is_still_divided():
 
 
 def test_chats_are_grouped_by_their_turns():
-    chats = [(Message("system", name), ActorReply("user", str(i))) for i, name in enumerate("abab")]
+    chats = [(Message("system", name), Message("user", str(i))) for i, name in enumerate("abab")]
     chunks = cut_into_chunks(requests_for(chats), workers=2, batch=64)
     assert [[request.id.doc_id for request in chunk] for chunk in chunks] == [[0, 2], [1, 3]]
 
