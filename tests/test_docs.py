@@ -49,7 +49,7 @@ def blocks_of(page):
 def commands_of(block):
     if block.language in ("sh", "bash"):
         for line in block.text.replace("\\\n", " ").splitlines():
-            if line.startswith("lm-eval "):
+            if line.startswith("lm-eval ") and "--help" not in line:
                 yield shlex.split(line, comments=True)[1:]
 
 
