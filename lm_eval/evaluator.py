@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from lm_eval.compat.manager import TaskManager, selection_of
 from lm_eval.config.loader import Settings
 from lm_eval.config.run import RunConfig
 from lm_eval.config.schema import parse_settings
@@ -16,8 +17,6 @@ from lm_eval.results.corrections import corrected_lines
 from lm_eval.results.remarks import caution_lines, explain_failures
 from lm_eval.results.summary import Results
 from lm_eval.runner.run import run_evaluation
-from lm_eval.task.group_objects import selection_of
-from lm_eval.task.manager import TaskManager
 from lm_eval.task.selection import Selection
 
 log = logging.getLogger(__name__)

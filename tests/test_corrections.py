@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+from lm_eval.compat.manager import TaskManager
 from lm_eval.core.backend import LM
 from lm_eval.core.corrections import CORRECTIONS, Corrections
 from lm_eval.core.errors import IncompleteRunError, UsageError
@@ -14,7 +15,6 @@ from lm_eval.core.records import Reply
 from lm_eval.evaluator import evaluate, simple_evaluate
 from lm_eval.models import MODELS
 from lm_eval.models.tokenization import ALTERED_AT_JOIN
-from lm_eval.task.manager import TaskManager
 from tests.models.remote.server import serve
 from tests.support import ROWS, Scripted, ask, read_results, read_samples, run_cli, write_task
 

@@ -13,7 +13,6 @@ from lm_eval.config.loader import Source
 from lm_eval.core.arguments import parse_pairs
 from lm_eval.core.errors import UsageError
 from lm_eval.models.generation import cut_at_stops
-from lm_eval.prompts.fields import DocField, list_of_choices
 from lm_eval.scoring.filters import (
     UNEXTRACTED,
     MajorityVoteFilter,
@@ -21,6 +20,7 @@ from lm_eval.scoring.filters import (
     RegexFilter,
 )
 from lm_eval.scoring.letters import chosen_letter
+from lm_eval.task.reader import DocField, list_of_choices
 
 SYNTAX = [*"=,'\"[]{}()\\ \n$:.*#", "{{", "}}", "{%", "%}", "a", "k=", "1", "e9", "\\boxed", "\0"]
 TRICKY = st.lists(st.sampled_from(SYNTAX) | st.characters(), max_size=25).map("".join)

@@ -1,5 +1,6 @@
 """The keys of task files and group files."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field, PrivateAttr, field_validator, model_validator
@@ -115,6 +116,8 @@ class CorrectedValue(Section):
 class TaskConfig(Section):
     # For each correction in `corrected`: the config with it switched, and the keys that changes.
     _switched: dict[str, tuple["TaskConfig", frozenset[str]]] = PrivateAttr({})
+    # For a task that is written in Python: what to call in place of `Task`.
+    _build_task: Callable[..., Any] | None = PrivateAttr(None)
 
     task: str = Field(description="The name that --tasks takes.")
     task_alias: str | None = setting(None, "The name shown in tables.")

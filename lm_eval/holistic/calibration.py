@@ -21,11 +21,10 @@ from lm_eval.holistic import (
 )
 from lm_eval.scoring.aggregations import Array, Estimate, Resampled, SampleScorer, estimate
 from lm_eval.scoring.metrics import ScoredChoices
-from lm_eval.task.base import AnswerKey, Task
 from lm_eval.task.draws import takes_single_draws
 from lm_eval.task.plan import Example, TaskPlan
 from lm_eval.task.scores import ScoreKey, TaskScores
-from lm_eval.task.yaml_task import YamlTask
+from lm_eval.task.task import AnswerKey, Task
 
 _SMALLEST_PROBABILITY = 1e-12
 
@@ -115,7 +114,7 @@ def choice_scores(task: Task, key: AnswerKey, responses: list[Any]) -> list[floa
     """What the task's accuracy picks its choice by. None unless each choice has a likelihood."""
     size = len(key.choices or ())
     is_rated = all(isinstance(response, tuple) for response in responses)
-    if not (isinstance(task, YamlTask) and is_rated and 0 < size <= len(responses)):
+    if not (is_rated and 0 < size <= len(responses)):
         return None
     logprobs = [logprob for logprob, _ in responses]
     scored = ScoredChoices(key.choices or (), key.golds, logprobs[:size], (), logprobs[size:])

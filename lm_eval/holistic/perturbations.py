@@ -27,10 +27,8 @@ from lm_eval.holistic.words import (
     load_swaps,
     swap_words,
 )
-from lm_eval.task.base import AnswerKey, Task
-from lm_eval.task.object_config import ObjectConfig
-from lm_eval.task.plan import Example, TaskPlan, plan_questions, prompt_style
-from lm_eval.task.yaml_task import YamlTask
+from lm_eval.task.plan import Example, TaskPlan, plan_questions
+from lm_eval.task.task import AnswerKey, Task
 
 # The keys that lead to some text. It goes through lists, so ("choices", "text") is every choice.
 Field = tuple[str, ...]
@@ -86,7 +84,7 @@ def _spelt_turns(value: Any) -> list[Any] | None:
     return read_list(value) if isinstance(value, str) and _SPELT_TURNS.match(value) else None
 
 
-def question_of(task: YamlTask, doc: Doc) -> str | None:
+def question_of(task: Task, doc: Doc) -> str | None:
     """None if the task can't read the document, which an alteration may cause."""
     try:
         if task.reader.choices_are_contexts:
@@ -96,7 +94,7 @@ def question_of(task: YamlTask, doc: Doc) -> str | None:
         return None
 
 
-def input_fields(task: YamlTask, doc: Doc) -> list[Field]:
+def input_fields(task: Task, doc: Doc) -> list[Field]:
     """The task's `perturb_fields`, or else the fields that its question shows."""
     if named := task.config.perturb_fields:
         return [field for field in fields_of(doc) if not set(named).isdisjoint(_names(field))]
@@ -104,7 +102,7 @@ def input_fields(task: YamlTask, doc: Doc) -> list[Field]:
     return [field for field in fields_of(doc) if _is_shown(task, doc, field, question)]
 
 
-def check_perturb_fields(task: YamlTask, docs: list[Doc]) -> None:
+def check_perturb_fields(task: Task, docs: list[Doc]) -> None:
     if not task.config.perturb_fields:
         return
     known = {name for doc in docs for field in fields_of(doc) for name in _names(field)}
@@ -118,7 +116,7 @@ def _names(field: Field) -> list[str]:
     return [field_name(field[:length]) for length in range(1, len(field) + 1)]
 
 
-def _is_shown(task: YamlTask, doc: Doc, field: Field, question: str) -> bool:
+def _is_shown(task: Task, doc: Doc, field: Field, question: str) -> bool:
     """Whether a letter changed in the field changes that letter of the question, and no other.
 
     This serves functions as well as templates, and leaves out a value that only steers them.
@@ -162,16 +160,14 @@ def swaps_between(perturbation: str, old: Doc, new: Doc) -> Swaps:
 
 
 # Gives None if every copy would have another right answer than the original, or no single one.
-Copier = Callable[[YamlTask, Example, Sequence[Field]], Doc | None]
+Copier = Callable[[Task, Example, Sequence[Field]], Doc | None]
 
 # An image's place, and an option's label, which the reply must repeat as it is.
 _MARKER = re.compile(r"(<image[ \d]*>|\([A-Z]\)|^[A-Z][.)](?= ))", re.MULTILINE)
 _PATH_OR_ID = re.compile(r"\S*?\w[./\\_]\w\S*")
 
 
-def noisy_copy(
-    noise: Noise, task: YamlTask, example: Example, inputs: Sequence[Field]
-) -> Doc | None:
+def noisy_copy(noise: Noise, task: Task, example: Example, inputs: Sequence[Field]) -> Doc | None:
     """Only the input changes. A field that is also a choice or the target stays as it is."""
     rng, copy, refused = _generator(example), example.doc, False
     change = partial(_around_markers, lambda text: noise(text, rng))
@@ -189,14 +185,14 @@ def noisy_copy(
     return None if refused and copy == example.doc else copy
 
 
-def _holds_choices(task: YamlTask, example: Example, field: Field) -> bool:
+def _holds_choices(task: Task, example: Example, field: Field) -> bool:
     """Choices that a question lists are references, so no copy is lost by leaving them."""
     texts = {text for place, text in texts_of(example.doc) if place == field}
     return not task.reader.choices_are_contexts and texts <= set(example.key.choices or ())
 
 
 def swapped_copy(
-    choose: SwapChooser, task: YamlTask, example: Example, inputs: Sequence[Field]
+    choose: SwapChooser, task: Task, example: Example, inputs: Sequence[Field]
 ) -> Doc | None:
     """The references change with the input: choices, targets, and what a scorer may read."""
     doc = example.doc
@@ -250,14 +246,14 @@ def _before_ending(ending: str, change: Callable[[str], str], text: str) -> str:
     return change(head) + text[len(head) :]
 
 
-def _key_of(task: YamlTask, doc: Doc) -> AnswerKey | None:
+def _key_of(task: Task, doc: Doc) -> AnswerKey | None:
     try:
         return None if question_of(task, doc) is None else task.answer_key(doc)
     except UsageError:
         return None
 
 
-def _keeps_references(task: YamlTask, old: AnswerKey, copy: Doc) -> bool:
+def _keeps_references(task: Task, old: AnswerKey, copy: Doc) -> bool:
     new = _key_of(task, copy)
     if new and task.reader.choices_are_contexts:  # these are the input, so they may change
         return new.target == old.target and _same_right_choice(old, new)
@@ -280,7 +276,7 @@ def _keeps_apart(inputs: Sequence[Field], old: Doc, new: Doc) -> bool:
     return distinct(new) >= distinct(old)
 
 
-def _is_reference(task: YamlTask, example: Example, altered: Doc) -> bool:
+def _is_reference(task: Task, example: Example, altered: Doc) -> bool:
     """False for a field that steers the question, or that `perturb_fields` keeps as it is."""
     if altered == example.doc or (key := _key_of(task, altered)) is None:
         return False
@@ -332,7 +328,7 @@ def _obstacle(plan: TaskPlan, run: RunConfig) -> str | None:
     config = plan.task.config
     if run.model == "logged":
         return "a log holds no answers to altered questions"
-    if isinstance(config, ObjectConfig) and config.poses_itself:
+    if plan.task.builds_own_requests:
         return "the task's class builds its own requests"
     if config.output_type == "loglikelihood_rolling":
         return "the task scores whole texts, and has no question to change"
@@ -345,7 +341,7 @@ def _obstacle(plan: TaskPlan, run: RunConfig) -> str | None:
 
 def _copy_task(plan: TaskPlan, copiers: Mapping[str, Copier], run: RunConfig) -> TaskPlan | str:
     """The plan with its copies, or why it can have none."""
-    task = _task_of(plan)
+    task = plan.task
     check_perturb_fields(task, [example.doc for example in plan.examples])
     inputs = [input_fields(task, example.doc) for example in plan.examples]
     if not any(inputs):
@@ -370,13 +366,13 @@ def _with_variants(
 def _variants(
     plan: TaskPlan, copies: Mapping[str, Mapping[int, Doc]], run: RunConfig
 ) -> Iterator[tuple[str, TaskPlan]]:
-    task = _task_of(plan)
+    task = plan.task
     doc_ids = [example.doc_id for example in plan.examples]
     originals = [example.doc for example in plan.examples]
     for name, by_id in copies.items():
         # Every document is posed, since each one's shots depend on those before it.
         docs = [by_id.get(example.doc_id, example.doc) for example in plan.examples]
-        questions = task.pose_copies(docs, originals, prompt_style(task, run))
+        questions = map(task.prompt_builder(task.prompt_style(run)), docs, originals)
         posed = plan_questions(task, doc_ids, docs, questions, run)
         pairs = zip(posed.examples, plan.examples, strict=True)
         # A template that draws at random words even an unchanged document anew.
@@ -387,8 +383,3 @@ def _variants(
 
 def _prompts(example: Example) -> list[Prompt]:
     return [draws[0].prompt for draws in example.requests]
-
-
-def _task_of(plan: TaskPlan) -> YamlTask:
-    assert isinstance(plan.task, YamlTask)
-    return plan.task

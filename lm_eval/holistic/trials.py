@@ -11,10 +11,8 @@ from typing import Any
 from lm_eval.config.run import RunConfig, Seeds
 from lm_eval.core.format import some_of
 from lm_eval.scoring.aggregations import Estimate, estimate, mean
-from lm_eval.task.object_config import ObjectConfig
-from lm_eval.task.plan import TaskPlan, plan_questions, prompt_style
+from lm_eval.task.plan import TaskPlan, plan_questions
 from lm_eval.task.scores import DocScore, ScoreKey, TaskScores
-from lm_eval.task.yaml_task import YamlTask
 
 _FURTHER_TRIAL = re.compile(r"trial \d+")
 
@@ -25,7 +23,7 @@ def with_trials(plan: TaskPlan, run: RunConfig) -> TaskPlan:
         plan = _overruling(plan, "its shots are seeded by the trial's number, not by --seed")
     wanted = run.trials or (adaptation.trials if adaptation else 1)
     trials = {}
-    if task.config.num_fewshot and not isinstance(task.config, ObjectConfig):
+    if task.config.num_fewshot and task.allows_trials:
         trials = {f"trial {n + 1}": _trial(plan, n, run) for n in range(1, wanted)}
     if any(_prompts(trial) != _prompts(plan) for trial in trials.values()):
         return replace(plan, variants={**plan.variants, **trials})
@@ -35,9 +33,11 @@ def with_trials(plan: TaskPlan, run: RunConfig) -> TaskPlan:
 
 
 def _trial(plan: TaskPlan, number: int, run: RunConfig) -> TaskPlan:
-    task = plan.task.in_trial(number) if isinstance(plan.task, YamlTask) else plan.task
+    task = plan.task.in_trial(number)
     doc_ids, docs = [e.doc_id for e in plan.examples], [e.doc for e in plan.examples]
-    return plan_questions(task, doc_ids, docs, task.pose(docs, prompt_style(task, run)), run)
+    return plan_questions(
+        task, doc_ids, docs, task.build_prompts(docs, task.prompt_style(run)), run
+    )
 
 
 def _prompts(plan: TaskPlan) -> list[Any]:

@@ -23,19 +23,16 @@ from lm_eval.core.errors import UsageError
 from lm_eval.core.format import some_of
 from lm_eval.core.images import IMAGE_MARKER
 from lm_eval.core.notices import Notice, notice
-from lm_eval.core.records import Chat, Message
+from lm_eval.core.records import Message
 from lm_eval.data.downloads import download
 from lm_eval.data.templates import compile_template
 from lm_eval.judging.verdicts import CustomForm, ExtraValue, Verdict, VerdictForm, fenced
-from lm_eval.prompts.fields import DocField
 from lm_eval.runner.client import ParsedRequest
 from lm_eval.scoring.metrics import metric_name
-from lm_eval.task.base import AnswerKey, Task
-from lm_eval.task.conversation import ConversationTask
 from lm_eval.task.draws import scores_each_draw, takes_single_draws
 from lm_eval.task.plan import Example, TaskPlan
 from lm_eval.task.scores import TaskScores
-from lm_eval.task.yaml_task import YamlTask
+from lm_eval.task.task import AnswerKey, Task
 
 _UNSEEN_IMAGE = "\n[an image, not shown here]\n"
 
@@ -58,18 +55,11 @@ class Response(NamedTuple):
 
 
 def material_of(task: Task, example: Example) -> JudgeInput:
-    doc, earlier = example.doc, Chat()
-    if isinstance(task, ConversationTask):
-        turns = task.conversation(doc)
-        last = max(i for i, turn in enumerate(turns) if turn.role == "user")
-        earlier, question = turns[:last], turns[last].content
-    elif isinstance(task, YamlTask):
-        question = task.reader.question(doc)
-    else:
-        question = task.question_text(doc) or str(example.requests[0][0].prompt)
+    doc = example.doc
+    earlier, question = task.history(doc), task.reader.question(doc)
     if task.config.doc_to_image:
         question = question.replace(IMAGE_MARKER, _UNSEEN_IMAGE)
-    description = DocField(task.config.description, doc, task.source, "description")(doc)
+    description = task.description(doc)
     history = "".join(f"{turn.role.upper()}: {turn.content}\n\n" for turn in earlier)
     return JudgeInput(
         question, _reference(example.key), history, str(description or "").strip(), doc

@@ -12,10 +12,10 @@ from lm_eval.results.diagnostics import diagnose
 from lm_eval.results.leaderboard import leaderboard_scores
 from lm_eval.results.write import Results
 from lm_eval.scoring.aggregations import Estimate
-from lm_eval.task.base import Task
 from lm_eval.task.groups import Suites
 from lm_eval.task.scores import ScoreKey, TaskScores
 from lm_eval.task.selection import GroupSpec, Selection
+from lm_eval.task.task import Task
 
 FORMAT_VERSION = 1
 # Upstream records these even where a file leaves them alone.

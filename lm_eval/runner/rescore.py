@@ -27,13 +27,13 @@ from lm_eval.results.summary import Results, summarise
 from lm_eval.results.write import SavedDocument, read_samples
 from lm_eval.runner.preflight import TaskPreview
 from lm_eval.runner.run import assess
-from lm_eval.task.base import Task
-from lm_eval.task.choice_forms import choice_form
 from lm_eval.task.documents import Documents, load_splits
-from lm_eval.task.effective import asks_as_letters, effective_config
-from lm_eval.task.plan import Example, TaskPlan, build_task, check_scoring
+from lm_eval.task.formats import choice_form
+from lm_eval.task.plan import Example, TaskPlan, check_scoring
+from lm_eval.task.prompts import FEW_SHOTS, OWN_SHOT
 from lm_eval.task.selection import Selection, TaskSpec
-from lm_eval.task.shots import FEW_SHOTS, OWN_SHOT
+from lm_eval.task.settings import asks_as_letters, effective_config
+from lm_eval.task.task import Task, build_task
 from lm_eval.task.truncation import (
     ALL_SHOTS_DROPPED,
     BOTH_ENDS,

@@ -57,7 +57,7 @@ def run_evaluation(
         with closing(backend) if model is None else nullcontext():
             plans, collected = collect_measured(plans, requests, backend, attempt, run)
         scores = assess(plans, collected.replies, jury, run)
-        chat = bool(run.apply_chat_template) or any(p.task.config.requires_chat for p in plans)
+        chat = any(plan.task.prompt_style(run).chat for plan in plans)
         provenance = provenance_of(run, backend, uses_chat=chat, started=started)
         usage = usage_of_run(plans, collected, backend)
         results = summarise(scores, selection, {**provenance, "usage": usage, **jury.summary()})

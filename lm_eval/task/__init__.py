@@ -1,1 +1,1 @@
-"""Finding tasks and groups, and turning them into requests and scores."""
+"""Tasks: finding and selecting them, building their prompts, and scoring their replies."""

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from lm_eval.scoring.aggregations import majority_draw, mean, pass_at_k, reported_ks
 from lm_eval.scoring.filters import MajorityVoteFilter, Pipeline, TakeFirstFilter, TakeKFilter
-from lm_eval.task.base import Task
+from lm_eval.task.task import Task
 
 
 class Draw(NamedTuple):

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from lm_eval.config.task import AggregateMetric
 from lm_eval.core.errors import did_you_mean
 from lm_eval.scoring.aggregations import Estimate, combine
-from lm_eval.task.base import Task
-from lm_eval.task.letters import ACCURACIES, LETTER_METRIC
+from lm_eval.task.scorers import ACCURACIES, LETTER_METRIC
 from lm_eval.task.scores import ScoreKey, TaskScores
 from lm_eval.task.selection import GroupSpec, Selection
+from lm_eval.task.task import Task
 
 log = logging.getLogger(__name__)
 

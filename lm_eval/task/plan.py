@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from lm_eval.config.loader import ConfigError, Problem, Source, describe
+from lm_eval.config.loader import ConfigError, Problem, describe
 from lm_eval.config.run import RunConfig
 from lm_eval.config.task import TaskConfig
 from lm_eval.core.errors import UsageError, did_you_mean
@@ -15,22 +15,12 @@ from lm_eval.core.records import Chat, Doc, Prompt, Request, RequestId, drawn_se
 from lm_eval.data.downloads import use_mirrored_nltk_data
 from lm_eval.data.questions import with_data_record
 from lm_eval.data.splits import DataLoader, take_rows
-from lm_eval.prompts.assembly import PromptStyle
-from lm_eval.task.base import AnswerKey, Query, Question, Task
-from lm_eval.task.choice import chosen_ids
-from lm_eval.task.choice_forms import build_choice_task, choice_form
-from lm_eval.task.conversation import ConversationTask
-from lm_eval.task.corrected import SCORING_KEYS
 from lm_eval.task.documents import Documents, load_splits
-from lm_eval.task.downsampling import eligible_ids
-from lm_eval.task.effective import asks_as_letters, effective_config
-from lm_eval.task.letters import LetteredTask
-from lm_eval.task.object_config import ObjectConfig
-from lm_eval.task.object_task import ObjectTask
-from lm_eval.task.reader import BAD_TARGET
-from lm_eval.task.selection import Selection, TaskSpec
-from lm_eval.task.unsafe_code import check_confinement
-from lm_eval.task.yaml_task import YamlTask
+from lm_eval.task.prompts import Query
+from lm_eval.task.reader import BAD_TARGET, KNOWN_BAD_TARGET
+from lm_eval.task.selection import Selection, TaskSpec, chosen_ids, eligible_ids
+from lm_eval.task.settings import SCORING_KEYS, check_confinement, effective_config
+from lm_eval.task.task import AnswerKey, Question, Task, build_task
 
 
 class Example(NamedTuple):
@@ -117,42 +107,19 @@ def plan_task(spec: TaskSpec, run: RunConfig, loader: DataLoader) -> TaskPlan:
         problems += _problems_of(error)
     if problems:
         raise ConfigError(problems)
-    return replace(plan, overruled=overruled)
-
-
-def build_task(config: TaskConfig, source: Source, documents: Documents, run: RunConfig) -> Task:
-    task = _of_its_kind(config, source, documents, run)
-    task.switched = {
-        name: (_of_its_kind(other, source, documents, run), keys)
-        for name, (other, keys) in config._switched.items()
-    }
-    return task
-
-
-def _of_its_kind(config: TaskConfig, source: Source, documents: Documents, run: RunConfig) -> Task:
-    if isinstance(config, ObjectConfig) and config.adaptation:
-        raise source.error("adaptation", "it is for YAML tasks, not for one with a class.")
-    if choice_form(config) and not asks_as_letters(config, run):
-        return build_choice_task(config, source, documents)
-    if isinstance(config, ObjectConfig) and config.poses_itself and config.doc_to_image:
-        raise source.error("class", "it builds its own requests, so they can't have images.")
-    if isinstance(config, ObjectConfig) and not asks_as_letters(config, run):
-        return ObjectTask(config, source, documents)
-    if isinstance(config, ObjectConfig) and config.poses_itself:
-        raise source.error("class", "it builds its own requests, so drop --choices_as_letters.")
-    if config.doc_to_messages:
-        return ConversationTask(config, source, documents)
-    return (LetteredTask if asks_as_letters(config, run) else YamlTask)(config, source, documents)
+    return replace(plan, overruled=list(map(str, overruled)))
 
 
 def pose_questions(task: Task, spec: TaskSpec, run: RunConfig) -> TaskPlan:
     doc_ids = chosen_ids(task, spec, run)
     docs = take_rows(task.documents, doc_ids)
-    style = prompt_style(task, run)
-    questions = task.pose(docs, style)
+    style = task.prompt_style(run)
+    questions = task.build_prompts(docs, style)
     for name, (other, keys) in task.switched.items():
         if keys - SCORING_KEYS:
-            questions = map(partial(_noting_change, name), questions, other.pose(docs, style))
+            questions = map(
+                partial(_noting_change, name), questions, other.build_prompts(docs, style)
+            )
     return plan_questions(task, doc_ids, docs, questions, run)
 
 
@@ -160,15 +127,6 @@ def _noting_change(correction: str, question: Question, other: Question) -> Ques
     ours, others = ([(q.prompt, q.continuation) for q in x.queries] for x in (question, other))
     return (
         question if ours == others else question._replace(caveats=[*question.caveats, correction])
-    )
-
-
-def prompt_style(task: Task, run: RunConfig) -> PromptStyle:
-    return PromptStyle(
-        run.system_instruction,
-        chat=bool(run.apply_chat_template) or task.config.requires_chat,
-        multiturn=run.fewshot_as_multiturn is not False,
-        fewshot_seed=run.seed.fewshot,
     )
 
 
@@ -192,7 +150,7 @@ def plan_questions(
             examples.append(Example(doc_id, doc, question.key, requests))
             for caveat in question.caveats:
                 if caveat == BAD_TARGET and doc_id in task.config.known_bad_targets:
-                    caveat += ", a known flaw of the data"
+                    caveat = KNOWN_BAD_TARGET
                 caveats.setdefault(caveat, []).append(doc_id)
     except ConfigError as error:
         # What fails on the first document is usually the task file's fault, but not a bad image.

@@ -12,10 +12,11 @@ from lm_eval.models.generation import cut_at_stops
 from lm_eval.scoring.aggregations import Estimate, bypass, estimate
 from lm_eval.scoring.filters import Pipeline
 from lm_eval.scoring.metrics import Metric, map_in_processes
-from lm_eval.task.base import CAVEAT_KEY, UNEXTRACTED_KEY, Task, caveats_in
-from lm_eval.task.corrected import EXTRACTION_KEYS
 from lm_eval.task.draws import Draw, over_draws, scores_each_draw, takes_single_draws
 from lm_eval.task.plan import NEEDS_TARGET, Example, TaskPlan, missing_targets
+from lm_eval.task.scorers import CAVEAT_KEY, UNEXTRACTED_KEY, caveats_in
+from lm_eval.task.settings import EXTRACTION_KEYS
+from lm_eval.task.task import Task
 
 Replies = Mapping[Request, Reply]
 Values = dict[str, Any]

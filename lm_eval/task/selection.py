@@ -1,10 +1,14 @@
-"""From what the user named to the tasks that run and the groups that they form."""
+"""What a run selects: its tasks, the groups that they form, and each task's documents."""
 
 import fnmatch
-from collections.abc import Collection, Iterable, Mapping
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from random import Random
 from typing import Any
+
+import numpy as np
 
 from lm_eval.config.loader import (
     ConfigError,
@@ -15,10 +19,14 @@ from lm_eval.config.loader import (
     count_members,
     member,
 )
-from lm_eval.config.run import TaskOptions
+from lm_eval.config.run import RunConfig, TaskOptions
 from lm_eval.config.schema import parse_settings
 from lm_eval.config.task import GroupConfig
+from lm_eval.core.errors import UsageError
+from lm_eval.core.format import some_of
+from lm_eval.data.splits import on_chosen_side
 from lm_eval.task.index import TaskIndex, kind_of
+from lm_eval.task.task import Task
 
 _NO_OVERRIDES = Settings({})
 # Keys that say what something is called, which no member inherits.
@@ -193,3 +201,54 @@ class _Selector:
         if isinstance(name, str) and self._index.knows(name):
             return self._add_name(name, inherited.overridden_by(own.without(kind)))
         return [self._add_definition(inherited.overridden_by(own), _NO_OVERRIDES, parent)]
+
+
+def chosen_ids(task: Task, spec: TaskSpec, run: RunConfig) -> Sequence[int]:
+    """The documents that the run evaluates, in order. Unless some are picked, it is a range."""
+    if (listed := (run.samples or {}).get(spec.name)) is not None:
+        return _listed_ids(task, sorted(set(listed)), run)
+    eligible = on_chosen_side(task.config, task.documents, eligible_ids(task), run)
+    if not eligible:
+        side, fix = ("none", "larger") if run.use_holdout else ("all", "smaller")
+        raise UsageError(
+            f"--holdout {run.holdout} sets aside {side} of the documents of {spec.name}. "
+            f"Add rows, or give a {fix} share."
+        )
+    limit = spec.options.limit or run.limit or len(eligible)
+    size = math.ceil(limit * len(eligible)) if limit < 1 else int(limit)
+    if run.shuffle and size < len(eligible):
+        # The start of one whole shuffle, so that a larger limit keeps a smaller one's documents.
+        eligible = Random(run.seed.python).sample(eligible, len(eligible))
+    return eligible[:size] if isinstance(eligible, range) else sorted(eligible[:size])
+
+
+def eligible_ids(task: Task) -> Sequence[int]:
+    """The documents of a full score, in the order in which --limit takes them."""
+    adaptation, own = task.config.adaptation, range(len(task.documents))
+    if not (adaptation and adaptation.max_documents):
+        return own
+    start, pooled = task.splits.place_among(adaptation.pooled_splits)
+    sample = seeded_sample(pooled, adaptation.max_documents)
+    if eligible := [position - start for position in sample if position - start in own]:
+        return eligible
+    cause = f"the sample holds no document of the split {task.config.evaluated_split!r}. Raise it."
+    raise task.source.error(("adaptation", "max_documents"), cause)
+
+
+def seeded_sample(size: int, count: int) -> list[int]:
+    """HELM's choice of positions. A smaller sample is a prefix of a larger one."""
+    return [int(position) for position in np.random.RandomState(0).permutation(size)[:count]]
+
+
+def _listed_ids(task: Task, listed: list[int], run: RunConfig) -> list[int]:
+    last = len(task.documents) - 1
+    if not listed:
+        raise UsageError(f"--samples lists no document of {task.name}; leave the task out.")
+    if listed[-1] > last:
+        raise UsageError(f"--samples asks for {listed[-1]}; {task.name} ends at {last}.")
+    if across := sorted({*listed} - {*on_chosen_side(task.config, task.documents, listed, run)}):
+        raise UsageError(
+            f"--samples asks for {some_of(across)} of {task.name}, which "
+            f"{'are not held out' if run.use_holdout else '--holdout sets aside'}."
+        )
+    return listed

@@ -6,10 +6,9 @@ from functools import cache, partial
 
 from lm_eval.core.backend import Backend
 from lm_eval.core.records import Chat, Doc, Prompt, Request
-from lm_eval.prompts.assembly import with_first_shots
-from lm_eval.task.choice_forms import CalibratedTask, SeparateTask
 from lm_eval.task.plan import Example, TaskPlan
-from lm_eval.task.yaml_task import YamlTask
+from lm_eval.task.prompts import with_first_shots
+from lm_eval.task.task import Task
 
 SHOTS_DROPPED = "some shots were dropped to fit the window"
 ALL_SHOTS_DROPPED = "all shots were dropped to fit the window"
@@ -35,12 +34,12 @@ def _fit(
     plan: TaskPlan, originals: Mapping[int, Doc], backend: Backend, render: Callable[[Chat], Prompt]
 ) -> TaskPlan:
     task, window = plan.task, _Window(backend, render)
-    if isinstance(task, YamlTask) and not task.config.doc_to_image:
+    if not task.config.doc_to_image:
         if task.config.adaptation and task.config.num_fewshot:
             plan = _drop_shots(plan, task, originals, window)
         if task.config.cut_middle:
             plan = _cut_middles(plan, window)
-    if isinstance(task, SeparateTask) and not isinstance(task, CalibratedTask):
+    if task.scores_per_token:
         plan = _measure_choices(plan, backend)
     variants = {name: _fit(v, originals, backend, render) for name, v in plan.variants.items()}
     # Only a task's own caveats are shown.
@@ -82,7 +81,7 @@ class _Window:
 
 
 def _drop_shots(
-    plan: TaskPlan, task: YamlTask, originals: Mapping[int, Doc], window: _Window
+    plan: TaskPlan, task: Task, originals: Mapping[int, Doc], window: _Window
 ) -> TaskPlan:
     whole = {example.doc_id: example for example in plan.examples}
     too_long, source = set(window.overflowing(plan.examples)), task.shots(None)

@@ -23,10 +23,10 @@ from lm_eval.config.run import RunConfig
 from lm_eval.config.schema import parse_settings
 from lm_eval.config.task import GroupConfig
 from lm_eval.core.errors import did_you_mean
-from lm_eval.task.base import Task
 from lm_eval.task.groups import missing_metrics
 from lm_eval.task.index import Scan, TaskIndex, kind_of, task_files
 from lm_eval.task.selection import GroupSpec, Selection, TaskSpec, select
+from lm_eval.task.task import Task
 from lm_eval.validation.static import Findings, Report
 from lm_eval.validation.tasks import Outline, TaskChecker
 

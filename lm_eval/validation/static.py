@@ -19,13 +19,12 @@ from lm_eval.config.schema import parse_settings
 from lm_eval.config.task import FilterStep, MetricConfig, TaskConfig
 from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.records import Generation
-from lm_eval.prompts.fields import DocField
 from lm_eval.scoring.aggregations import AGGREGATIONS
 from lm_eval.scoring.filters import FILTERS
 from lm_eval.scoring.metrics import METRICS, build_metric, metric_name
 from lm_eval.task.index import find_module
 from lm_eval.task.plan import TaskPlan
-from lm_eval.task.reader import DocReader
+from lm_eval.task.reader import DocField, DocReader
 
 
 @dataclass(slots=True)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from lm_eval.config.loader import Key, Problem, Source, resolve_functions
+from lm_eval.config.loader import Key, Problem, Source
 from lm_eval.config.rubric import rubric_of_entry
 from lm_eval.config.run import RunConfig
 from lm_eval.config.schema import UNKNOWN_KEY
@@ -18,16 +18,15 @@ from lm_eval.core.format import count, some_of
 from lm_eval.core.records import Doc
 from lm_eval.data.downloads import use_mirrored_nltk_data
 from lm_eval.data.splits import DataLoader, take_rows
-from lm_eval.prompts.fields import DocField, list_of_choices
 from lm_eval.scoring.filters import Pipeline
 from lm_eval.scoring.metrics import metric_entries, metric_name
-from lm_eval.task.base import AnswerKey
 from lm_eval.task.documents import Documents, load_splits
 from lm_eval.task.index import BUNDLED, TaskIndex
 from lm_eval.task.plan import TaskPlan, plan_task
-from lm_eval.task.reader import BAD_TARGET, NULL_TARGET, DocReader
+from lm_eval.task.reader import BAD_TARGET, NULL_TARGET, DocField, DocReader, list_of_choices
 from lm_eval.task.selection import TaskSpec
-from lm_eval.task.unsafe_code import importing_helpers
+from lm_eval.task.settings import import_functions
+from lm_eval.task.task import AnswerKey
 from lm_eval.validation.static import (
     TEMPLATE_KEYS,
     Findings,
@@ -175,7 +174,7 @@ def check_pieces(task: Salvaged, run: RunConfig, loader: DataLoader, findings: F
                 config.process_results or config.is_only_judged or "process_results" in unusable
             ):
                 reader = DocReader(config, source, docs[0], shots=False)
-                if not reader.target.misspelt_column:
+                if not reader.target.misspelling:
                     keys = dict(enumerate(map(reader.answer_key, docs)))
                     _check_targets(keys, config, source, findings)
 
@@ -187,8 +186,7 @@ def _with_functions(task: Salvaged, run: RunConfig) -> tuple[TaskConfig, set[str
     for key in task.config.model_fields_set - values.keys():
         try:
             for_functions = {**metadata, "random_seed": run.seed.python}
-            with importing_helpers(task.settings.values[key]):
-                values[key] = resolve_functions(task.settings.values[key], for_functions)
+            values[key] = import_functions(task.settings.values[key], for_functions)
         except UsageError:
             unusable.add(key)
     return TaskConfig.model_validate(values), unusable
@@ -213,8 +211,8 @@ def _check_field(config: TaskConfig, source: Source, key: str, docs: Sequence[Do
     convert = list_of_choices if key == "doc_to_choice" else str
     field = DocField(getattr(config, key), docs[0], source, key, convert)
     is_read = key == "doc_to_text" or (key == "doc_to_target" and not config.process_results)
-    if is_read and (column := field.misspelt_column):
-        raise field.error(f"there is no column {field.spec!r}. Did you mean {column!r}?")
+    if is_read and (hint := field.misspelling):
+        raise field.error(f"there is no column {field.spec!r}. {hint}")
     for doc in docs:
         field(doc)
 
@@ -258,8 +256,8 @@ def _constant_words(config: TaskConfig, source: Source, doc: Doc) -> Iterator[Pr
         if not (field.is_template and field.spec.isidentifier()):
             continue
         cause = f"{field.spec!r} is not a column, so every document gets this very text."
-        if column := field.misspelt_column:
-            yield source.problem(key, f"{cause} Did you mean {column!r}?")
+        if hint := field.misspelling:
+            yield source.problem(key, f"{cause} {hint}")
         elif key == "doc_to_text" or (key == "doc_to_target" and not config.process_results):
             yield source.problem(key, f"{cause} The columns are {', '.join(map(repr, doc))}.")
 

@@ -8,10 +8,15 @@ import pytest
 from lm_eval.core.errors import IncompleteRunError, UsageError
 from lm_eval.core.records import Reply
 from lm_eval.evaluator import simple_evaluate
-from lm_eval.prompts.assembly import Exchange, PromptStyle, assemble, with_first_shots
-from lm_eval.prompts.fewshot import balanced_draw
-from lm_eval.task.downsampling import seeded_sample
-from lm_eval.task.shots import FEW_SHOTS
+from lm_eval.task.prompts import (
+    FEW_SHOTS,
+    Exchange,
+    PromptStyle,
+    assemble,
+    balanced_draw,
+    with_first_shots,
+)
+from lm_eval.task.selection import seeded_sample
 from lm_eval.task.truncation import ALL_SHOTS_DROPPED, BOTH_ENDS, MIDDLE_CUT, SHOTS_DROPPED
 from tests.models.remote.server import serve
 from tests.support import Scripted, ask, read_results, read_samples, run_cli, write_task

@@ -4,12 +4,12 @@ import re
 
 import pytest
 
+from lm_eval.compat.manager import TaskManager
 from lm_eval.config.loader import import_file
 from lm_eval.config.run import RunConfig
 from lm_eval.core.errors import UsageError
-from lm_eval.task.effective import effective_config
 from lm_eval.task.index import BUNDLED
-from lm_eval.task.manager import TaskManager
+from lm_eval.task.settings import effective_config
 from tests.support import ask, write_task
 from tests.tasks.made_up import MadeUpSet, build_mirror
 

@@ -18,11 +18,11 @@ from lm_eval.data.downloads import use_mirrored_nltk_data
 from lm_eval.data.splits import DataLoader
 from lm_eval.models.generation import cut_at_stops
 from lm_eval.scoring.metrics import metric_entries
-from lm_eval.task.effective import effective_config
 from lm_eval.task.index import BUNDLED, TaskIndex
 from lm_eval.task.plan import plan_task
 from lm_eval.task.scores import score_task
 from lm_eval.task.selection import select
+from lm_eval.task.settings import effective_config
 from tests.support import ask
 
 pytestmark = pytest.mark.mirror

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from lm_eval.core.records import Doc
 from lm_eval.data.downloads import download
-from lm_eval.task.downsampling import seeded_sample
+from lm_eval.task.selection import seeded_sample
 
 URL = (
     "https://worksheets.codalab.org/rest/bundles/0x8cd3de0634154aeaad2ee6eb96723c6e/"

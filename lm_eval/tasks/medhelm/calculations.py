@@ -7,7 +7,7 @@ from typing import Any
 
 from lm_eval.core.records import Doc
 from lm_eval.scoring.numbers import as_number
-from lm_eval.task.base import UNEXTRACTED_KEY
+from lm_eval.task.scorers import UNEXTRACTED_KEY
 
 _COLUMNS = {
     "id": "Row Number",

@@ -2,15 +2,27 @@ import re
 
 import pytest
 
+from lm_eval.config.loader import Source
+from lm_eval.config.task import TaskConfig
 from lm_eval.core.errors import UsageError
-from lm_eval.prompts.fewshot import ShotSampler
-from lm_eval.task.shots import OWN_SHOT
+from lm_eval.task.documents import Documents
+from lm_eval.task.prompts import OWN_SHOT, SampledShots
 from tests.support import ask, write_task
 
 
-def draws(**options):
-    sampler = ShotSampler(10, lambda i: {"i": i}, seed=1234, **options)
-    return [sampler.draw(2, {"i": i}) for i in range(3)]
+def draws(first_n, exclude_own):
+    rows = [{"i": i} for i in range(10)]
+    config = TaskConfig(
+        task="toy",
+        test_split="test",
+        num_fewshot=2,
+        fewshot_split="test" if exclude_own else "train",
+        fewshot_config={"sampler": "first_n" if first_n else "default"},
+        metadata={"match_upstream": True},
+    )
+    documents = Documents(config, Source(), {"train": rows, "test": rows}, None)
+    shots = SampledShots(config, Source(), documents, lambda row: row["i"], 1234)
+    return [shots.draw(row)[0] for row in rows[:3]]
 
 
 def test_draws_are_upstreams():

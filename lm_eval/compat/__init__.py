@@ -1,0 +1,1 @@
+"""Upstream's task objects, groups and `TaskManager`, as an adapter around `task/`."""

@@ -1,1 +1,0 @@
-"""Templates, few-shot examples and chat turns."""
