@@ -3,8 +3,7 @@ import pytest
 from lm_eval.core.errors import UsageError
 from lm_eval.models import MODELS
 from lm_eval.task import index
-from lm_eval.task import index as scan
-from lm_eval.task.index import TaskIndex
+from lm_eval.task.index import TaskIndex, scan_folder
 from lm_eval.task.selection import select
 from tests.support import ask, write_task
 
@@ -12,7 +11,7 @@ from tests.support import ask, write_task
 def test_a_local_task_never_reads_the_bundled_ones(tmp_path, monkeypatch):
     scanned = []
     monkeypatch.setattr(
-        index, "scan_folder", lambda root: scanned.append(root) or scan.scan_folder(root)
+        index, "scan_folder", lambda root: scanned.append(root) or scan_folder(root)
     )
     path = write_task(tmp_path)
     assert list(select([path], TaskIndex()).tasks) == ["toy"]
@@ -30,12 +29,12 @@ def test_names_are_remembered_until_a_file_or_its_include_changes(tmp_path, monk
     folder.mkdir()
     (tmp_path / "base").write_text("tag: old")
     write_task(folder, include="../base")
-    assert scan.scan_folder(folder).entries["toy"].tags == ["old"]
+    assert scan_folder(folder).entries["toy"].tags == ["old"]
     with monkeypatch.context() as patched:
-        patched.setattr(scan, "FileReader", None)
-        assert scan.scan_folder(folder).entries["toy"].tags == ["old"]
+        patched.setattr(index, "FileReader", None)
+        assert scan_folder(folder).entries["toy"].tags == ["old"]
     (tmp_path / "base").write_text("tag: newer")
-    assert scan.scan_folder(folder).entries["toy"].tags == ["newer"]
+    assert scan_folder(folder).entries["toy"].tags == ["newer"]
 
 
 def test_a_broken_file_is_named_and_hides_no_other(tmp_path, caplog):
