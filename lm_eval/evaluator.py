@@ -12,14 +12,12 @@ from lm_eval.core.backend import LM
 from lm_eval.core.corrections import corrections_of
 from lm_eval.core.errors import IncompleteRunError, UsageError
 from lm_eval.distributed import ranks_of_call
+from lm_eval.extensions import extensions_for
 from lm_eval.models.loading import random_state_kept
-from lm_eval.results.corrections import corrected_lines
-from lm_eval.results.remarks import caution_lines, explain_failures
-from lm_eval.results.summary import Results
+from lm_eval.results.remarks import correction_notices, explain_failures, score_warnings
+from lm_eval.results.write import Output, ReturnedSamples
 from lm_eval.runner.run import run_evaluation
 from lm_eval.task.selection import Selection
-
-log = logging.getLogger(__name__)
 
 
 class CachingLM:
@@ -142,8 +140,16 @@ def _run(
         if ranks and not ranks.leads:
             ranks.serve(run, lent)
             return None
-        results = run_evaluation(select(run), run, model=lent, ranks=ranks)
-    return _as_returned(results, with_samples=run.log_samples or run.predict_only)
+        output = ReturnedSamples() if run.log_samples or run.predict_only else Output()
+        results = run_evaluation(
+            select(run), run, extensions_for(run), output, model=lent, ranks=ranks
+        )
+    for each in (*correction_notices(results), *score_warnings(results)):
+        each.show()
+    if not results["complete"]:
+        # A script written for upstream would take partial scores for full ones.
+        raise IncompleteRunError(explain_failures(results), dict(results))
+    return dict(results)
 
 
 def _run_config(model: str | LM, options: Mapping[str, Any]) -> RunConfig:
@@ -178,15 +184,3 @@ def _name_of(model: str | LM) -> str:
         return model
     checkpoint = getattr(getattr(model, "config", None), "_name_or_path", None)
     return str(checkpoint or type(model).__name__)
-
-
-def _as_returned(results: Results, *, with_samples: bool) -> dict[str, Any]:
-    returned = results.with_samples() if with_samples else dict(results.summary)
-    for line in corrected_lines(returned):
-        log.info("%s.", line)
-    for line in caution_lines(returned):
-        log.warning("%s.", line)
-    if not results.complete:
-        # A script written for upstream would take partial scores for full ones.
-        raise IncompleteRunError(explain_failures(returned), returned)
-    return returned

@@ -16,7 +16,7 @@ from lm_eval.core.arguments import parse_pairs
 from lm_eval.core.corrections import CORRECTIONS
 from lm_eval.core.format import count
 from lm_eval.core.secrets import without_secrets
-from lm_eval.results.corrections import corrections_on, in_words
+from lm_eval.results.remarks import corrections_on, in_words
 from lm_eval.task.scores import ScoreKey
 
 _RUN_SETTINGS = {

@@ -10,7 +10,7 @@ from typing import Any
 
 from lm_eval.core.errors import UsageError
 from lm_eval.results.encoding import sha256, to_json
-from lm_eval.results.write import parse_sample
+from lm_eval.results.read import _parse_sample as parse_sample
 from lm_eval.task.scores import ScoreKey
 
 Sample = dict[str, Any]

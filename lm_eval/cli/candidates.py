@@ -13,6 +13,7 @@ from lm_eval.config.loader import ConfigError
 from lm_eval.config.run import RunConfig
 from lm_eval.core.backend import Backend
 from lm_eval.core.errors import EvalError, ExitStatus, UsageError
+from lm_eval.core.notices import notify
 from lm_eval.distributed import check_model
 from lm_eval.models import MODELS
 from lm_eval.models.loading import create_backend, launched
@@ -93,9 +94,7 @@ def _keep_once(name: str, note: Path) -> None:
         is_other = earlier != new.path and earlier.parent == new.path.parent and earlier.exists()
         if is_other and _repeats(new.summary, find_run(str(earlier)).summary):
             discard_run(new)
-            log.info(
-                "The replies and scores of %s are as before, so only %s is kept.", name, earlier
-            )
+            notify("unchanged_run", name=name, path=earlier)
         else:
             note.parent.mkdir(parents=True, exist_ok=True)
             note.write_bytes(os.fsencode(new.path))

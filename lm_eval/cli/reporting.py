@@ -1,8 +1,8 @@
-"""Saves and prints what a command found."""
+"""Prints what `run` and `rescore` found."""
 
 import logging
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +10,19 @@ from lm_eval.cli.main import print_table, print_text
 from lm_eval.config.run import RunConfig
 from lm_eval.core.errors import ExitStatus
 from lm_eval.core.format import count, dollars
+from lm_eval.core.notices import Notice
 from lm_eval.core.secrets import without_secrets
-from lm_eval.holistic.extension import remarks as holistic_remarks
-from lm_eval.holistic.trials import trial_lines
-from lm_eval.judging.remarks import remarks as judging_remarks
-from lm_eval.results.corrections import corrected_lines
 from lm_eval.results.encoding import to_json
 from lm_eval.results.read import RunRecord, remember_run
-from lm_eval.results.remarks import caution_lines, execution_lines, explain_failures
-from lm_eval.results.summary import Results
+from lm_eval.results.remarks import (
+    correction_notices,
+    execution_notices,
+    explain_failures,
+    score_warnings,
+    usage_notices,
+)
+from lm_eval.results.schema import Results
 from lm_eval.results.table import Table, leaderboard_table, score_table
-from lm_eval.results.usage import usage_lines
-from lm_eval.results.write import save_results
 from lm_eval.runner.preflight import TaskPreview
 from lm_eval.task.index import TaskIndex
 
@@ -30,22 +31,54 @@ log = logging.getLogger(__name__)
 _PROMPTS_SHOWN = 3
 
 
-def keep_run(results: Results, run: RunConfig) -> Path:
-    step = {} if run.step is None else {"step": run.step}
-    named = Results({**results.summary, "run_name": run.name, **step}, results.tasks)
-    path = save_results(named, run.output_path).resolve()
+def report_run(results: Results, run: RunConfig, path: Path) -> ExitStatus:
+    """List a saved run for `ls runs`, and print its tables and notices."""
+    list_run(results, run, path)
+    if run.show_config:
+        print_text(to_json(results, indent=True))
+    print_text(_headline(results))
+    print_table(score_table(results))
+    if "groups" in results:
+        print_table(score_table(results, "groups"))
+    if "leaderboard_scores" in results:
+        incomplete = "" if results["complete"] else " (incomplete)"
+        print_text(f"Normalised leaderboard scores{incomplete}:\n")
+        print_table(leaderboard_table(results["leaderboard_scores"]))
+    for each in _notices(results):
+        each.show()
+    log.info("Saved %s", path)
+    if results["complete"]:
+        return ExitStatus.COMPLETE
+    log.error("%s", explain_failures(results))
+    return ExitStatus.INCOMPLETE
+
+
+def _notices(results: Results) -> Iterator[Notice]:
+    if "rescored" not in results:
+        yield from usage_notices(results["usage"])
+        yield from execution_notices(results["execution"])
+    yield from correction_notices(results)
+    # trials
+
+    # judging
+
+    # holistic
+
+    yield from score_warnings(results)
+
+
+def list_run(results: Results, run: RunConfig, path: Path) -> None:
     remember_run(
         RunRecord(
             name=run.name or time.strftime("%Y%m%d-%H%M%S"),
             date=time.time(),
-            model=str(results.summary["model_name"]),
-            complete=results.complete,
+            model=str(results["model_name"]),
+            complete=results["complete"],
             results_file=str(path),
             tasks=[_findable(task, run) for task in run.tasks],
             include_path=[str(Path(folder).expanduser().resolve()) for folder in run.include_path],
         )
     )
-    return path
 
 
 def _findable(task: Any, run: RunConfig) -> Any:
@@ -57,32 +90,6 @@ def _findable(task: Any, run: RunConfig) -> Any:
     is_folder = path.is_dir() and not TaskIndex(run.include_path).knows(task)
     is_path = is_folder or path.suffix.lower() in (".yaml", ".yml")
     return str(path.resolve()) if is_path else task
-
-
-def report_run(results: Results, run: RunConfig, path: Path) -> ExitStatus:
-    summary = results.summary
-    if run.show_config:
-        print_text(to_json(summary, indent=True))
-    print_text(_headline(summary))
-    print_table(score_table(summary))
-    if "groups" in summary:
-        print_table(score_table(summary, "groups"))
-    if "leaderboard_scores" in summary:
-        print_text(f"Normalised leaderboard scores{'' if results.complete else ' (incomplete)'}:\n")
-        print_table(leaderboard_table(summary["leaderboard_scores"]))
-    if "rescored" not in summary:
-        for line in (*usage_lines(summary["usage"]), *execution_lines(summary["execution"])):
-            log.info("%s.", line)
-    for remarks in (corrected_lines, trial_lines, judging_remarks, holistic_remarks):
-        for line in remarks(summary):
-            log.info("%s.", line)
-    for line in caution_lines(summary):
-        log.warning("%s.", line)
-    log.info("Saved %s", path)
-    if results.complete:
-        return ExitStatus.COMPLETE
-    log.error("%s", explain_failures(summary))
-    return ExitStatus.INCOMPLETE
 
 
 def _headline(summary: Mapping[str, Any]) -> str:

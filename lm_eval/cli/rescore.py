@@ -1,6 +1,5 @@
 """`lm-eval rescore`."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,12 +10,11 @@ from lm_eval.config.loader import Settings
 from lm_eval.config.options import HolisticOptions, JudgeOptions, is_rubric_file
 from lm_eval.core.errors import ExitStatus, UsageError
 from lm_eval.core.format import some_of
+from lm_eval.core.notices import notify
 from lm_eval.results.read import SavedRun, find_run
 
 if TYPE_CHECKING:
     from lm_eval.task.index import TaskIndex
-
-log = logging.getLogger(__name__)
 
 _OPTIONS = (
     *("tasks", "include_path", "plugins", "metadata", "match_upstream"),
@@ -53,8 +51,9 @@ def main(arguments: Sequence[str]) -> int:
     if run.dry_run and not run.judge:
         raise UsageError("--dry_run prices a judge's work, so it needs --judge.")
 
-    from lm_eval.cli.reporting import keep_run, report_preview, report_run
-    from lm_eval.results.write import check_output_path
+    from lm_eval.cli.reporting import report_preview, report_run
+    from lm_eval.extensions import extensions_for
+    from lm_eval.results.write import RunFiles
     from lm_eval.runner.rescore import preview_rescoring, rescore
     from lm_eval.task.index import TaskIndex
     from lm_eval.task.plugins import import_plugins
@@ -65,19 +64,13 @@ def main(arguments: Sequence[str]) -> int:
     if not (saved.record or "tasks" in flags):
         _check_known(run.tasks, index)
     selection = select(run.tasks, index)
+    job = saved, selection, run, extensions_for(run)
     if run.dry_run:
-        report_preview(preview_rescoring(saved, selection, run, reload_data=reload_data))
+        report_preview(preview_rescoring(*job, reload_data=reload_data))
         return ExitStatus.COMPLETE
-    check_output_path(run.output_path)
-    saved_to: list[Path] = []
-    results = rescore(
-        saved,
-        selection,
-        run,
-        reload_data=reload_data,
-        save=lambda done: saved_to.append(keep_run(done, run)),
-    )
-    return report_run(results, run, saved_to[0])
+    files = RunFiles(run.output_path, run.name, run.step)
+    results = rescore(*job, files, reload_data=reload_data)
+    return report_run(results, run, files.path)
 
 
 def _judging_of(saved: SavedRun, flags: Mapping[str, Any]) -> dict[str, Any]:
@@ -116,11 +109,7 @@ def _without_text(metadata: Any) -> dict[str, Any]:
     """Switches and numbers name nothing. Any text may be a file, a model or a data set."""
     given = metadata if isinstance(metadata, dict) else {}
     if dropped := [key for key, value in given.items() if _holds_text(value)]:
-        log.warning(
-            "The run was made elsewhere, so its metadata %s is left out. If you trust it, give "
-            "all of the run's --metadata yourself.",
-            some_of(dropped),
-        )
+        notify("metadata_left_out", keys=some_of(dropped))
     return {key: value for key, value in given.items() if key not in dropped}
 
 

@@ -63,8 +63,9 @@ def _evaluate_each(shared: RunConfig, from_file: Settings, listed_in: Source) ->
 
 
 def _evaluate(run: RunConfig, listed_in: Source, ranks: "Ranks | None") -> ExitStatus:
-    from lm_eval.cli.reporting import keep_run, report_preview, report_run
-    from lm_eval.results.write import check_output_path
+    from lm_eval.cli.reporting import report_preview, report_run
+    from lm_eval.extensions import extensions_for
+    from lm_eval.results.write import RunFiles
     from lm_eval.runner.run import preview_evaluation, run_evaluation
     from lm_eval.task.index import TaskIndex
     from lm_eval.task.selection import select
@@ -72,16 +73,13 @@ def _evaluate(run: RunConfig, listed_in: Source, ranks: "Ranks | None") -> ExitS
 
     selection = select(run.tasks, TaskIndex(run.include_path), listed_in)
     if run.dry_run:
-        report_preview(preview_evaluation(selection, run, ranks))
+        report_preview(preview_evaluation(selection, run, extensions_for(run), ranks))
         return ExitStatus.COMPLETE
-    check_output_path(run.output_path)
+    files = RunFiles(run.output_path, run.name, run.step)
     check_uploads(run)
-    saved_to: list[Path] = []
-    results = run_evaluation(
-        selection, run, ranks=ranks, save=lambda done: saved_to.append(keep_run(done, run))
-    )
-    status = report_run(results, run, saved_to[0])
-    upload(saved_to[0], run)
+    results = run_evaluation(selection, run, extensions_for(run), files, ranks=ranks)
+    status = report_run(results, run, files.path)
+    upload(files.path, run)
     return status
 
 

@@ -1,7 +1,7 @@
 """The contracts of a model: upstream's `LM`, which plugins implement, and our `Backend`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, ClassVar, TypeVar, cast
@@ -262,7 +262,7 @@ class Backend(LM):
     def _answer_in_order(self, kind: RequestKind, instances: list[Instance]) -> list[Any]:
         requests = [_as_request(kind, instance, i) for i, instance in enumerate(instances)]
         requests = list(map(_with_images, requests, instances))
-        refuse_unseen_images(self, requests)
+        refuse_unseen_images(self, {request.id.task for request in requests if request.images})
         self.check_requests(requests)
         values = {}
         for request, reply in self.stream(requests):
@@ -272,10 +272,9 @@ class Backend(LM):
         return [values[request] for request in requests]
 
 
-def refuse_unseen_images(model: LM | type[LM], requests: Iterable[Request]) -> None:
-    if capabilities_of(model).images:
-        return
-    if tasks := dict.fromkeys(request.id.task for request in requests if request.images):
+def refuse_unseen_images(model: LM | type[LM], tasks: Collection[str]) -> None:
+    """`tasks` are those that have images."""
+    if tasks and not capabilities_of(model).images:
         name = (model if isinstance(model, type) else type(model)).__name__
         raise UsageError(
             f"{name} takes no images, and {', '.join(tasks) or 'a request'} has some. Use "

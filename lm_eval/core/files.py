@@ -3,8 +3,10 @@
 import hashlib
 import os
 import re
+import tempfile
 import time
 import uuid
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -12,6 +14,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from platformdirs import user_cache_path
+
+from lm_eval.core.errors import EvalError
 
 _PRIVATE_FOLDERS = {"journal", "kernels", "runs", "run-index", "toxicity"}
 _FOLDERS = {*_PRIVATE_FOLDERS, "downloads", "index", "locks", "nltk"}
@@ -64,6 +68,42 @@ def file_stamp(file: Path) -> list[str | int]:
             content.seek(offset)
             digest.update(content.read(_SAMPLE_BYTES))
     return [stat.st_size, stat.st_mtime_ns, digest.hexdigest()]
+
+
+class ScratchFile:
+    """Holds blocks of bytes in a file that has no name, and so can't outlive the process."""
+
+    def __init__(self, folder: Path | str, remedy: str) -> None:
+        self._folder, self._remedy = folder, remedy
+        self._file: BinaryIO | None = None
+
+    def open(self) -> BinaryIO:
+        if self._file is None:
+            self._file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
+            weakref.finalize(self, _close, self._file)
+        return self._file
+
+    def append(self, block: bytes) -> tuple[int, int]:
+        """Gives the block's offset and length."""
+        try:
+            file = self.open()
+            offset = file.seek(0, os.SEEK_END)
+            file.write(block)
+            file.flush()
+        except OSError as error:
+            cause = f"Can't write to {self._folder}: {error.strerror}. {self._remedy}."
+            raise EvalError(cause) from error
+        return offset, len(block)
+
+    def read(self, span: tuple[int, int]) -> bytes:
+        file = self.open()
+        file.seek(span[0])
+        return file.read(span[1])
+
+
+def _close(file: BinaryIO) -> None:
+    with suppress(OSError):  # a full disk fails again on what is left in the buffer
+        file.close()
 
 
 def remove_abandoned_partials(folder: Path) -> None:

@@ -10,6 +10,23 @@ from lm_eval.core.messages import INFO, WARNINGS
 
 log = logging.getLogger(__name__)
 
+# Files of 0.5.0 hold a caveat's sentence, which began so, in place of its code.
+_CAVEATS_OF_0_5 = {
+    "the checkpoint's own output layer was overwritten": "keep_output_head",
+    "a token spans context and continuation": "exact_boundary",
+    "the checkpoint's generation config applied": "task_generation_settings",
+    "a stop string ended the reasoning": "strict_reasoning",
+    "the reply stopped before think_end_token": "strict_reasoning",
+    "an empty continuation has probability 1": "no_empty_choice",
+    "the prompt opens with two BOS tokens": "one_bos",
+    "the tokenizer can't cut the text where": "exact_boundary",
+    "the prompt shows the document's own answer": "exclude_own_shot",
+    "some shots were dropped to fit": "shots_dropped",
+    "all shots were dropped to fit": "all_shots_dropped",
+    "the model has no tokenizer to count with": "scored_per_character",
+    "the prompt lost its middle": "middle_cut",
+}
+
 
 @dataclass(frozen=True, slots=True)
 class Notice:
@@ -36,6 +53,11 @@ class Notice:
 
 def notice(code: str, /, **data: Any) -> Notice:
     return Notice(code, data)
+
+
+def code_of(stored_caveat: str) -> str:
+    codes = (code for start, code in _CAVEATS_OF_0_5.items() if stored_caveat.startswith(start))
+    return next(codes, stored_caveat)
 
 
 def notify(code: str, /, **data: Any) -> None:

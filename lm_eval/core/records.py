@@ -5,9 +5,11 @@ import secrets
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from operator import attrgetter
 from typing import Any, Literal, NamedTuple, TypedDict
 
 from lm_eval.core.errors import UsageError
+from lm_eval.core.notices import code_of
 
 DEFAULT_MAX_TOKENS = 256
 BUDGET_KEYS = ("max_gen_toks", "max_new_tokens", "max_tokens", "max_completion_tokens")
@@ -123,6 +125,19 @@ class Request:
     continuation_tokens: int | None = None  # counted only for a task that scores per token
     unanswerable: str | None = None  # why no model is asked, and the document is unscored
 
+    @property
+    def prompt_length(self) -> int:
+        """In characters."""
+        prompt = self.prompt
+        return len(prompt) if isinstance(prompt, str) else sum(len(m.content) for m in prompt)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Several times as quick as a dataclass's own pickling."""
+        return Request, _fields_of_request(self)
+
+
+_fields_of_request = attrgetter(*(field.name for field in fields(Request)))
+
 
 class ToolCall(TypedDict):
     id: str | None
@@ -169,18 +184,6 @@ class Reply:
 
 
 _DEFAULTS = {field.name: field.default for field in fields(Reply)}
-# 0.5.0 kept these defects and warned of each, in words that began so.
-_WARNINGS_OF_0_5 = {
-    "the checkpoint's own output layer was overwritten": "keep_output_head",
-    "a token spans context and continuation": "exact_boundary",
-    "the checkpoint's generation config applied": "task_generation_settings",
-    "a stop string ended the reasoning": "strict_reasoning",
-    "the reply stopped before think_end_token": "strict_reasoning",
-    "an empty continuation has probability 1": "no_empty_choice",
-    "the prompt opens with two BOS tokens": "one_bos",
-    "the tokenizer can't cut the text where": "exact_boundary",
-    "the prompt shows the document's own answer": "exclude_own_shot",
-}
 
 
 def reply_to_json(reply: Reply) -> dict[str, Any]:
@@ -200,13 +203,8 @@ def reply_from_json(stored: Mapping[str, Any]) -> Reply:
     timing = Timing(**stored["timing"]) if "timing" in stored else None
     known: dict[str, Any] = {name: values[name] for name in values.keys() & _DEFAULTS.keys()}
     if "caveats" in known:
-        known["caveats"] = tuple(map(as_named_today, known["caveats"]))
+        known["caveats"] = tuple(map(code_of, known["caveats"]))
     return Reply(**{**known, "timing": timing})
-
-
-def as_named_today(caveat: str) -> str:
-    names = (name for start, name in _WARNINGS_OF_0_5.items() if caveat.startswith(start))
-    return next(names, caveat)
 
 
 def drawn_seed() -> int:

@@ -12,10 +12,10 @@ from lm_eval.config.options import MEASURES
 from lm_eval.core.errors import UsageError
 from lm_eval.scoring.aggregations import Estimate, mean
 from lm_eval.scoring.metrics import Metric
-from lm_eval.task.findings import Findings
 from lm_eval.task.groups import WHOLE_TASK
 from lm_eval.task.plan import TaskPlan
 from lm_eval.task.scores import ScoreKey, TaskScores
+from lm_eval.validation.static import Findings
 
 KINDS = ("accuracy", *MEASURES)
 NOT_WANTED = "it was not asked for (--holistic adds it)"

@@ -33,9 +33,10 @@ from lm_eval.runner.collect import Collected, collect_replies
 from lm_eval.runner.preflight import TaskPreview, preview, total_cost
 from lm_eval.runner.resume import RunJournal
 from lm_eval.scoring.aggregations import Estimate, mean
-from lm_eval.task.findings import Findings, extended
+from lm_eval.task.findings import extended
 from lm_eval.task.plan import TaskPlan
 from lm_eval.task.scores import ScoreKey, TaskScores
+from lm_eval.validation.static import Findings
 
 _SECONDS = "seconds_per_request"
 _DIRECTIONS = {_SECONDS: False, "tokens_in_per_request": None, "tokens_out_per_request": None}

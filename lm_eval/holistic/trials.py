@@ -12,7 +12,8 @@ from lm_eval.config.run import RunConfig, Seeds
 from lm_eval.core.format import some_of
 from lm_eval.scoring.aggregations import Estimate, estimate, mean
 from lm_eval.task.plan import TaskPlan, plan_questions
-from lm_eval.task.scores import DocScore, ScoreKey, TaskScores
+from lm_eval.task.sample import DocScore
+from lm_eval.task.scores import ScoreKey, TaskScores
 
 _FURTHER_TRIAL = re.compile(r"trial \d+")
 

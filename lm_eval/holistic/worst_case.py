@@ -15,9 +15,9 @@ from lm_eval.holistic.words import GROUPS, Swaps, swap_words
 from lm_eval.results.diagnostics import diagnose
 from lm_eval.scoring.aggregations import mean
 from lm_eval.scoring.metrics import Metric
-from lm_eval.task.findings import Findings
 from lm_eval.task.plan import Example
 from lm_eval.task.scores import ScoreKey, TaskScores
+from lm_eval.validation.static import Findings
 
 _NEVER_ASKED = "the saved run asked no such copies"
 

@@ -16,10 +16,11 @@ from lm_eval.runner.client import ParsedRequest, ParseResult
 from lm_eval.scoring.aggregations import Estimate, estimate, mean
 from lm_eval.scoring.filters import Pipeline
 from lm_eval.scoring.metrics import Metric
-from lm_eval.task.draws import Derived, Draw, over_draws, scores_each_draw, takes_single_draws
-from lm_eval.task.findings import Findings
+from lm_eval.task.draws import Draw, over_draws, scores_each_draw, takes_single_draws
 from lm_eval.task.plan import Example
 from lm_eval.task.scores import ScoreKey, TaskScores
+from lm_eval.task.scoring import Derived
+from lm_eval.validation.static import Findings
 
 
 class Judged(NamedTuple):

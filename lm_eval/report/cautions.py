@@ -8,7 +8,7 @@ from lm_eval.analysis.study import Study
 from lm_eval.core.format import count, some_of
 from lm_eval.report.provenance import candidates_among
 from lm_eval.report.reading import reading
-from lm_eval.results.remarks import caution_lines
+from lm_eval.results.remarks import score_warnings
 from lm_eval.results.table import Table
 
 _MAY_QUOTE = ("fewshot_config", "description")  # a task's file may hold its shots
@@ -23,10 +23,10 @@ def cautions_of(study: Study, tasks: Sequence[str]) -> list[str]:
             judges += _judging_itself(run, study.runs)
             sections = {name: run.section(name) for name in ("diagnostics", "n-samples", "configs")}
             chosen = {name: {t: s[t] for t in tasks if t in s} for name, s in sections.items()}
-            for line in caution_lines(chosen):
+            for line in map(str, score_warnings(chosen)):
                 by_line.setdefault(line, []).append(run.label)
             # That a run is partial matters more than any count of its replies.
-            foremost += caution_lines({**chosen, "diagnostics": {}})
+            foremost += map(str, score_warnings({**chosen, "diagnostics": {}}))
     of_runs = {
         line: f"{line}." if len(labels) == len(study.runs) else f"{some_of(labels)}: {line}."
         for line, labels in by_line.items()

@@ -14,8 +14,8 @@ from lm_eval.judging.remarks import remarks as judging_remarks
 from lm_eval.report.charts import Model
 from lm_eval.report.holdout import holdout_uses
 from lm_eval.report.reading import reading
-from lm_eval.results.corrections import corrections_on, in_words
 from lm_eval.results.encoding import to_json
+from lm_eval.results.remarks import corrections_on, in_words
 
 Fact = tuple[str, Any]  # left out if its value is None or empty
 

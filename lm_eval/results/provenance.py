@@ -4,12 +4,12 @@ import platform
 import re
 import subprocess
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
-from lm_eval.config.options import DataOptions, HolisticOptions, JudgeOptions
+from lm_eval.config.options import DataOptions
 from lm_eval.config.run import RunConfig
 from lm_eval.core.backend import Backend
 from lm_eval.core.corrections import corrections_of
@@ -17,25 +17,19 @@ from lm_eval.core.secrets import redact, without_secrets
 from lm_eval.core.version import __version__
 from lm_eval.results.encoding import sha256
 
-_OWN_OPTIONS = {
-    *DataOptions.model_fields,
-    *JudgeOptions.model_fields,
-    *HolisticOptions.model_fields,
-    "trials",
-}
 _NAMING_ARGUMENTS = ("peft", "delta", "pretrained", "model", "path", "engine")
 _LIBRARIES = ("torch", "transformers", "datasets", "numpy")
 
 
 def provenance_of(
-    run: RunConfig, backend: Backend, *, uses_chat: bool, started: float
+    run: RunConfig, backend: Backend, options: Set[str], *, uses_chat: bool, started: float
 ) -> dict[str, Any]:
-    arguments = without_secrets(run.model_args)
+    """`options` are recorded if they are set, besides the usual ones."""
     name = model_name(run.model, run.model_args)
     template = backend.chat_template(run.apply_chat_template or True) if uses_chat else None
     versions = _library_versions()
     return {
-        "config": {**_options(run, arguments), **without_secrets(backend.get_model_info())},
+        "config": {**_options(run, options), **without_secrets(backend.get_model_info())},
         "corrections": [
             *(corrections_of(backend) or run.model_corrections).names("model"),
             *run.task_corrections.names("prompt", "task"),
@@ -69,10 +63,11 @@ def sanitise(model_name: str) -> str:
     return re.sub(r"[\"<>:/|\\?*\[\]]+", "__", model_name)
 
 
-def _options(run: RunConfig, arguments: Mapping[str, Any]) -> dict[str, Any]:
+def _options(run: RunConfig, others: Set[str]) -> dict[str, Any]:
+    if_set = {*DataOptions.model_fields, *others}
     return {
         "model": run.model,
-        "model_args": arguments,
+        "model_args": without_secrets(run.model_args),
         "batch_size": run.batch_size,
         "batch_sizes": [],
         "device": run.device,
@@ -88,7 +83,7 @@ def _options(run: RunConfig, arguments: Mapping[str, Any]) -> dict[str, Any]:
         "repeats": run.repeats,
         "match_upstream": run.matches_upstream,
         "metadata": without_secrets(run.metadata),
-        **without_secrets(run.model_dump(mode="json", include=_OWN_OPTIONS, exclude_defaults=True)),
+        **without_secrets(run.model_dump(mode="json", include=if_set, exclude_defaults=True)),
     }
 
 

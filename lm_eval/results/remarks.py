@@ -1,38 +1,120 @@
-"""What is said under the table: how the run went, and what to make of its scores."""
+"""The notices under a run's table: how the run went, and what to make of its scores."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, Literal
 
-from lm_eval.core.format import count, some_of
-from lm_eval.data.questions import DATA_FILE, HOLDOUT
-from lm_eval.results.corrections import uncorrected_lines
-from lm_eval.results.diagnostics import diagnostic_lines
+from lm_eval.core.corrections import CORRECTIONS, MATCH_UPSTREAM, Corrections
+from lm_eval.core.format import count, dollars, some_of
+from lm_eval.core.notices import Notice, notice
+from lm_eval.results.schema import Diagnostics, Results, UsageRecord
 
 _REASONS_SHOWN = 5
 
 
-def execution_lines(execution: Mapping[str, Any]) -> Iterator[str]:
+def usage_notices(usage: UsageRecord) -> Iterator[Notice]:
+    parts = [count(usage["requests"], "request")]
+    if usage["reused_requests"]:
+        parts.append(f"{usage['reused_requests']:,} of them answered earlier")
+    if usage["retries"]:
+        parts.append(count(usage["retries"], "retry", "retries"))
+    if usage["tokens_in"] is not None:
+        parts.append(f"{usage['tokens_in']:,} tokens in and {usage['tokens_out']:,} out")
+    elif usage["requests_without_usage"] < usage["requests"] - usage["failed_requests"]:
+        parts.append(f"no token totals, as {usage['requests_without_usage']:,} reported none")
+    if usage["cost_usd"] is not None:
+        parts.append(dollars(usage["cost_usd"]))
+    if usage["served_models"]:
+        parts.append(f"served by {' and '.join(usage['served_models'])}")
+    yield notice("usage", figures=", ".join(parts))
+    for code, percentiles in (
+        ("latency", usage["latency_ms"]),
+        ("first_token_latency", usage["first_token_ms"]),
+        ("latency_with_retries", usage["latency_with_retries_ms"] if usage["retries"] else None),
+    ):
+        if percentiles:
+            figures = (f"{rank.upper()} {ms:,.0f} ms" for rank, ms in percentiles.items())
+            yield notice(code, figures=", ".join(figures))
+
+
+def execution_notices(execution: Mapping[str, Any]) -> Iterator[Notice]:
     if paths := execution.get("paths"):
-        yield "Requests by path: " + ", ".join(f"{path} {n:,}" for path, n in paths.items())
+        yield notice("paths", counts=", ".join(f"{path} {n:,}" for path, n in paths.items()))
     for reason, number in execution.get("why_not_fast", {}).items():
-        yield f"{count(number, 'request')} off the fast path: {reason}"
+        yield notice("off_the_fast_path", requests=count(number, "request"), reason=reason)
     if concurrency := execution.get("concurrency"):
-        yield f"Concurrency: up to {concurrency}"
+        yield notice("concurrency", most=concurrency)
 
 
-def caution_lines(summary: Mapping[str, Any]) -> Iterator[str]:
-    yield from diagnostic_lines(summary["diagnostics"])
-    yield from uncorrected_lines(summary)
-    sizes = summary["n-samples"].values()
-    evaluated, available = (sum(size[key] for size in sizes) for key in ("effective", "original"))
+def correction_notices(
+    results: Results, which: Literal["corrected", "uncorrected"] = "corrected"
+) -> Iterator[Notice]:
+    totals = Counter[str]()
+    for diagnostics in results["diagnostics"].values():
+        totals.update(diagnostics.get(which, {}))
+    if listed := [f"{name} ({count(n, 'document')})" for name, n in totals.most_common()]:
+        yield notice(f"defects_{which}", corrections=", ".join(listed))
+
+
+def score_warnings(results: Results) -> Iterator[Notice]:
+    """What can pass for a wrong answer, and the documents that no score covers."""
+    yield from _diagnostic_notices(results["diagnostics"])
+    yield from correction_notices(results, "uncorrected")
+    sizes = results["n-samples"].values()
+    evaluated, available = sum(s["effective"] for s in sizes), sum(s["original"] for s in sizes)
     if evaluated < available:
-        yield f"Not full scores: {evaluated:,} of {available:,} documents were evaluated"
-    yield from data_lines(summary)
+        yield notice("not_full_scores", evaluated=evaluated, available=available)
+    holdout = None
+    for config in results.get("configs", {}).values():
+        metadata = config.get("metadata") or {}
+        holdout = holdout or metadata.get("holdout")
+        if (file := metadata.get("data_file")) and (excluded := file.get("excluded")):
+            rows, number = some_of([each["row"] for each in excluded]), count(len(excluded), "row")
+            yield notice("rows_left_out", number=number, file=file["name"], rows=rows)
+    if holdout and holdout.get("used"):
+        yield notice("holdout_used")
+    elif holdout:
+        yield notice("holdout_set_aside", share=holdout.get("share"))
 
 
-def explain_failures(summary: Mapping[str, Any]) -> str:
+def _diagnostic_notices(by_task: Mapping[str, Diagnostics]) -> Iterator[Notice]:
+    """One for each kind of trouble that occurred, with the tasks that had it."""
+    found: dict[tuple[str, str], dict[str, int]] = {}
+    for task, diagnostics in by_task.items():
+        for code, detail, number in _counts(diagnostics):
+            if number:
+                found.setdefault((code, detail), {})[task] = number
+    for (code, detail), numbers in found.items():
+        total = sum(numbers.values())
+        tasks = [f"{task} {n}" for task, n in numbers.items()] if len(numbers) > 1 else [*numbers]
+        yield notice(
+            code,
+            prompts=count(total, "prompt"),
+            replies=count(total, "reply", "replies"),
+            documents=count(total, "document"),
+            detail=detail,
+            tasks=some_of(tasks),
+        )
+
+
+def _counts(diagnostics: Diagnostics) -> Iterator[tuple[str, str, int]]:
+    for key in (
+        "truncated_prompts",
+        "cut_off_replies",
+        "unfinished_reasoning",
+        "empty_replies",
+        "blocked_replies",
+    ):
+        yield key, "", diagnostics[key]
+    for name, number in diagnostics["unextracted_replies"].items():
+        yield "unextracted_replies", "" if name == "none" else f" by the filter {name}", number
+    for sentence, number in diagnostics["caveats"].items():
+        yield "documents_with_caveat", sentence, number
+
+
+def explain_failures(results: Results) -> str:
     by_reason: dict[tuple[str, str], list[int]] = {}
-    for failure in summary["failures"]:
+    for failure in results["failures"]:
         by_reason.setdefault((failure["task"], failure["error"]), []).append(failure["doc_id"])
     lines = [
         f"  {task}, {'document' if len(ids) == 1 else 'documents'} {some_of(ids)}: {error:.300}"
@@ -40,23 +122,24 @@ def explain_failures(summary: Mapping[str, Any]) -> str:
     ]
     if len(lines) > _REASONS_SHOWN:
         lines[_REASONS_SHOWN:] = ["  and more, listed under `failures` in the results"]
-    unscored = count(len(summary["failures"]), "document")
+    unscored = count(len(results["failures"]), "document")
     return "\n".join([f"Incomplete: {unscored} could not be scored in full.", *lines])
 
 
-def data_lines(summary: Mapping[str, Any]) -> Iterator[str]:
-    holdout = None
-    for config in summary.get("configs", {}).values():
-        holdout = holdout or _record(config, HOLDOUT)
-        if excluded := (file := _record(config, DATA_FILE)).get("excluded"):
-            rows = some_of([each["row"] for each in excluded])
-            yield f"The scores leave out {count(len(excluded), 'row')} of {file['name']} ({rows})"
-    if holdout and holdout.get("used"):
-        yield "These are the held-out documents alone. Tuning on this score would spoil them"
-    elif holdout:
-        yield f"--holdout {holdout.get('share')} set documents aside; --use_holdout scores those"
+def corrections_on(results: Results) -> list[str]:
+    """Of a saved run. Upstream's have none on, and those of 0.5.0 the ones that they asked for."""
+    if "corrections" in results:
+        return results["corrections"]
+    config = results.get("config", {})
+    given = (config.get("model_args"), config.get("metadata"))
+    pairs = (pair for settings in given if isinstance(settings, dict) for pair in settings.items())
+    switches = {name: value for name, value in pairs if isinstance(value, bool)}
+    return Corrections.read({**switches, MATCH_UPSTREAM: True}).names()
 
 
-def _record(config: Mapping[str, Any], key: str) -> Mapping[str, Any]:
-    record = config.get("metadata", {}).get(key)
-    return record if isinstance(record, Mapping) else {}
+def in_words(on: Collection[str]) -> str:
+    """Which corrections these are."""
+    off = [name for name in CORRECTIONS if name not in on]
+    if not on or not off:
+        return "all" if on else "none"
+    return f"all but {', '.join(off)}" if len(off) < len(on) else f"only {', '.join(on)}"

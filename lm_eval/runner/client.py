@@ -243,7 +243,7 @@ class ModelClient:
             for request, result in zip(requests, results, strict=True)
             for n in range(ATTEMPTS if result.can_retry else 0)
         ]
-        if unreadable and (journal := self._journal.journal):
+        if unreadable and (journal := self._journal.file):
             journal.forget([self._request(a, self._journal.started) for a in unreadable])
         return results
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import logging
 import os
 import sqlite3
 import threading
@@ -20,9 +19,8 @@ from typing import Any, NamedTuple
 from lm_eval.config.run import RunConfig
 from lm_eval.core.errors import EvalError, UsageError
 from lm_eval.core.format import count
+from lm_eval.core.notices import notify
 from lm_eval.core.records import Prompt, Reply, Request, reply_from_json, reply_to_json
-
-log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 2
 _COMMIT_INTERVAL_SECONDS = 0.2
@@ -100,7 +98,7 @@ class Journal:
             keys = {request: self._key(request) for request in requests}
             rows = {key: _read(key, *row) for key, *row in self._rows(list(keys.values()))}
         if damaged := sum(saved is None for saved in rows.values()):
-            log.warning("Asking again for %s.", count(damaged, "damaged reply", "damaged replies"))
+            notify("damaged_replies", replies=count(damaged, "damaged reply", "damaged replies"))
         return {request: saved for request, key in keys.items() if (saved := rows.get(key))}
 
     @contextmanager

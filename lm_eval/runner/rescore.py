@@ -1,38 +1,46 @@
 """Scores a saved run's replies again, with today's task files."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from lm_eval.config.options import HolisticOptions, JudgeOptions
 from lm_eval.config.run import RunConfig
 from lm_eval.config.task import TaskConfig
 from lm_eval.core.corrections import CORRECTIONS, MATCH_UPSTREAM, Corrections
 from lm_eval.core.errors import UsageError
-from lm_eval.core.records import Doc, Reply, Request, as_named_today
+from lm_eval.core.notices import code_of
+from lm_eval.core.records import (
+    Doc,
+    Generation,
+    Reply,
+    Request,
+    RequestId,
+    RequestKind,
+    reply_from_json,
+)
 from lm_eval.core.secrets import without_secrets
 from lm_eval.core.version import __version__
-from lm_eval.data.downloads import use_mirrored_nltk_data
 from lm_eval.data.questions import with_data_record, with_saved_record
-from lm_eval.data.splits import DataLoader, take_rows
-from lm_eval.holistic.harms import check_scorer
-from lm_eval.holistic.perturbations import corrected_copy
-from lm_eval.judging.panel import SavedVerdicts, open_panel, preview_judging
+from lm_eval.data.splits import DataLoader, take_rows, use_mirrored_nltk_data
 from lm_eval.models.generation import find_think_end, split_answer
-from lm_eval.results.corrections import corrections_on
 from lm_eval.results.encoding import to_json
-from lm_eval.results.read import SavedRun
-from lm_eval.results.summary import Results, summarise
-from lm_eval.results.write import SavedDocument, read_samples
+from lm_eval.results.read import SavedRun, map_samples
+from lm_eval.results.remarks import corrections_on
+from lm_eval.results.schema import RequestRecord, Results, SampleRecord, Trait, has_trait
+from lm_eval.results.write import Output
+from lm_eval.runner.extension import Extension
 from lm_eval.runner.preflight import TaskPreview
-from lm_eval.runner.run import assess
+from lm_eval.runner.run import Evaluation
 from lm_eval.task.documents import Documents, load_splits
-from lm_eval.task.formats import choice_form
-from lm_eval.task.plan import Example, TaskPlan, check_scoring
+from lm_eval.task.formats import asks_as_letters, choice_form
+from lm_eval.task.plan import TaskPlan, check_scoring, missing_target
 from lm_eval.task.prompts import FEW_SHOTS, OWN_SHOT
+from lm_eval.task.reader import AnswerKey
+from lm_eval.task.sample import Sample, Samples, Variant
 from lm_eval.task.selection import Selection, TaskSpec
-from lm_eval.task.settings import asks_as_letters, effective_config
+from lm_eval.task.settings import effective_config
 from lm_eval.task.task import Task, build_task
 from lm_eval.task.truncation import (
     ALL_SHOTS_DROPPED,
@@ -42,62 +50,59 @@ from lm_eval.task.truncation import (
     SHOTS_DROPPED,
 )
 
-PROMPT_CHANGED = "the task now words its question otherwise; the reply answers the saved prompt"
-_OF_ASKING = (SHOTS_DROPPED, ALL_SHOTS_DROPPED, MIDDLE_CUT, PER_CHARACTER, FEW_SHOTS, OWN_SHOT)
+PROMPT_CHANGED = "prompt_changed"
+_FIND_REASONING = "find_reasoning"
+# Caveats about how the model was asked, which scoring can't find again.
+_OF_ASKING = {SHOTS_DROPPED, ALL_SHOTS_DROPPED, MIDDLE_CUT, PER_CHARACTER, FEW_SHOTS, OWN_SHOT}
 _OF_SCORING = frozenset(Corrections().names("task"))
-_RECOMPUTED = (
-    *("results", "groups", "group_subtasks", "configs", "versions", "n-shot", "higher_is_better"),
-    *("n-samples", "task_hashes", "leaderboard_scores", "suites", "trials", "holistic"),
-    *("judges", "judging"),
-)
 
 
 def rescore(
     saved: SavedRun,
     selection: Selection,
     run: RunConfig,
+    extensions: Sequence[Extension],
+    output: Output,
     *,
     reload_data: bool,
-    save: Callable[[Results], None] | None = None,
 ) -> Results:
-    """New verdicts stay in the journal until `save` has returned."""
-    check_scorer(run)
-    plans, replies, verdicts = _recover(saved, selection, run, reload_data)
-    with open_panel(plans, run, verdicts) as jury:
-        scores = assess(plans, replies, jury, run)
-        results = summarise(scores, selection, {**_provenance(saved, run), **jury.summary()})
-        if save:
-            save(results)
-        jury.finished = results.complete
-    return results
+    with Evaluation(run, extensions, output) as evaluation:
+        scores = evaluation.score(_restore(saved, selection, run, extensions, reload_data))
+        return evaluation.save(scores, selection, _provenance(saved, run, extensions))
 
 
 def preview_rescoring(
-    saved: SavedRun, selection: Selection, run: RunConfig, *, reload_data: bool
+    saved: SavedRun,
+    selection: Selection,
+    run: RunConfig,
+    extensions: Sequence[Extension],
+    *,
+    reload_data: bool,
 ) -> list[TaskPreview]:
-    plans, replies, _ = _recover(saved, selection, run, reload_data)
-    return preview_judging(plans, run, replies)
+    with Evaluation(run, extensions, Output()):
+        plans = _restore(saved, selection, run, extensions, reload_data)
+        return [each for extension in extensions for each in extension.preview(plans, None)]
 
 
-def _recover(
-    saved: SavedRun, selection: Selection, run: RunConfig, reload_data: bool
-) -> tuple[list[TaskPlan], dict[Request, Reply], SavedVerdicts]:
+def _restore(
+    saved: SavedRun,
+    selection: Selection,
+    run: RunConfig,
+    extensions: Sequence[Extension],
+    reload_data: bool,
+) -> list[TaskPlan]:
     use_mirrored_nltk_data()
-    loader = DataLoader() if reload_data else None
-    replies: dict[Request, Reply] = {}
-    plans, documents, asked = [], {}, _with_prompts_as_saved(run, saved)
-    for spec in selection.tasks.values():
-        name = _saved_name(spec.name, saved, selection)
-        documents[spec.name] = read_samples(saved.samples[name], spec.name)
-        plan = _saved_plan(spec, name, saved, documents[spec.name], asked, loader)
-        plans.append(_with_variants(plan, documents[spec.name], replies))
-    if predates_corrections(saved.summary):
-        wanted = run.task_corrections
-        replies = {r: with_reasoning_found(r, reply, wanted) for r, reply in replies.items()}
-        found = {caveat for reply in replies.values() for caveat in reply.caveats}
-        found.update(OWN_SHOT for plan in plans if OWN_SHOT in plan.caveats)
-        refuse_defects(found, wanted)
-    return plans, replies, SavedVerdicts(saved, documents)
+    loader, asked = DataLoader() if reload_data else None, _with_prompts_as_saved(run, saved)
+    plans = [
+        _saved_plan(spec, _saved_name(spec.name, saved, selection), saved, asked, loader)
+        for spec in selection.tasks.values()
+    ]
+    # A run that lists its corrections had them off by choice, so its replies stay as they are.
+    if "corrections" not in saved.summary:
+        _correct_replies([s for plan in plans for s in plan.samples], run.task_corrections)
+    for extension in extensions:
+        plans = extension.restore(plans, saved)
+    return plans
 
 
 def _with_prompts_as_saved(run: RunConfig, saved: SavedRun) -> RunConfig:
@@ -110,22 +115,19 @@ def _with_prompts_as_saved(run: RunConfig, saved: SavedRun) -> RunConfig:
     return run.model_copy(update={"metadata": {**run.metadata, **switches}})
 
 
-def _provenance(saved: SavedRun, run: RunConfig) -> dict[str, Any]:
-    asked_with = set(corrections_on(saved.summary)) - _OF_SCORING
-    applicable = _OF_SCORING | ({FIND_REASONING} if predates_corrections(saved.summary) else set())
+def _provenance(saved: SavedRun, run: RunConfig, extensions: Sequence[Extension]) -> dict[str, Any]:
+    earlier = saved.summary
+    asked_with = set(corrections_on(earlier)) - _OF_SCORING
+    applicable = _OF_SCORING | (set() if "corrections" in earlier else {_FIND_REASONING})
     applied = set(filter(run.task_corrections.on, applicable))
     provenance = {
         "model_name": "unknown",
-        **{key: value for key, value in saved.summary.items() if key not in _RECOMPUTED},
+        **{key: value for key, value in earlier.items() if not has_trait(key, Trait.RECOMPUTED)},
         "corrections": [name for name in CORRECTIONS if name in asked_with | applied],
         "rescored": {"from": str(saved.path), "date": time.time(), "lm_eval_version": __version__},
     }
-    # Without --judge, the verdicts are still those of the saved run's judges.
-    names = {*JudgeOptions.model_fields, *HolisticOptions.model_fields}
-    names -= set() if run.judge else {"judge", "judge_args"}
-    kept = {
-        key: value for key, value in saved.summary.get("config", {}).items() if key not in names
-    }
+    names = {option for extension in extensions for option in extension.options}
+    kept = {key: value for key, value in earlier.get("config", {}).items() if key not in names}
     own = without_secrets(run.model_dump(mode="json", include=names, exclude_defaults=True))
     # The new run is one of our own, so it must not carry what was left out as a stranger's.
     if run.metadata or "metadata" in kept:
@@ -144,123 +146,92 @@ def _saved_name(name: str, saved: SavedRun, selection: Selection) -> str:
 
 
 def _saved_plan(
-    spec: TaskSpec,
-    saved_name: str,
-    saved: SavedRun,
-    documents: Sequence[SavedDocument],
-    run: RunConfig,
-    loader: DataLoader | None,
+    spec: TaskSpec, name: str, saved: SavedRun, run: RunConfig, loader: DataLoader | None
 ) -> TaskPlan:
-    config = _as_asked(effective_config(spec, run)[0], saved, saved_name, documents[0])
+    samples = _read_samples(saved.samples[name], spec.name)
+    config = _as_asked(effective_config(spec, run)[0], saved, name, samples[0])
     check_scoring(config, run)
-    task, docs = _task_and_docs(config, spec, documents, run, loader)
-    examples = [_example(task, old, doc) for old, doc in zip(documents, docs, strict=True)]
-    for example in examples:
-        _check_answerable(task, example, lettered=asks_as_letters(config, run))
-    cut = {document.doc_id for document in documents if BOTH_ENDS in document.corrections}
-    changed = [e.doc_id for e in examples if e.doc_id not in cut and not _asks_the_same(task, e)]
-    if changed and loader:
+    task, docs = _task_and_docs(config, spec, samples, run, loader)
+    for sample, doc in zip(samples, docs, strict=True):
+        sample.doc = doc
+        for part in sample.parts():
+            set_answer_key(task, part)
+        _check_answerable(task, sample, lettered=asks_as_letters(config, run))
+        if BOTH_ENDS in sample.caveats or _asks_the_same(task, sample):
+            continue
+        if loader:
+            raise UsageError(
+                f"Document {sample.doc_id} of {spec.name} is no longer the question that was "
+                "asked. Leave out --reload_data, or run the task again."
+            )
+        sample.caveats += (PROMPT_CHANGED,)
+    _add_lasting_caveats(task, samples, saved.diagnostics(name))
+    sizes = saved.summary.get("n-samples", {}).get(name)
+    if sizes and len(samples) < sizes["effective"]:
         raise UsageError(
-            f"Document {changed[0]} of {spec.name} is no longer the question that was asked. "
-            "Leave out --reload_data, or run the task again."
+            f"{saved.samples[name]} holds {len(samples)} of the run's {sizes['effective']} "
+            "documents, so it was cut short."
         )
-    sizes = saved.summary.get("n-samples", {}).get(saved_name, {})
-    caveats = _lasting_caveats(task, examples, saved, saved_name)
-    for document in documents:
-        for name in document.corrections - _OF_SCORING:
-            caveats.setdefault(name, []).append(document.doc_id)
-    caveats |= {PROMPT_CHANGED: changed} if changed else {}
-    if len(examples) < sizes.get("effective", 0):
-        raise UsageError(
-            f"{saved.samples[saved_name]} holds {len(examples)} of the run's "
-            f"{sizes['effective']} documents, so it was cut short."
-        )
-    notes = saved.summary.get("holistic", {}).get(saved_name, {}).get("asking", {})
-    return TaskPlan(task, examples, sizes.get("original", len(examples)), caveats, notes=notes)
+    return TaskPlan(task, Samples(samples), sizes["original"] if sizes else len(samples))
 
 
-def _lasting_caveats(
-    task: Task, examples: Sequence[Example], saved: SavedRun, name: str
-) -> dict[str, list[int]]:
+def set_answer_key(task: Task, sample: Sample) -> None:
+    """For a saved sample, from its document as it now stands."""
+    sample.key = task.answer_key(sample.doc)
+    sample.missing_target = missing_target(task, sample.doc_id, sample.doc, sample.key)
+
+
+def _add_lasting_caveats(task: Task, samples: Sequence[Sample], saved: Mapping[str, Any]) -> None:
     """Those of the asking, of which only counts are saved and shown, and those of the documents."""
-    counts = saved.summary.get("diagnostics", {}).get(name, {}).get("caveats", {})
-    counts = {as_named_today(caveat): number for caveat, number in counts.items()}
-    caveats = {c: [e.doc_id for e in examples[: counts[c]]] for c in _OF_ASKING if c in counts}
+    for caveat, number in saved.get("notices", saved.get("caveats", {})).items():
+        for sample in samples[:number] if code_of(caveat) in _OF_ASKING else ():
+            sample.caveats += (code_of(caveat),)
     if check := task.config.doc_to_caveat:
         with task.source.blame("doc_to_caveat"):
-            for example in examples:
-                if caveat := check(example.doc):
-                    caveats.setdefault(caveat, []).append(example.doc_id)
-    return caveats
+            for sample in samples:
+                sample.caveats += tuple(filter(None, [check(sample.doc)]))
 
 
-def _with_variants(
-    plan: TaskPlan, documents: Sequence[SavedDocument], replies: dict[Request, Reply]
-) -> TaskPlan:
-    """Also adds the saved replies to `replies`."""
-    by_name: dict[str, list[SavedDocument]] = {}
-    for document in documents:
-        for draws in document.replies:
-            replies.update(draws)
-        for name, variant in document.variants.items():
-            by_name.setdefault(name, []).append(variant)
-    was = {document.doc_id: document.doc for document in documents}
-    now = {example.doc_id: example.doc for example in plan.examples}
-    variants = {}
-    for name, saved in by_name.items():
-        docs = [corrected_copy(plan.task, name, v.doc, was[v.doc_id], now[v.doc_id]) for v in saved]
-        examples = [_example(plan.task, old, doc) for old, doc in zip(saved, docs, strict=True)]
-        varied = TaskPlan(plan.task, examples, plan.available, {})
-        variants[name] = _with_variants(varied, saved, replies)
-    return replace(plan, variants=variants)
-
-
-def _example(task: Task, saved: SavedDocument, doc: Doc) -> Example:
-    return Example(saved.doc_id, doc, task.answer_key(doc), tuple(map(tuple, saved.replies)))
-
-
-def _as_asked(config: TaskConfig, saved: SavedRun, name: str, first: SavedDocument) -> TaskConfig:
+def _as_asked(config: TaskConfig, saved: SavedRun, name: str, first: Sample) -> TaskConfig:
     """How the model was asked is history, whatever the task file says now."""
-    request = next(iter(first.replies[0]))
     asked: dict[str, Any] = {
         "num_fewshot": saved.summary.get("n-shot", {}).get(name, config.num_fewshot),
-        "repeats": max(map(len, first.replies)),
+        "repeats": max(map(len, first.requests)),
     }
-    if request.generation:
-        asked["generation_kwargs"] = dict(request.generation.written)
+    if generation := first.requests[0][0].generation:
+        asked["generation_kwargs"] = dict(generation.written)
     return with_saved_record(config.model_copy(update=asked), saved.summary, name)
 
 
 def _task_and_docs(
     config: TaskConfig,
     spec: TaskSpec,
-    saved: Sequence[SavedDocument],
+    saved: Sequence[Sample],
     run: RunConfig,
     loader: DataLoader | None,
 ) -> tuple[Task, list[Doc]]:
     source = spec.settings.source
     if loader is None:
-        docs = [document.doc for document in saved]
+        docs = [sample.doc for sample in saved]
         return build_task(config, source, Documents.given(config, source, docs), run), docs
     splits = load_splits(config, source, loader)
     config = with_data_record(config, splits, run)
-    documents = Documents(config, source, splits, run.seed.python)
-    task = build_task(config, source, documents, run)
+    task = build_task(config, source, Documents(config, source, splits, run.seed.python), run)
     if saved[-1].doc_id >= len(task.documents):
         raise UsageError(f"{spec.name} no longer has a document {saved[-1].doc_id}.")
-    return task, take_rows(task.documents, [document.doc_id for document in saved])
+    return task, take_rows(task.documents, [sample.doc_id for sample in saved])
 
 
-def _check_answerable(task: Task, example: Example, *, lettered: bool) -> None:
-    if not task.config.doc_to_requests and not _has_same_requests(task, example, lettered):
+def _check_answerable(task: Task, sample: Sample, *, lettered: bool) -> None:
+    if not task.config.doc_to_requests and not _has_same_requests(task, sample, lettered):
         raise UsageError(
-            f"{task.name} now needs other requests for document {example.doc_id} than the saved "
+            f"{task.name} now needs other requests for document {sample.doc_id} than the saved "
             "ones (its output type, target or choices changed). Run it again."
         )
 
 
-def _has_same_requests(task: Task, example: Example, lettered: bool) -> bool:
-    requests, target = [draws[0] for draws in example.requests], str(example.key.target)
+def _has_same_requests(task: Task, sample: Sample, lettered: bool) -> bool:
+    requests, target = [repeats[0] for repeats in sample.requests], str(sample.key.target)
     first = requests[0]
     match "generate_until" if lettered else task.config.output_type:
         case "generate_until":
@@ -269,7 +240,7 @@ def _has_same_requests(task: Task, example: Example, lettered: bool) -> bool:
             return (first.kind, first.continuation) == ("loglikelihood", target)
         case "loglikelihood_rolling":
             return (first.kind, first.prompt) == ("loglikelihood_rolling", target)
-    choices, delimiter = example.key.choices or (), task.config.target_delimiter
+    choices, delimiter = sample.key.choices or (), task.config.target_delimiter
     is_doubled = "acc_mutual_info" in task.metrics or choice_form(task.config) == "calibrated"
     if len(requests) != len(choices) * (2 if is_doubled else 1):
         return False
@@ -283,34 +254,93 @@ def _has_same_requests(task: Task, example: Example, lettered: bool) -> bool:
     )
 
 
-def _asks_the_same(task: Task, example: Example) -> bool:
-    question, prompt = task.question_text(example.doc).strip(), example.requests[0][0].prompt
+def _asks_the_same(task: Task, sample: Sample) -> bool:
+    question, prompt = task.question_text(sample.doc).strip(), sample.requests[0][0].prompt
     # A chat for an API is saved as JSON.
     return question in prompt or to_json(question)[1:-1] in prompt
 
 
-FIND_REASONING = "find_reasoning"
+def _read_samples(path: Path, task: str) -> list[Sample]:
+    """Each document once, from our samples file or upstream's. They have no answer keys yet."""
+    samples: dict[int, Sample] = {}
+    for sample in map_samples(path, lambda line, _: _saved_sample(line, task)):
+        samples.setdefault(sample.doc_id, sample)
+    if not samples:
+        raise UsageError(f"{path} holds no samples.")
+    return [samples[doc_id] for doc_id in sorted(samples)]
 
 
-def predates_corrections(summary: Mapping[str, Any]) -> bool:
-    """A later run had its corrections off by choice, so its replies stay as they are."""
-    return "corrections" not in summary
+def _saved_sample(line: SampleRecord, task: str) -> Sample:
+    doc_id, doc = line["doc_id"], line["doc"]
+    caveats = tuple(name for name in line.get("corrections", ()) if name not in _OF_SCORING)
+    sample = Sample(doc_id, doc, AnswerKey(None), (), caveats, saved=line)
+    for i, (asked, values) in enumerate(
+        zip(line["arguments"].values(), line["resps"], strict=True)
+    ):
+        first = _saved_request(RequestId(task, doc_id, i), asked, doc)
+        repeats = tuple(replace(first, id=first.id._replace(draw=n)) for n in range(len(values)))
+        details = line["replies"][i] if "replies" in line else [{}] * len(values)
+        for request, value, detail in zip(repeats, values, details, strict=True):
+            sample.replies[request] = _saved_reply(request.kind, value, detail)
+        sample.requests += (repeats,)
+    for name, variant in line.get("variants", {}).items():
+        # The file has only a variant's name. Its extension gives it back its kind.
+        sample.variants[Variant("saved", name)] = _saved_sample(variant, task)
+    return sample
 
 
-def with_reasoning_found(request: Request, reply: Reply, wanted: Corrections) -> Reply:
+def _saved_request(request_id: RequestId, arguments: RequestRecord, doc: Doc) -> Request:
+    prompt, second = arguments["arg_0"], arguments.get("arg_1")
+    if isinstance(prompt, list):  # how upstream writes a chat for an API
+        [prompt] = prompt
+    if isinstance(second, dict):
+        generation = Generation.from_kwargs(second)
+        return Request(request_id, "generate_until", prompt, generation=generation, doc=doc)
+    if second is None:
+        return Request(request_id, "loglikelihood_rolling", prompt, doc=doc)
+    tokens = (arguments.get("arg_2") or {}).get("tokens")
+    counted = None if tokens is None else int(tokens)
+    return Request(
+        request_id, "loglikelihood", prompt, second, doc=doc, continuation_tokens=counted
+    )
+
+
+def _saved_reply(kind: RequestKind, value: Any, details: Mapping[str, Any]) -> Reply:
+    if details.get("error"):
+        return reply_from_json(details)
+    if kind == "loglikelihood":
+        value = (float(value[0]), str(value[1]) == "True")
+    elif kind == "loglikelihood_rolling":
+        value = float(value)
+    return reply_from_json({**details, "value": value})
+
+
+def _correct_replies(samples: Sequence[Sample], wanted: Corrections) -> None:
+    """For those that upstream or 0.5.0 saved. Refuses a defect that only a new run corrects."""
+    found = {OWN_SHOT for sample in samples if OWN_SHOT in sample.caveats}
+    for part in (part for sample in samples for part in sample.parts()):
+        part.replies = {r: _with_reasoning_found(r, a, wanted) for r, a in part.replies.items()}
+        found.update(caveat for reply in part.replies.values() for caveat in reply.caveats)
+    found.discard(_FIND_REASONING)
+    if lasting := [name for name in wanted.names("model", "prompt") if name in found]:
+        raise UsageError(
+            "The saved replies have a defect that only a new run corrects. "
+            f"{CORRECTIONS[lasting[0]].upstream} To score them as they are, add --metadata "
+            f"{','.join(f'{name}=false' for name in lasting)}."
+        )
+
+
+def _with_reasoning_found(request: Request, reply: Reply, wanted: Corrections) -> Reply:
     text, generation = reply.value, request.generation
     if not (generation and isinstance(text, str) and reply.reasoning is None):
         return reply
     if not (end := find_think_end(text, str(request.prompt))):
         return reply
-    caveats = (*reply.caveats, FIND_REASONING)
-    if not wanted.on(FIND_REASONING):
+    caveats = (*reply.caveats, _FIND_REASONING)
+    if not wanted.on(_FIND_REASONING):
         return replace(reply, caveats=caveats)
-    if (
-        generation.stops
-        and reply.finish_reason != "length"
-        and not split_answer(text, (), end).text
-    ):
+    was_stopped = generation.stops and reply.finish_reason != "length"
+    if was_stopped and not split_answer(text, (), end).text:
         caveats += ("strict_reasoning",)  # a stop may have come before the answer
     answer, reasoning, unfinished = split_answer(
         text, (), end, strict=wanted.on("strict_reasoning")
@@ -318,13 +348,3 @@ def with_reasoning_found(request: Request, reply: Reply, wanted: Corrections) ->
     return replace(
         reply, value=answer, reasoning=reasoning, reasoning_unfinished=unfinished, caveats=caveats
     )
-
-
-def refuse_defects(caveats: set[str], wanted: Corrections) -> None:
-    lasting = (name for name in wanted.names("model", "prompt") if name != FIND_REASONING)
-    if found := [name for name in lasting if name in caveats]:
-        raise UsageError(
-            "The saved replies have a defect that only a new run corrects. "
-            f"{CORRECTIONS[found[0]].upstream} To score them as they are, add --metadata "
-            f"{','.join(f'{name}=false' for name in found)}."
-        )

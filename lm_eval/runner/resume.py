@@ -14,6 +14,7 @@ from lm_eval.core.backend import Backend, capabilities_of
 from lm_eval.core.corrections import Corrections, corrections_of
 from lm_eval.core.errors import EvalError
 from lm_eval.core.format import count, some_of
+from lm_eval.core.notices import notify
 from lm_eval.core.records import Reply, Request
 from lm_eval.results.provenance import model_name
 from lm_eval.runner.journal import Command, Journal, Saved, fingerprint
@@ -41,44 +42,43 @@ _Origin = tuple[int | None, str | None]  # the attempt that saved a reply, and t
 
 @dataclass
 class RunJournal:
-    """One go at a command. Unless it is marked finished, the next one resumes it."""
+    """The journal of one attempt at a command. Unless it is `finished`, the next one resumes it."""
 
-    journal: Journal | None
+    file: Journal | None
     started: datetime
     run: RunConfig
+    began_empty: bool = True
     finished: bool = False
     watch: ModelWatch = field(default_factory=ModelWatch)
     _verdicts: dict[_Origin, tuple[Verdict, str]] = field(default_factory=dict)
 
     def reusable(self, backend: Backend, requests: Sequence[Request]) -> dict[Request, Reply]:
         """The saved replies, but for those of a server's earlier model, or of other corrections."""
-        if not self.journal or self.run.fresh:
+        if not self.file or self.run.fresh:
             return {}
-        saved = self.journal.recall(requests)
-        if stale := outdated(backend, saved):
+        saved = self.file.recall(requests)
+        if stale := _outdated(backend, saved):
             number = count(len(stale), "saved reply", "saved replies")
-            log.info("Asking again for %s that this run's corrections would change.", number)
+            notify("replies_outdated", replies=number)
         for request in stale:
             del saved[request]
         replies = {request: row.reply for request, row in saved.items()}
         # A local model's identity covers its weights.
-        is_served = capabilities_of(backend).is_api or any(
-            reply.served_model for reply in replies.values()
-        )
-        if self.run.allow_mixed_models or not is_served:
+        names_a_model = any(reply.served_model for reply in replies.values())
+        if self.run.allow_mixed_models or not (capabilities_of(backend).is_api or names_a_model):
             return replies
         by_origin = defaultdict[_Origin, dict[Request, Reply]](dict)
         # A block that came as an error names no model.
         names = {attempt: name for r, attempt, _ in saved.values() if (name := r.served_model)}
         for request, (reply, attempt, _) in saved.items():
-            if attempt != self.journal.attempt:
+            if attempt != self.file.attempt:
                 by_origin[attempt, reply.served_model or names.get(attempt)][request] = reply
         for origin, earlier in by_origin.items():
             if origin not in self._verdicts:
                 self._verdicts[origin] = self._compare(backend, earlier, len(requests) - len(saved))
             verdict, evidence = self._verdicts[origin]
             if verdict is Verdict.SAME:
-                self.journal.adopt(earlier)
+                self.file.adopt(earlier)
             elif verdict is Verdict.OTHER:
                 self._set_aside(list(earlier), evidence)
                 for request in earlier:
@@ -88,16 +88,11 @@ class RunJournal:
         return replies
 
     def _set_aside(self, requests: Sequence[Request], evidence: str) -> None:
-        assert self.journal
+        assert self.file
         path = new_path("replaced", ".sqlite")
-        self.journal.move(requests, path)
-        log.warning(
-            "The server has another model than the one that gave %s: %s. They are asked for "
-            "again. The old ones are kept for that model, which can use them with --use_cache %s",
-            count(len(requests), "saved reply", "saved replies"),
-            evidence,
-            path,
-        )
+        self.file.move(requests, path)
+        replies = count(len(requests), "saved reply", "saved replies")
+        notify("model_replaced", replies=replies, evidence=evidence, path=path)
 
     def _compare(
         self, backend: Backend, earlier: Mapping[Request, Reply], missing: int
@@ -133,8 +128,7 @@ def open_journal(
     """`job` tells one command from another. `whose` names a model other than the candidate."""
     if identity is None:
         if run.use_cache:
-            who = whose or "this model"
-            log.warning("--use_cache is overruled: %s declares no identity to key it by.", who)
+            notify("cache_overruled", model=whose or "this model")
         yield RunJournal(None, datetime.now(), run)
         return
     command = Command(fingerprint([identity, *job])[:24], ascii(label or whose)[1:-1])
@@ -145,7 +139,10 @@ def open_journal(
         journal = Journal(
             path, identity, command, run, is_claimed=is_claimed, is_private=is_private
         )
-        attempt, can_resume = RunJournal(journal, journal.started, run), True
+        attempt, can_resume = (
+            RunJournal(journal, journal.started, run, not journal.has_replies),
+            True,
+        )
         with closing(journal):
             try:
                 yield attempt
@@ -167,7 +164,7 @@ def open_journal(
 def _say_how_to_resume(run: RunConfig, whose: str) -> None:
     command = "The same command without --fresh" if run.fresh else "The same command"
     replies = f"replies of {whose}" if whose else "replies"
-    log.info("The %s so far are saved. %s asks only for what is missing.", replies, command)
+    notify("replies_saved", replies=replies, command=command)
 
 
 def _claim_file(command: Command, run: RunConfig) -> AbstractContextManager[Claim]:
@@ -177,13 +174,14 @@ def _claim_file(command: Command, run: RunConfig) -> AbstractContextManager[Clai
     return nullcontext(Claim(path / "replies.sqlite" if path.is_dir() else path))
 
 
-def rows_off(backend: Backend) -> list[str]:
+def corrections_off(backend: Backend) -> list[str]:
     own = corrections_of(backend) or Corrections()
     return [name for name in Corrections().names("model") if not own.on(name)]
 
 
-def outdated(backend: Backend, saved: Mapping[Request, Saved]) -> list[Request]:
-    off = frozenset(rows_off(backend))
+def _outdated(backend: Backend, saved: Mapping[Request, Saved]) -> list[Request]:
+    """Corrections are no part of a key, so the replies that they leave alone serve every run."""
+    off = frozenset(corrections_off(backend))
 
     def is_outdated(request: Request, row: Saved) -> bool:
         if row.off is not None and not (row.off ^ off).isdisjoint(row.reply.caveats):

@@ -1,150 +1,267 @@
-"""The run: task files, requests, replies, scores, results."""
+"""A run: plan every task, send the documents through the loop, and save the results."""
 
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing, nullcontext
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from datetime import datetime
-from functools import partial
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
 
 from lm_eval.config.run import RunConfig
 from lm_eval.core.backend import LM, Backend, capabilities_of, refuse_unseen_images
 from lm_eval.core.corrections import corrections_of
-from lm_eval.core.records import Chat, Prompt, Request
+from lm_eval.core.records import Prompt
 from lm_eval.distributed import check_model, open_backend
 from lm_eval.distributed.ranks import Ranks
-from lm_eval.holistic.extension import collect_measured, preview_confidence, with_measures
-from lm_eval.holistic.harms import check_scorer
-from lm_eval.holistic.perturbations import add_copies
-from lm_eval.holistic.trials import over_trials, with_trials
-from lm_eval.judging.panel import JudgePanel, open_panel, preview_judging
 from lm_eval.models import MODELS
 from lm_eval.results.provenance import provenance_of
-from lm_eval.results.summary import Results, summarise
-from lm_eval.results.usage import usage_of_run
-from lm_eval.runner.preflight import TaskPreview, brief, preview
+from lm_eval.results.schema import Results
+from lm_eval.results.summary import summarise
+from lm_eval.results.usage import Usage
+from lm_eval.results.write import Output
+from lm_eval.runner.extension import Extension
+from lm_eval.runner.loop import Ask, JournalledModel, Responder, Steps, run_documents
+from lm_eval.runner.preflight import TaskPreview, announce, preview
+from lm_eval.runner.progress import Progress
 from lm_eval.runner.resume import open_run_journal
 from lm_eval.sandbox import unconfined_allowed
+from lm_eval.task import sample as sample_store
 from lm_eval.task.groups import warn_of_missing_metrics
-from lm_eval.task.plan import TaskPlan, plan_tasks, refuse_without_targets, render_chats
-from lm_eval.task.scores import Replies, TaskScores, score_task
+from lm_eval.task.plan import TaskPlan, plan_tasks, with_prompts
+from lm_eval.task.sample import Sample
+from lm_eval.task.scores import TaskScores
+from lm_eval.task.scoring import filters_across_documents, score_samples
 from lm_eval.task.selection import Selection
 from lm_eval.task.truncation import fit_prompts
+
+_CHAT_PROMPTS = "chat_prompts"
 
 
 def run_evaluation(
     selection: Selection,
-    run: RunConfig,
+    given: RunConfig,
+    extensions: Sequence[Extension],
+    output: Output,
     *,
     model: LM | None = None,
     ranks: Ranks | None = None,
-    save: Callable[[Results], None] | None = None,
 ) -> Results:
-    """`model` replaces `run.model`. The replies stay in the journal until `save` has returned."""
-    started = time.time()
-    check_model(run, model)
-    given, run = run, with_chats(run, model)
-    plans = _plan(selection, run, model)
+    """`model` replaces the one that is named. Replies stay in the journal until all is saved."""
+    started, run = time.time(), _with_chats(given, model)
     with ExitStack() as stack:
-        jury = stack.enter_context(open_panel(plans, run))
-        backend = open_backend(run, model, ranks)
+        evaluation = stack.enter_context(Evaluation(run, extensions, output))
+        plans = _plan(selection, run, extensions, model)
+        backend = asked = open_backend(run, model, ranks)
         # Nothing tells us whether a caller's object still holds the weights that it held last time.
         identity = backend.identity() if model is None or run.use_cache else None
-        attempt = stack.enter_context(open_run_journal(identity, selection, given))
-        plans, requests = _finish_prompts(plans, backend, run, given, attempt.started)
-        jury.try_out()
-        # A caller's own model stays as it is, ready for their next run.
-        with closing(backend) if model is None else nullcontext():
-            plans, collected = collect_measured(plans, requests, backend, attempt, run)
-        scores = assess(plans, collected.replies, jury, run)
-        chat = any(plan.task.prompt_style(run).chat for plan in plans)
-        provenance = provenance_of(run, backend, uses_chat=chat, started=started)
-        usage = usage_of_run(plans, collected, backend)
-        results = summarise(scores, selection, {**provenance, "usage": usage, **jury.summary()})
-        if save:
-            save(results)
-        attempt.finished = jury.finished = results.complete
+        journal = stack.enter_context(open_run_journal(identity, selection, given))
+        plans, progress = _finish_prompts(plans, backend, run, given, journal.started)
+        for extension in extensions:
+            asked = extension.start(plans, asked)
+        candidate = JournalledModel(asked, journal, progress=progress, is_lent=model is not None)
+        try:
+            scores = evaluation.score(plans, candidate)
+        finally:
+            candidate.release()
+        uses_chat = any(plan.task.prompt_style(run).chat for plan in plans)
+        recorded = {option for extension in extensions for option in extension.options}
+        provenance = provenance_of(run, backend, recorded, uses_chat=uses_chat, started=started)
+        by_task = {name: usage.summary() for name, usage in evaluation.usage.items()}
+        usage = {**candidate.usage.summary(), "reused_requests": candidate.usage.reused}
+        results = evaluation.save(
+            scores, selection, {**provenance, "usage": {**usage, "tasks": by_task}}
+        )
+        journal.finished = results["complete"]
     return results
 
 
 def preview_evaluation(
-    selection: Selection, run: RunConfig, ranks: Ranks | None = None
+    selection: Selection,
+    given: RunConfig,
+    extensions: Sequence[Extension],
+    ranks: Ranks | None = None,
 ) -> list[TaskPreview]:
-    check_model(run, None)
-    given, run = run, with_chats(run, None)
-    plans = _plan(selection, run, None)
-    backend = open_backend(run, None, ranks)
-    plans, _ = _finish_prompts(plans, backend, run, given, datetime.now())
-    asked = [preview(plan, backend) for plan in plans]
-    return [*asked, *preview_confidence(plans, backend, run), *preview_judging(plans, run)]
+    """What `run_evaluation` would ask, and the most that it could cost."""
+    run = _with_chats(given, None)
+    with Evaluation(run, extensions, Output()):
+        plans = _plan(selection, run, extensions, None)
+        backend = open_backend(run, None, ranks)
+        plans, _ = _finish_prompts(plans, backend, run, given, datetime.now())
+        added = (each for extension in extensions for each in extension.preview(plans, backend))
+        return [*(preview(plan, backend) for plan in plans), *added]
 
 
-def _plan(selection: Selection, run: RunConfig, model: LM | None) -> list[TaskPlan]:
+class Evaluation:
+    """What a run and a rescoring share. Use it in a `with`, which closes the extensions."""
+
+    def __init__(self, run: RunConfig, extensions: Sequence[Extension], output: Output) -> None:
+        self._run, self._extensions, self._output = run, extensions, output
+        self._is_saved = False
+        self.usage: dict[str, Usage] = {}  # the candidate's, by task
+
+    def __enter__(self) -> "Evaluation":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        with ExitStack() as stack:
+            for extension in self._extensions:
+                stack.callback(extension.close, is_saved=self._is_saved)
+
+    def score(
+        self, plans: Sequence[TaskPlan], candidate: JournalledModel | None = None
+    ) -> list[TaskScores]:
+        """Without a candidate, the samples must have their replies."""
+        run, loaded = self._run, list[Responder]()
+        scorers = {plan.task.name: _Scorer(plan, run.predict_only) for plan in plans}
+        scores = {plan.task.name: TaskScores(plan) for plan in plans}
+        remaining = sum(len(plan.samples) for plan in plans)
+        with unconfined_allowed(run.no_sandbox):
+            for window in _windows(plans, lambda plan: plan.samples.take()):
+                remaining -= len(window)
+                for scorer in scorers.values() if not remaining else ():
+                    scorer.holds_weights = True  # it may load a model, and the candidate is done
+                run_documents(
+                    (
+                        self._document(*each, candidate, scorers[each[0].task.name])
+                        for each in window
+                    ),
+                    loaded,
+                )
+                for plan, pairs in groupby(window, itemgetter(0)):
+                    self._keep(scores[plan.task.name], [sample for _, sample in pairs], candidate)
+            for task_scores in scores.values():
+                task_scores.finish(run.bootstrap_iters, predict_only=run.predict_only)
+                for extension in reversed(self._extensions):
+                    extension.finish(task_scores)
+        return list(scores.values())
+
+    def save(
+        self, scores: Sequence[TaskScores], selection: Selection, provenance: Mapping[str, Any]
+    ) -> Results:
+        results = summarise(scores, selection, provenance)
+        for extension in self._extensions:
+            results |= extension.summary(results)
+        self._output.save(results)
+        self._is_saved = results["complete"]
+        return results
+
+    def _document(
+        self, plan: TaskPlan, sample: Sample, candidate: JournalledModel | None, scorer: Responder
+    ) -> Steps[Sample]:
+        """All that happens to one document, from its requests to its finished sample."""
+        if candidate:
+            replies = iter((yield Ask(candidate, sample.all_requests)))
+            for part in sample.parts():
+                part.replies = dict(zip(part.own_requests, replies, strict=False))
+            for extension in self._extensions:
+                yield from extension.before_scoring(plan, sample, candidate)
+        yield Ask(scorer, [sample])
+        for extension in reversed(self._extensions):
+            yield from extension.after_scoring(plan, sample)
+        return sample
+
+    def _keep(
+        self, scores: TaskScores, samples: Sequence[Sample], candidate: JournalledModel | None
+    ) -> None:
+        scores.add(samples)
+        self._output.add(scores.plan.task, samples)
+        if candidate:
+            usage = self.usage.setdefault(scores.plan.task.name, Usage(candidate.backend))
+            usage.add([r for s in samples for part in s.parts() for r in part.replies.values()])
+
+
+class _Scorer(Responder):
+    """Scores in batches, since filters take lists and slow scorers are spread over processes."""
+
+    def __init__(self, plan: TaskPlan, predict_only: bool) -> None:
+        self._task, self._predict_only = plan.task, predict_only
+
+    def respond(self, samples: Sequence[Sample]) -> Sequence[Sample]:
+        score_samples(self._task, samples, predict_only=self._predict_only)
+        return samples
+
+
+def _windows(
+    plans: Sequence[TaskPlan], samples_of: Callable[[TaskPlan], Iterable[Sample]]
+) -> Iterator[list[tuple[TaskPlan, Sample]]]:
+    """As many documents at a time as fit in memory, of any tasks. Most runs have one window."""
+    window, size = list[tuple[TaskPlan, Sample]](), 0
+    for plan in plans:
+        stays_whole = filters_across_documents(plan.task)
+        for position, sample in enumerate(samples_of(plan)):
+            if size > sample_store.MEMORY_BYTES and not (stays_whole and position):
+                yield window
+                window.clear()  # the caller still has a name for it
+                size = 0
+            window.append((plan, sample))
+            size += sample.size()
+    yield window
+
+
+def _plan(
+    selection: Selection, run: RunConfig, extensions: Sequence[Extension], model: LM | None
+) -> list[TaskPlan]:
     """Tasks come before the backend, since a plugin's constructor may load its weights."""
-    check_scorer(run)
-    plans = add_copies([with_trials(plan, run) for plan in plan_tasks(selection, run)], run)
-    if not (run.predict_only or run.dry_run):
-        refuse_without_targets(plans)
+    plans = plan_tasks(selection, run)
     warn_of_missing_metrics(selection, {plan.task.name: plan.task for plan in plans})
-    asked = (request for plan in plans for request in plan.requests)
-    refuse_unseen_images(MODELS.get(run.model) if model is None else model, asked)
+    with_images = [plan.task.name for plan in plans if plan.samples.has_images]
+    refuse_unseen_images(MODELS.get(run.model) if model is None else model, with_images)
+    for extension in extensions:
+        plans = extension.plan(plans)
     return plans
 
 
 def _finish_prompts(
     plans: Sequence[TaskPlan], backend: Backend, run: RunConfig, given: RunConfig, now: datetime
-) -> tuple[list[TaskPlan], list[Request]]:
+) -> tuple[list[TaskPlan], Progress]:
+    """Put every prompt in the form that the model takes, and have the backend check it."""
     template = run.apply_chat_template if isinstance(run.apply_chat_template, str) else None
-    render = partial(backend.render_chat, template=template, now=now)
-    rendered = [render_chats(fit_prompts(plan, backend, render), render) for plan in plans]
-    if run.apply_chat_template and not given.apply_chat_template:
-        rendered = list(map(as_implied_chats, rendered))
-    requests = [request for plan in rendered for request in plan.requests]
-    backend.check_requests(requests)
-    brief(rendered, backend, run)
-    return rendered, requests
+
+    def render(prompt: Prompt) -> Prompt:
+        if isinstance(prompt, str):
+            return prompt
+        return backend.render_chat(prompt, template=template, now=now)
+
+    finished, progress = [], Progress()
+    for plan in plans:
+        plan = fit_prompts(plan, backend, render)
+        if plan.samples.has_chats:
+            samples = (_with_all_prompts(sample, render) for sample in plan.samples.take())
+            if not (given.apply_chat_template or plan.task.config.requires_chat):
+                samples = (_as_implied_chat(plan, sample) for sample in samples)
+            plan = plan.with_samples(samples)
+        finished.append(plan)
+    for window in _windows(finished, lambda plan: plan.samples):
+        requests = [request for _, sample in window for request in sample.all_requests]
+        backend.check_requests(requests)
+        progress.expect(requests)
+    announce(finished, backend, run)
+    return finished, progress
 
 
-_ROW = "chat_prompts"
+def _with_all_prompts(sample: Sample, change: Callable[[Prompt], Prompt]) -> Sample:
+    for part in sample.parts():
+        part.requests = with_prompts(part, change).requests
+    return sample
 
 
-def with_chats(run: RunConfig, model: LM | None) -> RunConfig:
+def _with_chats(run: RunConfig, model: LM | None) -> RunConfig:
+    """A model that takes only chats gets them without `--apply_chat_template`."""
+    check_model(run, model)
     model_class = MODELS.get(run.model) if model is None else type(model)
-    only_chats = capabilities_of(model_class).chat_only
-    if run.apply_chat_template or not only_chats:
+    if run.apply_chat_template or not capabilities_of(model_class).chat_only:
         return run
-    is_on = (corrections_of(model) or run.model_corrections).on(_ROW)
+    is_on = (corrections_of(model) or run.model_corrections).on(_CHAT_PROMPTS)
     return run.model_copy(update={"apply_chat_template": True}) if is_on else run
 
 
-def as_implied_chats(plan: TaskPlan) -> TaskPlan:
-    """Notes the documents whose messages are not those of the plain prompt."""
-    config = plan.task.config
-    if config.requires_chat:
-        return plan
-    plan = render_chats(plan, _text_if_one_turn)
-    has_instruction = config.adaptation and config.adaptation.chat_instruction
-    changed = {
-        r.id.doc_id for r in plan.requests if has_instruction or not isinstance(r.prompt, str)
-    }
-    return replace(plan, caveats={**plan.caveats, _ROW: sorted(changed)}) if changed else plan
-
-
-def _text_if_one_turn(chat: Chat) -> Prompt:
-    """Text is sent as one user turn, so such a request stays the one that a journal knows."""
-    return chat[0].content if len(chat) == 1 else chat
-
-
-def assess(
-    plans: Sequence[TaskPlan], replies: Replies, jury: JudgePanel, run: RunConfig
-) -> list[TaskScores]:
-    with unconfined_allowed(run.no_sandbox):
-        tasks = [
-            score_task(
-                plan, replies, bootstrap_iters=run.bootstrap_iters, predict_only=run.predict_only
-            )
-            for plan in plans
-        ]
-        if run.predict_only:
-            return with_measures(tasks, run)
-        return [over_trials(scores, run) for scores in with_measures(jury.judge(tasks), run)]
+def _as_implied_chat(plan: TaskPlan, sample: Sample) -> Sample:
+    """Marks a document whose messages are not those of its plain prompt."""
+    # Text is sent as one user turn, so such a request stays the one that a journal knows.
+    _with_all_prompts(sample, lambda p: p if isinstance(p, str) or len(p) > 1 else p[0].content)
+    adaptation = plan.task.config.adaptation
+    has_turns = not all(isinstance(request.prompt, str) for request in sample.all_requests)
+    if has_turns or (adaptation and adaptation.chat_instruction):
+        sample.caveats += (_CHAT_PROMPTS,)
+    return sample

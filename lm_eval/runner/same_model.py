@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 MOST_ASKED_AGAIN = 8
 _LEAST_TO_BE_SURE = 3  # replies, where the verdict ends a run or overrules a pinned name
 _MOST_CHECKS_IN_MID_RUN = 8
+_MOST_WATCHED = 1000  # replies that are kept to choose from
 _RESTART_SECONDS = 5
 # Characters. Rounding makes one model's greedy texts part sooner or later, but seldom this soon.
 _OPENING = 200
@@ -76,7 +77,7 @@ def compare_model(
 ) -> tuple[Verdict, str]:
     """Whether the server's model gave these replies, and the evidence in words."""
     names = {reply.served_model for reply in earlier.values()}
-    first = _ask(backend, _most_telling(earlier))
+    first = _ask(backend, _by_evidence(earlier)[:MOST_ASKED_AGAIN])
     for reply in first.values():
         if rival := rival_name(reply.served_model, names):
             return Verdict.OTHER, f"it now answers as {reply.served_model!r}, not {rival!r}"
@@ -120,6 +121,10 @@ class ModelWatch:
         self._fingerprints.add(reply.system_fingerprint)
         if reply.timing or reply.system_fingerprint:
             self._replies[request] = reply
+        if len(self._replies) > 2 * _MOST_WATCHED:
+            self._replies = {
+                r: self._replies[r] for r in _by_evidence(self._replies)[:_MOST_WATCHED]
+            }
 
     def check(self, backend: Backend, reply: Reply) -> None:
         name = reply.served_model
@@ -152,7 +157,7 @@ def _changed(evidence: str) -> ModelChangedError:
     )
 
 
-def _most_telling(earlier: Mapping[Request, Reply]) -> list[Request]:
+def _by_evidence(earlier: Mapping[Request, Reply]) -> list[Request]:
     """Greedy and long ones first, from all over the run.
 
     Length counts only roughly, or a model that has turned each `no` into `yes` would be asked only
@@ -160,7 +165,7 @@ def _most_telling(earlier: Mapping[Request, Reply]) -> list[Request]:
     """
     shuffled = random.Random(0).sample(list(earlier), len(earlier))
     shuffled.sort(key=lambda r: (is_sampled(r), -(_length(earlier[r]) // (_OPENING // 2))))
-    return shuffled[:MOST_ASKED_AGAIN]
+    return shuffled
 
 
 def _ask(backend: Backend, requests: list[Request]) -> dict[Request, Reply]:

@@ -1,63 +1,121 @@
 """Fits prompts to the model's window as their benchmark does, with the model's tokenizer."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, lru_cache, partial
+from itertools import islice
 
 from lm_eval.core.backend import Backend
 from lm_eval.core.records import Chat, Doc, Prompt, Request
-from lm_eval.task.plan import Example, TaskPlan
+from lm_eval.task.plan import TaskPlan, with_prompts, with_requests
 from lm_eval.task.prompts import with_first_shots
+from lm_eval.task.sample import Sample, by_variant
 from lm_eval.task.task import Task
 
-SHOTS_DROPPED = "some shots were dropped to fit the window"
-ALL_SHOTS_DROPPED = "all shots were dropped to fit the window"
-PER_CHARACTER = "the model has no tokenizer to count with, so choices are scored per character"
-MIDDLE_CUT = "the prompt lost its middle to fit the window"
+SHOTS_DROPPED = "shots_dropped"
+ALL_SHOTS_DROPPED = "all_shots_dropped"
+PER_CHARACTER = "scored_per_character"
+MIDDLE_CUT = "middle_cut"
 BOTH_ENDS = "longbench_both_ends"
 # No tokenizer joins this to the text that follows it.
 _ANCHOR = "a\n"
 _MOST_SPECIAL_TOKENS = 8
 _LEAST_KEPT = 1e-4
 _MARGIN = 0.998  # characters only estimate tokens, and each further try counts them again
+_COUNTED_TOGETHER = 256
 
 
 def fit_prompts(plan: TaskPlan, backend: Backend, render: Callable[[Chat], Prompt]) -> TaskPlan:
     """Shortens the prompts that are too long, and measures the choices that need it."""
     if not (plan.task.config.adaptation or plan.task.config.cut_middle):
         return plan
-    originals = {example.doc_id: example.doc for example in plan.examples}
-    return _fit(plan, originals, backend, cache(render))
+    fitter = _Fitter(plan, backend, lru_cache(_COUNTED_TOGETHER)(render))
+    return plan.with_samples(fitter.fitted_samples())
 
 
-def _fit(
-    plan: TaskPlan, originals: Mapping[int, Doc], backend: Backend, render: Callable[[Chat], Prompt]
-) -> TaskPlan:
-    task, window = plan.task, _Window(backend, render)
-    if not task.config.doc_to_image:
-        if task.config.adaptation and task.config.num_fewshot:
-            plan = _drop_shots(plan, task, originals, window)
-        if task.config.cut_middle:
-            plan = _cut_middles(plan, window)
-    if task.scores_per_token:
-        plan = _measure_choices(plan, backend)
-    variants = {name: _fit(v, originals, backend, render) for name, v in plan.variants.items()}
-    # Only a task's own caveats are shown.
-    for variant in variants.values():
-        for caveat in variant.caveats.keys() & {SHOTS_DROPPED, ALL_SHOTS_DROPPED}:
-            plan = _noting(plan, caveat, variant.caveats[caveat])
-    return replace(plan, variants=variants)
+class _Fitter:
+    """Changes batches of samples in place. A batch maps doc_ids to samples."""
 
-
-class _Window:
-    def __init__(self, backend: Backend, render: Callable[[Chat], Prompt]) -> None:
-        self._backend, self._render = backend, render
-        self._size = backend.get_tokenizer_info().get("max_length")
+    def __init__(self, plan: TaskPlan, backend: Backend, render: Callable[[Chat], Prompt]) -> None:
+        self._plan, self._backend, self._render = plan, backend, render
+        self._window = backend.get_tokenizer_info().get("max_length")
         self._settings = cache(backend.effective_generation)
+        self._originals: dict[int, Doc] = {}
 
-    def overflowing(self, examples: Sequence[Example]) -> dict[int, float]:
+    def fitted_samples(self) -> Iterator[Sample]:
+        samples = self._plan.samples.take()
+        while batch := {s.doc_id: s for s in islice(samples, _COUNTED_TOGETHER)}:
+            self._originals = {doc_id: sample.doc for doc_id, sample in batch.items()}
+            self._fit(self._plan.task, batch)
+            yield from batch.values()
+
+    def _fit(self, task: Task, batch: dict[int, Sample]) -> None:
+        config = task.config
+        if config.adaptation and config.num_fewshot and not config.doc_to_image:
+            self._drop_shots(task, batch)
+        if config.cut_middle and not config.doc_to_image:
+            self._cut_middles(task, batch)
+        if task.scores_per_token:
+            self._measure_choices(batch)
+        for variant, samples in by_variant(batch.values()).items():
+            self._fit(self._plan.variant_tasks.get(variant, task), {s.doc_id: s for s in samples})
+            for sample in samples:  # only a document's own caveats are shown
+                original = batch[sample.doc_id]
+                dropped = {SHOTS_DROPPED, ALL_SHOTS_DROPPED}.intersection(sample.caveats)
+                original.caveats += tuple(dropped.difference(original.caveats))
+
+    def _drop_shots(self, task: Task, batch: dict[int, Sample]) -> None:
+        too_long, source = self._overflowing(list(batch.values())), task.shots(None)
+        shots = {doc_id: source.draw(self._originals[doc_id])[0] for doc_id in too_long}
+        kept = {doc_id: len(drawn) for doc_id, drawn in shots.items() if drawn}
+        fitted = {}
+        while doc_ids := [doc_id for doc_id in too_long if kept.get(doc_id)]:
+            for doc_id in doc_ids:
+                kept[doc_id] -= 1
+                shorten = partial(with_first_shots, shots=shots[doc_id], count=kept[doc_id])
+                fitted[doc_id] = with_prompts(batch[doc_id], shorten)
+            too_long = self._overflowing([fitted[doc_id] for doc_id in doc_ids])
+        for doc_id, count in kept.items():
+            batch[doc_id].requests = fitted[doc_id].requests
+            batch[doc_id].caveats += (SHOTS_DROPPED if count else ALL_SHOTS_DROPPED,)
+
+    def _cut_middles(self, task: Task, batch: dict[int, Sample]) -> None:
+        shares = self._overflowing(list(batch.values()))
+        for doc_id in shares:
+            batch[doc_id].caveats += (BOTH_ENDS,)
+        if not task.config.corrections.on(BOTH_ENDS):
+            return
+        fitted, kept = {}, dict.fromkeys(shares, 1.0)
+        # Where next to nothing fits, the backend says why.
+        while shares := {i: share for i, share in shares.items() if kept[i] * share > _LEAST_KEPT}:
+            for doc_id, share in shares.items():
+                kept[doc_id] *= share * _MARGIN
+                fitted[doc_id] = with_prompts(batch[doc_id], partial(_ends, share=kept[doc_id]))
+            shares = self._overflowing([fitted[doc_id] for doc_id in shares])
+        for doc_id, sample in fitted.items():
+            batch[doc_id].requests = sample.requests
+            batch[doc_id].caveats += (MIDDLE_CUT,)
+
+    def _measure_choices(self, batch: dict[int, Sample]) -> None:
+        requests = [request for sample in batch.values() for request in sample.own_requests]
+        choices = ["", *{request.continuation for request in requests}]
+        # Alone, a text would be counted with the tokens that open a prompt.
+        texts = [Request(requests[0].id, "loglikelihood_rolling", _ANCHOR + c) for c in choices]
+        if (counts := self._backend.count_tokens(texts)) is None:
+            for sample in batch.values():
+                sample.caveats += (PER_CHARACTER,)
+            return
+        tokens = {choice: max(n - counts[0], 1) for choice, n in zip(choices, counts, strict=True)}
+
+        def measured(request: Request) -> Request:
+            return replace(request, continuation_tokens=tokens[request.continuation])
+
+        for sample in batch.values():
+            sample.requests = with_requests(sample, measured).requests
+
+    def _overflowing(self, samples: Sequence[Sample]) -> dict[int, float]:
         """With the share of each one's tokens that fits. A window of unknown size holds all."""
-        requests = [r for e in examples for r, *_ in e.requests] if self._size else []
+        requests = [r for sample in samples for r, *_ in sample.requests] if self._window else []
         doubtful = [(r, text) for r in requests if self._may_overflow(r, text := self._as_text(r))]
         counts = self._backend.count_tokens([text for _, text in doubtful]) if doubtful else None
         pairs = zip(doubtful, counts or (), strict=False)
@@ -77,43 +135,7 @@ class _Window:
 
     def _room(self, request: Request) -> int:
         budget = self._settings(request.generation).get("max_gen_toks") if request.generation else 0
-        return int(self._size or 0) - (budget if isinstance(budget, int) else 1)
-
-
-def _drop_shots(
-    plan: TaskPlan, task: Task, originals: Mapping[int, Doc], window: _Window
-) -> TaskPlan:
-    whole = {example.doc_id: example for example in plan.examples}
-    too_long, source = set(window.overflowing(plan.examples)), task.shots(None)
-    shots = {doc_id: source.draw(originals[doc_id])[0] for doc_id in too_long}
-    kept = {doc_id: len(drawn) for doc_id, drawn in shots.items() if drawn}
-    fitted = dict(whole)
-    while too_long := {doc_id for doc_id in too_long if kept.get(doc_id)}:
-        for doc_id in too_long:
-            kept[doc_id] -= 1
-            shorten = partial(with_first_shots, shots=shots[doc_id], count=kept[doc_id])
-            fitted[doc_id] = _with_prompts(whole[doc_id], shorten)
-        too_long = set(window.overflowing([fitted[doc_id] for doc_id in too_long]))
-    plan = replace(plan, examples=list(fitted.values()))
-    plan = _noting(plan, SHOTS_DROPPED, [doc_id for doc_id, count in kept.items() if count])
-    return _noting(plan, ALL_SHOTS_DROPPED, [doc_id for doc_id, count in kept.items() if not count])
-
-
-def _cut_middles(plan: TaskPlan, window: _Window) -> TaskPlan:
-    whole = {example.doc_id: example for example in plan.examples}
-    fitting = window.overflowing(plan.examples)
-    plan = _noting(plan, BOTH_ENDS, list(fitting))
-    if not plan.task.config.corrections.on(BOTH_ENDS):
-        return plan
-    fitted, kept = dict(whole), dict.fromkeys(fitting, 1.0)
-    # Where next to nothing fits, the backend says why.
-    while fitting := {i: share for i, share in fitting.items() if kept[i] * share > _LEAST_KEPT}:
-        for doc_id, share in fitting.items():
-            kept[doc_id] *= share * _MARGIN
-            fitted[doc_id] = _with_prompts(whole[doc_id], partial(_ends, share=kept[doc_id]))
-        fitting = window.overflowing([fitted[doc_id] for doc_id in fitting])
-    plan = replace(plan, examples=list(fitted.values()))
-    return _noting(plan, MIDDLE_CUT, [doc_id for doc_id, share in kept.items() if share < 1])
+        return int(self._window or 0) - (budget if isinstance(budget, int) else 1)
 
 
 def _ends(prompt: Prompt, share: float) -> Prompt:
@@ -124,37 +146,3 @@ def _ends(prompt: Prompt, share: float) -> Prompt:
     longest = max(prompt, key=lambda turn: len(turn.content))
     cut = longest._replace(content=str(_ends(longest.content, share)))
     return tuple(cut if turn is longest else turn for turn in prompt)
-
-
-def _with_prompts(example: Example, change: Callable[[Prompt], Prompt]) -> Example:
-    return _with_requests(example, lambda request: replace(request, prompt=change(request.prompt)))
-
-
-def _with_requests(example: Example, change: Callable[[Request], Request]) -> Example:
-    return example._replace(requests=tuple(tuple(map(change, d)) for d in example.requests))
-
-
-def _measure_choices(plan: TaskPlan, backend: Backend) -> TaskPlan:
-    choices = list(dict.fromkeys(request.continuation for request in plan.own_requests))
-    counts = backend.count_tokens(list(_after_anchor(plan, ["", *choices])))
-    if counts is None:
-        return _noting(plan, PER_CHARACTER, [example.doc_id for example in plan.examples])
-    tokens = {choice: max(n - counts[0], 1) for choice, n in zip(choices, counts[1:], strict=True)}
-
-    def measured(request: Request) -> Request:
-        return replace(request, continuation_tokens=tokens[request.continuation])
-
-    return replace(plan, examples=[_with_requests(e, measured) for e in plan.examples])
-
-
-def _after_anchor(plan: TaskPlan, texts: Sequence[str]) -> Iterator[Request]:
-    """Alone, a text would be counted with the tokens that open a prompt."""
-    request_id = next(plan.own_requests).id
-    return (Request(request_id, "loglikelihood_rolling", _ANCHOR + text) for text in texts)
-
-
-def _noting(plan: TaskPlan, caveat: str, doc_ids: Sequence[int]) -> TaskPlan:
-    if not doc_ids:
-        return plan
-    merged = sorted({*plan.caveats.get(caveat, ()), *doc_ids})
-    return replace(plan, caveats={**plan.caveats, caveat: merged})

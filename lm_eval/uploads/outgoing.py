@@ -14,7 +14,7 @@ from lm_eval.core.arguments import parse_pairs
 from lm_eval.core.errors import UsageError
 from lm_eval.core.secrets import MASK, redact, redact_known, without_secrets
 from lm_eval.results.encoding import to_bytes, to_json
-from lm_eval.results.write import Sample, as_stored
+from lm_eval.results.write import as_stored
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ class Outgoing:
         step = self.summary.get("step")
         return int(step) if isinstance(step, int | float) and step >= 0 and step % 1 == 0 else None
 
-    def samples(self, task: str, samples: Iterable[Sample]) -> Iterator[Sample]:
+    def samples(self, task: str, samples: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
         """In the form of a samples file, whichever form they came in."""
         if task in self.withheld:
             log.info("%s withholds its text, so only its scores are sent.", task)
@@ -55,7 +55,7 @@ class Outgoing:
             yield _scores_only(copy) if task in self.withheld else _without_keys(copy)
 
 
-def read_lines(path: Path) -> Iterator[Sample]:
+def read_lines(path: Path) -> Iterator[dict[str, Any]]:
     with path.open("rb") as lines:
         yield from (json.loads(line) for line in lines if line.strip())
 
@@ -85,7 +85,7 @@ def _mask_arguments(summary: dict[str, Any]) -> None:
             task[key] = without_secrets(task[key])
 
 
-def _without_keys(sample: Sample) -> Sample:
+def _without_keys(sample: dict[str, Any]) -> dict[str, Any]:
     for request in sample["arguments"].values():
         if isinstance(settings := request.get("arg_1"), dict):
             request["arg_1"] = without_secrets(settings)
@@ -106,7 +106,7 @@ def _withhold(summary: dict[str, Any], task: str) -> None:
             section[task] = _each_text(section[task], lambda text: WITHHELD)
 
 
-def _scores_only(sample: Sample) -> Sample:
+def _scores_only(sample: dict[str, Any]) -> dict[str, Any]:
     # What a corpus metric such as BLEU or F1 keeps of a document is the reply and the reference.
     metrics = [m for m in sample.get("metrics", ()) if isinstance(sample.get(m), int | float)]
     kept = {key: sample[key] for key in (*_KEPT_OF_A_SAMPLE, *metrics) if key in sample}

@@ -19,7 +19,6 @@ from lm_eval.core.errors import UsageError, require
 from lm_eval.core.format import some_of
 from lm_eval.core.secrets import redact, register_secret, without_secrets
 from lm_eval.results.encoding import to_bytes, to_json
-from lm_eval.results.write import Sample
 from lm_eval.task.scores import ScoreKey
 from lm_eval.uploads.outgoing import WITHHELD, Outgoing, command_line_hidden
 
@@ -53,7 +52,7 @@ def score_rows(summary: Mapping[str, Any], section: str) -> Iterator[list[Any]]:
                 yield [name, version, filter_name, shots, metric, str(value), stderr]
 
 
-def sample_text(sample: Sample) -> dict[str, Any]:
+def sample_text(sample: dict[str, Any]) -> dict[str, Any]:
     """Nothing, for a sample whose text was withheld."""
     if "arguments" not in sample:
         return {}
@@ -78,7 +77,7 @@ def _offered(scored: Sequence[tuple[str, float]]) -> Sequence[tuple[str, float]]
     return scored[:half] if texts[:half] == texts[half:] and len(set(texts)) > 1 else scored
 
 
-def sample_scores(sample: Sample) -> dict[str, float]:
+def sample_scores(sample: dict[str, Any]) -> dict[str, float]:
     scores = {}
     for metric in sample.get("metrics", ()):
         value = sample.get(metric)
@@ -126,7 +125,7 @@ class WandbLogger:
         self._log({**cells(summary, (int, float)), **tables})
         self._log_artifact("results", "eval_results", "results.json", summary)
 
-    def log_eval_samples(self, samples: Mapping[str, Iterable[Sample]]) -> None:
+    def log_eval_samples(self, samples: Mapping[str, Iterable[dict[str, Any]]]) -> None:
         for task, of_task in samples.items():
             sent = list(self._outgoing.samples(task, of_task))
             kind = self._outgoing.summary["configs"].get(task, {}).get("output_type")
@@ -179,7 +178,7 @@ class TrackioLogger:
         self.run.config.update(run_config(summary))  # it travels with the first values
         self._log(cells(summary, (int, float)))
 
-    def log_eval_samples(self, samples: Mapping[str, Iterable[Sample]]) -> None:
+    def log_eval_samples(self, samples: Mapping[str, Iterable[dict[str, Any]]]) -> None:
         for task, of_task in samples.items():
             traces = (self._trace(task, s) for s in self._outgoing.samples(task, of_task))
             while batch := list(islice(traces, _TRACES_A_CALL)):
@@ -191,7 +190,7 @@ class TrackioLogger:
     def _log(self, values: dict[str, Any]) -> None:
         self.run.log(values, step=self._outgoing.step if self.step is None else self.step)
 
-    def _trace(self, task: str, sample: Sample) -> Any:
+    def _trace(self, task: str, sample: dict[str, Any]) -> Any:
         text = sample_text(sample)
         asked = "\n\n".join(text[part] for part in ("data", "choices") if part in text)
         messages = [

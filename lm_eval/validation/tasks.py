@@ -142,14 +142,14 @@ _DATA_KEYS = frozenset(
 def check_plan(plan: TaskPlan, findings: Findings) -> None:
     """What a run would only warn of, or not mention."""
     config, source = plan.task.config, plan.task.source
-    for caveat, doc_ids in plan.caveats.items():
+    for caveat, doc_ids in plan.samples.caveats.items():
         if caveat not in CORRECTIONS and not caveat.startswith((BAD_TARGET, NULL_TARGET)):
             cause = f"{caveat} ({_rows(doc_ids)})."
             findings.warnings.append(Problem(cause, source.path, key=config.task))
     if not (config.process_results or config.is_only_judged):
-        keys = {example.doc_id: example.key for example in plan.examples}
+        keys = {example.doc_id: example.key for example in plan.samples}
         _check_targets(keys, config, source, findings)
-    findings.warnings += _constant_words(config, source, plan.examples[0].doc)
+    findings.warnings += _constant_words(config, source, plan.samples.first.doc)
     findings.warnings += _empty_cells(plan)
 
 
@@ -269,7 +269,7 @@ def _empty_cells(plan: TaskPlan) -> Iterator[Problem]:
         # A template with an `if` may see to that itself.
         is_plain = isinstance(spec, str) and "{%" not in spec
         for column in dict.fromkeys(_PRINTED_COLUMN.findall(spec)) if is_plain else ():
-            if rows := [e.doc_id for e in plan.examples if e.doc.get(column, "") is None]:
+            if rows := [e.doc_id for e in plan.samples if e.doc.get(column, "") is None]:
                 cause = f"{column!r} is missing in {_rows(rows)}, and is printed as 'None'."
                 yield plan.task.source.problem(key, cause)
 

@@ -8,8 +8,10 @@ from lm_eval.analysis.runs import load_runs
 from lm_eval.arena import VotesFile
 from lm_eval.arena.pairs import gather
 from lm_eval.arena.voting import BallotBox, VotingServer
-from lm_eval.cli.reporting import keep_run
+from lm_eval.cli.reporting import list_run
 from lm_eval.config.run import RunConfig
+from lm_eval.extensions import extensions_for
+from lm_eval.results.write import RunFiles
 from lm_eval.runner.run import run_evaluation
 from lm_eval.task.index import TaskIndex
 from lm_eval.task.selection import select
@@ -24,8 +26,10 @@ SPEAKERS = {
 def save_run(folder, tasks, name, script, **options):
     """The results file of a run under `folder`/runs."""
     run = RunConfig(model=name, tasks=tasks, name=name, output_path=folder / "runs", **options)
-    results = run_evaluation(select(run.tasks, TaskIndex([])), run, model=Scripted(script))
-    return keep_run(results, run)
+    selection, files = select(run.tasks, TaskIndex([])), RunFiles(run.output_path, name, None)
+    results = run_evaluation(selection, run, extensions_for(run), files, model=Scripted(script))
+    list_run(results, run, files.path)
+    return files.path
 
 
 def save_runs(folder, tasks, speakers=SPEAKERS, **options):

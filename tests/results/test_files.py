@@ -5,7 +5,7 @@ import pytest
 
 from lm_eval.core.errors import IncompleteRunError
 from lm_eval.core.records import Reply, Timing
-from lm_eval.results.remarks import execution_lines
+from lm_eval.results.remarks import execution_notices
 from lm_eval.results.table import make_table
 from tests.support import ask, read_results, read_samples, run_cli, write_task
 
@@ -76,7 +76,7 @@ def test_a_reply_that_was_to_be_one_token_is_not_cut_off(tmp_path):
 
 def test_the_path_taken_is_said_with_its_reason():
     execution = {"paths": {"tree": 3, "plain": 1}, "why_not_fast": {"too long": 1}}
-    assert list(execution_lines(execution)) == [
+    assert list(map(str, execution_notices(execution))) == [
         "Requests by path: tree 3, plain 1",
         "1 request off the fast path: too long",
     ]

@@ -1,6 +1,6 @@
 import pytest
 
-from lm_eval.results.leaderboard import leaderboard_scores
+from lm_eval.extensions import leaderboard_scores
 from lm_eval.task.index import TaskIndex
 from lm_eval.task.selection import select
 

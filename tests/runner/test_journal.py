@@ -93,29 +93,29 @@ def test_abandoned_journals_are_listed_and_cleared_but_live_ones_are_not(abandon
     first, second = abandon(), abandon("--limit", 5)
     with attempt() as live:
         listing = run_cli(capsys, "ls", "runs").out
-        assert [path.stem in listing for path in (first, live.journal.path)] == [True, False]
+        assert [path.stem in listing for path in (first, live.file.path)] == [True, False]
         assert "dummy on toy" in listing and "199" in listing
-        assert run_cli(capsys, "clean", live.journal.path.stem).status == 2
+        assert run_cli(capsys, "clean", live.file.path.stem).status == 2
         assert "Deleted 1 journal" in run_cli(capsys, "clean", second.stem).out
         assert [path.exists() for path in (first, second)] == [True, False]
         run_cli(capsys, "clean")
-        assert {path.stem for path in journal_folder().iterdir()} == {live.journal.path.stem}
+        assert {path.stem for path in journal_folder().iterdir()} == {live.file.path.stem}
 
 
 def test_no_journal_uses_shared_memory(tmp_path):
     for options in ({}, {"use_cache": tmp_path / "cache"}):
         with attempt(**options) as open_one:
-            open_one.journal.record(REQUEST, REPLY)
-            open_one.journal.commit()
-            assert not list(open_one.journal.path.parent.glob("*-shm"))
+            open_one.file.record(REQUEST, REPLY)
+            open_one.file.commit()
+            assert not list(open_one.file.path.parent.glob("*-shm"))
 
 
 def test_two_runs_share_a_cache_while_both_have_it_open(tmp_path):
     with attempt(use_cache=tmp_path / "c") as one, attempt(use_cache=tmp_path / "c") as other:
-        assert other.journal.recall([REQUEST]) == {}
-        with one.journal.recording():
-            one.journal.record(REQUEST, REPLY)
-        assert other.journal.recall([REQUEST])[REQUEST].reply == REPLY
+        assert other.file.recall([REQUEST]) == {}
+        with one.file.recording():
+            one.file.record(REQUEST, REPLY)
+        assert other.file.recall([REQUEST])[REQUEST].reply == REPLY
 
 
 def test_a_reply_is_saved_while_the_model_works_on_the_next(monkeypatch):
@@ -127,10 +127,10 @@ def test_a_reply_is_saved_while_the_model_works_on_the_next(monkeypatch):
             saved.set()
 
     monkeypatch.setattr(journal, "_insert", watched)
-    with attempt() as open_one, open_one.journal.recording():
-        open_one.journal.record(REQUEST, REPLY)
+    with attempt() as open_one, open_one.file.recording():
+        open_one.file.record(REQUEST, REPLY)
         assert saved.wait(60)
-        assert open_one.journal.has_replies
+        assert open_one.file.has_replies
 
 
 def test_a_write_that_fails_on_the_thread_ends_the_run(monkeypatch):
@@ -141,8 +141,8 @@ def test_a_write_that_fails_on_the_thread_ends_the_run(monkeypatch):
         raise sqlite3.OperationalError("database or disk is full")
 
     monkeypatch.setattr(journal, "_insert", full)
-    with attempt() as one, pytest.raises(EvalError, match="disk is full"), one.journal.recording():
-        one.journal.record(REQUEST, REPLY)
+    with attempt() as one, pytest.raises(EvalError, match="disk is full"), one.file.recording():
+        one.file.record(REQUEST, REPLY)
         failed.wait(60)
 
 

@@ -283,8 +283,8 @@ def attempt():
 
 def test_an_unfinished_run_keeps_its_date():
     with attempt() as first:
-        first.journal.record(Request(RequestId("t", 0), "loglikelihood", "q"), Reply((-1.0, False)))
-        first.journal.commit()
+        first.file.record(Request(RequestId("t", 0), "loglikelihood", "q"), Reply((-1.0, False)))
+        first.file.commit()
     with attempt() as second:
         assert second.started == first.started
         second.finished = True
@@ -296,4 +296,4 @@ def test_two_runs_at_once_have_a_journal_each():
     with attempt() as slow:
         with attempt() as quick:
             quick.finished = True
-        assert (slow.journal.path.exists(), quick.journal.path.exists()) == (True, False)
+        assert (slow.file.path.exists(), quick.file.path.exists()) == (True, False)

@@ -5,6 +5,7 @@
 
 import os
 import re
+from dataclasses import replace
 from fnmatch import fnmatch
 from pathlib import Path
 from string import ascii_uppercase
@@ -20,7 +21,8 @@ from lm_eval.models.generation import cut_at_stops
 from lm_eval.scoring.metrics import metric_entries
 from lm_eval.task.index import BUNDLED, TaskIndex
 from lm_eval.task.plan import plan_task
-from lm_eval.task.scores import score_task
+from lm_eval.task.scores import TaskScores
+from lm_eval.task.scoring import score_samples
 from lm_eval.task.selection import select
 from lm_eval.task.settings import effective_config
 from tests.support import ask
@@ -116,19 +118,22 @@ def plans(names):
 
 def rows_off_the_mark(plan, solve, end):
     """Those that are not at this end of a metric's scale: 0 for the best, 1 for the worst."""
-    replies = {
-        request: Reply(cut_at_stops(solve(example.doc, example.key), request.generation.stops))
-        for example in plan.examples
-        for draws in example.requests
-        for request in draws
-    }
-    scores = score_task(plan, replies, bootstrap_iters=0)
+    samples = [replace(sample, scores={}) for sample in plan.samples]
+    for sample in samples:
+        text = solve(sample.doc, sample.key)
+        sample.replies = {
+            r: Reply(cut_at_stops(text, r.generation.stops)) for r in sample.own_requests
+        }
+    score_samples(plan.task, samples)
+    scores = TaskScores(plan)
+    scores.add(samples)
+    scores.finish(bootstrap_iters=0)
     assert not scores.failures
     rows = set()
-    for (metric, name), estimate in scores.estimates.items():
-        scale = looked_up(SCALES, metric.removesuffix("_mean"), (1, 0))
+    for key, estimate in scores.estimates.items():
+        scale = looked_up(SCALES, key.metric.removesuffix("_mean"), (1, 0))
         if scale and estimate.value != pytest.approx(scale[end]):
-            values = {i: score.values[metric] for i, score in scores.documents[name].items()}
+            values = scores.values(key)
             rows |= {i for i, value in values.items() if value != pytest.approx(scale[end])}
     return rows
 
@@ -136,8 +141,8 @@ def rows_off_the_mark(plan, solve, end):
 def too_short(plan):
     """BLEU counts runs of four words, as the READMEs of HELM Lite and TruthfulQA say."""
     if plan.task.name == "truthfulqa_gen":  # where the full stop is one of them
-        return {e.doc_id for e in plan.examples if len(e.doc["correct_answers"][0].split()) < 3}
-    examples = plan.examples if "bleu_4" in plan.task.metrics else ()
+        return {e.doc_id for e in plan.samples if len(e.doc["correct_answers"][0].split()) < 3}
+    examples = plan.samples if "bleu_4" in plan.task.metrics else ()
     return {example.doc_id for example in examples if len(example.key.target.split()) < 4}
 
 

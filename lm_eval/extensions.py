@@ -1,14 +1,37 @@
-"""The six scores of the Open LLM Leaderboard v2, rescaled so that guessing scores 0."""
+"""The optional features of a run. The core knows them only as `Extension`s."""
 
 from collections.abc import Mapping
 from statistics import fmean
 from typing import Any
 
+from lm_eval.config.run import RunConfig
+from lm_eval.results.schema import Results
+from lm_eval.runner.extension import Extension
+
 _MUSR_CHOICES = {"murder_mysteries": 2, "object_placements": 5, "team_allocation": 3}
 
 
+def extensions_for(run: RunConfig) -> list[Extension]:
+    """After scoring they work from last to first: judges, then measures, then means over trials."""
+    return [
+        # Trials(run),
+        # Holistic(run),
+        # Judging(run),
+        _Leaderboard(),
+    ]
+
+
+class _Leaderboard(Extension):
+    def summary(self, results: Results) -> Results:
+        scores = leaderboard_scores(results)
+        return {"leaderboard_scores": scores} if scores else {}
+
+
 def leaderboard_scores(summary: Mapping[str, Any]) -> dict[str, float] | None:
-    """None unless the run holds the whole `leaderboard` group, scored in the usual way."""
+    """The six scores of the Open LLM Leaderboard v2, rescaled so that guessing scores 0.
+
+    None unless the run holds the whole `leaderboard` group, scored in the usual way.
+    """
     if "leaderboard" not in summary["group_subtasks"]:
         return None
     try:
