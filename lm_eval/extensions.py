@@ -5,6 +5,7 @@ from statistics import fmean
 from typing import Any
 
 from lm_eval.config.run import RunConfig
+from lm_eval.judging.panel import JudgePanel
 from lm_eval.results.schema import Results
 from lm_eval.runner.extension import Extension
 
@@ -16,7 +17,7 @@ def extensions_for(run: RunConfig) -> list[Extension]:
     return [
         # Trials(run),
         # Holistic(run),
-        # Judging(run),
+        JudgePanel(run),
         _Leaderboard(),
     ]
 

@@ -162,7 +162,7 @@ def enquiries_of(pairs: Sequence[Pair], criterion: str | None) -> list[ParsedReq
 
 
 def poll(judge: ModelClient, pairs: Sequence[Pair], criterion: str | None) -> Poll:
-    outcomes, result = iter(judge.ask(enquiries_of(pairs, criterion))), Poll()
+    outcomes, result = iter(judge.ask_all(enquiries_of(pairs, criterion))), Poll()
     for pair in pairs:
         orders = None
         if _differ(pair):

@@ -17,14 +17,13 @@ from filelock import FileLock, Timeout
 from lm_eval.config.autobench import RoleSettings, SearchBudget, SearchConfig
 from lm_eval.config.loader import Source
 from lm_eval.config.run import RunConfig, key_in
-from lm_eval.core.backend import capabilities_of
 from lm_eval.core.errors import EvalError, UsageError
 from lm_eval.core.format import count, dollars
 from lm_eval.core.notices import notify
 from lm_eval.core.records import Message, Reply, reply_from_json, reply_to_json
-from lm_eval.models import MODELS
 from lm_eval.runner.client import ATTEMPTS, Attempt, ModelClient, ParsedRequest
 from lm_eval.runner.journal import fingerprint
+from lm_eval.runner.loop import Responder
 from lm_eval.runner.same_model import rival_name
 
 log = logging.getLogger(__name__)
@@ -158,13 +157,13 @@ class ModelPool:
         self.cost_so_far = Spending()  # of the steps so far, whichever attempt paid for them
 
     def make_room_for(self, client: ModelClient) -> None:
-        if not self._keep_loaded and not capabilities_of(MODELS.get(client.backend)).is_api:
+        if not self._keep_loaded and client.holds_weights:
             if self._loaded and self._loaded is not client:
                 self._loaded.release()
             self._loaded = client
 
 
-class RoleModel:
+class RoleModel(Responder):
     """A model in one role. Every call is checked against the budget, and saved."""
 
     def __init__(self, part: str, role: RoleSettings, client: ModelClient, pool: ModelPool) -> None:
@@ -196,9 +195,9 @@ class RoleModel:
             batch * 10**6 + chats[:i].count(c) if temperature else 0 for i, c in enumerate(chats)
         ]
         pairs = zip(chats, draws, strict=True)
-        return self.send([Attempt(c, max_tokens, temperature, stops, draw) for c, draw in pairs])
+        return self.respond([Attempt(c, max_tokens, temperature, stops, draw) for c, draw in pairs])
 
-    def send(self, attempts: Sequence[Attempt]) -> list[Reply]:
+    def respond(self, attempts: Sequence[Attempt]) -> list[Reply]:
         """Get a reply for each. A few failures are kept as they are, and many stop the search."""
         state = self._pool.state
         sized = [a._replace(max_tokens=self._max_tokens or a.max_tokens) for a in attempts]
@@ -288,14 +287,14 @@ class RoleModel:
         reserved = ledger.reserve(highest)
         self._pool.make_room_for(client)
         try:
-            replies = client.send(attempts[: reserved.calls])
+            replies = client.respond(attempts[: reserved.calls])
         except UsageError:  # such as a wrong key, which is not billed
             ledger.settle(reserved, Spending())
             raise
         priced = []
         for reply, bound in zip(replies, highest, strict=False):
-            is_counted = reply.tokens_in is not None
-            price = client.usage_of([reply])["cost_usd"] or 0.0 if is_counted else bound
+            tokens = (reply.tokens_in or 0, reply.tokens_out or 0)
+            price = bound if reply.tokens_in is None else client.cost([tokens]) or 0.0
             priced.append((reply, 0.0 if reply.error else price))
         ledger.settle(reserved, Spending(len(priced), sum(price for _, price in priced)))
         return priced
@@ -362,7 +361,7 @@ def _check(client: ModelClient, role: RoleSettings, config: SearchConfig) -> Non
     probe = [ParsedRequest((Message("user", "?"),), max_tokens=1)]
     client.check(probe)
     if config.budget.usd is not None and client.bound(probe).cost is None:
-        if capabilities_of(MODELS.get(role.model)).is_api:
+        if not client.holds_weights:
             raise UsageError(
                 f"a budget in dollars needs {role.label}'s price. Add price_in and price_out, per "
                 "million tokens, to its model_args; 0 for a server of your own."

@@ -16,7 +16,7 @@ from lm_eval.config.rubric import read_rubric
 from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.format import count, some_of
 from lm_eval.judging.rubrics import JudgeInput, Rubric
-from lm_eval.runner.client import ask_with_retries
+from lm_eval.runner.loop import run_documents
 from lm_eval.task.scores import ScoreKey
 
 # The search and the task file share these, so that a run repeats the search's final scores.
@@ -97,11 +97,11 @@ def grade(judge: RoleModel, answers: Sequence[Answer]) -> list[float | None]:
     rubric = Rubric(read_rubric("correctness", Path()))
     verdicts = {(question, text): rubric.fixed_verdict(text) for question, text in answers}
     requests = {
-        (question, text): rubric.enquiry(JudgeInput(_panel_prompt(question), question.answer), text)
+        (question, text): rubric.request(JudgeInput(_panel_prompt(question), question.answer), text)
         for (question, text), verdict in verdicts.items()
         if verdict is None
     }
-    results = ask_with_retries(list(requests.values()), judge.send)
+    results = run_documents(request.ask(judge) for request in requests.values())
     verdicts |= {answer: result.value for answer, result in zip(requests, results, strict=True)}
     return [verdict.score if (verdict := verdicts[answer]) else None for answer in answers]
 

@@ -252,7 +252,7 @@ def _collect(
 
     result = poll(judge, pairs, criterion)
     file.add(*result.votes)
-    judge.finished, cost = not result.failures, judge.usage()["cost_usd"]
+    judge.finished, cost = not result.failures, judge.usage.summary()["cost_usd"]
     judge.release()
     bill = f", for {dollars(cost)}" if cost else ""
     print_text(f"Added {count(len(result.votes), 'vote')} by {judge.name} to {file.path}{bill}.")

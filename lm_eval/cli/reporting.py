@@ -12,6 +12,7 @@ from lm_eval.core.errors import ExitStatus
 from lm_eval.core.format import count, dollars
 from lm_eval.core.notices import Notice
 from lm_eval.core.secrets import without_secrets
+from lm_eval.judging.remarks import remarks as judging_remarks
 from lm_eval.results.encoding import to_json
 from lm_eval.results.read import RunRecord, remember_run
 from lm_eval.results.remarks import (
@@ -60,7 +61,7 @@ def _notices(results: Results) -> Iterator[Notice]:
     yield from correction_notices(results)
     # trials
 
-    # judging
+    yield from judging_remarks(results)
 
     # holistic
 

@@ -1,4 +1,7 @@
-"""From the judges' verdicts to a task's scores."""
+"""From the judges' verdicts to a document's values, and from those to a task's scores.
+
+`Judged` and `Figure` are what a rubric's `summarise` function takes and gives.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,17 +13,23 @@ from typing import Any, NamedTuple
 from lm_eval.config.rubric import Scale
 from lm_eval.core.errors import UsageError
 from lm_eval.core.records import Doc, reply_to_json
-from lm_eval.judging.rubrics import JudgedMetric, Response, material_of, responses_of
+from lm_eval.judging.rubrics import JudgedMetric, JudgeInput
 from lm_eval.judging.verdicts import Verdict
 from lm_eval.runner.client import ParsedRequest, ParseResult
 from lm_eval.scoring.aggregations import Estimate, estimate, mean
 from lm_eval.scoring.filters import Pipeline
 from lm_eval.scoring.metrics import Metric
-from lm_eval.task.draws import Draw, over_draws, scores_each_draw, takes_single_draws
-from lm_eval.task.plan import Example
-from lm_eval.task.scores import ScoreKey, TaskScores
-from lm_eval.task.scoring import Derived
-from lm_eval.validation.static import Findings
+from lm_eval.task.sample import DocScore, Sample
+from lm_eval.task.scores import ExtraScores, ScoreKey, TaskScores
+from lm_eval.task.scoring import over_repeats, scores_each_repeat
+from lm_eval.task.task import Task
+
+_NO_REFERENCE = "it has no reference to compare with"
+_NOT_ONE_TEXT = "its filter leaves several replies; end the filter with take_first"
+_GRADES, _DOCS = "judged_grades", "judged_docs"  # keys of `Sample.kept`
+# What people write for the two ends of a scale that has nothing between them.
+_HIGH = {"yes", "y", "true", "correct", "right", "pass", "good", "ok"}
+_LOW = {"no", "n", "false", "incorrect", "wrong", "fail", "bad"}
 
 
 class Judged(NamedTuple):
@@ -36,82 +45,150 @@ class Figure(NamedTuple):
     higher_is_better: bool | None
 
 
-NO_REFERENCE = "it has no reference to compare with"
-NOT_ONE_TEXT = "its filter leaves several replies; end the filter with take_first"
-
-
 @dataclass(frozen=True, slots=True)
-class Case:
-    assignment: JudgedMetric
-    response: Response
-    enquiry: ParsedRequest | None  # None where no judge is needed, or none could help
-    outcomes: dict[str | None, ParseResult] = field(default_factory=dict)  # by judge
+class JudgedReply:
+    """One filtered reply under one metric, and what each judge made of it."""
+
+    key: ScoreKey
+    draw: int
+    text: Any
+    request: ParsedRequest | None  # None where no judge is needed, or none could help
+    results: dict[str | None, ParseResult] = field(default_factory=dict)  # by judge
 
     @property
     def verdicts(self) -> list[Verdict]:
-        return [outcome.value for outcome in self.outcomes.values() if outcome.error is None]
+        return [result.value for result in self.results.values() if result.error is None]
 
     @property
     def score(self) -> float | None:
         """The mean over the judges whose verdict could be read."""
-        # Otherwise an outage would shrink a jury, and the run would pass for complete.
-        has_failed = any(reply.error for o in self.outcomes.values() for reply in o.replies)
+        # Otherwise an outage would shrink a panel, and the run would pass for complete.
+        has_failed = any(reply.error for r in self.results.values() for reply in r.replies)
         return None if has_failed or not self.verdicts else fmean(v.score for v in self.verdicts)
 
-    @property
-    def parts(self) -> dict[str, float]:
-        return _means([dict(verdict.parts) for verdict in self.verdicts])
-
-    @property
-    def extras(self) -> dict[str, float]:
-        return _means([dict(verdict.extras) for verdict in self.verdicts])
-
-    @property
-    def error(self) -> str:
-        causes = dict.fromkeys(o.error for o in self.outcomes.values() if o.error)
-        return f"no verdict for {self.assignment.metric}: {'; '.join(causes)}"
-
     def recorded(self) -> Iterator[dict[str, Any]]:
-        for judge, (verdict, error, replies) in self.outcomes.items():
+        for judge, (verdict, error, replies) in self.results.items():
             yield {
-                "metric": self.assignment.metric,
-                "filter": self.response.filter,
-                "draw": self.response.draw,
+                **self.key._asdict(),
+                "draw": self.draw,
                 "judge": judge,
                 "score": verdict and verdict.score,
                 "verdict": verdict and verdict.label,
                 "parts": dict(verdict.parts) if verdict else {},
                 "extras": dict(verdict.extras) if verdict else {},
                 "error": error,
-                "prompt": self.enquiry and self.enquiry.chat[0].content,
+                "prompt": self.request and self.request.chat[0].content,
                 "replies": list(map(reply_to_json, replies)),
             }
 
 
-def _means(found: Sequence[dict[str, float]]) -> dict[str, float]:
-    names = dict.fromkeys(name for values in found for name in values)
-    return {name: fmean(values[name] for values in found if name in values) for name in names}
+class _Votes(NamedTuple):
+    """What the task's figures need of a `JudgedReply`, without its texts."""
+
+    scores: dict[str | None, float | None]  # by judge; under None, the rubric's own fixed score
+    cut_off: tuple[str | None, ...]  # the judges that ran out of tokens
 
 
-def cases_of(scores: TaskScores, assignments: Sequence[JudgedMetric]) -> Iterator[Case]:
-    for response in responses_of(scores) if assignments else ():
-        material, text = material_of(scores.plan.task, response.example), str(response.text)
-        for assignment in assignments:
-            if isinstance(response.text, list):
-                outcome = ParseResult(None, NOT_ONE_TEXT, ())
-            elif assignment.lacks_reference(material):
-                outcome = ParseResult(None, NO_REFERENCE, ())
-            elif fixed := assignment.rubric_for(material.doc).fixed_verdict(text):
-                outcome = ParseResult(fixed, None, ())
-            else:
-                yield Case(assignment, response, assignment.enquiry(material, text))
-                continue
-            yield Case(assignment, response, None, {None: outcome})
+class _Grade(NamedTuple):
+    """All that stays in memory of one document, under one metric and one filter."""
+
+    values: dict[str, float]  # the metric's and those derived from it; none if it is unscored
+    extras: Mapping[str, float]
+    votes: list[_Votes]  # for each repeat
+    labels: dict[str, tuple[float, float]]  # by judge: the user's label and the judge's
 
 
-# What people write for the two ends of a scale that has nothing between them.
-_HIGH = {"yes", "y", "true", "correct", "right", "pass", "good", "ok"}
-_LOW = {"no", "n", "false", "incorrect", "wrong", "fail", "bad"}
+def replies_to_judge(
+    task: Task, metrics: Sequence[JudgedMetric], sample: Sample
+) -> Iterator[JudgedReply]:
+    """A sample whose request failed has none."""
+    for filter_name, score in sample.scores.items():
+        given = JudgeInput.of(task, sample)
+        for draw, (found, *_) in enumerate(score.repeats or [score.filtered]):
+            text = found[0] if isinstance(found, list) and len(found) == 1 else found
+            for metric in metrics:
+                key = ScoreKey(metric.name, filter_name)
+                if fixed := _fixed_result(metric, given, text):
+                    yield JudgedReply(key, draw, text, None, {None: fixed})
+                else:
+                    yield JudgedReply(key, draw, text, metric.request(given, str(text)))
+
+
+def add_verdicts(
+    sample: Sample,
+    metrics: Sequence[JudgedMetric],
+    judged: Sequence[JudgedReply],
+    labels: str | None,
+) -> None:
+    """Give a sample its values and its record. Its variants must have theirs already."""
+    for variant, own in sample.variants.items():
+        if own.gap:  # a figure that takes in the variants would leave this document out
+            sample.gap = f"{own.gap} (in {variant.name})"
+    if any(metric.summarise for metric in metrics):
+        sample.kept[_DOCS] = sample.doc
+    if not judged:
+        return
+    sample.records["verdicts"] = [record for reply in judged for record in reply.recorded()]
+    grades = sample.kept[_GRADES] = {}
+    for metric in metrics:
+        for pipeline in metric.task.pipelines:
+            key, score = ScoreKey(metric.name, pipeline.name), sample.scores[pipeline.name]
+            repeats = [reply for reply in judged if reply.key == key]
+            if failed := next((reply for reply in repeats if reply.score is None), None):
+                causes = dict.fromkeys(r.error for r in failed.results.values() if r.error)
+                sample.gap = f"no verdict for {metric.name}: {'; '.join(causes)}"
+            values = {} if failed else _values(metric, pipeline, sample.doc, repeats)
+            for name in (metric.name, *values):
+                score.values.pop(name, None)  # they replace the task's own of the same name
+            score.added |= values
+            column = None if grades else labels  # only the first metric and filter are labelled
+            pairs = _label_pairs(metric, sample, column, repeats[0]) if column else {}
+            extras = _means([verdict.extras for verdict in repeats[0].verdicts])
+            grades[key] = _Grade(values, extras, list(map(_votes, repeats)), pairs)
+
+
+def aggregate(
+    scores: TaskScores,
+    metrics: Sequence[JudgedMetric],
+    judges: Sequence[str],
+    labels: str | None,
+    bootstrap_iters: int,
+) -> None:
+    """Add the judged scores to a task and its variants, with their details under `judging`."""
+    for variant in scores.variants.values():
+        aggregate(variant, metrics, judges, None, bootstrap_iters)
+    for metric in metrics:
+        grades = _add_scores(scores, metric, bootstrap_iters)
+        scored = len(scores.values(ScoreKey(metric.name, metric.task.pipelines[0].name)))
+        votes = [each for grade in grades for each in grade.votes]
+        column = labels if metric is metrics[0] else None
+        scores.details.setdefault("judging", {})[metric.name] = {
+            "rubric": metric.recorded(),
+            "scored": scored,
+            "unscored": len(scores.doc_ids) - scored,
+            "judges": {judge: _of_judge(judge, votes) for judge in judges},
+            **({"disagreement": _disagreement(votes)} if len(judges) > 1 else {}),
+            **({"labels": _agreement(grades, column, judges)} if column else {}),
+            "notes": {},
+        }
+    for metric in metrics:
+        _add_figures(scores, metric, bootstrap_iters)
+
+
+def label_of(sample: Sample, metric: JudgedMetric, column: str) -> float | None:
+    """The user's verdict as a score, or None for a blank."""
+    cell = sample.doc.get(column)
+    text = str(cell).strip().casefold()
+    if cell is None or text in ("", "nan"):
+        return None
+    scale = metric.rubric_for(sample.doc).scale
+    score = _label_score(text, scale)
+    if score is None:
+        raise UsageError(
+            f"--judge_labels: document {sample.doc_id} of {metric.task.name} has "
+            f"{cell!r:.40} under {column!r}. A label is {scale}, or blank."
+        )
+    return scale.nearest(score)
 
 
 def cohens_kappa(pairs: Sequence[tuple[float, float]]) -> float | None:
@@ -123,23 +200,121 @@ def cohens_kappa(pairs: Sequence[tuple[float, float]]) -> float | None:
     return (agreed - by_chance) / (size**2 - by_chance) if by_chance < size**2 else None
 
 
-def label_of(example: Example, assignment: JudgedMetric, column: str) -> float | None:
-    """The user's verdict as a score, or None for a blank."""
-    cell = example.doc.get(column)
-    text = str(cell).strip().casefold()
-    if cell is None or text in ("", "nan"):
-        return None
-    scale = assignment.rubric_for(example.doc).scale
-    score = _score(text, scale)
-    if score is None:
-        raise UsageError(
-            f"--judge_labels: document {example.doc_id} of {assignment.task.name} has "
-            f"{cell!r:.40} under {column!r}. A label is {scale}, or blank."
-        )
-    return scale.nearest(score)
+def _fixed_result(metric: JudgedMetric, given: JudgeInput, text: Any) -> ParseResult | None:
+    if isinstance(text, list):
+        return ParseResult(None, _NOT_ONE_TEXT)
+    if metric.lacks_reference(given):
+        return ParseResult(None, _NO_REFERENCE)
+    verdict = metric.rubric_for(given.doc).fixed_verdict(str(text))
+    return ParseResult(verdict, None) if verdict else None
 
 
-def _score(text: str, scale: Scale) -> float | None:
+def _values(
+    metric: JudgedMetric, pipeline: Pipeline, doc: Doc, repeats: Sequence[JudgedReply]
+) -> dict[str, float]:
+    task, name = metric.task, metric.name
+    parts = _means([verdict.parts for verdict in repeats[0].verdicts])
+    values = {name: repeats[0].score or 0.0} | {f"{name}_{k}": v for k, v in parts.items()}
+    if not scores_each_repeat(task, pipeline):
+        return values
+    each = [DocScore([r.text], {name: r.score}, pipeline.found_nothing(r.text)) for r in repeats]
+    is_binary = metric.rubric_for(doc).scale.steps == (0, 1)
+    # Free text is never twice the same, so a vote on it would only pick the first.
+    can_vote = task.config.reply_to_answer or task.config.filter_list
+    return values | {
+        key: derived.value
+        for key, derived in over_repeats(task, pipeline, each).items()
+        if (is_binary or "_pass@" not in key) and (can_vote or key != f"{name}_majority")
+    }
+
+
+def _means(found: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    names = dict.fromkeys(name for values in found for name in values)
+    return {name: fmean(values[name] for values in found if name in values) for name in names}
+
+
+def _votes(reply: JudgedReply) -> _Votes:
+    results = reply.results.items()
+    scores = {judge: None if result.error else result.value.score for judge, result in results}
+    cut_off = (j for j, r in results if any(each.finish_reason == "length" for each in r.replies))
+    return _Votes(scores, tuple(cut_off))
+
+
+def _add_scores(scores: TaskScores, metric: JudgedMetric, bootstrap_iters: int) -> list[_Grade]:
+    """Estimate the metric and those derived from it. Gives its grades under every filter."""
+    task, name = metric.task, metric.name
+    own = task.metrics.get(name, Metric(mean, True))
+    values: dict[ScoreKey, dict[int, float]] = {}
+    grades: list[_Grade] = []
+    for pipeline in task.pipelines:
+        key = ScoreKey(name, pipeline.name)
+        values[key] = {}
+        for doc_id, by_key in scores.kept[_GRADES].items():
+            grades.append(by_key[key])
+            for other, value in by_key[key].values.items():
+                values.setdefault(ScoreKey(other, key.filter), {})[doc_id] = value
+    # pass@k of scores that are 0 or 1 on only some documents would cover only those.
+    values = {
+        key: column
+        for key, column in values.items()
+        if "_pass@" not in key.metric or len(column) == len(values[ScoreKey(name, key.filter)])
+    }
+    derived_from = {key.metric: name for key in values if key.metric != name}
+    scores.extend(ExtraScores(values, {}, {name: own}, derived_from), bootstrap_iters)
+    return grades
+
+
+def _add_figures(scores: TaskScores, metric: JudgedMetric, bootstrap_iters: int) -> None:
+    """Add what a rubric's `summarise` gives. Any text is a note rather than a score."""
+    own = metric.task.metrics.get(metric.name, Metric(mean, True))
+    estimates, metrics = {}, {}
+    for pipeline in metric.task.pipelines:
+        key = ScoreKey(metric.name, pipeline.name)
+        if not (metric.summarise and (values := scores.values(key))):
+            continue
+        extras = {doc_id: scores.kept[_GRADES][doc_id][key].extras for doc_id in values}
+        docs = scores.kept[_DOCS].items()
+        rows = [Judged(doc, values.get(doc_id), extras.get(doc_id, {})) for doc_id, doc in docs]
+        with metric.blamed():
+            for name, found in metric.summarise(rows).items():
+                if isinstance(found, str):
+                    scores.details["judging"][metric.name]["notes"][name] = found
+                    continue
+                figure = found if isinstance(found, Figure) else Figure(found, own.higher_is_better)
+                value, direction = figure
+                metrics[name] = replace(own, aggregation=mean, higher_is_better=direction)
+                estimates[ScoreKey(name, key.filter)] = (
+                    Estimate(float(value), None, len(values))
+                    if isinstance(value, Real)
+                    else estimate(name, mean, list(value), bootstrap_iters)  # type: ignore[arg-type]
+                )
+    scores.extend(ExtraScores(estimates=estimates, metrics=metrics), bootstrap_iters)
+
+
+def _of_judge(judge: str, votes: Sequence[_Votes]) -> dict[str, Any]:
+    """A judge's mean takes in the fixed scores of blank replies, as the task's score does."""
+    asked = [each.scores[judge] for each in votes if judge in each.scores]
+    scores = [score for score in asked if score is not None]
+    fixed = [score for each in votes if (score := each.scores.get(None)) is not None]
+    return {
+        "mean": fmean(scores + fixed) if scores else None,
+        "verdicts": len(scores),
+        "unreadable": len(asked) - len(scores),
+        "cut_off": sum(judge in each.cut_off for each in votes),
+    }
+
+
+def _disagreement(votes: Sequence[_Votes]) -> dict[str, Any]:
+    scores = ([score for score in each.scores.values() if score is not None] for each in votes)
+    ranges = [max(found) - min(found) for found in scores if len(found) > 1]
+    return {
+        "share": fmean(gap > 0 for gap in ranges) if ranges else None,
+        "mean_range": fmean(ranges) if ranges else None,
+        "documents": len(ranges),
+    }
+
+
+def _label_score(text: str, scale: Scale) -> float | None:
     if (score := scale.score(text)) is not None:
         return score
     if len(scale.steps) == 2 and text in _HIGH | _LOW:
@@ -150,165 +325,23 @@ def _score(text: str, scale: Scale) -> float | None:
         return None
 
 
-def agreement(cases: Sequence[Case], column: str, judges: Sequence[str]) -> dict[str, Any]:
-    """Over the labelled documents on which each gave a verdict."""
-    pairs: dict[str, list[tuple[float, float]]] = {name: [] for name in judges}
-    for case in cases:
-        example = case.response.example
-        label = label_of(example, case.assignment, column)
-        if label is None or case.enquiry is None or case.score is None:
-            continue
-        scores = {str(name): o.value.score for name, o in case.outcomes.items() if not o.error}
-        scale = case.assignment.rubric_for(example.doc).scale
-        for name, score in (scores | ({"jury": case.score} if len(judges) > 1 else {})).items():
-            pairs.setdefault(name, []).append((label, scale.nearest(score)))
-    return {"column": column, "judges": {name: _measures(found) for name, found in pairs.items()}}
+def _label_pairs(
+    metric: JudgedMetric, sample: Sample, column: str, reply: JudgedReply
+) -> dict[str, tuple[float, float]]:
+    label = label_of(sample, metric, column)
+    if label is None or reply.request is None or reply.score is None:
+        return {}
+    scores = {str(name): r.value.score for name, r in reply.results.items() if not r.error}
+    scores |= {"jury": reply.score} if len(reply.results) > 1 else {}
+    scale = metric.rubric_for(sample.doc).scale
+    return {name: (label, scale.nearest(score)) for name, score in scores.items()}
 
 
-def _measures(pairs: Sequence[tuple[float, float]]) -> dict[str, Any]:
-    agreed = sum(a == b for a, b in pairs) / len(pairs) if pairs else None
-    return {"documents": len(pairs), "agreement": agreed, "kappa": cohens_kappa(pairs)}
-
-
-class Tally:
-    """Of one task, or one variant of it."""
-
-    def __init__(self, scores: TaskScores, cases: Sequence[Case], bootstrap_iters: int) -> None:
-        self._scores, self._task, self._cases = scores, scores.plan.task, cases
-        self._bootstrap_iters = bootstrap_iters
-        self._values: dict[ScoreKey, dict[int, float]] = {}
-        self._estimates: dict[ScoreKey, Estimate] = {}
-        self._metrics: dict[str, Metric] = {}
-        self._derived_from: dict[str, str] = {}
-        self._details: dict[str, Any] = {}
-        # A figure that takes in the variants would leave these out.
-        self._gaps = {
-            doc_id: f"{reason} (in {name})"
-            for name, variant in scores.variants.items()
-            for doc_id, reason in variant.gaps.items()
-        }
-
-    def add(self, assignment: JudgedMetric, judges: Sequence[str], labels: str | None) -> None:
-        name, first_filter = assignment.metric, self._task.pipelines[0].name
-        cases = [case for case in self._cases if case.assignment is assignment]
-        self._metrics[name] = self._task.metrics.get(name, Metric(mean, True))
-        notes: dict[str, str] = {}
-        for pipeline in self._task.pipelines:
-            by_id: dict[int, list[Case]] = {}
-            for case in (case for case in cases if case.response.filter == pipeline.name):
-                by_id.setdefault(case.response.example.doc_id, []).append(case)
-            self._add_values(name, pipeline, by_id)
-            notes |= self._add_figures(assignment, pipeline.name, by_id)
-        scored = len(self._values[ScoreKey(name, first_filter)])
-        firsts = [c for c in cases if (c.response.filter, c.response.draw) == (first_filter, 0)]
-        self._details[name] = {
-            "rubric": assignment.recorded(),
-            "scored": scored,
-            "unscored": len(self._scores.plan.examples) - scored,
-            "judges": {judge: _of_judge(judge, cases) for judge in judges},
-            **({"disagreement": _disagreement(cases)} if len(judges) > 1 else {}),
-            **({"labels": agreement(firsts, labels, judges)} if labels else {}),
-            "notes": notes,
-        }
-
-    def findings(self) -> Findings:
-        verdicts: dict[int, list[dict[str, Any]]] = {}
-        for case in self._cases:
-            verdicts.setdefault(case.response.example.doc_id, []).extend(case.recorded())
-        return Findings(
-            values=self._values,
-            estimates=self._estimates,
-            metrics=self._metrics,
-            derived_from=self._derived_from,
-            gaps=self._gaps,
-            records={"verdicts": verdicts},
-            details={"judging": self._details},
-        )
-
-    def _add_values(self, name: str, pipeline: Pipeline, by_id: Mapping[int, list[Case]]) -> None:
-        own = self._values[ScoreKey(name, pipeline.name)] = {}
-        further: dict[str, dict[int, float]] = {}
-        for doc_id, draws in by_id.items():
-            if failed := next((case for case in draws if case.score is None), None):
-                self._gaps[doc_id] = failed.error
-                continue
-            values = {name: draws[0].score or 0.0}
-            values |= {f"{name}_{part}": score for part, score in draws[0].parts.items()}
-            values |= {k: d.value for k, d in self._over_draws(name, pipeline, draws).items()}
-            own[doc_id] = values.pop(name)
-            for other, value in values.items():
-                further.setdefault(other, {})[doc_id] = value
-        for other, column in further.items():
-            # pass@k of scores that are 0 or 1 on only some documents would cover only those.
-            if "_pass@" not in other or len(column) == len(own):
-                self._values[ScoreKey(other, pipeline.name)] = column
-                self._derived_from[other] = name
-
-    def _over_draws(self, name: str, pipeline: Pipeline, cases: list[Case]) -> dict[str, Derived]:
-        if not (scores_each_draw(self._task) and takes_single_draws(pipeline)):
-            return {}
-        draws = [
-            Draw(case.response.text, {name: case.score}, pipeline.found_nothing(case.response.text))
-            for case in cases
-        ]
-        steps = cases[0].assignment.rubric_for(cases[0].response.example.doc).scale.steps
-        # Free text is never twice the same, so a vote on it would only pick the first.
-        can_vote = self._task.config.reply_to_answer or self._task.config.filter_list
-        return {
-            key: derived
-            for key, derived in over_draws(self._task, pipeline, draws).items()
-            if (steps == (0, 1) or "_pass@" not in key) and (can_vote or key != f"{name}_majority")
-        }
-
-    def _add_figures(
-        self, assignment: JudgedMetric, filter_name: str, by_id: Mapping[int, list[Case]]
-    ) -> dict[str, str]:
-        """Gives those that are text, which are notes rather than scores."""
-        name, examples = assignment.metric, self._scores.plan.examples
-        summarise = assignment.rubric_for(examples[0].doc).config.summarise
-        if not (summarise and (values := self._values[ScoreKey(name, filter_name)])):
-            return {}
-        extras = {doc_id: by_id[doc_id][0].extras for doc_id in values}
-        rows = [Judged(e.doc, values.get(e.doc_id), extras.get(e.doc_id, {})) for e in examples]
-        notes, own = {}, self._metrics[name]
-        with assignment.blamed():
-            for key, found in summarise(rows).items():
-                if isinstance(found, str):
-                    notes[key] = found
-                    continue
-                value, direction = (
-                    found if isinstance(found, Figure) else (found, own.higher_is_better)
-                )
-                self._metrics[key] = replace(own, aggregation=mean, higher_is_better=direction)
-                self._estimates[ScoreKey(key, filter_name)] = self._estimate(
-                    key, value, len(values)
-                )
-        return notes
-
-    def _estimate(self, name: str, value: Any, size: int) -> Estimate:
-        if isinstance(value, Real):
-            return Estimate(float(value), None, size)
-        return estimate(name, mean, list(value), self._bootstrap_iters)
-
-
-def _of_judge(judge: str, cases: Sequence[Case]) -> dict[str, Any]:
-    """A judge's mean takes in the fixed scores of blank replies, as the task's score does."""
-    outcomes = [case.outcomes[judge] for case in cases if case.enquiry]
-    scores = [outcome.value.score for outcome in outcomes if outcome.error is None]
-    fixed = [case.score for case in cases if not case.enquiry and case.score is not None]
-    return {
-        "mean": fmean(scores + fixed) if scores else None,
-        "verdicts": len(scores),
-        "unreadable": len(outcomes) - len(scores),
-        "cut_off": sum(any(r.finish_reason == "length" for r in o.replies) for o in outcomes),
-    }
-
-
-def _disagreement(cases: Sequence[Case]) -> dict[str, Any]:
-    scores = [[verdict.score for verdict in case.verdicts] for case in cases]
-    ranges = [max(found) - min(found) for found in scores if len(found) > 1]
-    return {
-        "share": fmean(gap > 0 for gap in ranges) if ranges else None,
-        "mean_range": fmean(ranges) if ranges else None,
-        "documents": len(ranges),
-    }
+def _agreement(grades: Sequence[_Grade], column: str, judges: Sequence[str]) -> dict[str, Any]:
+    """Over the labelled documents on which each judge gave a verdict."""
+    found = {}
+    for name in dict.fromkeys([*judges, *(name for grade in grades for name in grade.labels)]):
+        pairs = [grade.labels[name] for grade in grades if name in grade.labels]
+        agreed = sum(a == b for a, b in pairs) / len(pairs) if pairs else None
+        found[name] = {"documents": len(pairs), "agreement": agreed, "kappa": cohens_kappa(pairs)}
+    return {"column": column, "judges": found}

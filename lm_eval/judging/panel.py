@@ -1,365 +1,347 @@
-"""The judges of a run."""
+"""The judges of a run, and the extension by which they take part in it."""
 
 import logging
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from itertools import chain
+from typing import Any, NamedTuple, cast
 
-from pydantic import BaseModel, TypeAdapter
-
+from lm_eval.config.options import JudgeOptions
 from lm_eval.config.run import RunConfig
+from lm_eval.core.backend import Backend
 from lm_eval.core.errors import UsageError, did_you_mean
-from lm_eval.core.format import count
-from lm_eval.core.notices import notify
+from lm_eval.core.format import count, some_of
+from lm_eval.core.notices import notice, notify
 from lm_eval.core.records import Reply, reply_from_json
 from lm_eval.core.secrets import without_secrets
-from lm_eval.judging.figures import Tally, cases_of, label_of
-from lm_eval.judging.rubrics import (
-    DEFAULT_METRIC,
-    JudgedMetric,
-    Rubric,
-    assign,
-    draws_judged,
-    needs_a_judge,
-)
+from lm_eval.judging.figures import add_verdicts, aggregate, label_of, replies_to_judge
+from lm_eval.judging.rubrics import DEFAULT_METRIC, JudgedMetric, Rubric, judged_metrics
 from lm_eval.models.logged import LOGGED
 from lm_eval.results.provenance import model_name
 from lm_eval.results.read import SavedRun
-from lm_eval.results.write import SavedDocument
+from lm_eval.results.schema import JudgeRecord, Results
 from lm_eval.runner.client import ModelClient, ParsedRequest, ParseResult
+from lm_eval.runner.extension import Extension
 from lm_eval.runner.journal import fingerprint
+from lm_eval.runner.loop import Ask, Responder, Steps
 from lm_eval.runner.preflight import TaskPreview, generation_of
-from lm_eval.task.findings import extended, map_parts, parts_of
 from lm_eval.task.plan import TaskPlan
-from lm_eval.task.scores import Replies, TaskScores
-
-
-class _Usage(BaseModel):
-    requests: int = 0
-    failed_requests: int = 0
-    tokens_in: int | None = None
-    tokens_out: int | None = None
-    cost_usd: float | None = None
-    served_models: list[str] = []
-
-
-class SavedJudge(BaseModel):
-    name: str
-    backend: str = "unknown"
-    arguments: dict[str, Any] = {}
-    id: str | None = None
-    is_candidate: bool = False
-    usage: _Usage = _Usage()
-
-
-class _Verdict(BaseModel):
-    metric: str
-    judge: str | None
-    prompt: str | None
-    replies: list[dict[str, Any]]
-
-
-class SavedVerdicts:
-    def __init__(self, run: SavedRun, documents: Mapping[str, Iterable[SavedDocument]]) -> None:
-        """`documents` are by today's name of their task."""
-        self.path, self.candidate = run.path, str(run.summary.get("model_name"))
-        self.metrics: set[tuple[str, str]] = set()  # each with its task
-        self.replies: dict[str, dict[str, tuple[Reply, ...]]] = {}  # by judge, then by prompt
-        self._verdicts = TypeAdapter(list[_Verdict])
-        try:
-            judges = TypeAdapter(list[SavedJudge]).validate_python(run.summary.get("judges", []))
-            for task, of_task in documents.items():
-                for document in of_task:
-                    self._add(task, document)
-        except (ValueError, TypeError) as error:
-            cause = type(error).__name__
-            raise UsageError(
-                f"The verdicts saved with {run.path} are damaged ({cause})."
-            ) from error
-        self.judges = judges if self.metrics else []
-        # A samples file may have come without its results.
-        for name in sorted(self.replies.keys() - {judge.name for judge in judges}):
-            self.judges.append(SavedJudge(name=name))
-
-    def _add(self, task: str, document: SavedDocument) -> None:
-        for verdict in self._verdicts.validate_python(document.verdicts or []):
-            self.metrics.add((task, verdict.metric))
-            if verdict.judge and verdict.prompt and verdict.replies:
-                replies = tuple(map(reply_from_json, verdict.replies))
-                self.replies.setdefault(verdict.judge, {})[verdict.prompt] = replies
-        for variant in document.variants.values():
-            self._add(task, variant)
-
+from lm_eval.task.sample import Sample
+from lm_eval.task.scores import TaskScores
+from lm_eval.task.scoring import scores_each_repeat
 
 log = logging.getLogger(__name__)
 
-OUTDATED = "no saved verdict is for this rubric, reference and reply; give --judge"
+_OUTDATED = "no saved verdict is for this rubric, reference and reply; give --judge"
+# A reply's tokens are the candidate's, and the judge's tokenizer may cut the text finer.
+_JUDGE_TOKENS_PER_TOKEN = 2
+# The figures that the results record of a judge, with their defaults.
+_USAGE: dict[str, Any] = {"requests": 0, "failed_requests": 0}
+_USAGE |= {"tokens_in": None, "tokens_out": None, "cost_usd": None, "served_models": []}
+
+_SavedReplies = Mapping[str, tuple[Reply, ...]]  # one judge's, by prompt
 
 
-def judge_id(model: ModelClient) -> str | None:
-    identity = model.identity()
-    return fingerprint(identity)[:16] if identity else None
+class _SavedVerdicts(NamedTuple):
+    """What a rescoring keeps of the saved run, wherever the judge's prompt is the same."""
+
+    metrics: Collection[tuple[str, str]] = ()  # each with its task
+    judges: Sequence[JudgeRecord] = ()
+    replies: Mapping[str, _SavedReplies] = {}  # by judge
 
 
-@dataclass
-class Judge:
-    name: str
-    model: ModelClient | SavedJudge
-    earlier: Mapping[str, tuple[Reply, ...]] = field(default_factory=dict)  # by prompt
-    _replies: list[Reply] = field(default_factory=list)
+class JudgePanel(Extension):
+    """Has each scored document graded by every judge, one judge at a time."""
 
-    def decide(self, enquiries: Sequence[ParsedRequest]) -> list[ParseResult]:
-        outcomes = list(map(self._recall, enquiries))
-        missing = [i for i, outcome in enumerate(outcomes) if outcome.error]
-        saved = [
-            (e.attempt(), o.replies[0])
-            for e, o in zip(enquiries, outcomes, strict=True)
-            if not o.error
+    def __init__(self, run: RunConfig) -> None:
+        self.options = set(JudgeOptions.model_fields)
+        self._run, self._stack = run, ExitStack()
+        self._metrics: dict[str, list[JudgedMetric]] = {}  # by task
+        self._labels: dict[str, str] = {}  # by task, the column of --judge_labels
+        self._clients: list[ModelClient] = []
+        self._judges: list[Judge] = []
+        self._candidate_names: set[str | None] = set()
+
+    def plan(self, plans: list[TaskPlan]) -> list[TaskPlan]:
+        run = self._run
+        self._candidate_names.add(model_name(run.model, run.model_args))
+        self._choose_metrics(plans, _SavedVerdicts())
+        if self._labels and run.model != LOGGED:
+            raise UsageError(
+                "--judge_labels would be about other replies than those that this run will get. "
+                "Use it with logged answers, or label this run's replies and "
+                "`rescore --reload_data`."
+            )
+        self._open(plans, [run.model, without_secrets(run.model_args)], _SavedVerdicts())
+        return plans
+
+    def restore(self, plans: list[TaskPlan], saved: SavedRun) -> list[TaskPlan]:
+        if not self._run.judge:  # the verdicts are still those of the saved run's judges
+            self.options = set(self.options) - {"judge", "judge_args"}
+        self._candidate_names.add(str(saved.summary.get("model_name")))
+        verdicts = _read_verdicts(plans, saved)
+        self._choose_metrics(plans, verdicts)
+        self._open(plans, saved.path, verdicts)
+        return plans
+
+    def preview(self, plans: Sequence[TaskPlan], candidate: Backend | None) -> list[TaskPreview]:
+        """A row for each judge and judged task, with every retry."""
+        return [
+            _preview(plan, metrics, _most_reply_tokens(plan, self._run), client)
+            for client in self._clients
+            for plan in plans
+            if (metrics := self._metrics.get(plan.task.name))
         ]
-        if missing and saved and isinstance(self.model, ModelClient):
-            missing = missing if self.model.is_same_model(saved) else list(range(len(enquiries)))
-        if kept := len(outcomes) - len(missing):
-            log.info("Keeping %s of %s.", count(kept, "saved verdict"), self.name)
-        if missing and isinstance(self.model, ModelClient):
-            log.info("Judging %s with %s.", count(len(missing), "reply", "replies"), self.name)
-            asked = self.model.ask([enquiries[i] for i in missing])
-            self.model.release()  # the next judge may need its memory
-            for i, outcome in zip(missing, asked, strict=True):
-                outcomes[i] = outcome
-        # Equal prompts share a reply, which was paid for once.
-        self._replies += {id(r): r for outcome in outcomes for r in outcome.replies}.values()
-        return outcomes
 
-    def recorded(self, candidate_names: Collection[str]) -> dict[str, Any]:
-        model = self.model
-        if isinstance(model, SavedJudge):
-            return model.model_dump()
-        usage = model.usage_of(self._replies)
-        return {
-            "name": self.name,
-            "backend": model.backend,
-            "arguments": model.arguments,
-            "id": judge_id(model),
-            "is_candidate": any(
-                n in candidate_names for n in (model.name, *usage["served_models"])
-            ),
-            "usage": usage,
-        }
-
-    def _recall(self, enquiry: ParsedRequest) -> ParseResult:
-        replies = self.earlier.get(enquiry.chat[0].content)
-        return enquiry.result(replies) if replies else ParseResult(None, OUTDATED, ())
-
-
-Assignments = Mapping[str, Sequence[JudgedMetric]]  # by task
-
-
-class JudgePanel:
-    finished = False  # set once complete results are saved; until then, verdicts stay journalled
-
-    def __init__(
-        self, assignments: Assignments, jurors: Sequence[Judge], run: RunConfig, candidate: str
-    ) -> None:
-        self._assignments, self._jurors, self._run = assignments, jurors, run
-        self._candidate_names = {candidate}
-
-    def try_out(self) -> None:
-        """Before the candidate is paid for, unless its answers are logged."""
-        rubrics = (a.rubric for of_task in self._assignments.values() for a in of_task)
+    def start(self, plans: Sequence[TaskPlan], candidate: Backend) -> Backend:
+        """Try each judge before the candidate is paid for, unless its answers are logged."""
+        rubrics = (metric.rubric for metric in chain(*self._metrics.values()))
         budgets = [rubric.config.max_gen_toks for rubric in rubrics if isinstance(rubric, Rubric)]
-        for juror in self._jurors if self._run.model != "logged" else ():
-            if isinstance(juror.model, ModelClient):
-                juror.model.try_out(max(budgets, default=ParsedRequest(()).max_tokens))
+        for client in self._clients if self._run.model != LOGGED else ():
+            client.try_out(max(budgets, default=ParsedRequest(()).max_tokens))
+        return candidate
 
-    def judge(self, tasks: Sequence[TaskScores]) -> list[TaskScores]:
-        """Every task and variant goes to a judge in one batch, so that its model loads once."""
-        if not self._assignments:
-            return list(tasks)
-        served = (reply.served_model for reply in tasks[0].replies.values())
-        self._candidate_names.update(filter(None, served))
-        cases = {
-            id(part.plan): list(cases_of(part, self._assignments.get(scores.plan.task.name, ())))
-            for scores in tasks
-            for part in parts_of(scores)
-        }
-        asked = [(case, case.enquiry) for found in cases.values() for case in found if case.enquiry]
-        for juror in self._jurors:
-            outcomes = juror.decide([enquiry for _, enquiry in asked])
-            for (case, _), outcome in zip(asked, outcomes, strict=True):
-                case.outcomes[juror.name] = outcome
+    def after_scoring(self, plan: TaskPlan, sample: Sample) -> Steps[None]:
+        if not self._metrics:
+            return
+        parts, metrics = list(_variants_first(sample)), self._metrics.get(plan.task.name)
+        self._candidate_names.update(r.served_model for p in parts for r in p.replies.values())
+        if not metrics:
+            return
+        by_part = [list(replies_to_judge(plan.task, metrics, part)) for part in parts]
+        asked = [reply for reply in chain(*by_part) if reply.request]
+        for judge in self._judges if asked else ():
+            results = yield Ask(judge, [reply.request for reply in asked])
+            for reply, result in zip(asked, results, strict=True):
+                reply.results[judge.name] = result
+        for part, judged in zip(parts, by_part, strict=True):
+            labels = self._labels.get(plan.task.name) if part is sample else None
+            add_verdicts(part, metrics, judged, labels)
 
-        def with_verdicts(part: TaskScores) -> TaskScores:
-            if not (assignments := self._assignments.get(part.plan.task.name)):
-                return part
-            tally = Tally(part, cases[id(part.plan)], self._run.bootstrap_iters)
-            labels = _labels_column(part.plan, self._run)
-            for assignment in assignments:
-                own_labels = labels if assignment is assignments[0] else None
-                tally.add(assignment, [juror.name for juror in self._jurors], own_labels)
-            return extended(part, tally.findings(), self._run.bootstrap_iters)
+    def finish(self, scores: TaskScores) -> None:
+        task, names = scores.plan.task.name, [judge.name for judge in self._judges]
+        if metrics := self._metrics.get(task):
+            aggregate(scores, metrics, names, self._labels.get(task), self._run.bootstrap_iters)
 
-        return [map_parts(with_verdicts, scores) for scores in tasks]
+    def summary(self, results: Results) -> Results:
+        judges = [judge.recorded(self._candidate_names) for judge in self._judges]
+        return {"judges": judges} if self._metrics else {}
 
-    def summary(self) -> Mapping[str, Any]:
-        """Additions to the top level of the results."""
-        judges = [juror.recorded(self._candidate_names) for juror in self._jurors]
-        return {"judges": judges} if self._assignments else {}
+    def close(self, *, is_saved: bool) -> None:
+        for client in self._clients:
+            client.finished = is_saved
+        self._stack.close()
 
+    def _choose_metrics(self, plans: Sequence[TaskPlan], saved: _SavedVerdicts) -> None:
+        run = self._run
+        if run.predict_only:
+            return
+        was_judged = any(metric == DEFAULT_METRIC for _, metric in saved.metrics)
+        self._metrics = judged_metrics(plans, run.rubric, by_default=bool(run.judge) or was_judged)
+        if (tasks := list(self._metrics)) and not (run.judge or saved.metrics):
+            need = "needs" if len(tasks) == 1 else "need"
+            no_judge = notice("judge_needed", tasks=some_of(tasks), need=need)
+            if not run.dry_run:
+                raise UsageError(f"{no_judge}.")
+            no_judge.show()
+        if run.judge_labels is not None and not run.dry_run:
+            self._labels = _label_columns(plans, self._metrics, run.judge_labels)
 
-@contextmanager
-def open_panel(
-    plans: Sequence[TaskPlan], run: RunConfig, saved: SavedVerdicts | None = None
-) -> Iterator[JudgePanel]:
-    """Raises `UsageError`, before any request, if a task needs a judge that the run lacks."""
-    candidate = saved.candidate if saved else model_name(run.model, run.model_args)
-    if run.predict_only:
-        yield JudgePanel({}, [], run, candidate)
-        return
-    was_judged = any(metric == DEFAULT_METRIC for _, metric in saved.metrics) if saved else False
-    assignments = assign(plans, run.rubric, by_default=bool(run.judge) or was_judged)
-    if assignments and not (run.judge or (saved and saved.metrics)):
-        raise UsageError(f"{needs_a_judge(assignments)}.")
-    _check_labels(plans, assignments, run)
-    if run.judge_labels and not saved and run.model != "logged":
-        raise UsageError(
-            "--judge_labels would be about other replies than those that this run will get. Use "
-            "it with logged answers, or label this run's replies and `rescore --reload_data`."
-        )
-    with ExitStack() as stack:
-        job = [
-            [*assignments],
-            saved.path if saved else [run.model, without_secrets(run.model_args)],
-        ]
-        models = [
-            stack.enter_context(ModelClient(*judge, job=[job, position], run=run))
-            for position, judge in enumerate(run.judges)
-        ]
-        _dry_run(plans, assignments, models)
-        jury = JudgePanel(
-            assignments, _load_judges(models, assignments, run, saved), run, candidate
-        )
-        yield jury
-        for model in models:
-            model.finished = jury.finished
+    def _open(self, plans: Sequence[TaskPlan], source: object, saved: _SavedVerdicts) -> None:
+        """Check every rubric and judge, before any request. `source` is what gave the replies."""
+        if self._run.predict_only:
+            return
+        for position, judge in enumerate(self._run.judges):
+            client = ModelClient(*judge, job=[[[*self._metrics], source], position], run=self._run)
+            self._clients.append(self._stack.enter_context(client))
+        for plan in plans:
+            for metric in self._metrics.get(plan.task.name, ()):
+                by_budget = {each.max_tokens: each for each in metric.dry_run(plan.samples)}
+                for client in self._clients:
+                    client.check(list(by_budget.values()))
+        if self._run.dry_run:
+            return
+        wanted = {(task, metric.name) for task, own in self._metrics.items() for metric in own}
+        for task, name in sorted(set(saved.metrics) - wanted):
+            notify("judged_metric_gone", task=task, metric=name)
+        self._judges = _load_judges(self._clients, saved, fresh=self._run.fresh)
 
 
-def _dry_run(
-    plans: Sequence[TaskPlan], assignments: Assignments, models: Sequence[ModelClient]
-) -> None:
-    for plan in plans:
-        for assignment in assignments.get(plan.task.name, ()):
-            by_budget = {enquiry.max_tokens: enquiry for enquiry in assignment.dry_run(plan)}
-            for model in models:
-                model.check(list(by_budget.values()))
+class Judge(Responder):
+    """Answers `ParsedRequest`s with the verdicts that it gave in the saved run."""
+
+    def __init__(self, record: JudgeRecord, saved: _SavedReplies) -> None:
+        self.name, self._record, self._saved = record["name"], record, saved
+
+    def respond(self, requests: Sequence[ParsedRequest]) -> list[ParseResult]:
+        results = list(map(self._recall, requests))
+        if kept := sum(not result.error for result in results):
+            log.info("Keeping %s of %s.", count(kept, "saved verdict"), self.name)
+        return results
+
+    def recorded(self, candidate_names: Collection[str | None]) -> JudgeRecord:
+        """The saved record, with a default for whatever a results file lacks."""
+        unknown = {"backend": "unknown", "arguments": {}, "id": None, "is_candidate": False}
+        record: dict[str, Any] = {"name": self.name, **unknown, "usage": {}, **self._record}
+        usage = {key: record["usage"].get(key, default) for key, default in _USAGE.items()}
+        return cast(JudgeRecord, {**record, "usage": usage})
+
+    def _recall(self, request: ParsedRequest) -> ParseResult:
+        replies = self._saved.get(request.chat[0].content)
+        return request.result(replies) if replies else ParseResult(None, _OUTDATED)
+
+
+class LiveJudge(Judge):
+    """A judge that --judge names. Its model is asked wherever it has no saved verdict."""
+
+    def __init__(self, record: JudgeRecord, saved: _SavedReplies, client: ModelClient) -> None:
+        super().__init__(record, saved)
+        self.holds_weights = client.holds_weights
+        self._client, self._usage = client, client.new_usage()
+        self._unchecked: list[tuple[ParsedRequest, Reply]] = []  # saved verdicts that were used
+        self._is_needed = self._is_checked = False
+
+    def respond(self, requests: Sequence[ParsedRequest]) -> list[ParseResult]:
+        if self._saved and not self._is_checked:
+            self._check_model(requests)
+        results = super().respond(requests)
+        if missing := [i for i, result in enumerate(results) if result.error]:
+            log.info("Judging %s with %s.", count(len(missing), "reply", "replies"), self.name)
+            asked = self._client.ask_all(requests[i] for i in missing)
+            for i, result in zip(missing, asked, strict=True):
+                results[i] = result
+        # Equal prompts share a reply, which was paid for once.
+        self._usage.add(list({id(r): r for result in results for r in result.replies}.values()))
+        return results
+
+    def release(self) -> None:
+        self._client.release()
+
+    def recorded(self, candidate_names: Collection[str | None]) -> JudgeRecord:
+        usage = self._usage.summary()
+        if not usage["requests_without_usage"]:  # if every request failed, no token was used
+            usage |= {key: usage[key] or 0 for key in ("tokens_in", "tokens_out")}
+        names = (self._client.name, *usage["served_models"])
+        is_candidate = any(name in candidate_names for name in names)
+        usage = {key: usage[key] for key in _USAGE}
+        return cast(JudgeRecord, {**self._record, "is_candidate": is_candidate, "usage": usage})
+
+    def _check_model(self, requests: Sequence[ParsedRequest]) -> None:
+        """Saved verdicts and new ones may be mixed only if one model gave both."""
+        recalled = [(request, self._recall(request)) for request in requests]
+        were_used = bool(self._unchecked)
+        self._unchecked += [(request, r.replies[0]) for request, r in recalled if not r.error]
+        self._is_needed |= any(result.error for _, result in recalled)
+        self._is_checked = self._is_needed and bool(self._unchecked)
+        earlier = ((request.attempt(), reply) for request, reply in self._unchecked)
+        if self._is_checked and not self._client.is_same_model(earlier):
+            if were_used:  # for an earlier window of documents, which is written already
+                raise UsageError(f"Add --fresh to have {self._client} grade every reply again.")
+            self._saved = {}
+
+
+def _variants_first(sample: Sample) -> Iterator[Sample]:
+    for variant in sample.variants.values():
+        yield from _variants_first(variant)
+    yield sample
 
 
 def _load_judges(
-    models: Sequence[ModelClient],
-    assignments: Assignments,
-    run: RunConfig,
-    saved: SavedVerdicts | None,
+    clients: Sequence[ModelClient], saved: _SavedVerdicts, *, fresh: bool
 ) -> list[Judge]:
     """The judges that are named, or else those of the saved run."""
-    earlier, replies = (list(saved.judges), saved.replies) if saved else ([], {})
-    wanted = {(task, a.metric) for task, of_task in assignments.items() for a in of_task}
-    for task, metric in sorted(saved.metrics - wanted) if saved else ():
-        notify("judged_metric_gone", task=task, metric=metric)
-    if not models:
-        return [Judge(judge.name, judge, replies.get(judge.name, {})) for judge in earlier]
-    jurors = []
-    for position, model in enumerate(models, 1):
-        is_shared = sum(other.name == model.name for other in models) > 1
-        own_id = judge_id(model)
-        same = next((judge for judge in earlier if own_id and judge.id == own_id), None)
-        earlier = [judge for judge in earlier if judge is not same]
-        kept = replies.get(same.name, {}) if same and not run.fresh else {}
-        jurors.append(Judge(f"{model.name} #{position}" if is_shared else model.name, model, kept))
-    for judge in earlier:
-        notify("saved_judge_not_named", judge=judge.name)
-    return jurors
+    if not clients:
+        return [Judge(record, saved.replies.get(record["name"], {})) for record in saved.judges]
+    judges, unmatched = list[Judge](), list(saved.judges)
+    for position, client in enumerate(clients, 1):
+        is_shared = sum(other.name == client.name for other in clients) > 1
+        own_id = fingerprint(identity)[:16] if (identity := client.identity()) else None
+        same = next((record for record in unmatched if own_id and record.get("id") == own_id), None)
+        unmatched = [record for record in unmatched if record is not same]
+        kept = saved.replies.get(same["name"], {}) if same and not fresh else {}
+        name = f"{client.name} #{position}" if is_shared else client.name
+        own = JudgeRecord(name=name, backend=client.backend, arguments=client.arguments, id=own_id)
+        judges.append(LiveJudge(own, kept, client))
+    for record in unmatched:
+        notify("saved_judge_not_named", judge=record["name"])
+    return judges
 
 
-def _labels_column(plan: TaskPlan, run: RunConfig) -> str | None:
-    """The column as this task spells it."""
-    if run.judge_labels is None:
-        return None
-    columns = {str(column) for example in plan.examples for column in example.doc}
-    by_folded = {column.strip().casefold(): column for column in sorted(columns)}
-    wanted = run.judge_labels
-    return wanted if wanted in columns else by_folded.get(wanted.strip().casefold())
+def _read_verdicts(plans: Sequence[TaskPlan], saved: SavedRun) -> _SavedVerdicts:
+    metrics, replies = set(), dict[str, dict[str, tuple[Reply, ...]]]()
+    for plan in plans:
+        lines = (part.saved or {} for sample in plan.samples for part in sample.parts())
+        for verdict in (verdict for line in lines for verdict in line.get("verdicts") or ()):
+            metrics.add((plan.task.name, verdict["metric"]))
+            judge, prompt, stored = (verdict.get(key) for key in ("judge", "prompt", "replies"))
+            try:
+                if judge and prompt and stored:
+                    replies.setdefault(judge, {})[prompt] = tuple(map(reply_from_json, stored))
+            except (ValueError, TypeError) as error:
+                problem = f"The verdicts saved with {saved.path} are damaged"
+                raise UsageError(f"{problem} ({type(error).__name__}).") from error
+    judges = saved.summary.get("judges", []) if metrics else []
+    # A samples file may have come without its results.
+    unlisted = sorted(replies.keys() - {judge["name"] for judge in judges})
+    return _SavedVerdicts(metrics, [*judges, *(JudgeRecord(name=n) for n in unlisted)], replies)
 
 
-def _check_labels(plans: Sequence[TaskPlan], assignments: Assignments, run: RunConfig) -> None:
-    if (column := run.judge_labels) is None:
-        return
-    judged = [plan for plan in plans if plan.task.name in assignments]
+def _label_columns(
+    plans: Sequence[TaskPlan], metrics: Mapping[str, Sequence[JudgedMetric]], wanted: str
+) -> dict[str, str]:
+    """The column of labels, as each task that has one spells it. Every label is checked."""
+    judged = [plan for plan in plans if plan.task.name in metrics]
     if not judged:
         raise UsageError("--judge_labels checks a judge against your labels, so it needs --judge.")
-    labelled = [(plan, own) for plan in judged if (own := _labels_column(plan, run))]
-    if not labelled:
-        columns = list(judged[0].examples[0].doc)
-        hint = did_you_mean(column, columns) or f" There are {', '.join(map(repr, columns))}."
-        raise UsageError(f"--judge_labels: there is no column {column!r}.{hint}")
-    for plan, own in labelled:
-        for example in plan.examples:
-            label_of(example, assignments[plan.task.name][0], own)
+    found = {}
+    for plan in judged:
+        columns = {str(column) for sample in plan.samples for column in sample.doc}
+        by_folded = {column.strip().casefold(): column for column in sorted(columns)}
+        if own := wanted if wanted in columns else by_folded.get(wanted.strip().casefold()):
+            found[plan.task.name] = own
+            for sample in plan.samples:
+                label_of(sample, metrics[plan.task.name][0], own)
+    if not found:
+        known = list(judged[0].samples.first.doc)
+        hint = did_you_mean(wanted, known) or f" There are {', '.join(map(repr, known))}."
+        raise UsageError(f"--judge_labels: there is no column {wanted!r}.{hint}")
+    return found
 
 
-# A reply's tokens are the candidate's, and the judge's tokenizer may cut the text finer.
-_JUDGE_TOKENS_PER_TOKEN = 2
-
-
-def preview_judging(
-    plans: Sequence[TaskPlan], run: RunConfig, replies: Replies | None = None
-) -> list[TaskPreview]:
-    """A row for each judged task and judge, with every retry. `replies` are a saved run's."""
-    assignments = {} if run.predict_only else assign(plans, run.rubric, by_default=bool(run.judge))
-    if assignments and not run.judge:
-        needs_a_judge(assignments).show()
-    judged = [plan for plan in plans if plan.task.name in assignments]
-    asked = [list(_enquiries(plan, assignments[plan.task.name])) for plan in judged]
-    rows = []
-    for judge in run.judges:
-        with ModelClient(*judge, job=None, run=run) as model:
-            for plan, enquiries in zip(judged, asked, strict=True):
-                rows.append(_row(plan, enquiries, _most_reply_tokens(plan, run, replies), model))
-    return rows
-
-
-def _enquiries(plan: TaskPlan, assignments: Sequence[JudgedMetric]) -> Iterator[ParsedRequest]:
-    for assignment in assignments:
-        yield from assignment.dry_run(plan) * sum(draws_judged(plan.task).values())
-    for variant in plan.variants.values():
-        yield from _enquiries(variant, assignments)
-
-
-def _most_reply_tokens(plan: TaskPlan, run: RunConfig, replies: Replies | None) -> int | None:
-    """As the judge counts them. None where nothing limits a reply."""
-    if replies:
-        texts = [replies[request].value for request in plan.requests]
-    elif run.model == LOGGED:  # no budget ever applied to these
-        texts = [e.doc.get(str(run.model_args.get("column", "response"))) for e in plan.examples]
-    else:
-        generation = generation_of(plan)
-        budget = generation.max_tokens if generation else None
-        return budget and budget * _JUDGE_TOKENS_PER_TOKEN
-    return max(len(str(text or "").encode("utf-8", "surrogatepass")) for text in texts)
-
-
-def _row(
-    plan: TaskPlan, enquiries: Sequence[ParsedRequest], reply_tokens: int | None, model: ModelClient
+def _preview(
+    plan: TaskPlan, metrics: Sequence[JudgedMetric], reply_tokens: int | None, client: ModelClient
 ) -> TaskPreview:
-    model.check(enquiries[:1])
-    bound = model.bound(enquiries, unseen_tokens=reply_tokens or 0)
+    task = plan.task
+    each = sum(task.config.repeats if scores_each_repeat(task, p) else 1 for p in task.pipelines)
+    requests = (
+        request
+        for metric in metrics
+        for request in metric.dry_run(part for sample in plan.samples for part in sample.parts())
+        for _ in range(each)
+    )
+    first = next(requests)
+    bound = client.bound(chain([first], requests), unseen_tokens=reply_tokens or 0)
     is_bounded = reply_tokens is not None
     return TaskPreview(
-        f"{plan.task.name}, judged by {model.name} with every retry",
-        0,  # they are counted with the task
+        f"{task.name}, judged by {client.name} with every retry",
+        0,  # the documents are counted with the task
         bound.requests,
         bound.tokens_in,
         False,
         bound.tokens_out if is_bounded else None,
         bound.cost if is_bounded else None,
-        enquiries[0].chat[0].content,
+        first.chat[0].content,
     )
+
+
+def _most_reply_tokens(plan: TaskPlan, run: RunConfig) -> int | None:
+    """As the judge counts them. None where nothing limits a reply."""
+    if plan.samples.first.replies:  # in rescoring
+        texts = (r.value for s in plan.samples for part in s.parts() for r in part.replies.values())
+    elif run.model == LOGGED:  # no budget ever applied to these
+        texts = (s.doc.get(str(run.model_args.get("column", "response"))) for s in plan.samples)
+    else:
+        generation = generation_of(plan)
+        budget = generation.max_tokens if generation else None
+        return budget and budget * _JUDGE_TOKENS_PER_TOKEN
+    return max(len(str(text or "").encode("utf-8", "surrogatepass")) for text in texts)

@@ -27,25 +27,17 @@ from lm_eval.models import MODELS
 from lm_eval.models.generation import split_answer
 from lm_eval.models.loading import create_backend
 from lm_eval.results.provenance import model_name
-from lm_eval.runner.collect import collect_replies
+from lm_eval.results.usage import Usage, total_cost
 from lm_eval.runner.journal import fingerprint
-from lm_eval.runner.preflight import most_tokens, total_cost
+from lm_eval.runner.loop import Ask, JournalledModel, Responder, Steps, run_documents
+from lm_eval.runner.preflight import most_tokens
 from lm_eval.runner.resume import RunJournal, open_journal
 from lm_eval.runner.same_model import UnknownModelError, Verdict, compare_model
 
 ATTEMPTS = 3
-TOO_LONG = "the prompt does not fit the model's window"
-CUT_OFF = "the reply was cut off by the token budget"
 _RETRY_TEMPERATURE = 0.7
-_SHARED_OPTIONS = (
-    "fresh",
-    "resume",
-    "allow_mixed_models",
-    "use_cache",
-    "seed",
-    "device",
-    "dry_run",
-)
+_RUN_OPTIONS = ("fresh", "resume", "allow_mixed_models", "use_cache", "seed", "device", "dry_run")
+# A backend's advice names the candidate's flags. These take their place, by role.
 _ADVICE_FOR_A_JUDGE = {
     "--model_args": "--judge_args",
     "--model ": "--judge ",
@@ -75,11 +67,6 @@ class ParseResult(NamedTuple):
     error: str | None
     replies: tuple[Reply, ...] = ()  # one for each attempt
 
-    @property
-    def can_retry(self) -> bool:
-        """A backend has retried a failed request already, and no retry makes a prompt shorter."""
-        return bool(self.error) and self.replies[-1].error is None and not self.replies[0].truncated
-
 
 @dataclass(frozen=True, slots=True)
 class ParsedRequest:
@@ -89,6 +76,17 @@ class ParsedRequest:
     parse: Callable[[str], Any] = str  # None, or a ValueError, means that the text is unreadable
     reminder: str = "Reply in exactly the form that was asked for."  # what a retry adds
     max_tokens: int = 1024
+
+    def ask(self, model: Responder) -> Steps[ParseResult]:
+        """Ask a responder to `Attempt`s until its reply can be read."""
+        replies: list[Reply] = []
+        for _ in range(ATTEMPTS):
+            replies += yield Ask(model, [self.attempt(replies)])
+            result = self.result(replies)
+            # A backend has retried a failed request already, and no retry makes a prompt shorter.
+            if not result.error or replies[-1].error is not None or replies[0].truncated:
+                break
+        return result
 
     def attempt(self, earlier: Sequence[Reply] = ()) -> Attempt:
         """A greedy model would repeat itself, so no attempt is like the one before.
@@ -114,10 +112,11 @@ class ParsedRequest:
     def _value(self, reply: Reply) -> Any:
         if reply.error is not None:
             raise UnreadableError(f"the request failed: {reply.error}")
-        if cause := TOO_LONG if reply.truncated else reply.unscored:
-            raise UnreadableError(cause)
+        if reply.truncated or reply.unscored:
+            too_long = "the prompt does not fit the model's window"
+            raise UnreadableError(too_long if reply.truncated else reply.unscored)
         if reply.finish_reason == "length":
-            raise UnreadableError(CUT_OFF)
+            raise UnreadableError("the reply was cut off by the token budget")
         try:
             value = self.parse(split_answer(str(reply.value or "")).text)
         except UnreadableError:
@@ -130,22 +129,6 @@ class ParsedRequest:
         return value
 
 
-def ask_with_retries(
-    requests: Sequence[ParsedRequest], send: Callable[[list[Attempt]], Sequence[Reply]]
-) -> list[ParseResult]:
-    """Get a result for each request, in order. Each round of attempts is sent as one batch."""
-    results = [ParseResult(None, None)] * len(requests)
-    pending = list(range(len(requests)))
-    while pending:
-        replies = send([requests[i].attempt(results[i].replies) for i in pending])
-        for i, reply in zip(pending, replies, strict=True):
-            results[i] = requests[i].result([*results[i].replies, reply])
-        pending = [
-            i for i in pending if results[i].can_retry and len(results[i].replies) < ATTEMPTS
-        ]
-    return results
-
-
 class Bound(NamedTuple):
     requests: int
     tokens_in: int
@@ -153,7 +136,7 @@ class Bound(NamedTuple):
     cost: float | None
 
 
-class ModelClient:
+class ModelClient(Responder):
     """A context manager. Its replies stay in the journal unless `finished` is set by the end.
 
     `job` is any JSON that tells this piece of work from others that could be unfinished too.
@@ -173,20 +156,19 @@ class ModelClient:
         self.backend, self.arguments = backend, without_secrets(arguments)
         self.name, self.role = model_name(backend, arguments), role
         self.finished = False
-        self._job, self._stack = [role, job], ExitStack()
-        self._replies: list[Reply] = []
-        self._reused = 0
-        given = dict(arguments)
-        budget = given.pop("max_gen_toks", None)
-        run = run or RunConfig()
-        kept = {name: getattr(run, name) for name in _SHARED_OPTIONS}
+        self._job, self._stack, given = [role, job], ExitStack(), dict(arguments)
+        self._budget: int | None = given.pop("max_gen_toks", None)
+        kept = {name: getattr(run, name) for name in _RUN_OPTIONS} if run else {}
         self._run = RunConfig().model_copy(update={**kept, "model": backend, "model_args": given})
         with self._blamed():
-            self._budget = budget if budget is None else _read_budget(budget)
+            if (budget := self._budget) is not None and (type(budget) is not int or budget < 1):
+                raise UsageError(f"max_gen_toks must be a positive whole number, not {budget!r}.")
             self._class = _backend_class(backend)
             # Any other kind of model may load its weights in its constructor.
             self._is_weightless = issubclass(self._class, Backend)
             self._model = create_backend(self._class, self._run) if self._is_weightless else None
+        self.holds_weights = not capabilities_of(self._class).is_api
+        self.usage = self.new_usage()
 
     def __enter__(self) -> "ModelClient":
         return self
@@ -196,6 +178,28 @@ class ModelClient:
             if "_journal" in vars(self):
                 self._journal.finished = self.finished
             self.release()
+
+    def ask(self, request: ParsedRequest) -> Steps[ParseResult]:
+        """A request that stays unreadable leaves the journal, so that a rerun asks it again."""
+        result = yield from request.ask(self)
+        replies, journal = result.replies, self._journal
+        if result.error and len(replies) == ATTEMPTS and not replies[-1].error and journal.file:
+            attempts = (request.attempt(replies[:n]) for n in range(ATTEMPTS))
+            journal.file.forget([self._request(each, journal.started) for each in attempts])
+        return result
+
+    def ask_all(self, requests: Iterable[ParsedRequest]) -> list[ParseResult]:
+        return run_documents(map(self.ask, requests))
+
+    def respond(self, attempts: Sequence[Attempt]) -> list[Reply]:
+        with self._blamed():
+            journal, model, distinct = self._journal, self._loaded(), dict.fromkeys(attempts)
+            requests = [self._request(attempt, journal.started) for attempt in distinct]
+            model.check_requests(requests)
+            replies = JournalledModel(model, journal).respond(requests)
+        self.usage.add(replies)
+        by_attempt = dict(zip(distinct, replies, strict=True))
+        return [by_attempt[attempt] for attempt in attempts]
 
     def identity(self) -> Mapping[str, Any] | None:
         """What is known without loading weights; see `Backend.identity`."""
@@ -212,7 +216,7 @@ class ModelClient:
 
     def try_out(self, max_tokens: int) -> None:
         """Only a request shows that a server is there, has the model and takes its settings."""
-        if capabilities_of(self._class).is_api:
+        if not self.holds_weights:
             attempt = Attempt((Message("user", "Say OK."),), max_tokens)
             with self._blamed():
                 [(_, reply)] = self._loaded().stream([self._request(attempt, datetime.now())])
@@ -220,7 +224,7 @@ class ModelClient:
                     raise EvalError(f"A trial request failed: {redact(reply.error)}")
 
     def bound(
-        self, requests: Sequence[ParsedRequest], attempts: int = ATTEMPTS, unseen_tokens: int = 0
+        self, requests: Iterable[ParsedRequest], attempts: int = ATTEMPTS, unseen_tokens: int = 0
     ) -> Bound:
         """The most that `ask` could use. Each prompt is yet to gain `unseen_tokens`."""
         tokens = []
@@ -232,35 +236,12 @@ class ModelClient:
                 for chat in (request.chat, again)
             )
             tokens += [(first, budget), (later + budget, budget), (later, budget)][:attempts]
-        cost = total_cost(self._model, tokens) if self._model else None
-        return Bound(len(tokens), sum(t[0] for t in tokens), sum(t[1] for t in tokens), cost)
-
-    def ask(self, requests: Sequence[ParsedRequest]) -> list[ParseResult]:
-        """Get a result for each request. A rerun asks again for what stayed unreadable."""
-        results = ask_with_retries(requests, self.send)
-        unreadable = [
-            request.attempt(result.replies[:n])
-            for request, result in zip(requests, results, strict=True)
-            for n in range(ATTEMPTS if result.can_retry else 0)
-        ]
-        if unreadable and (journal := self._journal.file):
-            journal.forget([self._request(a, self._journal.started) for a in unreadable])
-        return results
-
-    def send(self, attempts: Sequence[Attempt]) -> list[Reply]:
-        """Get a reply for each attempt, without parsing it."""
-        with self._blamed():
-            journal, model = self._journal, self._loaded()
-            requests = {a: self._request(a, journal.started) for a in dict.fromkeys(attempts)}
-            model.check_requests(list(requests.values()))
-            collected = collect_replies(model, list(requests.values()), journal)
-        self._replies += collected.replies.values()
-        self._reused += len(collected.reused)
-        return [collected.replies[requests[attempt]] for attempt in attempts]
+        tokens_in, tokens_out = (sum(pair[side] for pair in tokens) for side in (0, 1))
+        return Bound(len(tokens), tokens_in, tokens_out, self.cost(tokens))
 
     def is_same_model(self, earlier: Iterable[tuple[Attempt, Reply]]) -> bool:
         """Whether this is still the model that gave these replies in another run."""
-        if not capabilities_of(self._class).is_api or self._run.allow_mixed_models:
+        if self.holds_weights or self._run.allow_mixed_models:
             return True
         with self._blamed():
             replies = {self._request(a, self._journal.started): reply for a, reply in earlier}
@@ -279,23 +260,12 @@ class ModelClient:
             self._model = None
             gc.collect()
 
-    def usage(self) -> dict[str, Any]:
-        """Of every reply so far, with those that an earlier attempt at the job paid for."""
-        return {**self.usage_of(self._replies), "reused_requests": self._reused}
+    def cost(self, tokens: Iterable[tuple[int, int]]) -> float | None:
+        return total_cost(self._model, tokens) if self._model else None
 
-    def usage_of(self, replies: Sequence[Reply]) -> dict[str, Any]:
-        answered = [reply for reply in replies if reply.error is None]
-        tokens = [(r.tokens_in, r.tokens_out or 0) for r in answered if r.tokens_in is not None]
-        # A blocked request has no bill. Any other gap would make a total too low.
-        is_counted = all(r.tokens_in is not None or r.finish_reason == "blocked" for r in answered)
-        return {
-            "requests": len(replies),
-            "failed_requests": len(replies) - len(answered),
-            "tokens_in": sum(pair[0] for pair in tokens) if is_counted else None,
-            "tokens_out": sum(pair[1] for pair in tokens) if is_counted else None,
-            "cost_usd": total_cost(self._model, tokens) if is_counted and self._model else None,
-            "served_models": sorted({r.served_model for r in answered if r.served_model}),
-        }
+    def new_usage(self) -> Usage:
+        """An empty sum, with the model's prices. It must not keep a plugin's weights alive."""
+        return Usage(self._model if self._is_weightless else None)
 
     def __str__(self) -> str:
         return f"the {self.role} {self.name}"
@@ -354,12 +324,6 @@ def _backend_class(name: str) -> type[LM]:
             "model as an argument: model=NAME or pretrained=NAME."
         ) from error
     return MODELS.get(name)
-
-
-def _read_budget(value: Any) -> int:
-    if type(value) is not int or value < 1:
-        raise UsageError(f"max_gen_toks must be a positive whole number, not {value!r}.")
-    return value
 
 
 @cache

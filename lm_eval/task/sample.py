@@ -4,7 +4,7 @@ import pickle
 import tempfile
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from io import BytesIO
 from typing import Any, NamedTuple
@@ -36,6 +36,7 @@ class DocScore:
     unextracted: int = 0  # replies in which no answer was found
     caveats: tuple[str, ...] = ()
     derived_from: tuple[tuple[str, str], ...] = ()  # such as ("acc_pass@2", "acc")
+    repeats: Sequence[list[Any]] = ()  # each filtered alone, where each is scored
     added: dict[str, Any] = field(default_factory=dict)  # the values of extensions
     shown: dict[str, Any] | None = None  # for the samples file, in place of both
 

@@ -161,6 +161,7 @@ def _try_scoring(
         values={**own.values, **{name: item.value for name, item in derived.items()}},
         unextracted=sum(repeat.unextracted for repeat in each),
         derived_from=tuple((name, item.metric) for name, item in derived.items()),
+        repeats=alone,
     )
 
 

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from tests.judging.bench import by_comparing
-from tests.models.remote.server import serve
+from tests.models.remote.server import Say, serve
 from tests.support import ROWS, write_task
 
 
@@ -66,7 +66,7 @@ def test_verdicts_of_a_metric_that_is_gone_are_left_out_aloud(bench, judged, com
 def test_verdicts_outlive_a_failure_to_save(bench, judged, command, monkeypatch):
     judge, run = bench.seat("wise", by_comparing), judged()
     with monkeypatch.context() as patch:
-        patch.setattr("lm_eval.cli.reporting.keep_run", lambda *given: pytest.fail("no room"))
+        patch.setattr("lm_eval.results.write.RunFiles.save", lambda *given: pytest.fail("no room"))
         with pytest.raises(pytest.fail.Exception):
             command("rescore", run.folder, "--judge", "wise")
     assert command("rescore", run.folder, "--judge", "wise").status == 0
@@ -181,10 +181,42 @@ def test_each_trial_is_judged_and_kept(bench, judged, command):
     assert command("rescore", run.folder).scores == run.scores
 
 
-def test_damaged_verdicts_are_named(bench, judged, command):
+@pytest.mark.parametrize(
+    ("sound", "damaged"),
+    [('"judge": "wise"', '"judge": []'), ('"prompt": "You', '"prompt": 1, "": "')],
+)
+def test_damaged_verdicts_are_named(bench, judged, command, sound, damaged):
     bench.seat("wise", by_comparing)
     run = judged("--judge", "wise")
     [samples] = run.folder.rglob("samples_*")
-    samples.write_text(samples.read_text().replace('"judge": "wise"', '"judge": []'))
+    samples.write_text(samples.read_text().replace(sound, damaged))
     outcome = command("rescore", run.folder)
-    assert (outcome.status, "are damaged" in outcome.err) == (2, True)
+    assert (outcome.status, f"{samples.name}:1: not a line of samples" in outcome.err) == (2, True)
+
+
+def test_documents_are_judged_alike_in_windows_of_one(bench, judged, command, monkeypatch):
+    bench.seat("wise", by_comparing)
+    bench.seat("kind", lambda prompt: "Hm." if "q0" in prompt else "VERDICT: yes")
+    whole = judged("--judge", "wise", "kind")
+    monkeypatch.setattr("lm_eval.task.sample.MEMORY_BYTES", 1)
+    for run in (judged("--judge", "wise", "kind"), command("rescore", whole.folder)):
+        assert (run.scores, run.samples) == (whole.scores, whole.samples)
+        assert all(run.results[key] == whole.results[key] for key in ("judges", "judging"))
+
+
+@pytest.mark.parametrize(("changed", "in_windows"), [(3, False), (0, True), (3, True)])
+def test_saved_verdicts_never_mix_with_another_models(
+    judged, command, tmp_path, monkeypatch, changed, in_windows
+):
+    with serve(lambda call: Say("VERDICT: yes", model="old")) as server:
+        judge = ("--judge", "api", "--judge_args", f"base_url={server.url},model=m")
+        run = judged(*judge)
+        write_task(tmp_path, [{**r, "a": "x"} if i == changed else r for i, r in enumerate(ROWS)])
+        server.respond = lambda call: Say("VERDICT: no", model="new")
+        if in_windows:
+            monkeypatch.setattr("lm_eval.task.sample.MEMORY_BYTES", 1)
+        again = command("rescore", run.folder, "--reload_data", *judge)
+    if changed and in_windows:  # the first documents are written with their saved verdicts
+        assert (again.status, "Add --fresh" in again.err) == (2, True)
+    else:
+        assert (again.status, again.scores["llm_judge,none"]) == (0, 0)

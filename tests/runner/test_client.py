@@ -15,7 +15,7 @@ def numbers(*texts):
 
 def ask(requests, *, finished=False):
     with ModelClient("echo", {}, job="test") as model:
-        results = model.ask(requests)
+        results = model.ask_all(requests)
         model.finished = finished
     return [result.value for result in results]
 
@@ -23,7 +23,7 @@ def ask(requests, *, finished=False):
 def send(*texts_and_draws):
     attempts = [Attempt((Message("user", t),), 9, 1.0, draw=draw) for t, draw in texts_and_draws]
     with ModelClient("echo", {}, job="test") as model:
-        return [reply.value for reply in model.send(attempts)]
+        return [reply.value for reply in model.respond(attempts)]
 
 
 @pytest.fixture
@@ -75,7 +75,7 @@ def test_a_plugin_is_built_only_when_asked_and_gets_plain_text(monkeypatch):
     with ModelClient("plugin", {}, job="test") as model:
         model.check(numbers("Q"))
         assert seen == []
-        assert model.ask(numbers("Q"))[0].value == 7
+        assert model.ask_all(numbers("Q"))[0].value == 7
     assert seen == ["built", "Q\n\n"]
 
 

@@ -86,7 +86,7 @@ def test_a_judges_third_attempt_does_not_end_the_run(name):
     with serve(respond) as server:
         arguments = {"model": "claude-opus-5", "base_url": server.url}
         with ModelClient(name, arguments, job="test") as judge:
-            (outcome,) = judge.ask([ParsedRequest((Message("user", "Right?"),), parse=int)])
+            (outcome,) = judge.ask_all([ParsedRequest((Message("user", "Right?"),), parse=int)])
     assert (outcome.error, len(outcome.replies)) == ("the reply was unreadable", 3)
 
 
