@@ -12,8 +12,7 @@ from unittest.mock import patch
 
 from lm_eval.cli.main import main
 from lm_eval.distributed.ray_cluster import open_cluster
-from lm_eval.runner import run as pipeline
-from lm_eval.runner.collect import collect_replies
+from lm_eval.runner.loop import JournalledModel
 
 WORDS = ["river", "stone", "seven", "under", "glass", "north", "paper", "light"]
 KINDS: dict[str, tuple[int, dict[str, Any]]] = {
@@ -39,14 +38,16 @@ def write_task(folder: Path, kind: str) -> str:
 def measure(task: str, *options: str) -> str:
     marks, sizes = [time.process_time()], []
 
-    def collect(backend: Any, requests: Any, *arguments: Any, **keywords: Any) -> Any:
+    respond = JournalledModel.respond
+
+    def timed(model: JournalledModel, requests: Any) -> Any:
         sizes.append(len(requests))
         marks.append(time.process_time())
-        collected = collect_replies(backend, requests, *arguments, **keywords)
+        replies = respond(model, requests)
         marks.append(time.process_time())
-        return collected
+        return replies
 
-    with patch.object(pipeline, "collect_replies", collect):
+    with patch.object(JournalledModel, "respond", timed):
         main(["--model", "dummy", "--tasks", task, "--verbosity", "ERROR", *options])
     marks.append(time.process_time())
     before, during, after = ((marks[i + 1] - marks[i]) / sizes[0] * 1e6 for i in range(3))

@@ -110,7 +110,8 @@ class RequestId(NamedTuple):
     draw: int = 0  # among the repeats of one request
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+# Requests and replies are never changed. They aren't frozen, since that makes them slow to build.
+@dataclass(slots=True, eq=False)
 class Request:
     """One question to a model. Compared and hashed by identity, which is cheap."""
 
@@ -154,7 +155,7 @@ class Timing(NamedTuple):
     attempts: int = 1
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Reply:
     """A model's answer to one request. With an `error`, there is no value."""
 
@@ -184,15 +185,13 @@ class Reply:
 
 
 _DEFAULTS = {field.name: field.default for field in fields(Reply)}
+_fields_of_reply = attrgetter(*_DEFAULTS)
 
 
 def reply_to_json(reply: Reply) -> dict[str, Any]:
     """Only what is set, so that a field added later changes no stored reply."""
-    stored = {
-        name: value
-        for name, default in _DEFAULTS.items()
-        if (value := getattr(reply, name)) is not default
-    }
+    values = zip(_DEFAULTS.items(), _fields_of_reply(reply), strict=False)
+    stored = {name: value for (name, default), value in values if value is not default}
     if reply.timing:
         stored["timing"] = reply.timing._asdict()
     return stored

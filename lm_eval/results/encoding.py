@@ -42,7 +42,22 @@ _INDENTED = json.JSONEncoder(ensure_ascii=False, default=_as_plain, indent=2)
 
 
 def to_json(value: Any, *, indent: bool = False) -> str:
-    return (_INDENTED if indent else _LINE).encode(value)
+    return _indented(value, "\n") if indent else _LINE.encode(value)
+
+
+def _indented(value: Any, margin: str) -> str:
+    """The text of `indent=2`, which Python's own encoder is several times as slow to write."""
+    kind, inner = type(value), margin + "  "
+    if kind is str:
+        return _LINE.encode(value)
+    if kind is int:
+        return str(value)
+    if kind is list and value:
+        return f"[{inner}{f',{inner}'.join([_indented(item, inner) for item in value])}{margin}]"
+    if kind is dict and set(map(type, value)) == {str}:
+        items = [f"{_LINE.encode(key)}: {_indented(item, inner)}" for key, item in value.items()]
+        return f"{{{inner}{f',{inner}'.join(items)}{margin}}}"
+    return _INDENTED.encode(value).replace("\n", margin)
 
 
 def to_bytes(json_text: str) -> bytes:

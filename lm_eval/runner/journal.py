@@ -32,7 +32,7 @@ _NO_LOCKS = "win32-none" if os.name == "nt" else "unix-none"
 # Item n leads from version n to the next.
 _MIGRATIONS = (
     (
-        "CREATE TABLE replies (key BLOB PRIMARY KEY, reply TEXT NOT NULL)",
+        "CREATE TABLE IF NOT EXISTS replies (key BLOB PRIMARY KEY, reply TEXT NOT NULL)",
         "CREATE TABLE unfinished (command TEXT PRIMARY KEY, started TEXT NOT NULL)",
     ),
     (
@@ -41,6 +41,8 @@ _MIGRATIONS = (
         "ALTER TABLE unfinished ADD COLUMN label TEXT",
     ),
 )
+# Most journals are never read, and an index of random keys makes writing several times as slow.
+_UNINDEXED = "CREATE TABLE replies (key BLOB, reply TEXT NOT NULL)"
 
 
 def fingerprint(value: Any) -> str:
@@ -186,12 +188,19 @@ class Journal:
         return key, text, zlib.crc32(key + text.encode()), self.attempt
 
     def _rows(self, keys: Sequence[bytes]) -> Iterator[Any]:
+        """Where a key has several, the newest comes last."""
+        self._index()
         for part in _parts(keys):
-            marks = ",".join("?" * len(part))
-            yield from self._db.execute(f"SELECT * FROM replies WHERE key IN ({marks})", part)
+            query = f"SELECT * FROM replies WHERE key IN ({','.join('?' * len(part))})"
+            yield from self._db.execute(f"{query} ORDER BY rowid", part)
+
+    def _index(self) -> None:
+        if not self._db.execute("PRAGMA index_list(replies)").fetchall():
+            self._db.execute("CREATE INDEX by_key ON replies (key)")
 
     def _for_each(self, requests: Iterable[Request], statement: str) -> None:
         with self._explained(), self._db:
+            self._index()
             self._db.executemany(statement, ((self._key(request),) for request in requests))
 
     @contextmanager
@@ -232,11 +241,12 @@ class _Keys:
         if generation and generation not in self._settings:
             self._settings[generation] = fingerprint(generation.written)
         # What a sample's seed is made from. An unseeded run gets new seeds, and must resume too.
-        draw = [self._seed, *request.id] if is_sampled(request) else request.id.draw
-        rest = [request.continuation, self._settings[generation], draw]
-        rest += [image.digest for image in request.images]
+        draw = json.dumps([self._seed, *request.id]) if is_sampled(request) else request.id.draw
+        rest = f', {json.dumps(request.continuation)}, "{self._settings[generation]}", {draw}'
+        for image in request.images:
+            rest += f', "{image.digest}"'
         digest = self._opening_hash.copy()
-        digest.update(f", {json.dumps(rest)[1:]}".encode())
+        digest.update(f"{rest}]".encode())
         return digest.digest()[:20]
 
 
@@ -244,7 +254,7 @@ def describe_journal(path: Path) -> tuple[str, int]:
     """The label and the number of replies of a file that the caller has claimed."""
     try:
         with closing(_connect(path, locks=False)) as db:
-            [replies] = db.execute("SELECT count(*) FROM replies").fetchone()
+            [replies] = db.execute("SELECT count(DISTINCT key) FROM replies").fetchone()
             labels = [row[2] for row in db.execute("SELECT *, NULL FROM unfinished") if row[2]]
     except sqlite3.Error:
         return "damaged", 0
@@ -273,7 +283,9 @@ def _open(path: Path, *, locks: bool, is_private: bool) -> sqlite3.Connection:
         db.execute("PRAGMA synchronous = NORMAL")
         with db:
             db.execute("BEGIN IMMEDIATE")
-            for statement in sum(_MIGRATIONS[_version(db, path) :], ()):
+            if (version := _version(db, path)) == 0 and is_private:
+                db.execute(_UNINDEXED)
+            for statement in sum(_MIGRATIONS[version:], ()):
                 db.execute(statement)
             db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
     except BaseException:

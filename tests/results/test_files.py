@@ -61,6 +61,7 @@ def test_trouble_with_replies_is_counted_apart_from_wrong_answers(tmp_path, capl
         "blocked_replies": 1,
         "unextracted_replies": {"none": 0},
         "caveats": {"odd": 1},
+        "notices": {"odd": 1},
         "corrected": {},
         "uncorrected": {},
     }
