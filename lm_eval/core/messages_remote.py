@@ -1,4 +1,38 @@
 """Gathered into messages.py."""
 
 INFO: dict[str, str] = {}
-WARNINGS: dict[str, str] = {}
+WARNINGS: dict[str, str] = {
+    # API backends
+    "api_argument_without_effect": (
+        "The model argument {name!r} has no effect on an API backend. Settings for the server go "
+        "in --gen_kwargs or extra_body"
+    ),
+    "api_tokenizer_not_found": "Prompts go to the server as text, whole. {error}",
+    "api_prompts_truncated": (
+        "{cut} of {total} {things} lose their start to fit {limit}. Give the server's real window "
+        "as max_length=N in --model_args"
+    ),
+    "api_model_samples_its_own_way": (
+        "{model} is sent no temperature or top_p, so its replies are sampled in its own way. If it "
+        'takes them, give them in --model_args, as in extra_body={{"temperature":0}}'
+    ),
+    "api_repeats_all_equal": (
+        "Every repeat of every prompt got the same reply, despite different seeds. The server may "
+        "be ignoring the temperature, and the repeats then add nothing"
+    ),
+    "api_call_retried": "Trying again in {seconds:.1f} s. {error}",
+    "provider_blocked_a_prompt": "The provider blocked a prompt. {error}",
+    "server_refuses_field": "The server refuses {field}, so requests go without it",
+    "server_refuses_max_tokens": (
+        "The server refuses max_tokens, so requests give the budget as max_completion_tokens"
+    ),
+    "server_refuses_temperature": (
+        "The server refuses temperature, so the model samples in its own way, and is never greedy"
+    ),
+    "server_refuses_gen_prefix": "The server refuses gen_prefix, so the model writes whole answers",
+    # Caveats of an API's replies
+    "secret_masked": "a secret in the reply was masked",
+    "gen_prefix_not_continued": (
+        "the server can't continue gen_prefix, so the model wrote a whole answer"
+    ),
+}

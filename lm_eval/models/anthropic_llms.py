@@ -3,15 +3,15 @@
 import json
 
 from lm_eval.core.records import Reply, Request
-from lm_eval.models.remote.backend import RemoteBackend
-from lm_eval.models.remote.endpoint import claude_version
-from lm_eval.models.remote.transport import (
+from lm_eval.models.remote import (
     GenerationQuery,
     Json,
     PartialResponse,
     PartialToolCall,
     are_counts,
 )
+from lm_eval.models.remote.backend import RemoteBackend
+from lm_eval.models.remote.endpoint import claude_version
 
 # The later version, 2026-10-21, refuses a temperature even for the models that take one.
 _API_VERSION = "2023-06-01"
@@ -57,32 +57,32 @@ class AnthropicChat(RemoteBackend):
             **query.extra,
         }
 
-    def read(self, event: Json, draft: PartialResponse) -> None:
+    def read(self, event: Json, response: PartialResponse) -> None:
         # A whole reply has the form of the message that opens a stream.
         message = event.get("message") or event
         if "choices" in message:
             raise ValueError("this is OpenAI's format")
-        draft.model = message.get("model") or draft.model
-        _read_usage(message.get("usage") or {}, draft)
+        response.model = message.get("model") or response.model
+        _read_usage(message.get("usage") or {}, response)
         parts = [message, event.get("content_block"), event.get("delta")]
         for part in filter(None, [*(message.get("content") or ()), *parts]):
             if part.keys() & {"text", "thinking", "stop_reason", "content"}:
-                choice = draft.choices[0]
+                choice = response.choices[0]
                 choice.text += part.get("text") or ""
                 choice.reasoning += part.get("thinking") or ""
                 choice.finish = part.get("stop_reason") or choice.finish
-            draft.reasoned |= part.get("type") in ("thinking", "redacted_thinking")
-            _read_tool_use(part, event.get("index", 0), draft)
+            response.reasoned |= part.get("type") in ("thinking", "redacted_thinking")
+            _read_tool_use(part, event.get("index", 0), response)
 
 
-def _read_tool_use(part: Json, index: int, draft: PartialResponse) -> None:
+def _read_tool_use(part: Json, index: int, response: PartialResponse) -> None:
     """Tools that the server runs itself come in blocks of other types, and are no tool call."""
     if part.get("type") == "tool_use":
         arguments = json.dumps(part["input"], ensure_ascii=False) if part.get("input") else ""
         call = PartialToolCall(index, part.get("id"), part["name"], arguments)
-        draft.choices[0].tool_calls.append(call)
+        response.choices[0].tool_calls.append(call)
     elif "partial_json" in part:
-        for call in draft.choices[0].tool_calls:
+        for call in response.choices[0].tool_calls:
             call.arguments += part["partial_json"] if call.index == index else ""
 
 
@@ -99,12 +99,12 @@ def _image_block(part: Json) -> Json:
     return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}
 
 
-def _read_usage(usage: Json, draft: PartialResponse) -> None:
+def _read_usage(usage: Json, response: PartialResponse) -> None:
     if not are_counts(*map(usage.get, (*_INPUT_COUNTS, "output_tokens"))):
-        draft.tokens_in = draft.tokens_out = None
+        response.tokens_in = response.tokens_out = None
         return
     if usage.get("input_tokens") is not None:
         counted = sum((usage.get(name) or 0) for name in _INPUT_COUNTS)
-        draft.tokens_in = max(counted, draft.tokens_in or 0)
+        response.tokens_in = max(counted, response.tokens_in or 0)
     if usage.get("output_tokens") is not None:
-        draft.tokens_out = usage["output_tokens"]
+        response.tokens_out = usage["output_tokens"]

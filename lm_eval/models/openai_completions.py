@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import cached_property, reduce
@@ -12,18 +12,7 @@ from typing import Any
 from lm_eval.core.backend import Capabilities
 from lm_eval.core.errors import UsageError
 from lm_eval.core.records import Chat, EncodedImage, Prompt, Reply, Request
-from lm_eval.models.remote.backend import DEFAULT_SEED, PreparedRequest, RemoteBackend
-from lm_eval.models.remote.client import ApiClient
-from lm_eval.models.remote.dispatch import Ask, Item, Job, job
-from lm_eval.models.remote.failures import (
-    CONTINUE_FIELDS,
-    CallFailure,
-    FailureKind,
-    ends_in_open_turn,
-)
-from lm_eval.models.remote.replies import blank_replies, combined, in_sequence
-from lm_eval.models.remote.tokens import ContextWindow, continuation_score, load_window
-from lm_eval.models.remote.transport import (
+from lm_eval.models.remote import (
     GenerationQuery,
     HttpCall,
     Json,
@@ -32,6 +21,17 @@ from lm_eval.models.remote.transport import (
     PartialToolCall,
     are_counts,
 )
+from lm_eval.models.remote.backend import DEFAULT_SEED, PreparedRequest, RemoteBackend
+from lm_eval.models.remote.client import ApiClient
+from lm_eval.models.remote.dispatch import Job
+from lm_eval.models.remote.failures import (
+    CONTINUE_FIELDS,
+    CallFailure,
+    FailureKind,
+    ends_in_open_turn,
+)
+from lm_eval.models.remote.replies import blank_replies, combined, in_sequence
+from lm_eval.models.remote.tokens import ContextWindow, continuation_score, load_window
 from lm_eval.models.tokenization import TokenPair, special_token_info
 
 _REASONING_MODEL = re.compile(r"(ft:)?(o\d|gpt-([5-9]|[12]\d))")
@@ -39,38 +39,9 @@ _REASONING_MODEL = re.compile(r"(ft:)?(o\d|gpt-([5-9]|[12]\d))")
 _MINI_IMAGE_TOKENS = 2833 + 8 * 5667
 
 
-def generation_fields(query: GenerationQuery, stream: bool) -> Json:
-    """The fields that chat and completions share."""
-    return {
-        "temperature": query.temperature,
-        "stop": query.stops or None,
-        "seed": query.seed,
-        **({"stream": True, "stream_options": {"include_usage": True}} if stream else {}),
-        **query.extra,
-    }
-
-
-def read_usage(event: Json, draft: PartialResponse) -> None:
-    draft.model = event.get("model") or draft.model
-    draft.fingerprint = event.get("system_fingerprint") or draft.fingerprint
-    if not (usage := event.get("usage")):
-        return
-    details = usage.get("completion_tokens_details") or {}
-    reasoning = details.get("reasoning_tokens") or usage.get("reasoning_tokens") or 0
-    prompt, written, total = (usage.get(f"{n}_tokens") for n in ("prompt", "completion", "total"))
-    if not are_counts(prompt, written, total, reasoning):
-        draft.tokens_in = draft.tokens_out = None
-        return
-    draft.tokens_in = draft.tokens_in if prompt is None else prompt
-    # Services count reasoning within the completion, beside it, or, as Gemini, in the total alone.
-    rest = total - draft.tokens_in if total and draft.tokens_in else None
-    draft.reasoned |= reasoning > 0 or (rest or 0) > (written or 0)
-    if written is not None or rest is not None:
-        written = written or 0
-        draft.tokens_out = max(written + reasoning if reasoning > written else written, rest or 0)
-
-
 class LocalChatCompletion(RemoteBackend):
+    """Any server of OpenAI's chat format."""
+
     path = "/chat/completions"
     key_variable = "OPENAI_API_KEY"
     max_stops = 4
@@ -87,18 +58,18 @@ class LocalChatCompletion(RemoteBackend):
             **chat,
             **(CONTINUE_FIELDS if continues else {}),
             "max_tokens": query.max_tokens,
-            **generation_fields(query, self.options.stream),
+            **_generation_fields(query, self.options.stream),
         }
 
-    def read(self, event: Json, draft: PartialResponse) -> None:
-        read_usage(event, draft)
+    def read(self, event: Json, response: PartialResponse) -> None:
+        _read_usage(event, response)
         for part in event.get("choices") or ():
             message = part.get("delta") or part.get("message") or {}
             if "text" in part and not message:
                 raise ValueError("this is a completions endpoint, not a chat one")
             if not message and not part.get("finish_reason"):
                 continue
-            choice = draft.choices[part.get("index") or 0]
+            choice = response.choices[part.get("index") or 0]
             content = message.get("content") or ""
             choice.text += _text(content)
             choice.reasoning += (
@@ -124,35 +95,9 @@ class OpenAIChatCompletion(LocalChatCompletion):
         return body if self.can_be_greedy() else body | {"stop": None}
 
 
-def _read_tool_calls(message: Json, choice: PartialChoice) -> None:
-    older_form = [{"function": message["function_call"]}] if message.get("function_call") else []
-    for place, piece in enumerate(message.get("tool_calls") or older_form):
-        index, call_id = piece.get("index", place), piece.get("id") or None
-        # Gemini gives every call of a stream one index, and tells them apart by id.
-        begun = [c for c in choice.tool_calls if c.index == index and call_id in (None, c.id)]
-        if not begun:
-            choice.tool_calls.append(PartialToolCall(index, call_id))
-        call = (begun or choice.tool_calls)[-1]
-        tool = piece.get("function") or piece.get("custom") or {}
-        arguments = tool.get("arguments") or tool.get("input") or ""
-        call.name = tool.get("name") or call.name
-        call.arguments += arguments if isinstance(arguments, str) else json.dumps(arguments)
-
-
-def _text(content: Any) -> str:
-    """Content is text, or a list of typed parts."""
-    if isinstance(content, str):
-        return content
-    return "".join(part["text"] for part in content if part["type"] == "text")
-
-
-def _thinking(content: Any) -> str:
-    if isinstance(content, str):
-        return ""
-    return "".join(_text(part["thinking"]) for part in content if part["type"] == "thinking")
-
-
 class LocalCompletionsAPI(RemoteBackend):
+    """Any server of OpenAI's completions format. It takes text or tokens, and scores by echo."""
+
     path = "/completions"
     key_variable = "OPENAI_API_KEY"
     capabilities = Capabilities(is_api=True)
@@ -168,17 +113,17 @@ class LocalCompletionsAPI(RemoteBackend):
             "model": self.model,
             "prompt": _prompt_field(query.prompts),
             "max_tokens": query.max_tokens,
-            **generation_fields(query, self.options.stream),
+            **_generation_fields(query, self.options.stream),
         }
 
-    def read(self, event: Json, draft: PartialResponse) -> None:
-        read_usage(event, draft)
+    def read(self, event: Json, response: PartialResponse) -> None:
+        _read_usage(event, response)
         for place, part in enumerate(event.get("choices") or ()):
             if "message" in part or "delta" in part:
                 raise ValueError("this is a chat endpoint, not a completions one")
             if "text" not in part and not (part.get("finish_reason") or part.get("logprobs")):
                 continue
-            choice = draft.choices[part.get("index", place)]
+            choice = response.choices[part.get("index", place)]
             choice.text += part.get("text") or ""
             choice.finish = part.get("finish_reason") or choice.finish
             choice.logprobs = part.get("logprobs")
@@ -213,10 +158,8 @@ class LocalCompletionsAPI(RemoteBackend):
     def get_tokenizer_info(self) -> Mapping[str, Any]:
         if not self.window:
             return {}
-        tokenizer, size = (
-            self.window.tokenizer,
-            self.window.size if self.window.is_limited else None,
-        )
+        tokenizer = self.window.tokenizer
+        size = self.window.size if self.window.is_limited else None
         limits = {"eot_token_id": tokenizer.eos_token_id, "max_length": size}
         return {**special_token_info(tokenizer), **limits}
 
@@ -250,13 +193,15 @@ class LocalCompletionsAPI(RemoteBackend):
         for request, item in zip(generating, self._prepare_all(generating), strict=True):
             # A batch shares its settings, and so sampled requests, each with its seed, go alone.
             groups[item.generation, item.max_tokens, item.seed].append((request, item))
-        jobs = [job for group in groups.values() for job in self._batched(self._generate, group)]
+        jobs = [
+            j for group in groups.values() for j in self._in_batches(Job(self._generate, group))
+        ]
         if self.window:
             scoring = [request for request in requests if request.kind == "loglikelihood"]
             pairs = list(zip(scoring, self.window.pairs(scoring), strict=True))
-            jobs += self._batched(self._score_choices, pairs)
+            jobs += self._in_batches(Job(self._score_choices, pairs))
             texts = [request for request in requests if request.kind == "loglikelihood_rolling"]
-            jobs += [job(self._score_text, [(r, self.window.rolling(r))]) for r in texts]
+            jobs += [Job(self._score_text, [(r, self.window.rolling(r))]) for r in texts]
         return jobs
 
     def _prepare_all(self, requests: Sequence[Request]) -> list[PreparedRequest]:
@@ -280,9 +225,9 @@ class LocalCompletionsAPI(RemoteBackend):
             for item, (ids, budget, cut) in zip(items, fitted, strict=True)
         ]
 
-    def _batched(self, ask: Ask[Item], entries: Sequence[tuple[Request, Item]]) -> Iterator[Job]:
+    def _in_batches(self, job: Job) -> list[Job]:
         size = self.options.batch_size
-        return (job(ask, entries[start : start + size]) for start in range(0, len(entries), size))
+        return [Job(job.send, job.batch[i : i + size]) for i in range(0, len(job.batch), size)]
 
     async def _score_choices(
         self, batch: Sequence[TokenPair | None], client: ApiClient
@@ -306,24 +251,19 @@ class LocalCompletionsAPI(RemoteBackend):
         tokenizer = self._window_for("scoring").tokenizer
         prompts = ids if as_ids else tokenizer.batch_decode(ids)
         payload = {"model": self.model, "prompt": _prompt_field(prompts), "seed": DEFAULT_SEED}
-        body = self._body(
-            payload | {"max_tokens": 1, "temperature": 0, "logprobs": 1, "echo": True}
-        )
+        payload |= {"max_tokens": 1, "temperature": 0, "logprobs": 1, "echo": True}
         sizes = list(map(len, ids))
-        call = HttpCall(self.endpoint.url, body, self.read, len(pairs), sum(sizes))
-        draft, timing = await client.post(call)
-        blanks = blank_replies(draft, timing, sizes)
-        return [
-            replace(
-                blanks[place],
-                value=continuation_score(
-                    draft.choices[place].logprobs, pair, as_ids, tokenizer.bos_token
-                ),
-                truncated=pair.truncated,
-                caveats=pair.caveats,
+        call = HttpCall(self.endpoint.url, self._body(payload), self.read, len(pairs), sum(sizes))
+        response, timing = await client.post(call)
+        replies = blank_replies(response, timing, sizes)
+        for i, pair in enumerate(pairs):
+            score = continuation_score(
+                response.choices[i].logprobs, pair, as_ids, tokenizer.bos_token
             )
-            for place, pair in enumerate(pairs)
-        ]
+            replies[i] = replace(
+                replies[i], value=score, truncated=pair.truncated, caveats=pair.caveats
+            )
+        return replies
 
     async def _score_text(self, batch: Sequence[list[TokenPair]], client: ApiClient) -> list[Reply]:
         (windows,), size = batch, self.options.batch_size
@@ -341,5 +281,66 @@ class OpenAICompletionsAPI(LocalCompletionsAPI):
 
 
 def _prompt_field(prompts: Sequence[Any]) -> Any:
-    """A lone text goes bare, which more servers accept."""
+    """Send a single text as a string, which more servers accept than a list."""
     return prompts[0] if len(prompts) == 1 and isinstance(prompts[0], str) else list(prompts)
+
+
+def _generation_fields(query: GenerationQuery, stream: bool) -> Json:
+    """Return the fields that chat and completions share."""
+    return {
+        "temperature": query.temperature,
+        "stop": query.stops or None,
+        "seed": query.seed,
+        **({"stream": True, "stream_options": {"include_usage": True}} if stream else {}),
+        **query.extra,
+    }
+
+
+def _read_usage(event: Json, response: PartialResponse) -> None:
+    response.model = event.get("model") or response.model
+    response.fingerprint = event.get("system_fingerprint") or response.fingerprint
+    if not (usage := event.get("usage")):
+        return
+    details = usage.get("completion_tokens_details") or {}
+    reasoning = details.get("reasoning_tokens") or usage.get("reasoning_tokens") or 0
+    prompt, written, total = (usage.get(f"{n}_tokens") for n in ("prompt", "completion", "total"))
+    if not are_counts(prompt, written, total, reasoning):
+        response.tokens_in = response.tokens_out = None
+        return
+    response.tokens_in = response.tokens_in if prompt is None else prompt
+    # Services count reasoning within the completion, beside it, or, as Gemini, in the total alone.
+    rest = total - response.tokens_in if total and response.tokens_in else None
+    response.reasoned |= reasoning > 0 or (rest or 0) > (written or 0)
+    if written is not None or rest is not None:
+        written = written or 0
+        response.tokens_out = max(
+            written + reasoning if reasoning > written else written, rest or 0
+        )
+
+
+def _read_tool_calls(message: Json, choice: PartialChoice) -> None:
+    older_form = [{"function": message["function_call"]}] if message.get("function_call") else []
+    for place, piece in enumerate(message.get("tool_calls") or older_form):
+        index, call_id = piece.get("index", place), piece.get("id") or None
+        # Gemini gives every call of a stream one index, and tells them apart by id.
+        begun = [c for c in choice.tool_calls if c.index == index and call_id in (None, c.id)]
+        if not begun:
+            choice.tool_calls.append(PartialToolCall(index, call_id))
+        call = (begun or choice.tool_calls)[-1]
+        tool = piece.get("function") or piece.get("custom") or {}
+        arguments = tool.get("arguments") or tool.get("input") or ""
+        call.name = tool.get("name") or call.name
+        call.arguments += arguments if isinstance(arguments, str) else json.dumps(arguments)
+
+
+def _text(content: Any) -> str:
+    """Content is text, or a list of typed parts."""
+    if isinstance(content, str):
+        return content
+    return "".join(part["text"] for part in content if part["type"] == "text")
+
+
+def _thinking(content: Any) -> str:
+    if isinstance(content, str):
+        return ""
+    return "".join(_text(part["thinking"]) for part in content if part["type"] == "thinking")

@@ -8,12 +8,12 @@ from urllib.parse import quote, urlsplit
 from lm_eval.core.backend import Capabilities
 from lm_eval.core.errors import UsageError
 from lm_eval.core.records import Chat, Prompt, Reply, Request
+from lm_eval.models.remote import GenerationQuery, HttpCall, Json, PartialResponse
 from lm_eval.models.remote.backend import RemoteBackend
 from lm_eval.models.remote.client import ApiClient
-from lm_eval.models.remote.dispatch import Job, job
+from lm_eval.models.remote.dispatch import Job
 from lm_eval.models.remote.replies import blank_replies
 from lm_eval.models.remote.tokens import checked_logprob
-from lm_eval.models.remote.transport import GenerationQuery, HttpCall, Json, PartialResponse
 
 
 class TextSynthLM(RemoteBackend):
@@ -37,16 +37,16 @@ class TextSynthLM(RemoteBackend):
             **({"top_k": 1} if query.temperature == 0 else sampling),
         }
 
-    def read(self, event: Json, draft: PartialResponse) -> None:
-        choice = draft.choices[0]
+    def read(self, event: Json, response: PartialResponse) -> None:
+        choice = response.choices[0]
         if "logprob" in event:
             choice.logprobs = (checked_logprob(event["logprob"]), bool(event["is_greedy"]))
         else:
             choice.text += event["text"]
             choice.finish = event.get("finish_reason")
         choice.truncated = bool(event.get("truncated_prompt"))
-        draft.tokens_in = event.get("input_tokens")
-        draft.tokens_out = event.get("output_tokens")
+        response.tokens_in = event.get("input_tokens")
+        response.tokens_out = event.get("output_tokens")
 
     def render_chat(self, chat: Chat, *, template: str | None, now: datetime) -> Prompt:
         raise UsageError("Drop --apply_chat_template: the textsynth backend takes plain text.")
@@ -55,7 +55,7 @@ class TextSynthLM(RemoteBackend):
         pass
 
     def _jobs(self, requests: Sequence[Request]) -> list[Job]:
-        scoring = [job(self._score, [(r, r)]) for r in requests if r.kind == "loglikelihood"]
+        scoring = [Job(self._score, [(r, r)]) for r in requests if r.kind == "loglikelihood"]
         return scoring + super()._jobs([r for r in requests if r.kind == "generate_until"])
 
     async def _score(self, batch: Sequence[Request], client: ApiClient) -> list[Reply]:
@@ -63,8 +63,8 @@ class TextSynthLM(RemoteBackend):
         if not request.continuation:
             return [Reply((0.0, True))]
         body = {"context": request.prompt, "continuation": request.continuation}
-        draft, timing = await client.post(HttpCall(self._url("logprob"), body, self.read, 1, 1))
-        (blank,), choice = blank_replies(draft, timing, [1]), draft.choices[0]
+        response, timing = await client.post(HttpCall(self._url("logprob"), body, self.read, 1, 1))
+        (blank,), choice = blank_replies(response, timing, [1]), response.choices[0]
         if choice.logprobs is None:
             return [replace(blank, error="The reply holds no log-probability.")]
         return [replace(blank, value=choice.logprobs, truncated=choice.truncated)]

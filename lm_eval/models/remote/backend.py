@@ -1,28 +1,33 @@
 """The base class of API backends. A provider adds `payload` and `read`."""
 
 import json
-import logging
 from abc import abstractmethod
-from base64 import b64encode
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
-from functools import partial
 from typing import Any, ClassVar, NamedTuple
-from urllib.parse import urlsplit
 
 from lm_eval.core.backend import Backend, Capabilities
 from lm_eval.core.corrections import Corrections
 from lm_eval.core.errors import UsageError
-from lm_eval.core.images import IMAGE_MARKER
+from lm_eval.core.format import some_of
+from lm_eval.core.notices import notify
 from lm_eval.core.records import Chat, Doc, EncodedImage, Generation, Prompt, Reply, Request, Timing
 from lm_eval.core.secrets import without_secrets
 from lm_eval.models.generation import GenerationRules, continued_text, unopened_end
 from lm_eval.models.images import ImageRules
-from lm_eval.models.remote import replies as ollama
+from lm_eval.models.remote import (
+    GenerationQuery,
+    HttpCall,
+    Json,
+    PartialChoice,
+    PartialResponse,
+    check_image_markers,
+    messages_with_images,
+)
 from lm_eval.models.remote.client import ApiClient, ServerState
-from lm_eval.models.remote.dispatch import Job, Review, job, run_jobs, warn_if_draws_coincide
-from lm_eval.models.remote.endpoint import Endpoint, is_snapshot, listed_price, read_options
+from lm_eval.models.remote.dispatch import Dispatcher, Job
+from lm_eval.models.remote.endpoint import ApiOptions, Endpoint, is_snapshot, listed_price
 from lm_eval.models.remote.failures import (
     OPEN_TURN,
     SAMPLING_FIELDS,
@@ -31,33 +36,26 @@ from lm_eval.models.remote.failures import (
     without,
 )
 from lm_eval.models.remote.replies import (
-    MASKED,
     WHOLE_ANSWER,
     after_reasoning,
     blank_replies,
     combined,
     drop_repeat,
     has_reasoned,
+    is_suspect_score,
+    is_suspect_text,
+    lengthened,
     lost_part_of,
+    may_be_broken_off,
     open_turn,
     with_answer,
 )
-from lm_eval.models.remote.tokens import FLOOR, load_window
-from lm_eval.models.remote.transport import (
-    GenerationQuery,
-    HttpCall,
-    Json,
-    PartialChoice,
-    PartialResponse,
-    as_messages,
-    finish_reason,
-)
-
-logger = logging.getLogger(__name__)
+from lm_eval.models.remote.tokens import load_window
+from lm_eval.models.remote.transport import finish_reason
 
 DEFAULT_SEED = 1234
 _STOP_FIELDS = {"stop", "stop_sequences"}
-_DECISIVE = {"model", "max_gen_toks", "seed", "eos_string", "think_end_token"}
+_IDENTITY_OPTIONS = {"model", "max_gen_toks", "seed", "eos_string", "think_end_token"}
 _UPSTREAM_HOOKS = ("_create_payload", "parse_generations", "parse_logprobs", "model_call")
 # Where each provider's class was in release 0.5.0, under `lm_eval.models`. Journals, caches and
 # saved judges are keyed by these names, so they stay the same when a class moves.
@@ -107,7 +105,7 @@ class RemoteBackend(Backend):
     def __init__(self, model: str | None = None, **arguments: Any) -> None:
         self.corrections = Corrections.take_from(arguments)
         self._images = ImageRules.take_from(arguments)
-        self.options = read_options({"model": model, **arguments})
+        self.options = ApiOptions.read({"model": model, **arguments})
         url = self.options.base_url or self.default_url
         if url is None:
             raise UsageError("Give the server's address: base_url=http://localhost:8000/v1 , say.")
@@ -115,15 +113,20 @@ class RemoteBackend(Backend):
             raise UsageError("Name the model: --model_args model=NAME.")
         self.model = self.options.model
         self.endpoint = Endpoint(self.options, url, self.path, self.key_variable)
-        self._history = ServerState()
+        self._state = ServerState()
+        self._dispatcher: Dispatcher | None = None
+        self._has_warned_of_sampling = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_dispatcher": None}  # a copy opens its own connection
 
     @abstractmethod
     def payload(self, query: GenerationQuery) -> Json:
-        """The request's body. Fields that are None are left out."""
+        """Return the request's body. Fields that are None are left out."""
 
     @abstractmethod
-    def read(self, event: Json, draft: PartialResponse) -> None:
-        """Add a whole reply, or one event of a stream, to the draft."""
+    def read(self, event: Json, response: PartialResponse, /) -> None:
+        """Add a whole JSON body, or one event of a stream, to the response."""
 
     def headers(self) -> dict[str, str]:
         return {"Authorization": f"Bearer {self.endpoint.key}"} if self.endpoint.key else {}
@@ -142,16 +145,14 @@ class RemoteBackend(Backend):
         self.check_requests(requests)
         self._warn_of_own_sampling(requests)
         headers = self.endpoint.headers(self.headers())
-        connect = partial(ApiClient, self.endpoint, headers, self.options, self._history)
-        workers, review = self.options.num_concurrent, Review(self._history, len(requests))
-        answers = yield from run_jobs(list(map(review.of, self._jobs(requests))), connect, workers)
-        if review.in_doubt and self._history.marks_the_end:
-            again = self._jobs([request for request, _ in review.in_doubt])
-            answers += yield from run_jobs(again, connect, workers)
-        else:
-            answers += review.in_doubt
-            yield from review.in_doubt
-        warn_if_draws_coincide(answers)
+        if not (self._dispatcher and self._dispatcher.is_open):
+            self._dispatcher = Dispatcher(ApiClient(self.endpoint, self.options, self._state))
+        self._dispatcher.client.transport.headers = headers
+        yield from self._dispatcher.stream(requests, self._jobs)
+
+    def close(self) -> None:
+        if self._dispatcher:
+            self._dispatcher.close()
 
     def check_credentials(self) -> None:
         is_hosted = self.options.base_url is None and self.key_variable
@@ -167,7 +168,7 @@ class RemoteBackend(Backend):
             "url": self.endpoint.public_url,
             "headers": self.endpoint.routing_digest(),
             "extra_body": without_secrets(self.options.extra_body),
-            **self.options.model_dump(include=_DECISIVE),
+            **self.options.model_dump(include=_IDENTITY_OPTIONS),
             # The journal adds the corrections that are on. This keeps 0.5.0's replies in reach.
             "strict_reasoning": self.corrections.asked_for("strict_reasoning"),
         }
@@ -191,12 +192,12 @@ class RemoteBackend(Backend):
         return chat
 
     def check_requests(self, requests: Sequence[Request]) -> None:
-        if tasks := task_names([r for r in requests if r.kind == "loglikelihood_rolling"]):
+        if tasks := _task_names(requests, "loglikelihood_rolling"):
             self._check_perplexity(tasks)
-        if tasks := task_names([r for r in requests if r.kind == "loglikelihood"]):
+        if tasks := _task_names(requests, "loglikelihood"):
             self._check_scoring(tasks)
         for request in (request for request in requests if request.images):
-            check_images(request)
+            check_image_markers(request)
         for generation in {request.generation for request in requests if request.generation}:
             self._check_budget(self._budget(generation))
             if {**generation.extra, **self.options.extra_body}.get("n") not in (None, 1):
@@ -216,16 +217,13 @@ class RemoteBackend(Backend):
         settings |= without_secrets(self.options.extra_body)
         if self.options.extra_body.get("temperature") == 0:
             settings["do_sample"] = False
-        if "temperature" in (refused := self._history.left_out & set(SAMPLING_FIELDS)):
+        if "temperature" in (refused := self._state.left_out & set(SAMPLING_FIELDS)):
             return without(settings, refused) | {"do_sample": True, "temperature": None}
         return without(settings, refused)
 
     def count_tokens(self, requests: Sequence[Request]) -> list[int] | None:
-        window = (
-            load_window(self.options, self.corrections, guess=False)
-            if self.capabilities.chat_only
-            else None
-        )
+        is_chat = self.capabilities.chat_only
+        window = load_window(self.options, self.corrections, guess=False) if is_chat else None
         return window.count_chats([request.prompt for request in requests]) if window else None
 
     def cost(self, tokens_in: int, tokens_out: int) -> float | None:
@@ -236,11 +234,11 @@ class RemoteBackend(Backend):
 
     def get_execution_info(self) -> Mapping[str, Any]:
         return {
-            "concurrency": self._history.peak_concurrency,
+            "concurrency": self._state.peak_concurrency,
             "concurrency_limit": self.options.num_concurrent,
-            "retries": self._history.retries,
-            "rate_limited": self._history.rate_limited,
-            "fields_left_out": sorted(self._history.left_out),
+            "retries": self._state.retries,
+            "rate_limited": self._state.rate_limited,
+            "fields_left_out": sorted(self._state.left_out),
         }
 
     def _check_scoring(self, tasks: str) -> None:
@@ -260,16 +258,14 @@ class RemoteBackend(Backend):
             raise UsageError("This API needs a number for max_gen_toks, not auto.")
 
     def _warn_of_own_sampling(self, requests: Sequence[Request]) -> None:
-        generates = any(request.generation for request in requests)
-        if generates and not self.can_be_greedy() and "temperature" not in self.options.extra_body:
-            logger.warning(
-                "%s is sent no temperature or top_p, so its replies are sampled in its own way. "
-                'If it takes them, give them in --model_args, as in extra_body={"temperature":0}.',
-                self.model,
-            )
+        if self.can_be_greedy() or "temperature" in self.options.extra_body:
+            return
+        if any(request.generation for request in requests) and not self._has_warned_of_sampling:
+            self._has_warned_of_sampling = True
+            notify("api_model_samples_its_own_way", model=self.model)
 
     def _jobs(self, requests: Sequence[Request]) -> list[Job]:
-        return [job(self._generate, [(request, self._prepare(request))]) for request in requests]
+        return [Job(self._generate, [(request, self._prepare(request))]) for request in requests]
 
     def _prepare(self, request: Request) -> PreparedRequest:
         generation = request.generation
@@ -294,7 +290,7 @@ class RemoteBackend(Backend):
             self._end_of_text(),
             self.options.think_end_token,
             hides_prompt=self.capabilities.chat_only,
-            seen_end=self._history.think_end,
+            seen_end=self._state.think_end,
             stops_in_reasoning=self.capabilities.chat_only,
         )
 
@@ -307,7 +303,7 @@ class RemoteBackend(Backend):
     def _server_stops(self, batch: Sequence[PreparedRequest]) -> list[str]:
         """A server applies stops to the reasoning too, so a model that reasons is sent none."""
         rules = self._rules
-        if self._history.reasons or any(rules.withholds_stops(item.continues) for item in batch):
+        if self._state.reasons or any(rules.withholds_stops(item.continues) for item in batch):
             return []
         # A stop must not end the reply while it repeats the open turn.
         prefix = open_turn(batch[0].prompt) if self.corrections.on("continue_prefix") else ""
@@ -316,36 +312,39 @@ class RemoteBackend(Backend):
     async def _generate(self, batch: Sequence[PreparedRequest], client: ApiClient) -> list[Reply]:
         stops = self._server_stops(batch)
         try:
-            draft, timing = await client.post(self._call(batch, stops))
-            replies = self._replies(batch, draft, timing)
-            if draft.fingerprint == ollama.FINGERPRINT:  # it takes no batches
+            response, timing = await client.post(self._call(batch, stops))
+            replies = self._replies(batch, response, timing)
+            if response.fingerprint == "fp_ollama":  # Ollama takes no batches
                 await self._refuse_if_cut(batch[0], replies[0], client)
-            choices = [draft.choices[place] for place in range(len(batch))]
+            choices = [response.choices[place] for place in range(len(batch))]
             if stops and any(map(self._may_have_stopped_too_soon, batch, choices)):
                 again = self._replies(batch, *await client.post(self._call(batch, [])))
                 return list(map(combined, replies, again))
         except CallFailure as failure:
-            if failure.fault not in (FailureKind.BLOCKED, FailureKind.CUT_OFF) or len(batch) > 1:
+            if failure.kind not in (FailureKind.BLOCKED, FailureKind.CUT_OFF) or len(batch) > 1:
                 raise
-            if failure.fault is FailureKind.BLOCKED:
+            if failure.kind is FailureKind.BLOCKED:
                 return [Reply("", finish_reason="blocked", truncated=batch[0].truncated)]
             spent = Reply("", None, True, "length", batch[0].truncated)
             return [after_reasoning(spent, batch[0].max_tokens, self.corrections)]
         return replies
 
     async def _refuse_if_cut(self, item: PreparedRequest, reply: Reply, client: ApiClient) -> None:
+        """Ollama drops turns or tokens of a prompt that is too long, and doesn't say so."""
         is_cut = lost_part_of(item.prompt, reply)
-        if not is_cut and reply.tokens_in and (longer := ollama.lengthened(item.prompt)):
-            probe, _ = await client.post(
-                self._call([item._replace(prompt=longer, max_tokens=1)], [])
-            )
+        if not is_cut and reply.tokens_in and (longer := lengthened(item.prompt)):
+            call = self._call([item._replace(prompt=longer, max_tokens=1)], [])
+            probe, _ = await client.post(call)
             is_cut = probe.tokens_in == reply.tokens_in
         if is_cut:
-            raise CallFailure(FailureKind.REJECTED, ollama.CUT)
+            remedy = "Start it with a larger OLLAMA_CONTEXT_LENGTH."
+            raise CallFailure(
+                FailureKind.REJECTED, f"Ollama cut the prompt to its window. {remedy}"
+            )
 
     def _may_have_stopped_too_soon(self, item: PreparedRequest, choice: PartialChoice) -> bool:
         """A stop that hits the reasoning, or the line break after it, leaves no answer."""
-        if finish_reason(choice) not in ("stop", None) or _STOP_FIELDS & self._history.left_out:
+        if finish_reason(choice) not in ("stop", None) or _STOP_FIELDS & self._state.left_out:
             return False
         is_blank = self.capabilities.chat_only and not choice.text.strip()
         return is_blank or self._rules.answer_so_far(choice.text, item.continues) is None
@@ -353,10 +352,9 @@ class RemoteBackend(Backend):
     def _call(self, batch: Sequence[PreparedRequest], stops: list[str]) -> HttpCall:
         prompt, generation, budget, seed, _, images, *_ = batch[0]
         temperature = _temperature(generation) if self.can_be_greedy() else None
-        extra = without(
-            dict(generation.extra), {"seed"} if self.can_be_greedy() else {"seed", "temperature"}
-        )
-        chat = illustrated(prompt, images, self._images) if images else None
+        left_out = {"seed"} if self.can_be_greedy() else {"seed", "temperature"}
+        extra = without(dict(generation.extra), left_out)
+        chat = messages_with_images(prompt, images, self._images) if images else None
         prompts = [item.prompt for item in batch]
         query = GenerationQuery(prompts, budget, stops, temperature, seed, extra, chat)
         tokens = budget * len(batch) if budget else None
@@ -364,24 +362,24 @@ class RemoteBackend(Backend):
         return HttpCall(self.generation_url(), body, self.read, len(batch), tokens)
 
     def _replies(
-        self, batch: Sequence[PreparedRequest], draft: PartialResponse, timing: Timing
+        self, batch: Sequence[PreparedRequest], response: PartialResponse, timing: Timing
     ) -> list[Reply]:
-        reasoned = has_reasoned(draft)
-        self._history.reasons |= reasoned
+        reasoned = has_reasoned(response)
+        self._state.reasons |= reasoned
         rules = self._rules
-        blanks = blank_replies(draft, timing, [len(item.prompt) for item in batch])
+        blanks = blank_replies(response, timing, [len(item.prompt) for item in batch])
         replies = []
         for place, item in enumerate(batch):
-            choice = draft.choices[place]
+            choice = response.choices[place]
             blank = replace(blanks[place], truncated=item.truncated or choice.truncated)
-            continues, caveats = self._join_open_turn(item, choice, OPEN_TURN in draft.left_out)
+            continues, caveats = self._join_open_turn(item, choice, OPEN_TURN in response.left_out)
             stops, given = rules.stops(item.generation), (item.prompt, item.doc)
             reply = with_answer(blank, choice, reasoned, continues, stops, rules, given)
             if reply.reasoning is not None and self.corrections.on("strict_reasoning"):
-                self._history.reasons = True
+                self._state.reasons = True
                 # A stray end in mid-line says nothing about the server's template.
                 if (end := unopened_end(choice.text)) and f"\n{end}\n" in choice.text:
-                    self._history.think_end = end
+                    self._state.think_end = end
             if reasoned:
                 reply = after_reasoning(reply, item.max_tokens, self.corrections)
             caveats += item.caveats + self._images.caveats(item.images)
@@ -391,7 +389,7 @@ class RemoteBackend(Backend):
     def _join_open_turn(
         self, item: PreparedRequest, choice: PartialChoice, is_left_out: bool
     ) -> tuple[str, tuple[str, ...]]:
-        """The text that the reply continues, and its caveats."""
+        """Return the text that the reply continues, and the reply's caveats."""
         if not (prefix := open_turn(item.prompt)):
             return item.continues, ()
         repeats = self.corrections.on("continue_prefix") and drop_repeat(choice, prefix)
@@ -420,72 +418,6 @@ def _samples(generation: Generation) -> bool:
     return _temperature(generation) != 0
 
 
-def task_names(requests: Sequence[Request]) -> str:
-    names = list(dict.fromkeys(request.id.task or "(unnamed)" for request in requests))
-    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
-
-
-_ACCEPTED = ("image/gif", "image/jpeg", "image/png", "image/webp")
-
-
-def check_images(request: Request) -> None:
-    turns = as_messages(request.prompt)
-    markers = [turn["role"] for turn in turns for _ in range(turn["content"].count(IMAGE_MARKER))]
-    if markers != ["user"] * len(request.images):
-        raise UsageError(
-            f"Document {request.id.doc_id} of {request.id.task or 'the requests'} needs one "
-            f"{IMAGE_MARKER} for each image, and all in the user's turns: an API takes no image "
-            "in a description or an answer."
-        )
-
-
-def illustrated(
-    prompt: Prompt | list[int], images: Sequence[EncodedImage], rules: ImageRules
-) -> list[Json]:
-    """A turn that has images is a list of parts. The others stay text."""
-
-    def as_json(part: str | int) -> Json:
-        if isinstance(part, str):
-            return {"type": "text", "text": part}
-        media_type, data = rules.file_to_send(images[part], _ACCEPTED)
-        url = f"data:{media_type};base64,{b64encode(data).decode()}"
-        return {"type": "image_url", "image_url": {"url": url}}
-
-    messages: list[Json] = list(as_messages(prompt))
-    for turn, parts in zip(messages, rules.place([m["content"] for m in messages]), strict=True):
-        texts = [part for part in parts if isinstance(part, str)]
-        turn["content"] = "".join(texts) if texts == parts else list(map(as_json, parts))
-    return messages
-
-
-def is_suspect_score(reply: Reply) -> bool:
-    logprob = reply.value[0] if isinstance(reply.value, tuple) else reply.value
-    return isinstance(logprob, float) and not FLOOR < logprob < 0
-
-
-def may_be_broken_off(reply: Reply, url: str) -> bool:
-    """It saved any finish reason that it didn't know as `stop`.
-
-    Such a reply is empty, as Gemini's are, or DeepSeek's, which breaks off in mid-answer.
-    """
-    is_likely = not reply.value or urlsplit(url).hostname == "api.deepseek.com"
-    return reply.finish_reason == "stop" and is_likely
-
-
-def is_suspect_text(
-    request: Request, reply: Reply, fields: Set[str], budget: int | None, corrections: Corrections
-) -> bool:
-    """`fields` are the names of the request's further settings."""
-    was_streamed = bool(reply.timing and reply.timing.first_token)
-    # Hidden reasoning shows only as a cut with less text than the budget allows.
-    is_short = not reply.value or (reply.tokens_out or 0) < (budget or 0)
-    reasoned = reply.reasoning is not None or is_short
-    return (
-        MASKED in reply.caveats
-        or not fields.isdisjoint({"tools", "functions"})
-        or (bool(open_turn(request.prompt)) and corrections.on("continue_prefix"))
-        or (reply.finish_reason is None and was_streamed)
-        or (reply.finish_reason == "blocked" and not reply.timing)  # read from an error's words
-        or lost_part_of(request.prompt, reply)
-        or (reasoned and after_reasoning(reply, budget, corrections).unscored is not None)
-    )
+def _task_names(requests: Sequence[Request], kind: str) -> str:
+    tasks = (request.id.task or "(unnamed)" for request in requests if request.kind == kind)
+    return some_of(list(dict.fromkeys(tasks)))

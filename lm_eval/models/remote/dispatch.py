@@ -1,200 +1,241 @@
-"""Runs a backend's calls concurrently on a thread of their own, behind a plain iterator."""
+"""Runs a backend's calls concurrently on a thread of their own, behind a plain iterator.
+
+The thread has its own event loop. So it works inside a notebook's loop, and it goes on reading
+responses, and timing them correctly, while the caller is busy.
+"""
 
 import asyncio
-import logging
 import threading
-from collections import defaultdict
-from collections.abc import Awaitable, Callable, Generator, Iterable, Sequence
+import weakref
+from collections import defaultdict, deque
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from queue import SimpleQueue
-from typing import TypeVar
+from typing import Any, NamedTuple
 
-from lm_eval.core.errors import UsageError
-from lm_eval.core.records import Reply, Request
-from lm_eval.models.remote.client import ApiClient, ServerState
+from lm_eval.core.errors import EvalError, UsageError
+from lm_eval.core.notices import notify
+from lm_eval.core.records import Reply, Request, RequestId
+from lm_eval.models.remote.client import ApiClient
 from lm_eval.models.remote.failures import CallFailure
 from lm_eval.models.remote.replies import NO_ROOM_TO_REASON, REASONING_BUDGET
 
-Item = TypeVar("Item")
-Ask = Callable[[Sequence[Item], ApiClient], Awaitable[list[Reply]]]
-Answers = list[tuple[Request, Reply]]
-Deliver = Callable[[Answers], Awaitable[None]]
-Job = Callable[[ApiClient, Deliver], Awaitable[None]]
+Answer = tuple[Request, Reply]
 
-_HEAD_START = 1.0  # seconds for the first job to show a wrong key or address, alone
-_GRACE = 2.0  # seconds for replies in flight, which are paid for, once the run has to stop
-
-
-def job(ask: Ask[Item], batch: Sequence[tuple[Request, Item]]) -> Job:
-    """Ask about the items together, and deliver a reply for each request."""
-
-    async def run(client: ApiClient, deliver: Deliver) -> None:
-        try:
-            replies = await ask([item for _, item in batch], client)
-        except CallFailure as failure:
-            if len(batch) > 1:
-                # One bad prompt must not fail its neighbours.
-                for entry in batch:
-                    await job(ask, [entry])(client, deliver)
-                return
-            replies = [Reply(error=str(failure))]
-        await deliver([(entry[0], reply) for entry, reply in zip(batch, replies, strict=True)])
-
-    return run
+_HEAD_START_SECONDS = 1.0  # for the first job to show a wrong key or address, alone
+_GRACE_SECONDS = 2.0  # for replies in flight, which are paid for, once the run has to stop
+_SHUTDOWN_SECONDS = 5.0
+_MOST_HELD_JOBS = 32
+# A run stops if so many replies, and such a share, ran out of tokens while reasoning, and so
+# many requests are still to be paid for.
+_FEWEST_OUT_OF_TOKENS, _SHARE_OUT_OF_TOKENS, _FEWEST_REMAINING = 8, 0.2, 32
 
 
-def run_jobs(
-    jobs: Sequence[Job], connect: Callable[[], ApiClient], workers: int
-) -> Generator[tuple[Request, Reply], None, Answers]:
-    """Yield each answer as it arrives, and return them all."""
-    dispatcher = _Dispatcher(jobs, connect, workers)
-    answers, handed_over = dispatcher.answers, 0
-    try:
-        while delivery := dispatcher.deliveries.get():
-            end, taken = delivery
-            for answer in answers[handed_over:end]:
-                handed_over += 1
-                yield answer
-            dispatcher.acknowledge(taken)
-    except KeyboardInterrupt:
-        dispatcher.stop()
-        yield from answers[handed_over:]
-        raise
-    finally:
-        dispatcher.stop()
-    if dispatcher.error:
-        raise dispatcher.error
-    return answers
+class Job(NamedTuple):
+    """Requests that are sent together, each with the item that `send` takes for it."""
+
+    send: Callable[[Sequence[Any], ApiClient], Awaitable[list[Reply]]]
+    batch: Sequence[tuple[Request, Any]]
 
 
-class _Dispatcher:
-    def __init__(self, jobs: Sequence[Job], connect: Callable[[], ApiClient], workers: int) -> None:
-        self.answers: Answers = []
-        # How far `answers` reached at each delivery, and None after the last.
-        self.deliveries: SimpleQueue[tuple[int, asyncio.Event] | None] = SimpleQueue()
-        self.error: BaseException | None = None
-        self._jobs = iter(jobs)
-        self._first_answer = asyncio.Event()
+class Dispatcher:
+    """Keeps a client's thread and event loop until `close`, garbage collection or exit."""
+
+    def __init__(self, client: ApiClient) -> None:
+        self.client = client
         self._loop = asyncio.new_event_loop()
-        self._main = self._loop.create_task(self._run(connect, min(workers, len(jobs))))
-        self._thread = threading.Thread(target=self._serve, name="lm_eval-api", daemon=True)
+        # The thread must not refer to this object, or an unclosed one would never be collected.
+        self._thread = threading.Thread(
+            target=_serve, args=(self._loop, client), name="lm_eval-api", daemon=True
+        )
         self._thread.start()
+        self.close = weakref.finalize(self, _shut_down, self._loop, self._thread)
 
-    def acknowledge(self, taken: asyncio.Event) -> None:
-        self._loop.call_soon_threadsafe(taken.set)
+    @property
+    def is_open(self) -> bool:
+        """False after `close`, and in a forked process, which doesn't inherit the thread."""
+        return self.close.alive and self._thread.is_alive()
 
-    def stop(self) -> None:
-        if not self._loop.is_closed():
-            self._loop.call_soon_threadsafe(self._main.cancel)
-            self._thread.join()
-            self._loop.close()
+    def stream(
+        self, requests: Sequence[Request], jobs_for: Callable[[Sequence[Request]], list[Job]]
+    ) -> Iterator[Answer]:
+        """Yield each answer as it arrives."""
+        pool = _WorkerPool(self.client, jobs_for(requests))
+        yield from self._run(pool)
+        self._check_repeats_differ(pool.sampled)
+        if pool.held and self.client.state.gives_finish_reasons:
+            pool = _WorkerPool(self.client, jobs_for([request for request, _ in pool.held]))
+            yield from self._run(pool)
+        yield from pool.held
 
-    def _serve(self) -> None:
+    def _check_repeats_differ(self, sampled: Mapping[RequestId, list[int]]) -> None:
+        """Warn once of a server that decodes greedily although it is asked to sample."""
+        repeated = [replies for replies in sampled.values() if len(replies) > 1]
+        if repeated and not self.client.state.repeats_compared:
+            self.client.state.repeats_compared = True
+            if all(len(set(replies)) == 1 for replies in repeated):
+                notify("api_repeats_all_equal")
+
+    def _run(self, pool: "_WorkerPool") -> Iterator[Answer]:
         try:
-            self._loop.run_until_complete(self._main)
-        except BaseException as error:
-            self.error = error
+            self._loop.call_soon_threadsafe(pool.start)
+            while delivery := pool.deliveries.get():
+                count, taken = delivery
+                for _ in range(count):
+                    yield pool.ready.popleft()
+                _call_soon(self._loop, taken.set)
+        except KeyboardInterrupt:
+            self._stop(pool)
+            yield from pool.ready
+            raise
         finally:
-            self.deliveries.put(None)
+            self._stop(pool)
+        if pool.task.cancelled():
+            raise EvalError("The backend was closed while it had requests to answer.")
+        pool.task.result()
 
-    async def _run(self, connect: Callable[[], ApiClient], count: int) -> None:
-        client = connect()
-        workers = [asyncio.create_task(self._work(client, place)) for place in range(count)]
+    def _stop(self, pool: "_WorkerPool") -> None:
+        _call_soon(self._loop, lambda: pool.task.cancel())
+        # An abandoned iterator may be collected on the loop's own thread.
+        if self.is_open and threading.current_thread() is not self._thread:
+            pool.finished.wait(_SHUTDOWN_SECONDS)
+
+
+def _serve(loop: asyncio.AbstractEventLoop, client: ApiClient) -> None:
+    async def clean_up() -> None:
+        await _cancel(list(asyncio.all_tasks() - {asyncio.current_task()}))
+        await client.transport.close()
+
+    try:
+        loop.run_forever()
+    finally:
+        loop.run_until_complete(clean_up())
+        loop.close()
+
+
+def _shut_down(loop: asyncio.AbstractEventLoop, thread: threading.Thread) -> None:
+    _call_soon(loop, loop.stop)
+    # The garbage collector may call this on any thread, and while it holds any lock.
+    if threading.current_thread() is not thread:
+        thread.join(_SHUTDOWN_SECONDS)
+
+
+def _call_soon(loop: asyncio.AbstractEventLoop, callback: Callable[[], object]) -> None:
+    with suppress(RuntimeError):  # the loop is closed
+        loop.call_soon_threadsafe(callback)
+
+
+async def _cancel(tasks: Sequence["asyncio.Task[None]"]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
+
+
+class _WorkerPool:
+    """Works through one stream's jobs. Its methods run on the event loop."""
+
+    def __init__(self, client: ApiClient, jobs: Sequence[Job]) -> None:
+        self.ready: deque[Answer] = deque()
+        # For each finished job, how many answers it added and the event by which the caller
+        # confirms them. None follows the last.
+        self.deliveries: SimpleQueue[tuple[int, asyncio.Event] | None] = SimpleQueue()
+        self.held: list[Answer] = []
+        # For each prompt, the hashes of its sampled replies.
+        self.sampled: defaultdict[RequestId, list[int]] = defaultdict(list)
+        self.finished = threading.Event()
+        self._client, self._state = client, client.state
+        self._jobs = iter(jobs)
+        self._size = min(client.limiter.ceiling, len(jobs))
+        self._remaining = sum(len(job.batch) for job in jobs)
+        self._held_jobs = 0
+        self._first_answer = asyncio.Event()
+
+    def start(self) -> None:
+        self.task = asyncio.create_task(self._run())
+        self.task.add_done_callback(self._finish)
+
+    def _finish(self, task: "asyncio.Task[None]") -> None:
+        if not task.cancelled():
+            task.exception()  # so that asyncio doesn't log it if the caller has left
+        self.finished.set()
+        self.deliveries.put(None)
+
+    async def _run(self) -> None:
+        workers = [asyncio.create_task(self._work(number)) for number in range(self._size)]
         try:
             await asyncio.gather(*workers)
         except Exception:
-            client.pace.close()
-            await client.pace.drain(_GRACE)
+            await self._client.limiter.drain(_GRACE_SECONDS)
             raise
         finally:
-            for worker in workers:
-                worker.cancel()
-            await asyncio.gather(*workers, return_exceptions=True)
-            await client.close()
+            await _cancel(workers)
+            self._client.resume()
 
-    async def _work(self, client: ApiClient, place: int) -> None:
-        if place:
+    async def _work(self, number: int) -> None:
+        if number and not self._state.answered:
             with suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(self._first_answer.wait(), _HEAD_START)
-            # Requests that leave together return together, and would wait for one another here.
-            await asyncio.sleep(place / 1000)
+                await asyncio.wait_for(self._first_answer.wait(), _HEAD_START_SECONDS)
+        # Requests that leave together return together, and would wait for one another here.
+        await asyncio.sleep(number / 1000)
         for job in self._jobs:
-            await job(client, self._deliver)
+            await self._do(job)
 
-    async def _deliver(self, answers: Answers) -> None:
-        """A worker takes no new job until the caller has dealt with its last one.
+    async def _do(self, job: Job) -> None:
+        requests, items = zip(*job.batch, strict=True)
+        try:
+            replies = await job.send(items, self._client)
+        except CallFailure as failure:
+            if len(job.batch) > 1:
+                # One bad prompt must not fail the others in its batch.
+                for entry in job.batch:
+                    await self._do(Job(job.send, [entry]))
+                return
+            replies = [Reply(error=str(failure))]
+        answers = list(zip(requests, replies, strict=True))
+        for request, reply in answers:
+            if request.generation and request.generation.do_sample and reply.value:
+                prompt = request.id._replace(draw=0)
+                self.sampled[prompt].append(hash((reply.value, reply.reasoning)))
+        await self._deliver(self._hold_unfinished(answers))
+        self._check_reasoning_budget(replies)
 
-        So a kill loses at most one job a worker, however slow the caller is.
-        """
+    async def _deliver(self, answers: list[Answer]) -> None:
+        """Wait until the caller has dealt with them, so that a kill loses one job a worker."""
         taken = asyncio.Event()
-        self.answers += answers
-        self.deliveries.put((len(self.answers), taken))
+        self.ready += answers
+        self.deliveries.put((len(answers), taken))
         self._first_answer.set()
         await taken.wait()
 
+    def _hold_unfinished(self, answers: list[Answer]) -> list[Answer]:
+        """Return the answers that can be delivered now.
 
-_MOST_HELD = 32
-_FEWEST_SPENT = 8
-_SPENT_SHARE = 0.2
-_WORTH_SAVING = 32  # requests
-
-
-class Review:
-    def __init__(self, history: ServerState, requests: int) -> None:
-        # A stream with no finish reason is broken off only if the server gives others one.
-        self.in_doubt: Answers = []
-        self._history = history
-        self._unanswered = requests
-        self._has_held = 0
-
-    def of(self, job: Job) -> Job:
-        async def run(client: ApiClient, deliver: Deliver) -> None:
-            async def review(answers: Answers) -> None:
-                await deliver(self._certain(answers))
-                self._stop_if_spent(answers)
-
-            await job(client, review)
-
-        return run
-
-    def _certain(self, answers: Answers) -> Answers:
-        replies = [reply for _, reply in answers]
-        is_open = any(r.timing and r.timing.first_token and not r.finish_reason for r in replies)
-        if not is_open or self._has_held >= _MOST_HELD:
+        A streamed reply with no finish reason was broken off only if the server gives other
+        replies one, so the first few are held until that is known.
+        """
+        is_unfinished = any(
+            reply.timing and reply.timing.first_token and not reply.finish_reason
+            for _, reply in answers
+        )
+        if not is_unfinished or self._held_jobs >= _MOST_HELD_JOBS:
             return answers
-        self.in_doubt += answers
-        self._has_held += 1
-        if self._has_held < _MOST_HELD or self._history.marks_the_end:
+        self.held += answers
+        self._held_jobs += 1
+        if self._held_jobs < _MOST_HELD_JOBS or self._state.gives_finish_reasons:
             return []
-        released, self.in_doubt = self.in_doubt, []
+        released, self.held = self.held, []
         return released
 
-    def _stop_if_spent(self, answers: Answers) -> None:
-        history = self._history
-        self._unanswered -= len(answers)
-        history.replies += len(answers)
-        history.spent += sum(reply.unscored == NO_ROOM_TO_REASON for _, reply in answers)
-        is_common = history.spent >= max(_FEWEST_SPENT, _SPENT_SHARE * history.replies)
-        if is_common and self._unanswered > _WORTH_SAVING:
+    def _check_reasoning_budget(self, replies: Sequence[Reply]) -> None:
+        state = self._state
+        self._remaining -= len(replies)
+        state.replies += len(replies)
+        state.out_of_tokens += sum(reply.unscored == NO_ROOM_TO_REASON for reply in replies)
+        too_many = max(_FEWEST_OUT_OF_TOKENS, _SHARE_OUT_OF_TOKENS * state.replies)
+        if state.out_of_tokens >= too_many and self._remaining > _FEWEST_REMAINING:
             raise UsageError(
-                f"The model reasons, and ran out of tokens in {history.spent} of its first "
-                f"{history.replies} replies. Give it room with --gen_kwargs "
+                f"The model reasons, and ran out of tokens in {state.out_of_tokens} of its first "
+                f"{state.replies} replies. Give it room with --gen_kwargs "
                 f"max_gen_toks={REASONING_BUDGET} or more, or turn its reasoning off. To score "
                 "such replies as they are, add room_to_reason=false to --model_args."
             )
-
-
-logger = logging.getLogger(__name__)
-
-
-def warn_if_draws_coincide(answers: Iterable[tuple[Request, Reply]]) -> None:
-    draws: defaultdict[object, list[object]] = defaultdict(list)
-    for request, reply in answers:
-        if request.generation and request.generation.do_sample and reply.value:
-            draws[request.id._replace(draw=0)].append((reply.value, reply.reasoning))
-    repeated = [texts for texts in draws.values() if len(texts) > 1]
-    if repeated and all(len(set(texts)) == 1 for texts in repeated):
-        logger.warning(
-            "Every repeat of every prompt got the same reply, despite different seeds. The server "
-            "may be ignoring the temperature, and the repeats then add nothing."
-        )

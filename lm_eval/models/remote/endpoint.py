@@ -1,8 +1,7 @@
-"""An API backend's options, the address that they describe, and facts about hosted models."""
+"""An API backend's options, its address and credentials, and what is known of hosted models."""
 
 import base64
 import hashlib
-import logging
 import os
 import re
 import ssl
@@ -12,31 +11,29 @@ from typing import Any, Literal
 from urllib.parse import SplitResult, unquote, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    ValidationError,
-)
+from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from lm_eval.core.corrections import MODEL_SWITCHES
 from lm_eval.core.errors import UsageError, did_you_mean, require
+from lm_eval.core.notices import notify
 from lm_eval.core.secrets import MASK, is_credential, redact, register_secret
 from lm_eval.models.images import ImageRules
-
-logger = logging.getLogger(__name__)
+from lm_eval.models.options import ModelOptions
 
 _ALIASES = {"pretrained": "model", "engine": "model", "auth_token": "api_key"}
 # Existing commands pass these, and they mean nothing to an API.
 _WITHOUT_EFFECT = frozenset({"device", "max_batch_size", "truncate"})
+# A gateway's virtual key is secret, and also chooses the provider.
+_ROUTING_KEY = re.compile("virtual|rout|provider|model", re.IGNORECASE)
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_LONGEST_MESSAGE = 600
+_OPENAI_SNAPSHOT = re.compile(r"(openai/)?(gpt-|o)\d.*-(\d{4}-\d\d-\d\d|\d{4})|ft:.+:\w+")
+# Gateways and clouds put the maker first: anthropic/claude-..., us.anthropic.claude-...
+_CLAUDE = re.compile(r"(?:.*anthropic[./])?claude-(?:[a-z]+-)?(\d\d?)(?:[-.](\d\d?))?(?!\d)")
 
 
-class ApiOptions(BaseModel):
-    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+class ApiOptions(ModelOptions):
+    model_config = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
 
     model: str | None = None
     base_url: str | None = Field(default=None, repr=False)
@@ -71,46 +68,28 @@ class ApiOptions(BaseModel):
     price_in: NonNegativeFloat | None = None
     price_out: NonNegativeFloat | None = None
 
-
-def read_options(arguments: Mapping[str, Any]) -> ApiOptions:
-    _check_names(arguments)
-    given = {name: value for name, value in arguments.items() if value is not None}
-    given = {name: given[alias] for alias, name in _ALIASES.items() if alias in given} | given
-    if arguments.get("tokenizer_backend", "auto") in (None, "None"):
-        given["tokenizer_backend"] = "none"
-    if str(given.get("batch_size")).startswith("auto"):
-        del given["batch_size"]
-    if ("price_in" in given) != ("price_out" in given):
-        raise UsageError("Give both price_in and price_out, in US dollars per million tokens.")
-    try:
-        return ApiOptions.model_validate(given)
-    except ValidationError as error:
-        # Pydantic's own text quotes the value, which may be a secret.
-        problem = error.errors()[0]
-        raise UsageError(f"Model argument {problem['loc'][0]}: {problem['msg']}.") from None
-
-
-def _check_names(arguments: Mapping[str, Any]) -> None:
-    known = {*ApiOptions.model_fields, *ImageRules.model_fields, *_ALIASES, *_WITHOUT_EFFECT}
-    known |= MODEL_SWITCHES
-    for name in sorted(arguments.keys() - known):
-        if suggestion := did_you_mean(name, known - _WITHOUT_EFFECT):
-            raise UsageError(f"Unknown model argument {name!r}.{suggestion}")
-        # Upstream accepts any name, so commands in the wild carry arguments of other backends.
-        logger.warning(
-            "The model argument %r has no effect on an API backend. "
-            "Settings for the server go in --gen_kwargs or extra_body.",
-            name,
-        )
-
-
-# A gateway's virtual key is secret, and also chooses the provider.
-_ROUTING_KEY = re.compile("virtual|rout|provider|model", re.IGNORECASE)
-_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_LONGEST_MESSAGE = 600
+    @classmethod
+    def read(cls, arguments: Mapping[str, Any]) -> "ApiOptions":
+        """Accept what upstream does: unknown names, and an argument beside its other name."""
+        known = {*cls.model_fields, *ImageRules.model_fields, *MODEL_SWITCHES, *_ALIASES}
+        for name in sorted(arguments.keys() - known - _WITHOUT_EFFECT):
+            if suggestion := did_you_mean(name, known):
+                raise UsageError(f"Unknown model argument {name!r}.{suggestion}")
+            notify("api_argument_without_effect", name=name)
+        given = {name: value for name, value in arguments.items() if value is not None}
+        given = {name: given[alias] for alias, name in _ALIASES.items() if alias in given} | given
+        if arguments.get("tokenizer_backend", "auto") in (None, "None"):
+            given["tokenizer_backend"] = "none"
+        if str(given.get("batch_size")).startswith("auto"):
+            del given["batch_size"]
+        if ("price_in" in given) != ("price_out" in given):
+            raise UsageError("Give both price_in and price_out, in US dollars per million tokens.")
+        return super().read({name: given[name] for name in given.keys() & cls.model_fields})
 
 
 class Endpoint:
+    """Where requests go, with which credentials, and through which proxy."""
+
     def __init__(self, options: ApiOptions, url: str, path: str, key_variable: str | None) -> None:
         """`path` completes an address that ends at the host or at a version, such as `/v1`."""
         self._options = options
@@ -137,7 +116,7 @@ class Endpoint:
         return headers
 
     def routing_digest(self) -> str | None:
-        """Stands for the headers by which a gateway may pick the model: all but plain logins."""
+        """Hash the headers by which a gateway may pick the model: all but plain logins."""
         routing = [
             (name, value)
             for name, value in self._given_headers.items()
@@ -146,7 +125,7 @@ class Endpoint:
         return hashlib.sha256(ascii(sorted(routing)).encode()).hexdigest()[:16] if routing else None
 
     def proxy(self) -> str | None:
-        """Looked up once; aiohttp's own lookup takes a thread for every request."""
+        """Look up the proxy once, since aiohttp's own lookup takes a thread for every request."""
         parts, proxies = urlsplit(self.url), getproxies()
         proxy = proxies.get(parts.scheme) or proxies.get("all")
         if not proxy or proxy_bypass(parts.netloc):
@@ -200,18 +179,16 @@ def _login_header(parts: SplitResult) -> dict[str, str]:
     return {"Authorization": f"Basic {base64.b64encode(login.encode()).decode()}"}
 
 
-_OPENAI_SNAPSHOT = re.compile(r"(openai/)?(gpt-|o)\d.*-(\d{4}-\d\d-\d\d|\d{4})|ft:.+:\w+")
-# Gateways and clouds put the maker first: anthropic/claude-..., us.anthropic.claude-...
-_CLAUDE = re.compile(r"(?:.*anthropic[./])?claude-(?:[a-z]+-)?(\d\d?)(?:[-.](\d\d?))?(?!\d)")
-
-
 def claude_version(name: str) -> tuple[int, int] | None:
     match = _CLAUDE.match(name)
     return (int(match[1]), int(match[2] or 0)) if match else None
 
 
 def is_snapshot(name: str) -> bool:
-    """A date alone is not enough: anyone may serve new weights under a dated name."""
+    """Whether a provider promises never to give this name to other weights.
+
+    A date alone is not enough, since anyone may serve new weights under a dated name.
+    """
     if version := claude_version(name):
         # From 4.6 on, Anthropic's names have no date and are snapshots all the same.
         return "latest" not in name and (version >= (4, 6) or bool(re.search(r"\d{8}", name)))
@@ -220,7 +197,10 @@ def is_snapshot(name: str) -> bool:
 
 @lru_cache(maxsize=2**16)
 def listed_price(url: str, model: str, tokens_in: int, tokens_out: int) -> float | None:
-    """The provider is found by its address, so a local copy of a hosted model has no price."""
+    """Look up a request's cost in the table that genai-prices ships. Nothing is fetched.
+
+    The provider is found by its address, so a local copy of a hosted model has no price.
+    """
     if not url.startswith("https://"):
         return None
     prices = require("genai_prices", extra="api")

@@ -10,11 +10,13 @@ from enum import Enum, auto
 from typing import Any
 
 from lm_eval.core.records import BUDGET_KEYS
+from lm_eval.models.remote import Json
 
-Json = dict[str, Any]
+KEY_HINT = "The server refused the API key."
+RESUME_HINT = "The same command resumes the run."
 
 # A request means the same without these, since stops are also applied on our side.
-OPTIONAL_FIELDS = ("stream_options", "stream", "stop", "stop_sequences", "seed")
+_OPTIONAL_FIELDS = ("stream_options", "stream", "stop", "stop_sequences", "seed")
 SAMPLING_FIELDS = ("temperature", "top_p", "top_k", "min_p")
 OPEN_TURN = "gen_prefix"  # stands for a closing assistant turn, which is no field of its own
 # How vLLM and SGLang are told to continue that turn.
@@ -25,56 +27,33 @@ _GO_TOGETHER = {
     "temperature": SAMPLING_FIELDS,
     OPEN_TURN: tuple(CONTINUE_FIELDS),
 }
-_CONSEQUENCES = {
-    "max_tokens": "requests give the budget as max_completion_tokens",
-    "temperature": "the model samples in its own way, and is never greedy",
-    OPEN_TURN: "the model writes whole answers",
-}
-
-
-def ends_in_open_turn(body: Json) -> bool:
-    turns = body.get("messages") or []
-    return len(turns) > 1 and isinstance(turns[-1], dict) and turns[-1].get("role") == "assistant"
-
-
-def without(body: Json, names: Set[str]) -> Json:
-    gone = {*names, *(other for name in names for other in _GO_TOGETHER.get(name, ()))}
-    kept = {name: value for name, value in body.items() if name not in gone}
-    if "max_tokens" in names and "max_tokens" in body:
-        kept.setdefault("max_completion_tokens", body["max_tokens"])
-    if OPEN_TURN in names and ends_in_open_turn(body):
-        kept["messages"] = body["messages"][:-1]
-    return kept
-
-
-def consequence(name: str) -> str:
-    return _CONSEQUENCES.get(name, "requests go without it")
 
 
 class FailureKind(Enum):
-    THROTTLED = auto()  # everyone waits, and fewer go at once
+    THROTTLED = auto()  # all requests wait, and then fewer go at once
     SILENT = auto()  # try again, with fewer at once: the server may be queueing them
     TRANSIENT = auto()  # try again
     UNREACHABLE = auto()  # a wrong address, unless the server has answered before
-    GARBLED = auto()  # likewise: the reply is not in this provider's format
-    DENIED = auto()  # likewise a bad key; otherwise a firewall may refuse this prompt alone
+    GARBLED = auto()  # not in this provider's format; fatal unless it has answered before
+    DENIED = auto()  # a bad key, or, once the server has answered, a firewall refusing one prompt
     REJECTED = auto()  # this request can never succeed, but others may
-    BLOCKED = auto()  # a content filter's verdict, which is an answer of sorts
-    CUT_OFF = auto()  # hidden reasoning used up the budget, which is one too
+    BLOCKED = auto()  # by a content filter, which counts as an empty answer
+    CUT_OFF = auto()  # hidden reasoning used up the budget, which also counts as an empty answer
     FATAL = auto()  # every request would fail
 
 
 class CallFailure(Exception):
     def __init__(
-        self, fault: FailureKind, message: str, wait: float | None = None, field: str | None = None
+        self, kind: FailureKind, message: str, wait: float | None = None, field: str | None = None
     ) -> None:
         """`wait` is the server's Retry-After, and `field` an optional one that it objects to."""
         super().__init__(message)
-        self.fault = fault
+        self.kind = kind
         self.wait = wait
         self.field = field
 
 
+# How servers word each kind of error.
 _BLOCKED = re.compile(
     r"\b(content_filter|invalid_prompt|(bio|cyber)_policy|data_inspection_failed)\b"
     r"|content_?policy_?violation|prohibited_content|moderation_blocked|safety_check_type_"
@@ -126,13 +105,27 @@ _NO_OPEN_TURN = re.compile(
 _RESPONSES_ONLY = re.compile(r"only (supported|available).{0,20}responses", re.I)
 _WANTS_TEXT = re.compile(r"prompt.{0,60}string|string.{0,60}prompt", re.I)
 _ADDRESS_HINT = "Check base_url and the model's name."
-KEY_HINT = "The server refused the API key."
-RESUME_HINT = "The same command resumes the run."
 _QUOTED_WORDS = 4  # so many in a row that a prompt has too are taken for a quotation of it
 
 
+def ends_in_open_turn(body: Json) -> bool:
+    turns = body.get("messages") or []
+    return len(turns) > 1 and isinstance(turns[-1], dict) and turns[-1].get("role") == "assistant"
+
+
+def without(body: Json, names: Set[str]) -> Json:
+    """Return a request body without these fields, and without those that depend on them."""
+    gone = {*names, *(other for name in names for other in _GO_TOGETHER.get(name, ()))}
+    kept = {name: value for name, value in body.items() if name not in gone}
+    if "max_tokens" in names and "max_tokens" in body:
+        kept.setdefault("max_completion_tokens", body["max_tokens"])
+    if OPEN_TURN in names and ends_in_open_turn(body):
+        kept["messages"] = body["messages"][:-1]
+    return kept
+
+
 def classify(status: int, headers: Mapping[str, str], body: Any, sent: Json) -> CallFailure:
-    """Judge an error reply. `body` is its JSON or its text, and `sent` the request's."""
+    """Classify an error response. `body` is its JSON or its text, and `sent` the request's body."""
     whole = _describe(body)
     status = _inner_status(body) if status == 200 else status
     message = f"HTTP {status}: {whole}" if status != 200 else f"The server reported: {whole}"
@@ -142,17 +135,17 @@ def classify(status: int, headers: Mapping[str, str], body: Any, sent: Json) -> 
     wait = retry_after(headers)
     if cause := _fatal_cause(status, said, headers, passes_soon or wait is not None):
         return CallFailure(FailureKind.FATAL, f"{cause} {message}")
-    if status in (200, 400, 403, 422, 451) and (verdict := _verdict(said)):
-        return CallFailure(verdict, message, wait)
+    if status in (200, 400, 403, 422, 451) and (outcome := _content_outcome(said)):
+        return CallFailure(outcome, message, wait)
     is_page = whole.startswith("<")  # a firewall's, whose scripts may well name a token
     if status == 403 and _ABOUT_THE_KEY.search(said) and not is_page:
         return CallFailure(FailureKind.DENIED, message)
-    if status in (400, 422) and (objection := _objection(said, message, sent)):
-        return objection
+    if status in (400, 422) and (failure := _field_failure(said, message, sent)):
+        return failure
     return CallFailure(_retry_policy(status, said, headers), message, wait)
 
 
-def _verdict(said: str) -> FailureKind | None:
+def _content_outcome(said: str) -> FailureKind | None:
     if _FILTER_IS_DOWN.search(said):
         return FailureKind.TRANSIENT
     if _BLOCKED.search(said) and not _TOO_LONG.search(said):
@@ -183,8 +176,8 @@ def _fatal_cause(
     return None
 
 
-def _objection(said: str, message: str, sent: Json) -> CallFailure | None:
-    """The failure for a complaint about one of the request's fields."""
+def _field_failure(said: str, message: str, sent: Json) -> CallFailure | None:
+    """Return the failure for an error that is about one of the request's fields."""
     prompts = sent.get("prompt")
     sent_ids = isinstance(prompts, list) and isinstance(prompts[0], list)
     if sent_ids and _WANTS_TEXT.search(said):
@@ -194,7 +187,7 @@ def _objection(said: str, message: str, sent: Json) -> CallFailure | None:
         remedy = "To fit prompts to the window, give it as max_length=N in --model_args."
         return CallFailure(FailureKind.REJECTED, f"{remedy} {message}")
     named = [name for name in sent if re.search(rf"\b{re.escape(name)}\b", said)]
-    if field := _dispensable(named, said, sent):
+    if field := _field_to_leave_out(named, said, sent):
         return CallFailure(FailureKind.REJECTED, message, field=field)
     settings = [name for name in named if name not in ("model", "messages", "prompt", "system")]
     if settings and _UNSUPPORTED.search(said):
@@ -208,11 +201,11 @@ def _objection(said: str, message: str, sent: Json) -> CallFailure | None:
     return None
 
 
-def _dispensable(named: list[str], said: str, sent: Json) -> str | None:
-    """What the server objects to, if the request can be made without it."""
+def _field_to_leave_out(named: list[str], said: str, sent: Json) -> str | None:
+    """Return the field that the server objects to, if the request can be made without it."""
     if ends_in_open_turn(sent) and _NO_OPEN_TURN.search(said):
         return OPEN_TURN
-    candidates = list(OPTIONAL_FIELDS)
+    candidates = list(_OPTIONAL_FIELDS)
     if _UNSUPPORTED.search(said) or _FIXED_SAMPLING.search(said):
         candidates += ["top_p", "temperature"]
     if _UNSUPPORTED.search(said) and "max_completion_tokens" in said:
@@ -232,7 +225,7 @@ def _retry_policy(status: int, said: str, headers: Mapping[str, str]) -> Failure
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:
-    """The seconds that the server asks us to wait, given as a number or a date."""
+    """Return the seconds that the server asks us to wait, given as a number or a date."""
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
         with suppress(KeyError, ValueError):
             return max(0.0, float(headers[name]) * unit)
@@ -249,7 +242,7 @@ def _inner_status(body: Any) -> int:
 
 
 def _describe(body: Any) -> str:
-    """The telling parts of an error. The rest may repeat the prompt, and mislead the patterns."""
+    """Keep an error's message and codes. The rest may quote the prompt, and mislead a pattern."""
     if isinstance(body, list):
         return "; ".join(map(_describe, body))
     if not isinstance(body, dict):

@@ -1,64 +1,53 @@
-"""Turns a server's response into replies."""
+"""Turns a server's response into replies, and finds the replies that can't be trusted."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import replace
 from itertools import accumulate, pairwise
+from urllib.parse import urlsplit
 
 from lm_eval.core.corrections import Corrections
-from lm_eval.core.records import CALLED_A_TOOL, Prompt, Reply, Timing, ToolCall
+from lm_eval.core.records import CALLED_A_TOOL, Prompt, Reply, Request, Timing, ToolCall
 from lm_eval.core.secrets import redact_known
 from lm_eval.models.generation import GenerationRules, continued_text
-from lm_eval.models.remote.transport import (
+from lm_eval.models.remote import (
     PartialChoice,
     PartialResponse,
     PartialToolCall,
     are_counts,
     as_messages,
-    finish_reason,
 )
+from lm_eval.models.remote.tokens import LOGPROB_FLOOR
+from lm_eval.models.remote.transport import finish_reason
 
-WHOLE_ANSWER = "the server can't continue gen_prefix, so the model wrote a whole answer"
-_SHORTEST_REPEAT = 4  # a continuation may well begin with a shorter prefix, such as a bracket
-
-
-def open_turn(prompt: Prompt | list[int]) -> str:
-    return continued_text(prompt) if isinstance(prompt, tuple) else ""
-
-
-def drop_repeat(choice: PartialChoice, prefix: str) -> bool:
-    """If the reply begins by repeating the prefix, keep only the rest, which continues it."""
-    text = choice.text.lstrip()
-    if len(prefix.strip()) < _SHORTEST_REPEAT or not text.startswith(prefix.strip()):
-        return False
-    whole = prefix.lstrip()
-    choice.text = text.removeprefix(whole if text.startswith(whole) else prefix.strip())
-    return True
-
-
-MASKED = "a secret in the reply was masked"
+MASKED = "secret_masked"
+WHOLE_ANSWER = "gen_prefix_not_continued"
 # Benchmarks that expect reasoning allow at least this, and count a reply that needs more as wrong.
 REASONING_BUDGET = 8192
 NO_ROOM_TO_REASON = (
     f"reasoning left the answer no room; raise max_gen_toks to {REASONING_BUDGET} or more"
 )
 _FEW_TOKENS = 8  # so many may be special ones, or spell only part of a character
+_SHORTEST_REPEAT = 4  # a continuation may well begin with a shorter prefix, such as a bracket
 _SMALLEST_WINDOW = 512
+_BYTES_THAT_FIT_OLLAMA = 4000  # its window is 4,096 tokens or more by default, and each has a byte
 # Three Chinese or Japanese characters, a word between spaces or ASCII signs, or three digits.
 _AT_LEAST_A_TOKEN = re.compile(r"[\u3040-\u9fff]{1,3}|[^\s!-@\[-`{-~]{1,16}|\d{1,3}")
 
 
 def blank_replies(
-    draft: PartialResponse, timing: Timing, prompt_sizes: Sequence[int]
+    response: PartialResponse, timing: Timing, prompt_sizes: Sequence[int]
 ) -> list[Reply]:
-    """All but the value, for each prompt. A batch reports only totals, which are shared out."""
-    sizes_out = [len(draft.choices[place].text) for place in range(len(prompt_sizes))]
-    model, fingerprint = map(_label, (draft.model, draft.fingerprint))
+    """Return each prompt's reply without its value. A batch's token totals are shared out."""
+    sizes_out = [len(response.choices[place].text) for place in range(len(prompt_sizes))]
+    model, fingerprint = map(_label, (response.model, response.fingerprint))
     blank = Reply(timing=timing, served_model=model, system_fingerprint=fingerprint)
-    if not are_counts(draft.tokens_in, draft.tokens_out):
+    if not are_counts(response.tokens_in, response.tokens_out):
         return [blank] * len(prompt_sizes)
     shares = zip(
-        _share(draft.tokens_in, prompt_sizes), _share(draft.tokens_out, sizes_out), strict=True
+        _share(response.tokens_in, prompt_sizes),
+        _share(response.tokens_out, sizes_out),
+        strict=True,
     )
     return [replace(blank, tokens_in=i, tokens_out=o) for i, o in shares]
 
@@ -72,7 +61,10 @@ def with_answer(
     rules: GenerationRules,
     given: object,
 ) -> Reply:
-    """`prompt` is the text that the reply continues, and `given` all that the question shows."""
+    """Add the answer, with secrets masked unless the question, `given`, shows them itself.
+
+    `prompt` is the text that the reply continues.
+    """
     finish = finish_reason(choice)
     if finish == "blocked":
         return replace(reply, value="", finish_reason=finish)
@@ -92,41 +84,24 @@ def with_answer(
     )
 
 
-def _tool_call(call: PartialToolCall) -> ToolCall:
-    name, arguments = _label(call.name), _label(call.arguments)
-    return ToolCall(id=_label(call.id), name=name or "", arguments=arguments or "")
-
-
-def _label(value: object) -> str | None:
-    return redact_known(_well_formed(str(value))) if value else None
-
-
-def has_reasoned(draft: PartialResponse) -> bool:
-    """Tokens that were billed, with no text to show for them, were reasoning too."""
-    choice = draft.choices[0]
-    is_hidden = finish_reason(choice) == "length" and not choice.text and len(draft.choices) == 1
-    is_billed = are_counts(draft.tokens_out) and (draft.tokens_out or 0) > _FEW_TOKENS
-    return draft.reasoned or bool(choice.reasoning) or (is_hidden and is_billed)
+def has_reasoned(response: PartialResponse) -> bool:
+    """Whether the model reasoned. Billed tokens that show no text count as reasoning too."""
+    choice = response.choices[0]
+    is_hidden = finish_reason(choice) == "length" and not choice.text and len(response.choices) == 1
+    is_billed = are_counts(response.tokens_out) and (response.tokens_out or 0) > _FEW_TOKENS
+    return response.reasoned or bool(choice.reasoning) or (is_hidden and is_billed)
 
 
 def after_reasoning(reply: Reply, budget: int | None, corrections: Corrections) -> Reply:
-    """A small budget is meant for the answer, so what reasoning left of it measures nothing."""
+    """Leave a reply unscored if reasoning used up a budget that was meant for the answer alone."""
     if reply.finish_reason != "length" or budget is None or budget >= REASONING_BUDGET:
         return reply
     unscored = NO_ROOM_TO_REASON if corrections.on("room_to_reason") else reply.unscored
     return replace(reply, unscored=unscored, caveats=(*reply.caveats, "room_to_reason"))
 
 
-def lost_part_of(prompt: Prompt | list[int], reply: Reply) -> bool:
-    """Whether the server counted fewer tokens than any tokenizer makes of the prompt."""
-    if (reply.tokens_in or 0) < _SMALLEST_WINDOW:
-        return False
-    turns = as_messages(prompt)
-    return sum(len(_AT_LEAST_A_TOKEN.findall(t["content"])) for t in turns) > (reply.tokens_in or 0)
-
-
 def combined(earlier: Reply, later: Reply) -> Reply:
-    """The later reply, with the tokens and the time that the earlier call took as well."""
+    """Return the later reply, with the tokens and the time that the earlier call took as well."""
     timing = later.timing
     if later.timing and earlier.timing:
         timing = later.timing._replace(
@@ -142,11 +117,95 @@ def combined(earlier: Reply, later: Reply) -> Reply:
 
 
 def in_sequence(timings: Sequence[Timing]) -> Timing | None:
-    """The timing of a request that took several calls, each needed."""
+    """Return the timing of a request that took several calls, each needed."""
     if not timings:
         return None
     latency, with_retries, _, attempts = zip(*timings, strict=True)
     return Timing(sum(latency), sum(with_retries), None, 1 + sum(attempts) - len(timings))
+
+
+def open_turn(prompt: Prompt | list[int]) -> str:
+    """Return the `gen_prefix` that ends a chat, which a server may continue, repeat or refuse."""
+    return continued_text(prompt) if isinstance(prompt, tuple) else ""
+
+
+def drop_repeat(choice: PartialChoice, prefix: str) -> bool:
+    """If the reply begins by repeating the prefix, keep only the rest, which continues it."""
+    text = choice.text.lstrip()
+    if len(prefix.strip()) < _SHORTEST_REPEAT or not text.startswith(prefix.strip()):
+        return False
+    whole = prefix.lstrip()
+    choice.text = text.removeprefix(whole if text.startswith(whole) else prefix.strip())
+    return True
+
+
+def lost_part_of(prompt: Prompt | list[int], reply: Reply) -> bool:
+    """Whether the server counted fewer tokens than any tokenizer makes of the prompt."""
+    if (reply.tokens_in or 0) < _SMALLEST_WINDOW:
+        return False
+    turns = as_messages(prompt)
+    return sum(len(_AT_LEAST_A_TOKEN.findall(t["content"])) for t in turns) > (reply.tokens_in or 0)
+
+
+def lengthened(prompt: Prompt | list[int]) -> Prompt | None:
+    """Add a few tokens to a prompt that Ollama may have cut. If it did, both count the same.
+
+    The first turn gains the tokens, since that is the first to be dropped.
+    """
+    size = sum(len(turn["content"].encode(errors="replace")) for turn in as_messages(prompt))
+    if size <= _BYTES_THAT_FIT_OLLAMA or isinstance(prompt, list):
+        return None
+    if isinstance(prompt, str):
+        return f"{prompt} 1 2"
+    first = next((i for i, turn in enumerate(prompt) if turn.role != "system"), 0)
+    longer = prompt[first]._replace(content=f"{prompt[first].content} 1 2")
+    return (*prompt[:first], longer, *prompt[first + 1 :])
+
+
+def is_suspect_score(reply: Reply) -> bool:
+    """Whether release 0.5.0 may have saved a server's placeholder as a log-probability."""
+    logprob = reply.value[0] if isinstance(reply.value, tuple) else reply.value
+    return isinstance(logprob, float) and not LOGPROB_FLOOR < logprob < 0
+
+
+def may_be_broken_off(reply: Reply, url: str) -> bool:
+    """Whether release 0.5.0 may have saved a finish reason that it didn't know as `stop`.
+
+    Such a reply is empty, as Gemini's are, or DeepSeek's, which breaks off in mid-answer.
+    """
+    is_likely = not reply.value or urlsplit(url).hostname == "api.deepseek.com"
+    return reply.finish_reason == "stop" and is_likely
+
+
+def is_suspect_text(
+    request: Request, reply: Reply, fields: Set[str], budget: int | None, corrections: Corrections
+) -> bool:
+    """Whether release 0.5.0 may have asked for, or read, this reply wrongly.
+
+    `fields` are the names of the request's further settings.
+    """
+    was_streamed = bool(reply.timing and reply.timing.first_token)
+    # Hidden reasoning shows only as a cut with less text than the budget allows.
+    is_short = not reply.value or (reply.tokens_out or 0) < (budget or 0)
+    reasoned = reply.reasoning is not None or is_short
+    return (
+        MASKED in reply.caveats
+        or not fields.isdisjoint({"tools", "functions"})
+        or (bool(open_turn(request.prompt)) and corrections.on("continue_prefix"))
+        or (reply.finish_reason is None and was_streamed)
+        or (reply.finish_reason == "blocked" and not reply.timing)  # read from an error's words
+        or lost_part_of(request.prompt, reply)
+        or (reasoned and after_reasoning(reply, budget, corrections).unscored is not None)
+    )
+
+
+def _tool_call(call: PartialToolCall) -> ToolCall:
+    name, arguments = _label(call.name), _label(call.arguments)
+    return ToolCall(id=_label(call.id), name=name or "", arguments=arguments or "")
+
+
+def _label(value: object) -> str | None:
+    return redact_known(_well_formed(str(value))) if value else None
 
 
 def _add(first: int | None, second: int | None) -> int | None:
@@ -154,7 +213,7 @@ def _add(first: int | None, second: int | None) -> int | None:
 
 
 def _share(total: int | None, sizes: Sequence[int]) -> Sequence[int | None]:
-    """Whole numbers in proportion to the sizes, that add up to the total."""
+    """Split a total into whole numbers, in proportion to the sizes."""
     if total is None:
         return [None] * len(sizes)
     total = int(total)
@@ -167,24 +226,3 @@ def _well_formed(text: str) -> str:
     if text.isascii():
         return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-
-
-FINGERPRINT = "fp_ollama"
-CUT = "Ollama cut the prompt to its window. Start it with a larger OLLAMA_CONTEXT_LENGTH."
-_BYTES_THAT_FIT = 4000  # its window is 4,096 tokens or more by default, and each has a byte
-_PADDING = " 1 2"
-
-
-def lengthened(prompt: Prompt | list[int]) -> Prompt | None:
-    """A prompt of which Ollama counts as many tokens only if it cuts both. None if it can't.
-
-    The first turn gains the tokens, since that is the first to be dropped.
-    """
-    size = sum(len(turn["content"].encode(errors="replace")) for turn in as_messages(prompt))
-    if size <= _BYTES_THAT_FIT or isinstance(prompt, list):
-        return None
-    if isinstance(prompt, str):
-        return prompt + _PADDING
-    first = next((i for i, turn in enumerate(prompt) if turn.role != "system"), 0)
-    longer = prompt[first]._replace(content=prompt[first].content + _PADDING)
-    return (*prompt[:first], longer, *prompt[first + 1 :])

@@ -7,10 +7,10 @@ from typing import Any
 from lm_eval.core.records import Reply
 from lm_eval.models.engines.sglang_engine import MOST_STOPS, read_score, scoring_fields
 from lm_eval.models.openai_completions import LocalCompletionsAPI
+from lm_eval.models.remote import GenerationQuery, HttpCall, Json, PartialResponse
 from lm_eval.models.remote.client import ApiClient
 from lm_eval.models.remote.failures import CallFailure, FailureKind
 from lm_eval.models.remote.replies import blank_replies
-from lm_eval.models.remote.transport import GenerationQuery, HttpCall, Json, PartialResponse
 from lm_eval.models.tokenization import TokenPair
 
 

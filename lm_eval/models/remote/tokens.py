@@ -1,6 +1,5 @@
-"""Token-level work for completions servers: fitting the window, and scoring by echo."""
+"""Tokenizes for a completions server: fits prompts to its window, and reads echoed scores."""
 
-import logging
 import sys
 from collections.abc import Callable, Sequence
 from hashlib import sha256
@@ -8,10 +7,11 @@ from typing import Any
 
 from lm_eval.core.corrections import Corrections
 from lm_eval.core.errors import EvalError, UsageError
+from lm_eval.core.notices import notify
 from lm_eval.core.records import Generation, Prompt, Request
+from lm_eval.models.remote import as_messages
 from lm_eval.models.remote.endpoint import ApiOptions
 from lm_eval.models.remote.failures import CallFailure, FailureKind
-from lm_eval.models.remote.transport import as_messages
 from lm_eval.models.tokenization import (
     ChatRenderer,
     Encoder,
@@ -24,9 +24,9 @@ from lm_eval.models.tokenization import (
     select_chat_template,
 )
 
-logger = logging.getLogger(__name__)
-
-Budget = Callable[[Generation], int | None]
+_Budget = Callable[[Generation], int | None]
+_ROUNDING = 1e-3  # by which a log-probability may exceed 0
+LOGPROB_FLOOR = -9999.0  # what vLLM and OpenAI write for minus infinity
 _ASSUMED_SIZE = 2048 - 1  # upstream's assumption
 _REMEDY = "Give the server's real window as max_length=N in --model_args."
 
@@ -34,7 +34,7 @@ _REMEDY = "Give the server's real window as max_length=N in --model_args."
 def load_window(
     options: ApiOptions, corrections: Corrections, *, guess: bool
 ) -> "ContextWindow | None":
-    """`guess` allows trying the model's name as the name of its tokenizer."""
+    """Return None without a tokenizer. With `guess`, the model's name is tried as its name."""
     backend = options.tokenizer_backend
     insists = options.tokenizer is not None or backend == "huggingface"
     name = options.tokenizer or options.model
@@ -50,12 +50,14 @@ def load_window(
     except UsageError as error:
         if insists:
             raise
-        logger.warning("Prompts go to the server as text, whole. %s", error)
+        notify("api_tokenizer_not_found", error=str(error).removesuffix("."))
         return None
     return ContextWindow(tokenizer, options, corrections)
 
 
 class ContextWindow:
+    """The served model's tokenizer, and the number of tokens that the server takes."""
+
     def __init__(self, tokenizer: Any, options: ApiOptions, corrections: Corrections) -> None:
         self.tokenizer = tokenizer
         self.chat = ChatRenderer(tokenizer, corrections=corrections)
@@ -91,7 +93,7 @@ class ContextWindow:
                 f"{_REMEDY} Or lower max_gen_toks with --gen_kwargs."
             )
 
-    def prompts(self, requests: Sequence[Request], budget_of: Budget) -> list[FittedPrompt]:
+    def prompts(self, requests: Sequence[Request], budget_of: _Budget) -> list[FittedPrompt]:
         encoded = self._encoder.encode_prompts([str(request.prompt) for request in requests])
         fitted = []
         for request, tokens in zip(requests, encoded, strict=True):
@@ -99,14 +101,13 @@ class ContextWindow:
             if self._options.tokenized_requests:
                 fitted.append(fit_prompt(tokens, budget, self.size))
             else:
-                fitted.append(
-                    FittedPrompt(tokens, budget or max(1, self.size - len(tokens)), False)
-                )
+                budget = budget or max(1, self.size - len(tokens))
+                fitted.append(FittedPrompt(tokens, budget, False))
         self._warn_of_cuts("prompts", [prompt.truncated for prompt in fitted])
         return fitted
 
     def pairs(self, requests: Sequence[Request]) -> list[TokenPair | None]:
-        """None for a continuation that leaves no room for any context."""
+        """Encode scoring requests, with None for a continuation that fills the window."""
         if not requests:
             return []
         texts = [(str(request.prompt), request.continuation) for request in requests]
@@ -125,14 +126,14 @@ class ContextWindow:
         return [self._marked(window, 1 + len(tokens)) for window in windows]
 
     def caveats(self, length: int) -> tuple[str, ...]:
-        """For a request that needs a window of this many tokens."""
+        """Return the caveats of a request that needs a window of this many tokens."""
         return ("served_window",) if length > _ASSUMED_SIZE and not self._options.max_length else ()
 
     def _marked(self, pair: TokenPair, length: int) -> TokenPair:
         return pair._replace(caveats=pair.caveats + self.caveats(length))
 
-    def count(self, requests: Sequence[Request], budget_of: Budget) -> list[int]:
-        """The tokens that each request would send."""
+    def count(self, requests: Sequence[Request], budget_of: _Budget) -> list[int]:
+        """Count the tokens that each request would send."""
         generating = [request for request in requests if request.kind == "generate_until"]
         scoring = [request for request in requests if request.kind == "loglikelihood"]
         prompts = zip(generating, self.prompts(generating, budget_of), strict=True)
@@ -142,7 +143,7 @@ class ContextWindow:
         return [counts[r] if r in counts else sum(map(_length, self.rolling(r))) for r in requests]
 
     def count_chats(self, prompts: Sequence[Prompt]) -> list[int]:
-        """The tokens that a chat server with this tokenizer's template would make of each."""
+        """Count the tokens that a chat server with this tokenizer's template would make of each."""
         chats = map(as_messages, prompts)
         texts = [self.chat.render(chat, chat[-1]["role"] != "assistant") for chat in chats]
         return list(map(len, self._encoder.encode_many(texts, False)))
@@ -154,20 +155,16 @@ class ContextWindow:
     def _warn_of_cuts(self, things: str, cut: Sequence[bool]) -> None:
         if any(cut) and things not in self._warned:
             self._warned.add(things)
-            message = "%d of %d %s lose their start to fit %s. %s"
-            logger.warning(message, sum(cut), len(cut), things, self._limit(), _REMEDY)
+            counts = {"cut": sum(cut), "total": len(cut)}
+            notify("api_prompts_truncated", things=things, limit=self._limit(), **counts)
 
 
 def _length(pair: TokenPair) -> int:
     return len(pair.context) + len(pair.continuation)
 
 
-_ROUNDING = 1e-3
-FLOOR = -9999.0  # what vLLM and OpenAI write for minus infinity
-
-
 def checked_logprob(value: Any) -> float:
-    """Minus infinity is a probability of 0. NaN is none, and nor is anything above 0."""
+    """Accept minus infinity, which is a probability of 0, but not NaN or anything above 0."""
     if type(value) not in (int, float) or not value <= _ROUNDING:
         raise CallFailure(
             FailureKind.REJECTED, f"The server gave {value!r:.40} as a log-probability."
@@ -178,7 +175,7 @@ def checked_logprob(value: Any) -> float:
 def continuation_score(
     logprobs: Any, pair: TokenPair, sent_ids: bool, bos: str | None
 ) -> tuple[float, bool]:
-    """The continuation's log-probability, and whether each of its tokens was the likeliest."""
+    """Return the log-probability of the continuation, and whether it is the greedy one."""
     values = logprobs.get("token_logprobs") if isinstance(logprobs, dict) else None
     if not isinstance(values, list) or len(values) < 2:
         raise EvalError(
@@ -190,9 +187,8 @@ def continuation_score(
     # One more is the generated token, and two a BOS that the server put first as well.
     surplus = len(values) - sent
     # Nothing precedes the first token, so a server that gives it a value has left one out.
-    if surplus not in ((0, 1, 2) if sent_ids else (1, 2)) or (
-        not surplus and values[0] is not None
-    ):
+    is_exact = surplus == 0 and sent_ids and values[0] is None
+    if not (is_exact or surplus in (1, 2)):
         raise CallFailure(
             FailureKind.REJECTED,
             f"The server echoed {len(values)} tokens for a prompt of {sent}. "
@@ -208,7 +204,7 @@ def continuation_score(
     scored = [checked_logprob(value) for value in values[span]]
     # No model is certain of, or rules out, every token of a prompt.
     known = [value for value in values[1:end] if isinstance(value, int | float)]
-    if known and (min(known) >= 0 or max(known) <= FLOOR):
+    if known and (min(known) >= 0 or max(known) <= LOGPROB_FLOOR):
         raise CallFailure(
             FailureKind.REJECTED, f"The server gave every token a log-probability of {known[0]}."
         )

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from lm_eval.core import secrets
-from lm_eval.models.remote import client as pace
+from lm_eval.models.remote import client
 
 SPECIAL = ["<unk>", "<s>", "</s>"]
 TEMPLATE = (
@@ -19,7 +19,7 @@ def only_loopback(monkeypatch):
         if name.lower().endswith(("_proxy", "_api_key", "_secret_key")):
             monkeypatch.delenv(name)
     monkeypatch.setattr(secrets, "_known", set())
-    monkeypatch.setattr(pace, "_FIRST_DELAY", 0.002)
+    monkeypatch.setattr(client, "_FIRST_DELAY", 0.002)
 
 
 @pytest.fixture(scope="session")

@@ -295,7 +295,7 @@ def test_surrogates_in_a_reply_become_text_that_can_be_written(text, value):
     ],
 )
 def test_errors_are_told_apart(status, body, headers, fault):
-    assert classify(status, headers, body, {"model": "m", "max_tokens": 5}).fault is fault
+    assert classify(status, headers, body, {"model": "m", "max_tokens": 5}).kind is fault
 
 
 def test_retry_after_is_read_in_each_of_its_forms():

@@ -63,7 +63,7 @@ def test_a_loosely_formed_reply_is_paid_for_once(body):
     ],
 )
 def test_an_errors_words_are_not_read_too_eagerly(status, body, headers, fault):
-    assert classify(status, headers, {"error": body}, {}).fault is fault
+    assert classify(status, headers, {"error": body}, {}).kind is fault
 
 
 def test_a_mistake_in_every_request_stops_the_run():

@@ -3,9 +3,11 @@
 import base64
 import json
 import re
+import socket
 import ssl
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -31,8 +33,8 @@ def build(name="api", **arguments):
     ("arguments", "message"),
     [
         ({"num_concurent": 4}, "Did you mean 'num_concurrent'"),
-        ({"num_concurrent": 0}, "num_concurrent: .*greater than 0"),
-        ({"think_end_token": 5}, "think_end_token: .*string"),
+        ({"num_concurrent": 0}, "num_concurrent=0: .*greater than 0"),
+        ({"think_end_token": 5}, "think_end_token=5: .*string"),
         ({"price_in": 1}, "both price_in and price_out"),
         ({"base_url": None}, "base_url=http"),
         ({"base_url": "localhost:8000"}, "must be an HTTP address"),
@@ -50,7 +52,7 @@ def test_upstreams_arguments_are_accepted(caplog):
         {"batch_size": "auto:4", "device": "cuda:0", "max_batch_size": 8},
     )
     assert (model.model, model.options.batch_size, model.window) == ("m", 1, None)
-    assert [record.args for record in caplog.records] == [("gpu_memory",)]
+    assert [record.notice.data for record in caplog.records] == [{"name": "gpu_memory"}]
     assert type(model) is openai_completions.LocalCompletionsAPI
 
 
@@ -68,7 +70,7 @@ def test_a_short_address_is_completed(given, used):
 
 
 def test_a_hosted_service_needs_its_key_only_to_be_called(monkeypatch):
-    monkeypatch.setattr(backend_module, "run_jobs", lambda *_: pytest.fail("it was called"))
+    monkeypatch.setattr(backend_module, "Dispatcher", lambda *_: pytest.fail("it was called"))
     model = MODELS.get("anthropic-chat")(model="some-model")
     model.check_requests(numbered(1))
     with pytest.raises(UsageError, match="ANTHROPIC_API_KEY"):
@@ -95,6 +97,36 @@ def test_identity_follows_what_changes_replies_and_nothing_else():
         {"max_gen_toks": 9},
     ]
     assert len({json.dumps(build(**arguments).identity()) for arguments in different}) == 8
+
+
+@pytest.mark.parametrize(
+    ("name", "released_class"),
+    [
+        ("anthropic-chat", "remote.anthropic.AnthropicChat"),
+        ("api", "remote.openai.LocalChatCompletion"),
+        ("openai-chat-completions", "remote.openai.OpenAIChatCompletion"),
+        ("local-completions", "remote.completions.LocalCompletionsAPI"),
+        ("openai-completions", "remote.completions.OpenAICompletionsAPI"),
+        ("sglang-generate", "engines.sglang_server.SGLangGenerateAPI"),
+        ("textsynth", "remote.textsynth.TextSynthLM"),
+    ],
+)
+def test_identity_is_that_of_the_first_release(name, released_class):
+    assert build(name, tokenizer_backend="none").identity() == {
+        "backend": f"lm_eval.models.{released_class}",
+        "url": build(name).endpoint.url,
+        "headers": None,
+        "extra_body": {},
+        "model": "some-model",
+        **dict.fromkeys(["max_gen_toks", "seed", "eos_string", "think_end_token"]),
+        "strict_reasoning": False,
+        **({"tokens": None} if "Completions" in released_class or "sglang" in name else {}),
+    }
+
+
+def test_a_users_subclass_has_an_identity_of_its_own():
+    namesake = type("LocalChatCompletion", (MODELS.get("api"),), {"__module__": "mine"})
+    assert namesake(base_url=LOCAL).identity()["backend"] == "mine.LocalChatCompletion"
 
 
 @pytest.fixture(params=["api_key", "auth_token", "header", "query", "login", "environment"])
@@ -168,6 +200,24 @@ def test_the_proxy_in_the_environment_is_used_unless_the_host_is_exempt(monkeypa
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         assert ask_one(backend(server)).value == "direct"
     assert proxy.calls[0].headers["Proxy-Authorization"] == "Basic bWU6cHc="
+
+
+def test_the_proxy_of_an_https_server_never_sees_the_key(monkeypatch):
+    seen = []
+
+    def refuse_tunnel():
+        with proxy.accept()[0] as connection:
+            seen.append(connection.recv(65536).decode())
+            connection.sendall(b"HTTP/1.1 502 No\r\nContent-Length: 0\r\n\r\n")
+
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        threading.Thread(target=refuse_tunnel, daemon=True).start()
+        address = f"127.0.0.1:{proxy.getsockname()[1]}"
+        monkeypatch.setenv("https_proxy", f"http://{address}")
+        with pytest.raises(EvalError, match="The proxy answered 502"):
+            ask_one(build(base_url=f"https://{address}/v1", api_key=KEY, header={"x-key": KEY}))
+    assert seen[0].startswith("CONNECT")
+    assert KEY not in seen[0]
 
 
 def test_a_private_certificate_is_trusted_only_when_asked(tmp_path, monkeypatch):

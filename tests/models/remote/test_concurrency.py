@@ -108,14 +108,17 @@ def test_an_interrupt_hands_over_the_replies_already_received():
 
 
 def test_closing_the_stream_drops_the_requests_in_flight():
+    threads = set(threading.enumerate())
     with serve(lambda call: Say("7", delay=600 if call.number else 0)) as server:
-        stream = backend(server, num_concurrent=4).stream(numbered(20))
+        model = backend(server, num_concurrent=4)
+        stream = model.stream(numbered(20))
         next(stream)
         wait_until(lambda: server.in_flight == 3)
         stream.close()
         wait_until(lambda: server.in_flight == 0)
+        model.close()
     assert len(server.calls) == 4
-    assert "lm_eval-api" not in [thread.name for thread in threading.enumerate()]
+    assert set(threading.enumerate()) <= threads
 
 
 def test_it_works_inside_a_running_event_loop():
