@@ -229,6 +229,7 @@ SAVED = {
     "cut after hidden reasoning": (Reply("7", finish_reason="length", tokens_out=3), {}, True),
     "broken off": (Reply("ha", timing=STREAM), {}, True),
     "an error taken for a block": (Reply("", finish_reason="blocked"), {}, True),
+    "masked, as stored": (Reply("***", caveats=("a secret in the reply was masked",)), {}, True),
     "masked": (Reply("***", finish_reason="stop", caveats=(MASKED,)), {}, True),
     "a lost tool call": (Reply("So", finish_reason="stop"), {"tools": [{}]}, True),
     "an unknown ending": (Reply("", finish_reason="stop"), {}, True),
