@@ -1,22 +1,45 @@
-"""The gap between two runs on each task: its size, its interval, and whether to believe it."""
+"""Which scores an analysis covers, and the gap between two runs on each of them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from fnmatch import fnmatchcase
+from typing import Literal, NamedTuple
 
-from lm_eval.analysis.measure import Measure
-from lm_eval.analysis.pairing import NO_VALUE, ColumnReader, Pairing, Row
-from lm_eval.analysis.scope import Scope, direction, key_label
-from lm_eval.core.errors import UsageError
-from lm_eval.core.format import count, figure, p_text, signed
+from lm_eval.analysis.measure import ColumnReader, Measure, Pairing, Row
+from lm_eval.analysis.runs import suite_columns
+from lm_eval.core.errors import UsageError, did_you_mean
+from lm_eval.core.format import count, figure, p_text, signed, some_of
+from lm_eval.results.read import SavedRun
 from lm_eval.scoring.statistics import ALPHA, Method, holm
 from lm_eval.task.scores import ScoreKey
 
+_NO_VALUE = "(none)"
 _MOST_SLICES = 100
 _LONGEST_LABEL = 60  # beyond this, it is a document's text and not a category
-
 # Each is corrected apart, so that looking closer never weakens the main finding.
 Family = Literal["main", "detail", "slice"]
+
+
+class Column(NamedTuple):
+    """A task's or group's main score. Rankings are made of these."""
+
+    name: str
+    key: ScoreKey
+    higher_is_better: bool | None
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """The tasks and metrics that an analysis is about."""
+
+    names: Sequence[str]  # the chosen tasks and groups, each group before its members
+    columns: Sequence[Column]
+    members: frozenset[str]  # those that a group's column stands for
+    metrics: Sequence[str]
+
+    def keys(self, runs: Sequence[SavedRun], name: str) -> list[ScoreKey]:
+        """The chosen scores that all of these runs have."""
+        return _keys(runs, name, self.metrics)
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,19 +89,19 @@ class Comparison:
     def sentence(self) -> str:
         a, b = f"{self.a} ({figure(self.score_a)})", f"{self.b} ({figure(self.score_b)})"
         if self.low is None or self.high is None or self.p_adjusted is None:
-            return f"On {self.subject}, the gap between {a} and {b} has no known error to test it."
+            return f"On {self.subject}, {a} and {b} can't be tested: no standard error is known."
         documents = count(self.documents, "document")
         if not self.is_significant:
             apart = f"On {self.subject}, {a} and {b} can't be told apart"
             if self.p_value is not None and self.p_value < ALPHA:
                 return (
-                    f"{apart} among this many comparisons ({p_text(self.p_adjusted)}), though "
-                    f"alone they would be ({p_text(self.p_value)})."
+                    f"{apart} once the test allows for the number of comparisons "
+                    f"({p_text(self.p_adjusted)}; without that correction, {p_text(self.p_value)})."
                 )
             return (
                 f"{apart} ({p_text(self.p_adjusted)}): "
-                f"the gap is between {signed(self.low)} and {signed(self.high)}, and it takes "
-                f"about {figure(self.detectable_gap)} to show on {documents}."
+                f"the gap is between {signed(self.low)} and {signed(self.high)}. With {documents}, "
+                f"a gap must be about {figure(self.detectable_gap)} to be detected."
             )
         is_a = self.better == self.a if self.better else self.difference > 0
         ahead, behind = (a, b) if is_a else (b, a)
@@ -90,14 +113,119 @@ class Comparison:
         )
 
 
+def choose_scope(runs: Sequence[SavedRun], tasks: Sequence[str], metrics: Sequence[str]) -> Scope:
+    """`tasks` are names or patterns, and `metrics` are METRIC or METRIC,FILTER. Empty is all."""
+    groups = {name: members for run in runs[::-1] for name, members in run.groups.items()}
+    known = list(dict.fromkeys(name for run in runs for name in (*run.groups, *run.tasks)))
+    for pattern in tasks:
+        if not any(matches(name, pattern) for name in known):
+            which = "No run has the" if len(runs) > 1 else "The run has no"
+            raise UsageError(f"{which} task {pattern!r}.{did_you_mean(pattern, known)}")
+    chosen = [name for name in known if not tasks or any(matches(name, p) for p in tasks)]
+    nested = {member for name in chosen for member in groups.get(name, ())}
+    suites = {n: k for run in runs for s in run.groups for n, k in suite_columns(run, s).items()}
+    names: dict[str, bool] = {}  # whether a column above stands for it
+    columns = []
+    pending = [(name, False) for name in reversed(chosen) if name not in nested]
+    while pending:
+        name, is_member = pending.pop()
+        if name in names:
+            continue
+        column = None if is_member else _column(runs, name, metrics, suites.get(name))
+        names[name] = is_member
+        columns += [column] if column else []
+        pending += [(member, is_member or bool(column)) for member in groups.get(name, [])[::-1]]
+    _check_metrics(runs, list(names), metrics)
+    return Scope(list(names), columns, frozenset(name for name in names if names[name]), metrics)
+
+
+def matches(name: str, pattern: str) -> bool:
+    return name == pattern or fnmatchcase(name, pattern)
+
+
+def is_named(key: ScoreKey, metric: str) -> bool:
+    return metric in (key.metric, ",".join(key))
+
+
+def key_label(metric: str, filter_name: str) -> str:
+    """As --metric takes it."""
+    return metric if filter_name == "none" else f"{metric},{filter_name}"
+
+
+def _direction(runs: Sequence[SavedRun], name: str, metric: str) -> bool | None:
+    """None unless the runs that give one agree."""
+    given = {run.higher_is_better(name, metric) for run in runs} - {None}
+    return given.pop() if len(given) == 1 else None
+
+
+def _keys(runs: Sequence[SavedRun], name: str, metrics: Sequence[str]) -> list[ScoreKey]:
+    scores = [run.scores(name) for run in runs]
+    shared = [key for key in scores[0] if all(key in other for other in scores)] if runs else []
+    named = (key for metric in metrics for key in shared if is_named(key, metric))
+    return list(dict.fromkeys(named)) if metrics else shared
+
+
+def _column(
+    runs: Sequence[SavedRun], name: str, metrics: Sequence[str], of_suite: ScoreKey | None
+) -> Column | None:
+    if any(suite_columns(run, name) for run in runs):
+        return None
+    is_group = any(name in run.groups for run in runs)
+    having = runs if is_group and not of_suite else [run for run in runs if run.scores(name)]
+    keys = _keys(having, name, metrics)
+    if of_suite in keys and not metrics:
+        keys = [of_suite]
+    elif is_group:
+        keys = list(_covering(having, name, keys))
+    columns = [Column(name, key, _direction(having, name, key.metric)) for key in keys]
+    judged = [metric for run in having for metric in run.judging(name)]
+
+    def preference(column: Column) -> tuple[bool, ...]:
+        # Whoever pays for a judge trusts it most, and an accuracy averages with other tasks'.
+        metric = column.key.metric
+        by_kind = () if metrics else (metric not in judged, metric == "perplexity")
+        return column.higher_is_better is None, *by_kind
+
+    return min(columns, key=preference, default=None)
+
+
+def _covering(runs: Sequence[SavedRun], group: str, keys: Sequence[ScoreKey]) -> Iterator[ScoreKey]:
+    """A group's score stands for its tasks only if it leaves none of them out."""
+    for key in keys if len({frozenset(run.leaves(group)) for run in runs}) == 1 else ():
+        if all(key in run.scores(task) for run in runs for task in run.leaves(group)):
+            yield key
+
+
+def _check_metrics(runs: Sequence[SavedRun], names: Sequence[str], metrics: Sequence[str]) -> None:
+    keys = dict.fromkeys(key for run in runs for name in names for key in run.scores(name))
+    for metric in metrics:
+        if not any(is_named(key, metric) for key in keys):
+            known = [key_label(*key) for key in keys]
+            hint = did_you_mean(metric, known) or f" They have {some_of(known)}."
+            raise UsageError(f"The chosen tasks have no metric {metric!r}.{hint}")
+
+
 def compare_pair(
     pair: Pairing, scope: Scope, *, baseline: int, by: ColumnReader | None = None
 ) -> list[Comparison]:
     """`baseline` is the side, 0 or 1, whose score the other is to recover."""
-    return [found for name in scope.names for found in _compare(pair, name, scope, baseline, by)]
+    found = []
+    for name in scope.names:
+        for key in scope.keys(pair.runs, name):
+            if not (measure := pair.measure(name, key)):
+                continue
+            is_main = any((name, key) == (column.name, column.key) for column in scope.columns)
+            family: Family = "main" if is_main else "detail"
+            found.append(_comparison(pair, name, key, measure, baseline, family))
+            if by and (is_main or (scope.metrics and name not in scope.members)):
+                for label, rows in _slices(pair, name, by).items():
+                    if part := pair.measure(name, key, rows):
+                        sliced = _comparison(pair, name, key, part, baseline, "slice")
+                        found.append(replace(sliced, slice=label))
+    return found
 
 
-def corrected(comparisons: Sequence[Comparison], scope: Scope) -> list[Comparison]:
+def with_adjusted_p(comparisons: Sequence[Comparison], scope: Scope) -> list[Comparison]:
     """In the order of the tasks, each with its `p_adjusted`."""
     places = {name: place for place, name in enumerate(scope.names)}
     found = sorted(comparisons, key=lambda comparison: places[comparison.task])
@@ -112,28 +240,13 @@ def corrected(comparisons: Sequence[Comparison], scope: Scope) -> list[Compariso
     return found
 
 
-def _compare(
-    pair: Pairing, name: str, scope: Scope, baseline: int, by: ColumnReader | None
-) -> Iterator[Comparison]:
-    for key in scope.keys(pair.runs, name):
-        is_main = any((name, key) == (column.name, column.key) for column in scope.columns)
-        if measure := pair.measure(name, key):
-            yield _comparison(pair, name, key, measure, baseline, "main" if is_main else "detail")
-        if by and measure and (is_main or (scope.metrics and name not in scope.members)):
-            for label, rows in _slices(pair, name, by).items():
-                if part := pair.measure(name, key, rows):
-                    yield replace(
-                        _comparison(pair, name, key, part, baseline, "slice"), slice=label
-                    )
-
-
 def _slices(pair: Pairing, name: str, by: ColumnReader) -> Mapping[str, Mapping[str, list[Row]]]:
     slices: dict[str, dict[str, list[Row]]] = {}
     tasks = pair.runs[0].leaves(name)
     for task in tasks:
         for row in pair.rows(task):
-            slices.setdefault(by(row) or NO_VALUE, {}).setdefault(task, []).append(row)
-    if slices.keys() <= {NO_VALUE}:
+            slices.setdefault(by(row) or _NO_VALUE, {}).setdefault(task, []).append(row)
+    if slices.keys() <= {_NO_VALUE}:
         return {}
     size = sum(len(pair.rows(task)) for task in tasks)
     if len(slices) > _MOST_SLICES or len(slices) == size:
@@ -149,7 +262,7 @@ def _slices(pair: Pairing, name: str, by: ColumnReader) -> Mapping[str, Mapping[
 
 def _is_quoted(label: str, rows: Mapping[str, list[Row]]) -> bool:
     text = next(iter(rows.values()))[0][0].text()
-    return label in (NO_VALUE, text.target) or label in text.prompt or len(label) > _LONGEST_LABEL
+    return label in (_NO_VALUE, text.target) or label in text.prompt or len(label) > _LONGEST_LABEL
 
 
 def _in_order(label: str) -> tuple[int, str]:
@@ -161,7 +274,7 @@ def _comparison(
     pair: Pairing, name: str, key: ScoreKey, measure: Measure, baseline: int, family: Family
 ) -> Comparison:
     scores, gap, right = measure.scores.tolist(), measure.gap(0, 1), measure.right_or_wrong
-    higher_is_better = direction(pair.runs, name, key.metric)
+    higher_is_better = _direction(pair.runs, name, key.metric)
     top, bottom = scores[1 - baseline], scores[baseline]
     if higher_is_better is False:
         top, bottom = bottom, top

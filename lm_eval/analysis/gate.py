@@ -5,31 +5,29 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from lm_eval.analysis.cautions import mostly_empty
-from lm_eval.analysis.comparison import Comparison
-from lm_eval.analysis.differences import unlike_scoring
-from lm_eval.analysis.runs import Run, shared_documents
-from lm_eval.analysis.scope import is_named, key_label, matches
-from lm_eval.analysis.study import Study
+from lm_eval.analysis.analyse import Analysis, holistic_kind, mostly_empty, unlike_scoring
+from lm_eval.analysis.comparison import Comparison, is_named, key_label, matches
+from lm_eval.analysis.runs import documents_of, shared_documents
 from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.format import count, figure, signed
+from lm_eval.results.read import SavedRun
 from lm_eval.scoring.statistics import documents_needed
 from lm_eval.task.scores import ScoreKey
 
 Verdict = Literal["passed", "inconclusive", "failed"]
-Outcome = tuple[Verdict, str]
+_Outcome = tuple[Verdict, str]
 _WORST_FIRST: tuple[Verdict, ...] = ("failed", "inconclusive", "passed")
 # These have no paired test, and an error that is wide or unknown, so hardly any run would pass.
 _ONLY_IF_NAMED = ("calibration", "bias", "efficiency")
 
 
-class Tolerance(NamedTuple):
+class GateTolerance(NamedTuple):
     amount: float
     is_relative: bool
     task: str | None = None  # a name or a pattern, perhaps followed by :METRIC
 
     @classmethod
-    def parse(cls, text: str) -> "Tolerance":
+    def parse(cls, text: str) -> "GateTolerance":
         task, _, number = text.strip().rpartition("=")
         is_relative = number.endswith("%")
         try:
@@ -76,44 +74,46 @@ class Gate:
     left_out: Sequence[str]  # metrics that have no direction, or are checked only if named
 
 
-def check_gate(study: Study, baseline: Run, tolerances: Sequence[Tolerance]) -> Gate:
+def check_gate(analysis: Analysis, baseline: SavedRun, tolerances: Sequence[GateTolerance]) -> Gate:
     scores = [
-        (name, key) for name in study.scope.names for key in study.scope.keys([baseline], name)
+        (name, key)
+        for name in analysis.scope.names
+        for key in analysis.scope.keys([baseline], name)
     ]
-    if not scores and not any(map(baseline.unscored, study.scope.names)):
+    if not scores and not any(map(baseline.unscored, analysis.scope.names)):
         raise UsageError(f"The baseline, {baseline.label}, has no score on the chosen tasks.")
     for tolerance in tolerances:
         if scores and not any(tolerance.fit(name, key) for name, key in scores):
             known = dict.fromkeys(t for n, key in scores for t in (n, f"{n}:{key.metric}"))
             hint = did_you_mean(str(tolerance.task), known, most=1)
             raise UsageError(f"--tolerance: the baseline has no {tolerance.task!r}.{hint}")
-    gated: dict[str, list[ScoreKey]] = {name: [] for name in study.scope.names}
+    gated: dict[str, list[ScoreKey]] = {name: [] for name in analysis.scope.names}
     left_out = []
     for name, key in scores:
-        is_asked_for = study.scope.metrics or any(t.names_metric(name, key) for t in tolerances)
-        has_direction = any(r.higher_is_better(name, key.metric) is not None for r in study.runs)
-        is_usual = has_direction and baseline.holistic_kind(name, key) not in _ONLY_IF_NAMED
+        is_asked_for = analysis.scope.metrics or any(t.names_metric(name, key) for t in tolerances)
+        has_direction = any(r.higher_is_better(name, key.metric) is not None for r in analysis.runs)
+        is_usual = has_direction and holistic_kind(baseline, name, key) not in _ONLY_IF_NAMED
         if is_asked_for or is_usual:
             gated[name].append(key)
         else:
             left_out.append(key.metric)
     checks = [
         check
-        for run in study.runs
+        for run in analysis.runs
         if run is not baseline
         for name, keys in gated.items()
-        for check in _Checker(study, run, baseline, tolerances).check(name, keys)
+        for check in _GateChecker(analysis, run, baseline, tolerances).check(name, keys)
     ]
     checks.sort(key=lambda check: _WORST_FIRST.index(check.verdict))
     verdict = checks[0].verdict if checks else "inconclusive"
     return Gate(baseline.label, verdict, checks, list(dict.fromkeys(left_out)))
 
 
-class _Checker(NamedTuple):
-    study: Study
-    run: Run
-    baseline: Run
-    tolerances: Sequence[Tolerance]
+class _GateChecker(NamedTuple):
+    analysis: Analysis
+    run: SavedRun
+    baseline: SavedRun
+    tolerances: Sequence[GateTolerance]
 
     def check(self, name: str, keys: Sequence[ScoreKey]) -> Iterator[GateCheck]:
         label = self.run.label
@@ -121,11 +121,11 @@ class _Checker(NamedTuple):
             if name not in self.run.tasks:
                 yield GateCheck(label, name, None, "failed", "the run lacks this task")
                 return
-            for reason in self._doubts(name, keys):
+            for reason in self._reasons_for_doubt(name, keys):
                 yield GateCheck(label, name, None, "inconclusive", reason)
         found = {
             ScoreKey(c.metric, c.filter): c
-            for c in self.study.comparisons
+            for c in self.analysis.comparisons
             if (c.task, c.a, c.slice) == (name, label, None)
         }
         for key in keys:
@@ -133,8 +133,8 @@ class _Checker(NamedTuple):
             if outcome:
                 yield GateCheck(label, name, key_label(*key), *outcome)
 
-    def _doubts(self, task: str, keys: Sequence[ScoreKey]) -> Iterator[str]:
-        run, baseline, scope = self.run, self.baseline, self.study.scope
+    def _reasons_for_doubt(self, task: str, keys: Sequence[ScoreKey]) -> Iterator[str]:
+        run, baseline, scope = self.run, self.baseline, self.analysis.scope
         for one in (run, baseline):
             if unscored := one.unscored(task):
                 yield f"{one.label} left {count(unscored, 'document')} unscored"
@@ -147,7 +147,10 @@ class _Checker(NamedTuple):
         if set(scores) == {(0, True)} and task not in scope.members:
             yield "the baseline scores 0, so no run could be worse"
         if task in run.samples and task in baseline.samples:
-            size, kept = len(baseline.documents(task)), len(shared_documents([run, baseline], task))
+            size, kept = (
+                len(documents_of(baseline, task)),
+                len(shared_documents([run, baseline], task)),
+            )
         else:
             size, kept = _size(baseline, task), _size(run, task)
         # A run that kept only the easy documents must not pass on them.
@@ -161,21 +164,23 @@ class _Checker(NamedTuple):
         if not baseline.scores(task) and not baseline.unscored(task):
             yield "the baseline has no score"
 
-    def _uncompared(self, name: str, key: ScoreKey) -> Outcome | None:
+    def _uncompared(self, name: str, key: ScoreKey) -> _Outcome | None:
         if name not in self.baseline.tasks:
             # Otherwise its tasks are checked one by one.
-            stands_for_tasks = any(column[:2] == (name, key) for column in self.study.scope.columns)
+            stands_for_tasks = any(
+                column[:2] == (name, key) for column in self.analysis.scope.columns
+            )
             reason = "the runs' tasks or documents in this group differ"
             return ("inconclusive", reason) if stands_for_tasks else None
         if self.run.unscored(name):
-            return None  # a doubt says so
+            return None  # the check of the whole task says so
         if key in self.run.scores(name):
             return "inconclusive", "the runs share no scored document"
         return "failed", "the run lacks this metric, or its score is not a number"
 
-    def _compared(self, comparison: Comparison) -> Outcome | None:
+    def _compared(self, comparison: Comparison) -> _Outcome | None:
         name, key = comparison.task, ScoreKey(comparison.metric, comparison.filter)
-        is_member = name in self.study.scope.members
+        is_member = name in self.analysis.scope.members
         tolerance = max(reversed(self.tolerances), key=lambda tolerance: tolerance.fit(name, key))
         if not tolerance.fit(name, key):
             if is_member:
@@ -186,25 +191,26 @@ class _Checker(NamedTuple):
             )
         if unlike := unlike_scoring(self.run, self.baseline, name, key):
             return "inconclusive", f"the runs had different {unlike}"
-        sizes = [self.run.number("n-samples", t, "original") for t in self.run.leaves(name)]
-        outcome = _judge(comparison, tolerance, sum(size or math.inf for size in sizes))
+        counts = self.run.summary.get("n-samples", {})
+        sizes = [counts.get(task, {}).get("original") for task in self.run.leaves(name)]
+        outcome = _check_interval(comparison, tolerance, sum(size or math.inf for size in sizes))
         # A group's tasks are too small to pass one by one, but a clear fall in one still fails.
         if is_member and not tolerance.names_tasks:
             return outcome if outcome[0] == "failed" and comparison.is_significant else None
         return outcome
 
 
-def _size(run: Run, task: str) -> int:
+def _size(run: SavedRun, task: str) -> int:
     scored = max((score.size for score in run.scores(task).values()), default=0)
-    return int(run.number("n-samples", task, "effective") or scored)
+    return run.evaluated(task) or scored
 
 
-def _judge(c: Comparison, tolerance: Tolerance, available: float) -> Outcome:
+def _check_interval(c: Comparison, tolerance: GateTolerance, available: float) -> _Outcome:
     """Passes if the whole interval is within the tolerance, and fails if all of it is beyond."""
     if c.higher_is_better is None:
         return "inconclusive", "the runs don't say, or don't agree, whether higher is better"
     if c.low is None or c.high is None or c.detectable_gap is None:
-        return "inconclusive", "its error is not known; --metric can leave it out"
+        return "inconclusive", "its standard error is not known; leave it out with --metric"
     allowed = tolerance.amount * (abs(c.score_b) if tolerance.is_relative else 1)
     sign = 1 if c.higher_is_better else -1
     worst, best = sorted((sign * c.low, sign * c.high))
@@ -212,12 +218,12 @@ def _judge(c: Comparison, tolerance: Tolerance, available: float) -> Outcome:
     limit = f"the tolerance of {figure(allowed)}"
     is_share = all(0 <= score <= 1 for score in (c.score_a, c.score_b))
     if is_share and allowed >= 1 and not tolerance.is_relative and c.higher_is_better:
-        return "inconclusive", f"any fall would be within {limit}: a point is 0.01"
+        return "inconclusive", f"{limit} allows any fall; one percentage point is 0.01"
     if worst >= -allowed:
         return "passed", f"{change} is within {limit}"
     advice = ""
     if abs(c.score_b) > 1 and not tolerance.is_relative and tolerance.task is None:
-        advice = f"; a score of this scale may need its own, as in {c.task}:{c.metric}=2%"
+        advice = f"; a score this large may need its own tolerance, such as {c.task}:{c.metric}=2%"
     if best < -allowed:
         return "failed", f"{change} is worse than {limit}{advice}"
     if (room := abs(sign * c.difference + allowed)) > 1e-9 and not advice:
@@ -225,6 +231,6 @@ def _judge(c: Comparison, tolerance: Tolerance, available: float) -> Outcome:
         if not c.stderr:
             # Where no document moves, the interval narrows with their number and not its root.
             needed = math.ceil(c.documents * c.detectable_gap / room)
-        has = f"and there are {available:,.0f}" if needed > available else f"not {c.documents:,}"
-        advice = f"; about {float(f'{needed:.2g}'):,.0f} documents would tell, {has}"
+        has = f"only {available:,.0f} exist" if needed > available else f"this used {c.documents:,}"
+        advice = f"; about {float(f'{needed:.2g}'):,.0f} documents are needed to tell, and {has}"
     return "inconclusive", f"{change} may be on either side of {limit}{advice}"

@@ -1,19 +1,46 @@
-"""A score of several runs on the same documents, and what can be inferred from it."""
+"""One score of several runs on the documents that they share, and what can be inferred from it.
 
+A `Pairing` of runs gives a `Measure` for a score. That has a `Stratum` for each task, which can
+compute the score again on any sample of the task's documents.
+"""
+
+import json
+import math
 import zlib
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, cast
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from lm_eval.analysis.runs import (
+    Document,
+    documents_of,
+    questions_of,
+    shared_documents,
+    suite_columns,
+)
+from lm_eval.results.read import SavedRun
 from lm_eval.scoring import statistics
-from lm_eval.scoring.aggregations import Array
+from lm_eval.scoring.aggregations import AGGREGATIONS, Array, Resampled, SampleScorer, brier_score
 from lm_eval.scoring.statistics import Gap, Method, Variance
+from lm_eval.task.scores import ScoreKey
 
-DRAWS = 1000
+Row = tuple[Document, ...]  # one document, as each run has it
+
+_DRAWS = 1000
 _POSITIONS_AT_ONCE = 250_000
+_RESAMPLED = ("perplexity", "f1", "matthews_corrcoef", "bleu", "chrf", "chrf++", "ter")
+# For a metric whose task names no aggregation, where it isn't the metric's own name or the mean.
+_DEFAULT_AGGREGATIONS = {
+    "word_perplexity": "weighted_perplexity",
+    "byte_perplexity": "weighted_perplexity",
+    "mcc": "matthews_corrcoef",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,10 +92,10 @@ class Stratum:
         """The scores of resamples of the documents, or of whole clusters: draws × runs."""
         if self.rescore is None:
             errors = np.array(self.stderrs, dtype=float)
-            return self._generator().normal(self.scores, errors, (DRAWS, len(errors)))
+            return self._generator().normal(self.scores, errors, (_DRAWS, len(errors)))
         if self._codes is None:
-            return self.resample(self.size, DRAWS)
-        counts = self._generator().multinomial(self.units, [1 / self.units] * self.units, DRAWS)
+            return self.resample(self.size, _DRAWS)
+        counts = self._generator().multinomial(self.units, [1 / self.units] * self.units, _DRAWS)
         positions = (np.repeat(np.arange(self.size), row[self._codes]) for row in counts)
         return np.concatenate([self.rescore(row[None]) for row in positions])
 
@@ -216,3 +243,210 @@ class Measure:
             variance.value * self.repetition, max(1, variance.freedom / self.repetition)
         )
         return statistics.t_test(float(contrast @ self.scores), variance, self._scale)
+
+
+class ColumnReader:
+    """Reads one column of the data from the samples, once a document."""
+
+    def __init__(self, name: str) -> None:
+        self.name, self.seen_columns = name, set[str]()
+        self._values: dict[tuple[object, int], str | None] = {}
+
+    def __call__(self, row: Row) -> str | None:
+        return next((value for d in row if (value := self._read(d)) is not None), None)
+
+    def _read(self, document: Document) -> str | None:
+        place = (document.file, document.doc_id)
+        if place not in self._values:
+            value: Any = document.sample()["doc"]
+            self.seen_columns.update(value)
+            alike = [key for key in value if key.casefold() == self.name.casefold()]
+            for key in [self.name] if self.name in value else alike[:1] or self.name.split("."):
+                value = value.get(key) if isinstance(value, Mapping) else None
+            is_text = value is None or isinstance(value, str)
+            self._values[place] = (value or None) if is_text else json.dumps(value)
+        return self._values[place]
+
+
+class Pairing:
+    """Some runs, with their documents side by side."""
+
+    def __init__(self, runs: Sequence[SavedRun], cluster: ColumnReader | None = None) -> None:
+        self.runs, self._cluster = runs, cluster
+        self._rows: dict[str, list[Row]] = {}
+
+    def rows(self, task: str) -> list[Row]:
+        if task not in self._rows:
+            self._rows[task] = shared_documents(self.runs, task)
+        return self._rows[task]
+
+    def has_samples(self, task: str) -> bool:
+        return all(task in run.samples for run in self.runs)
+
+    def measure(
+        self, name: str, key: ScoreKey, only: Mapping[str, list[Row]] | None = None
+    ) -> Measure | None:
+        """None if the runs have no scored document in common. `only` is a slice, by task."""
+        first = self.runs[0]
+        if any(set(run.leaves(name)) != set(first.leaves(name)) for run in self.runs):
+            return None
+        if key.metric == "mean_score" and (columns := suite_columns(first, name)):
+            return None if only else self._suite(columns)
+        tasks, *others = ([t for t in first.leaves(name) if key in r.scores(t)] for r in self.runs)
+        if any(tasks != other for other in others):
+            return None
+        by_size = self._weighs_by_size(name, tasks, key)
+        if by_size is None:
+            is_apart = any(self.has_samples(t) and not self.rows(t) for t in first.leaves(name))
+            return None if only or is_apart else Measure([self._reported(name, key)])
+        strata = [s for task in tasks if (s := self._stratum(task, key, only))]
+        strata = [
+            replace(stratum, questions=questions_of(first, stratum.name)) for stratum in strata
+        ]
+        if not strata or (not only and len(strata) < len(tasks)):
+            return None
+        sizes = [max(1, stratum.size) if by_size else 1 for stratum in strata]
+        return Measure(strata, [size / sum(sizes) for size in sizes])
+
+    def _suite(self, columns: Mapping[str, ScoreKey]) -> Measure | None:
+        parts = [
+            all(key in run.scores(name) for run in self.runs) and self.measure(name, key)
+            for name, key in columns.items()
+        ]
+        return Measure.mean_of([part for part in parts if part]) if all(parts) else None
+
+    def _weighs_by_size(self, name: str, tasks: Sequence[str], key: ScoreKey) -> bool | None:
+        """Results don't record a group's weights, but only the right ones give its score."""
+        if not tasks:
+            return None
+
+        def fits(run: SavedRun, by_size: bool) -> bool:
+            parts = [run.scores(task)[key] for task in tasks]
+            weights = [max(1, part.size) if by_size else 1 for part in parts]
+            mean = np.average([part.value for part in parts], weights=weights)
+            return math.isclose(mean, run.scores(name)[key].value, rel_tol=1e-6, abs_tol=1e-9)
+
+        return next((w for w in (True, False) if all(fits(run, w) for run in self.runs)), None)
+
+    def _stratum(
+        self, task: str, key: ScoreKey, only: Mapping[str, list[Row]] | None
+    ) -> Stratum | None:
+        rows = only.get(task, []) if only else self.rows(task)
+        if not rows and (only or self.has_samples(task)):
+            return None
+        series = [found for run in self.runs if (found := _series_of(run, task, key))]
+        if len(series) < len(self.runs) or len({found.aggregation for found in series}) > 1:
+            return None if only else self._reported(task, key)
+        columns = zip(series, zip(*rows, strict=True), strict=False)
+        places = np.array([[s.positions.get(d.doc_id, -1) for d in own] for s, own in columns])
+        scored = np.flatnonzero((places >= 0).all(axis=0))
+        if not len(scored):
+            return None
+        parts = list(zip(series, places[:, scored], strict=True))
+        clusters = self._clusters(task, [rows[i] for i in scored]) if self._cluster else None
+        if values := [s.values[where] for s, where in parts if s.values is not None]:
+            return Stratum.of_means(task, np.array(values), clusters)
+
+        def rescore(positions: Array) -> Array:
+            return np.stack([s.score(where[positions]) for s, where in parts], axis=1)
+
+        scores = rescore(np.arange(len(scored))[None])[0]
+        if not np.isfinite(scores).all():
+            return None
+        return Stratum(task, scores, len(scored), rescore, clusters=clusters)
+
+    def _clusters(self, task: str, rows: Sequence[Row]) -> list[str] | None:
+        labels = [self._cluster(row) for row in rows] if self._cluster else []
+        if not any(labels):
+            return None
+        return [label or f"{task}\0{i}" for i, label in enumerate(labels)]
+
+    def _reported(self, name: str, key: ScoreKey) -> Stratum:
+        scores = [run.scores(name)[key] for run in self.runs]
+        values, size = np.array([s.value for s in scores]), min(s.size for s in scores)
+        return Stratum(name, values, size, stderrs=[s.stderr for s in scores])
+
+
+@dataclass(frozen=True, slots=True)
+class _Series:
+    """How a run's score follows from its documents' values."""
+
+    aggregation: str
+    positions: Mapping[int, int]  # by doc_id, for the documents that have a value
+    score: SampleScorer
+    values: Array | None  # if the score is their mean
+
+
+_series: WeakKeyDictionary[SavedRun, dict[tuple[str, ScoreKey], _Series | None]] = (
+    WeakKeyDictionary()
+)
+
+
+def _series_of(run: SavedRun, task: str, key: ScoreKey) -> _Series | None:
+    """None without samples, or if only the task's own code can compute the score."""
+    known = _series.setdefault(run, {})
+    if (task, key) not in known:
+        known[task, key] = _find_series(run, task, key)
+    return known[task, key]
+
+
+def _find_series(run: SavedRun, task: str, key: ScoreKey) -> _Series | None:
+    """A results file's code is never run. An aggregation is used if it gives the same score."""
+    by_id = {
+        d.doc_id: d.values[key] for d in documents_of(run, task) if _is_value(d.values.get(key))
+    }
+    if not by_id:
+        return None
+    positions, reported = {doc_id: i for i, doc_id in enumerate(by_id)}, run.scores(task)[key].value
+    for name in dict.fromkeys((_declared(run, task, key.metric), "mean", "pooled")):
+        with suppress(ValueError, TypeError, LookupError, AttributeError, ArithmeticError):
+            score, values = _prepare(name, list(by_id.values()))
+            whole = score(np.arange(len(by_id))[None])[0]
+            if math.isclose(whole, reported, rel_tol=1e-6, abs_tol=1e-9):
+                return _Series(name if values is None else "mean", positions, score, values)
+    return None
+
+
+def _is_value(value: Any) -> bool:
+    """NaN is how `nanmean` is told that a metric doesn't apply to a document."""
+    return value is not None and not (isinstance(value, float) and math.isnan(value))
+
+
+def _declared(run: SavedRun, task: str, metric: str) -> str:
+    for entry in run.config(task).get("metric_list") or ():
+        if entry.get("metric") == metric and entry.get("aggregation"):
+            return str(entry["aggregation"])
+    return _DEFAULT_AGGREGATIONS.get(metric, metric)
+
+
+def _prepare(name: str, items: Sequence[Any]) -> tuple[SampleScorer, Array | None]:
+    if name in _RESAMPLED:
+        return cast(Resampled, AGGREGATIONS.get(name)).prepare(items), None
+    if name == "weighted_perplexity":
+        return _of_totals(items, lambda ratio: np.exp(-ratio)), None
+    if name == "bits_per_byte":
+        return _of_totals(items, lambda ratio: -ratio / math.log(2)), None
+    if name == "pooled" and all(isinstance(part, bool) for item in items for part in item):
+        # Several verdicts a document, each of the same weight, as for IFEval's instructions.
+        return _of_totals([(sum(item), len(item)) for item in items], lambda ratio: ratio), None
+    if name == "brier_score":
+        items = [brier_score([(gold, _probabilities(rest))]) for gold, rest in items]
+    values = np.array([float(item) for item in items])
+    if name == "median":
+        return lambda rows: np.sort(values[rows], axis=1)[:, rows.shape[1] // 2], None
+    return lambda rows: values[rows].mean(axis=1), values
+
+
+def _probabilities(stored: Any) -> list[float]:
+    """Upstream stores them as NumPy prints them."""
+    return list(map(float, stored.strip("[]").split() if isinstance(stored, str) else stored))
+
+
+def _of_totals(pairs: Sequence[Any], finish: Callable[[Array], Array]) -> SampleScorer:
+    tops, bottoms = np.array(pairs, dtype=float).T
+
+    def score(rows: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return finish(tops[rows].sum(axis=1) / bottoms[rows].sum(axis=1))
+
+    return score

@@ -1,38 +1,94 @@
-"""Runs in order, by mean score and by mean win rate, with how sure each rank is."""
+"""Runs in order, with how sure each rank is, and how few documents would have kept that order."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import combinations, compress
-from typing import NamedTuple
+from functools import cached_property
+from itertools import combinations, compress, takewhile
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from lm_eval.analysis.measure import Measure
-from lm_eval.analysis.pairing import ColumnReader, Pairing
-from lm_eval.analysis.runs import Run
-from lm_eval.analysis.scope import Column, Scope
-from lm_eval.analysis.scoreboard import (
-    DIGITS,
-    Criterion,
-    Entry,
-    Scoreboard,
-    mean_win_rates,
-    ranks_of,
-)
+from lm_eval.analysis.comparison import Column, Scope
+from lm_eval.analysis.measure import ColumnReader, Measure, Pairing, Stratum
 from lm_eval.core.format import some_of
+from lm_eval.core.notices import Notice, notice
+from lm_eval.results.read import SavedRun
 from lm_eval.scoring.aggregations import Array
 from lm_eval.scoring.statistics import ALPHA, holm, least_p
 
-PValues = Mapping[tuple[int, int], float]
+Criterion = Literal["mean_score", "mean_win_rate"]
+# A task's scores, a run each, or several draws of them.
+_StratumScores = Callable[[Stratum], Array]
+_DIGITS = 12  # equal scores may differ beyond these, by the order of a sum
+_PValues = Mapping[tuple[int, int], float]
+_SAMPLE_SIZE_DRAWS = 400
 
 
-class Cell(NamedTuple):
+class BoardColumn(NamedTuple):
+    column: Column
+    runs: tuple[int, ...]  # those that have it, in the order of the measure's scores
+    measure: Measure
+
+    @property
+    def sign(self) -> int:
+        return {True: 1, False: -1, None: 0}[self.column.higher_is_better]
+
+
+@dataclass(frozen=True, eq=False)
+class Scoreboard:
+    """Runs against tasks, with the two ways to make one figure of a run's scores."""
+
+    size: int
+    entries: Sequence[BoardColumn]
+
+    @property
+    def common(self) -> list[BoardColumn]:
+        """Means over different tasks can't be compared, so the mean score is over these."""
+        return [entry for entry in self.entries if entry.sign and len(entry.runs) == self.size]
+
+    @cached_property
+    def mean_score(self) -> Measure | None:
+        if len({entry.sign for entry in self.common}) != 1:
+            return None
+        return Measure.mean_of([entry.measure for entry in self.common])
+
+    @property
+    def mixes_scales(self) -> bool:
+        """BLEU out of 100 would drown an accuracy out of 1."""
+        is_large = any(np.abs(entry.measure.scores).max() > 1 for entry in self.common)
+        return is_large and len({entry.column.key.metric for entry in self.common}) > 1
+
+    def table(self, score: _StratumScores) -> Array:
+        """Runs × columns, after any axis of draws. Higher is better, and a gap is NaN."""
+        columns = []
+        for entry in self.entries:
+            if entry.sign:
+                scores = entry.measure.over(score)
+                columns.append(np.full((*scores.shape[:-1], self.size), np.nan))
+                columns[-1][..., list(entry.runs)] = entry.sign * scores
+        return np.stack(columns, axis=-1) if columns else np.empty((self.size, 0))
+
+    def merit(self, criterion: Criterion, score: _StratumScores) -> Array:
+        """A figure for each run, of which higher is better."""
+        if criterion == "mean_win_rate":
+            return mean_win_rates(self.table(score))
+        if self.mean_score is None:
+            return np.full(self.size, np.nan)
+        return np.round(self.common[0].sign * self.mean_score.over(score), _DIGITS)
+
+
+class ScoreCell(NamedTuple):
     """A score on the documents that the runs share, with its 95% interval if one is known."""
 
     value: float
     low: float | None
     high: float | None
     documents: int
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        return None if self.low is None or self.high is None else (self.low, self.high)
 
 
 class Rank(NamedTuple):
@@ -46,8 +102,8 @@ class Rank(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class Standing:
     label: str
-    cells: Mapping[str, Cell]  # by column's name; one that the run lacks is absent
-    mean_score: Cell | None
+    cells: Mapping[str, ScoreCell]  # by column's name; one that the run lacks is absent
+    mean_score: ScoreCell | None
     mean_win_rate: float | None
     rank_by_score: Rank | None
     rank_by_win_rate: Rank | None
@@ -60,20 +116,51 @@ class Ranking:
     standings: Sequence[Standing]  # best first
     by: Criterion | None  # None if nothing puts the runs in order
     higher_is_better: bool  # of the figure that `by` names
-    warnings: Sequence[str]
+    warnings: Sequence[Notice]
     board: Scoreboard = field(repr=False)
 
     def score(self, standing: Standing) -> float | None:
         """The figure that `by` names."""
         if self.by == "mean_score" and standing.mean_score:
-            return round(standing.mean_score.value, DIGITS)
+            return round(standing.mean_score.value, _DIGITS)
         return standing.mean_win_rate if self.by else None
+
+    def interval(self, standing: Standing) -> tuple[float, float] | None:
+        """Of the figure that `by` names. A win rate has none."""
+        mean = standing.mean_score if self.by == "mean_score" else None
+        return mean.interval if mean else None
 
     def rank(self, standing: Standing) -> Rank | None:
         return standing.rank_by_score if self.by == "mean_score" else standing.rank_by_win_rate
 
 
-def rank_runs(runs: Sequence[Run], scope: Scope, cluster: ColumnReader | None = None) -> Ranking:
+@dataclass(frozen=True, slots=True)
+class SampleSize:
+    """How well the ranking holds on fewer documents."""
+
+    limit: int  # documents a task, as --limit takes it
+    share: float  # of all the documents
+    kept: float  # the share of resamples that keep every significant gap in its order
+    rank_shift: int  # how far a run's rank moves at most, in 95% of resamples
+    first_documents_agree: bool  # --limit takes the first ones, which may not be typical
+
+
+@dataclass(frozen=True, slots=True)
+class SampleSizeAdvice:
+    budgets: Sequence[SampleSize]
+    limit: int | None  # from which on every size is enough
+
+    @property
+    def notice(self) -> Notice:
+        enough = next((size for size in self.budgets if size.limit == self.limit), None)
+        if enough is None:
+            return notice("all_documents_needed")
+        return notice("smaller_limit", limit=enough.limit, share=enough.share, kept=enough.kept)
+
+
+def rank_runs(
+    runs: Sequence[SavedRun], scope: Scope, cluster: ColumnReader | None = None
+) -> Ranking:
     board = Scoreboard(len(runs), list(_entries(runs, scope, cluster)))
     by = _criterion(runs, board)
     return Ranking(
@@ -111,34 +198,56 @@ def rank_board(labels: Sequence[str], board: Scoreboard, by: Criterion | None) -
     return [standings[i] for i in order]
 
 
-def _entries(runs: Sequence[Run], scope: Scope, cluster: ColumnReader | None) -> Iterator[Entry]:
+def mean_win_rates(table: Array) -> Array:
+    """HELM's: the share of the other runs that a run beats, with ties as halves, over columns."""
+    table = np.round(table, _DIGITS)
+    present = ~np.isnan(table)
+    rivals = present.sum(axis=-2, keepdims=True) - 1
+    wins = np.full(table.shape, -0.5)  # each run will tie with itself
+    for run in range(table.shape[-2]):
+        rival = table[..., run : run + 1, :]
+        wins += (table > rival) + 0.5 * (table == rival)
+    counted = present & (rivals > 0)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        rates = np.where(counted, wins / rivals, 0).sum(axis=-1) / counted.sum(axis=-1)
+    rounded: Array = np.round(rates, _DIGITS)
+    return rounded
+
+
+def _ranks(merits: Array) -> Array:
+    """Equals share the better rank."""
+    ranks: Array = 1 + (merits[..., None, :] > merits[..., :, None]).sum(axis=-1)
+    return ranks
+
+
+def _entries(
+    runs: Sequence[SavedRun], scope: Scope, cluster: ColumnReader | None
+) -> Iterator[BoardColumn]:
     pairings: dict[tuple[int, ...], Pairing] = {}
     for column in scope.columns:
         having = tuple(i for i, run in enumerate(runs) if column.key in run.scores(column.name))
         pairing = pairings.setdefault(having, Pairing([runs[i] for i in having], cluster))
         if measure := pairing.measure(column.name, column.key):
-            yield Entry(column, having, measure)
+            yield BoardColumn(column, having, measure)
 
 
-def _criterion(runs: Sequence[Run], board: Scoreboard) -> Criterion | None:
-    rules = [
-        run.lookup("suites", suite, "ranked_by")
-        for run in runs
-        for suite in run.section("suites")
-        if len(board.entries) > 1
-    ]
+def _criterion(runs: Sequence[SavedRun], board: Scoreboard) -> Criterion | None:
+    suites = [suite for run in runs for suite in run.summary.get("suites", {}).values()]
+    is_asked_for = len(board.entries) > 1 and any(
+        suite.get("ranked_by") == "mean_win_rate" for suite in suites
+    )
     has_win_rate = any(entry.sign and len(entry.runs) > 1 for entry in board.entries)
-    if has_win_rate and ("mean_win_rate" in rules or board.mixes_scales or not board.mean_score):
+    if has_win_rate and (is_asked_for or board.mixes_scales or not board.mean_score):
         return "mean_win_rate"
     return "mean_score" if board.mean_score else None
 
 
-def _cell(measure: Measure, run: int) -> Cell:
+def _cell(measure: Measure, run: int) -> ScoreCell:
     low, high = measure.interval(run) or (None, None)
-    return Cell(float(measure.scores[run]), low, high, measure.size)
+    return ScoreCell(float(measure.scores[run]), low, high, measure.size)
 
 
-def _p_values(board: Scoreboard, criterion: Criterion) -> PValues:
+def _p_values(board: Scoreboard, criterion: Criterion) -> _PValues:
     pairs = list(combinations(range(board.size), 2))
     counted = [entry for entry in board.entries if entry.sign]
     # On one task, the win rate puts runs in the order of their scores.
@@ -158,12 +267,12 @@ def _p_values(board: Scoreboard, criterion: Criterion) -> PValues:
     }
 
 
-def _moved(entries: Sequence[Entry], pair: tuple[int, int]) -> int:
+def _moved(entries: Sequence[BoardColumn], pair: tuple[int, int]) -> int:
     shared = (entry for entry in entries if set(pair) <= set(entry.runs))
     return sum(entry.measure.moved(*map(entry.runs.index, pair)) for entry in shared)
 
 
-def _ahead(merits: Array, p_values: PValues) -> Array:
+def _ahead(merits: Array, p_values: _PValues) -> Array:
     """Whether the row's run is shown to beat the column's, with all pairs corrected together."""
     ahead = np.zeros((len(merits), len(merits)), dtype=bool)
     corrected = holm(list(p_values.values())) if p_values else []
@@ -177,35 +286,72 @@ def _rank(merits: Array, ahead: Array, run: int) -> Rank | None:
     if np.isnan(merits[run]):
         return None
     worst = (~np.isnan(merits)).sum() - ahead[run].sum()
-    return Rank(int(ranks_of(merits)[run]), 1 + int(ahead[:, run].sum()), int(worst))
+    return Rank(int(_ranks(merits)[run]), 1 + int(ahead[:, run].sum()), int(worst))
 
 
 def _warnings(
-    runs: Sequence[Run], scope: Scope, board: Scoreboard, by: Criterion | None
-) -> Iterator[str]:
+    runs: Sequence[SavedRun], scope: Scope, board: Scoreboard, by: Criterion | None
+) -> Iterator[Notice]:
     ranked = {entry.column.name for entry in board.entries}
-    if apart := [column.name for column in scope.columns if column.name not in ranked]:
-        yield f"The ranking leaves out {some_of(apart)}: no document was scored by every run."
-    if aimless := [entry.column.name for entry in board.entries if not entry.sign]:
-        yield f"The ranking leaves out {some_of(aimless)}: the metric has no higher_is_better."
+    if unshared := [column.name for column in scope.columns if column.name not in ranked]:
+        yield notice("unranked_no_shared_documents", tasks=some_of(unshared))
+    if undirected := [entry.column.name for entry in board.entries if not entry.sign]:
+        yield notice("unranked_no_direction", tasks=some_of(undirected))
     partial = [e.column.name for e in board.entries if e.sign and len(e.runs) < board.size]
     if partial and board.mean_score and not board.mixes_scales:
-        yield f"The mean score leaves out {some_of(partial)}, which not every run has."
+        yield notice("mean_leaves_out_tasks", tasks=some_of(partial))
     if len(runs) > 1 and len({entry.sign for entry in board.common}) > 1:
-        yield "There is no mean score, since higher is better on some tasks and lower on others."
+        yield notice("mixed_directions")
     elif len(runs) > 1 and board.mixes_scales:
-        yield "The tasks' metrics have different scales, so the order is by mean win rate."
+        yield notice("mixed_scales")
     table = board.table(lambda stratum: stratum.scores)
     leaders = _leaders(table) if len(runs) > 2 and by else set()
     for dropped in set(range(len(runs))) - leaders if leaders else ():
         without = np.where(np.arange(len(runs))[:, None] == dropped, np.nan, table)
         if (new := _leaders(without)) and not new & leaders:
-            yield (
-                f"Without {runs[dropped].label}, {runs[min(new)].label} would lead by mean win "
-                f"rate, and not {runs[min(leaders)].label}."
-            )
+            third, other, leader = (runs[i].label for i in (dropped, min(new), min(leaders)))
+            yield notice("leader_depends_on_third_run", third=third, other=other, leader=leader)
 
 
 def _leaders(table: Array) -> set[int]:
     rates = mean_win_rates(table)
-    return set(np.flatnonzero((ranks_of(rates) == 1) & ~np.isnan(rates)).tolist())
+    return set(np.flatnonzero((_ranks(rates) == 1) & ~np.isnan(rates)).tolist())
+
+
+def advise_sample_size(runs: Sequence[SavedRun], ranking: Ranking) -> SampleSizeAdvice | None:
+    """After Perlitz et al. (2023). None without a significant gap, or documents to resample."""
+    board, by = ranking.board, ranking.by
+    entries = board.common if by == "mean_score" else [e for e in board.entries if e.sign]
+    place = {run.label: i for i, run in enumerate(runs)}
+    clear = [(place[s.label], place[b]) for s in ranking.standings for b in s.clearly_ahead_of]
+    if not by or not clear or not all(entry.measure.is_paired for entry in entries):
+        return None
+    ahead, behind = np.array(clear).T
+    sizes = [stratum.size for entry in entries for stratum in entry.measure.strata]
+    ranks = _ranks(board.merit(by, lambda stratum: stratum.scores))
+
+    def sample_size(limit: int) -> SampleSize:
+        def first(stratum: Stratum) -> Array:
+            assert stratum.rescore is not None
+            return stratum.rescore(np.arange(min(limit, stratum.size))[None])
+
+        # With replacement, as a new model's answers would be a new sample even on all documents.
+        draws = board.merit(
+            by, lambda stratum: stratum.resample(min(limit, stratum.size), _SAMPLE_SIZE_DRAWS)
+        )
+        [prefix] = board.merit(by, first)
+        shifts = np.abs(_ranks(draws) - ranks)
+        return SampleSize(
+            limit=limit,
+            share=sum(min(limit, size) for size in sizes) / sum(sizes),
+            kept=float((draws[:, ahead] > draws[:, behind]).all(axis=1).mean()),
+            rank_shift=int(np.quantile(shifts, 1 - ALPHA, axis=0, method="higher").max()),
+            first_documents_agree=bool((prefix[ahead] > prefix[behind]).all()),
+        )
+
+    limits = (digit * 10**power for power in itertools.count(1) for digit in (1, 2, 5))
+    budgets = [sample_size(limit) for limit in takewhile(lambda limit: limit < max(sizes), limits)]
+    enough = list(
+        takewhile(lambda b: b.kept >= 1 - ALPHA and b.first_documents_agree, budgets[::-1])
+    )
+    return SampleSizeAdvice(budgets, enough[-1].limit if enough else None) if budgets else None

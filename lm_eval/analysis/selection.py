@@ -1,18 +1,54 @@
-"""The best run within limits on latency and cost, with the reasons in plain words."""
+"""Each run's latency and cost, and the choice of the best run within limits on them."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
 
+import numpy as np
+from scipy import special
+
+from lm_eval.analysis.comparison import Column, key_label
 from lm_eval.analysis.ranking import Ranking
-from lm_eval.analysis.runs import Run
-from lm_eval.analysis.scope import key_label
-from lm_eval.analysis.service import Latency, LimitCheck, Limits, service_of
+from lm_eval.analysis.runs import documents_of
 from lm_eval.core.format import count, dollars, figure, milliseconds, some_of
+from lm_eval.results.read import SavedRun, finite
+from lm_eval.scoring.aggregations import Array
+from lm_eval.scoring.statistics import ALPHA, at_most
+
+# Only the first passes. The last is for a run that has no such figure at all.
+State = Literal["met", "missed", "unclear", "unknown"]
+
+
+class LatencyCostLimits(NamedTuple):
+    max_p95_ms: float | None = None
+    max_p99_ms: float | None = None
+    max_cost: float | None = None  # dollars a request
+
+    @property
+    def are_set(self) -> bool:
+        return any(limit is not None for limit in self)
+
+
+class LimitCheck(NamedTuple):
+    name: str  # a field of LatencyCostLimits
+    limit: float
+    state: State
+    reason: str  # a clause, such as "its P95 of 950 ms is over 800 ms"
+
+
+class Latency(NamedTuple):
+    """With retries. A failed request never ends, so a percentile may be infinite."""
+
+    p50_ms: float
+    p95_ms: float
+    p99_ms: float
+    requests: int
+    failed: int
 
 
 @dataclass(frozen=True, slots=True)
-class Candidate:
+class CandidateRun:
     label: str
     score: float | None  # the ranking's figure
     latency: Latency | None
@@ -28,80 +64,53 @@ class Candidate:
 
 
 @dataclass(frozen=True, slots=True)
-class Selection:
-    limits: Limits
+class ModelChoice:
+    limits: LatencyCostLimits
     score_name: str  # such as "acc on arc_easy" or "mean win rate over 9 tasks"
-    candidates: Sequence[Candidate]  # best first
+    candidates: Sequence[CandidateRun]  # best first
     choice: str | None
     tied: Sequence[str]  # also within the limits, and not shown to be worse than the choice
     is_tested: bool  # False if a score has no known error, so that no gap could be shown
 
-    @property
-    def reasons(self) -> list[str]:
-        return self.explain()
-
-    def explain(self, write: Callable[[float], str] = figure) -> list[str]:
+    def reasons(self, write: Callable[[float], str] = figure) -> list[str]:
         """Sentences, of which the first is the decision. `write` gives a score's text."""
         return list(_reasons(self, write))
 
 
-def select(runs: Sequence[Run], ranking: Ranking, limits: Limits) -> Selection:
+def select(runs: Sequence[SavedRun], ranking: Ranking, limits: LatencyCostLimits) -> ModelChoice:
     # Latency and cost can be compared only on the same work.
     columns = [entry.column for entry in ranking.board.common] or ranking.columns
-    by_label = {run.label: run for run in runs}
-    services = {s.label: service_of(by_label[s.label], columns, limits) for s in ranking.standings}
-    scores = {standing.label: ranking.score(standing) for standing in ranking.standings}
-    sign = -1 if ranking.higher_is_better else 1
-    front = pareto_front(
-        {
-            label: (
-                sign * score,
-                service.latency and service.latency.p95_ms,
-                service.cost_per_request,
-            )
-            for label, service in services.items()
-            if (score := scores[label]) is not None
-        }
-    )
-    candidates = [
-        Candidate(
-            label=label,
-            score=scores[label],
-            latency=service.latency,
-            cost_per_request=service.cost_per_request,
-            cost_per_correct=service.cost_per_correct,
-            checks=service.checks,
-            on_pareto_front=label in front,
-            unscored=sum(map(by_label[label].unscored, by_label[label].tasks)),
-        )
-        for label, service in services.items()
+    by_label, sign = {run.label: run for run in runs}, -1 if ranking.higher_is_better else 1
+    measured = [
+        _with_latency_and_cost(by_label[s.label], ranking.score(s), columns, limits)
+        for s in ranking.standings
     ]
-    candidates.sort(key=lambda candidate: _preference(candidate, sign))
-    eligible = [c for c in candidates if c.score is not None and c.meets_limits]
+    measured.sort(key=lambda candidate: _preference(candidate, sign))
+    front = pareto_front({c.label: _preference(c, sign) for c in measured if c.score is not None})
+    candidates = [replace(c, on_pareto_front=c.label in front) for c in measured]
+    eligible = [c.label for c in candidates if c.score is not None and c.meets_limits]
     choice = eligible[0] if eligible else None
-    behind = [s.clearly_ahead_of for s in ranking.standings if choice and s.label == choice.label]
-    tied = [candidate.label for candidate in eligible[1:] if candidate.label not in behind[0]]
-    name = _score_name(ranking)
+    behind = next((s.clearly_ahead_of for s in ranking.standings if s.label == choice), ())
+    tied = [label for label in eligible[1:] if label not in behind]
     entries = ranking.board.common if ranking.by == "mean_score" else ranking.board.entries
     is_tested = all(entry.measure.interval(0) for entry in entries if entry.sign)
-    return Selection(limits, name, candidates, choice.label if choice else None, tied, is_tested)
+    return ModelChoice(limits, _score_name(ranking), candidates, choice, tied, is_tested)
 
 
-def _preference(candidate: Candidate, sign: int) -> list[float]:
-    """Of equal scores, the cheaper comes first, and then the quicker."""
-    score, latency = candidate.score, candidate.latency
-    figures = score and sign * score, candidate.cost_per_request, latency and latency.p95_ms
-    return [math.inf if value is None else value for value in figures]
-
-
-def pareto_front(costs: Mapping[str, Sequence[float | None]]) -> list[str]:
-    """Lower is better on every axis, and an unknown figure is worse than any known one."""
-    points = {k: [math.inf if x is None else x for x in point] for k, point in costs.items()}
+def pareto_front(points: Mapping[str, Sequence[float]]) -> list[str]:
+    """The points that no other beats, where lower is better on every axis."""
 
     def beats(one: Sequence[float], other: Sequence[float]) -> bool:
         return one != other and all(x <= y for x, y in zip(one, other, strict=True))
 
     return [k for k, point in points.items() if not any(beats(p, point) for p in points.values())]
+
+
+def _preference(candidate: CandidateRun, sign: int) -> list[float]:
+    """Of equal scores, the cheaper comes first, and then the quicker. An unknown is worst."""
+    score, latency = candidate.score, candidate.latency
+    figures = score and sign * score, candidate.cost_per_request, latency and latency.p95_ms
+    return [math.inf if value is None else value for value in figures]
 
 
 def _score_name(ranking: Ranking) -> str:
@@ -114,7 +123,109 @@ def _score_name(ranking: Ranking) -> str:
     return f"mean score over {count(len(columns), 'task')}" if ranking.by else "score"
 
 
-def _reasons(selection: Selection, write: Callable[[float], str]) -> Iterator[str]:
+def _with_latency_and_cost(
+    run: SavedRun, score: float | None, columns: Sequence[Column], limits: LatencyCostLimits
+) -> CandidateRun:
+    tasks = list(dict.fromkeys(task for column in columns for task in run.leaves(column.name)))
+    seconds = [s for task in tasks for d in documents_of(run, task) for s in d.seconds]
+    times = 1000 * np.array(seconds)
+    latency, cost = _latency(times), _cost_per_request(run, tasks)
+    checks = [
+        _check_latency(times, latency, percentile, limit)
+        for percentile, limit in ((95, limits.max_p95_ms), (99, limits.max_p99_ms))
+        if limit is not None
+    ]
+    if limits.max_cost is not None:
+        checks.append(_check_cost(run, tasks, cost, limits.max_cost))
+    per_correct, unscored = _cost_per_correct(run, columns), sum(map(run.unscored, run.tasks))
+    return CandidateRun(run.label, score, latency, cost, per_correct, checks, False, unscored)
+
+
+def _latency(times: Array) -> Latency | None:
+    ended = np.isfinite(times)
+    if not ended.any():
+        return None
+    slowest = times[ended].max()
+    found = np.percentile(np.where(ended, times, 2 * slowest + 1), (50, 95, 99))
+    p50, p95, p99 = np.where(found > slowest, np.inf, found).tolist()
+    return Latency(p50, p95, p99, len(times), int((~ended).sum()))
+
+
+def _check_latency(
+    times: Array, latency: Latency | None, percentile: int, limit: float
+) -> LimitCheck:
+    """P95 is within a limit if at most 5% of requests are over it, which a binomial test tells."""
+    name = f"max_p{percentile}_ms"
+    if latency is None:
+        return LimitCheck(name, limit, "unknown", "it recorded no latency")
+    size, over, allowed = len(times), int((times > limit).sum()), 1 - percentile / 100
+    failed = f", {latency.failed:,} of them by failing" if latency.failed else ""
+    tally = f"{over:,} of {count(size, 'request')} took over {limit:,g} ms{failed}"
+    value = latency.p95_ms if percentile == 95 else latency.p99_ms
+    its = f"its P{percentile}" + (f" of {milliseconds(value)}" if math.isfinite(value) else "")
+    if at_most(over, size, allowed) < ALPHA:
+        return LimitCheck(name, limit, "met", f"{its} is within {limit:,g} ms")
+    if 1 - at_most(over - 1, size, allowed) < ALPHA:
+        return LimitCheck(name, limit, "missed", f"{its} is too slow ({tally})")
+    fewest = math.ceil(math.log(ALPHA) / math.log(1 - allowed))
+    needs = f", and at least {fewest} are needed to tell" if size < fewest else ""
+    return LimitCheck(name, limit, "unclear", f"{its} rests on too few requests ({tally}{needs})")
+
+
+def _cost_per_request(run: SavedRun, tasks: Sequence[str]) -> float | None:
+    by_task, spent, answered = run.summary.get("usage", {}).get("tasks", {}), 0.0, 0
+    for usage in (by_task[task] for task in tasks if task in by_task):
+        if (requests := usage.get("requests", 0) - usage.get("failed_requests", 0)) > 0:
+            if (cost := finite(usage.get("cost_usd"))) is None:
+                return None
+            spent, answered = spent + cost, answered + requests
+    return spent / answered if answered else None
+
+
+def _check_cost(
+    run: SavedRun, tasks: Sequence[str], cost: float | None, limit: float
+) -> LimitCheck:
+    if cost is None:
+        return LimitCheck("max_cost", limit, "unknown", "its price is not known")
+    its = f"its cost of {dollars(cost)} a request"
+    margin = cost and cost * max(_relative_margins(run, tasks), default=0.0)
+    if cost + margin <= limit * (1 + 1e-9):
+        return LimitCheck("max_cost", limit, "met", f"{its} is within {dollars(limit)}")
+    if cost - margin > limit:
+        return LimitCheck("max_cost", limit, "missed", f"{its} is over {dollars(limit)}")
+    reason = f"{its} is too near {dollars(limit)} to tell from this many requests"
+    return LimitCheck("max_cost", limit, "unclear", reason)
+
+
+def _relative_margins(run: SavedRun, tasks: Sequence[str]) -> Iterator[float]:
+    """Whatever the two prices, a bill varies no more than the more varied of its token counts."""
+    documents = [d for task in tasks for d in documents_of(run, task) if d.tokens_in]
+    for tokens in np.array([(d.tokens_in, d.tokens_out) for d in documents]).T:
+        if len(tokens) < 2:
+            yield math.inf
+        elif tokens.any():
+            error = tokens.std(ddof=1) / math.sqrt(len(tokens)) / tokens.mean()
+            yield float(error * special.stdtrit(len(tokens) - 1, 1 - ALPHA))
+
+
+def _cost_per_correct(run: SavedRun, columns: Sequence[Column]) -> float | None:
+    """What the scored answers cost, without perturbed copies, other trials or unused draws."""
+    spent = correct = 0.0
+    for column in columns:
+        for task in run.leaves(column.name):
+            scored = [d for d in documents_of(run, task) if column.key in d.values]
+            values, cost = [d.values[column.key] for d in scored], _cost_per_request(run, [task])
+            if cost is None or not column.higher_is_better or any(v not in (0, 1) for v in values):
+                return None
+            mean_of_draws = column.key._replace(metric=f"{column.key.metric}_mean")
+            is_first_draw = mean_of_draws in run.scores(task)
+            draws = 1 if is_first_draw else run.config(task).get("repeats") or 1
+            spent += cost * draws * sum(document.queries for document in scored)
+            correct += sum(values)
+    return spent / correct if correct else None
+
+
+def _reasons(selection: ModelChoice, write: Callable[[float], str]) -> Iterator[str]:
     candidates = selection.candidates
     choice = next((c for c in candidates if c.label == selection.choice), None)
     tied = [c for c in candidates if c.label in selection.tied]
@@ -138,12 +249,12 @@ def _reasons(selection: Selection, write: Callable[[float], str]) -> Iterator[st
         if rivals and not tied:
             yield f"Its lead over {scored[rivals[0].label]} is significant."
     if gaps := [f"{c.label} {c.unscored:,}" for c in candidates if c.unscored]:
-        yield f"Unscored documents ({some_of(gaps)}) count in no run's score, and may hide a gap."
+        yield f"Unscored documents ({some_of(gaps)}) are in no score, and may hide a gap."
 
 
 def _decision(
-    candidates: Sequence[Candidate],
-    choice: Candidate | None,
+    candidates: Sequence[CandidateRun],
+    choice: CandidateRun | None,
     name: str,
     write: Callable[[float], str],
 ) -> str:
@@ -164,7 +275,7 @@ def _clauses(checks: Sequence[LimitCheck]) -> str:
     return ", and ".join(dict.fromkeys(check.reason for check in checks))
 
 
-def _advantages(rival: Candidate, choice: Candidate) -> str:
+def _advantages(rival: CandidateRun, choice: CandidateRun) -> str:
     found, costs = [], (rival.cost_per_request, choice.cost_per_request)
     if costs[0] is not None and costs[1] is not None and costs[0] < costs[1]:
         found.append(f"costs less ({dollars(costs[0])} a request against {dollars(costs[1])})")

@@ -1,21 +1,22 @@
-"""`lm-eval compare`."""
+"""`lm-eval compare` and `lm-eval report`, which present the same analysis of saved runs."""
 
-import logging
-from collections.abc import Sequence
+import argparse
+import math
+import sys
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from lm_eval.cli.main import Parser, print_table, print_text, save_text
-from lm_eval.cli.study_flags import add_study_flags, study_options
 from lm_eval.core.errors import ExitStatus, UsageError
 from lm_eval.core.format import some_of
+from lm_eval.core.notices import notify
 
 if TYPE_CHECKING:
-    from lm_eval.analysis.runs import Run
-    from lm_eval.analysis.study import Options
-
-log = logging.getLogger(__name__)
+    from lm_eval.analysis.analyse import Analysis, AnalysisOptions
+    from lm_eval.analysis.gate import Gate
+    from lm_eval.results.read import SavedRun
 
 _STATUS = {
     "passed": ExitStatus.COMPLETE,
@@ -24,7 +25,59 @@ _STATUS = {
 }
 
 
-def _parser() -> Parser:
+def compare(arguments: Sequence[str]) -> int:
+    flags = _compare_parser().parse(arguments)
+    if flags["tolerance"] and not flags["baseline"]:
+        raise UsageError("--tolerance needs --baseline RUN.")
+
+    from lm_eval.analysis.analyse import analyse
+    from lm_eval.analysis.gate import GateTolerance, check_gate
+    from lm_eval.report.text import FORMATS
+
+    tolerances = [GateTolerance.parse(text) for text in flags["tolerance"] or ()]
+    options, outputs = _options(flags), [Path(p).expanduser() for p in flags["output"] or ()]
+    runs, baseline = _load(flags["runs"], flags["baseline"])
+    for path in outputs:
+        if path.suffix.lower() not in FORMATS:
+            raise UsageError(f"--output {path}: the name must end in {', '.join(FORMATS)}.")
+        if any(path.resolve() == run.path for run in runs):
+            raise UsageError(f"--output {path} is one of the runs. Choose another name.")
+    if len(runs) < 2 and not options.limits.are_set:
+        raise UsageError(
+            f"There is only one run, {runs[0].label}. Name another to compare it with."
+        )
+
+    analysis, gate = analyse(runs, options, baseline), None
+    if baseline and tolerances:
+        _check_baseline(baseline, options)
+        gate = check_gate(analysis, baseline, tolerances)
+    elif len(runs) > 1 and not analysis.comparisons:
+        raise UsageError(_why_nothing_compares(analysis))
+    # Before printing, which `| head` would cut short.
+    for path in outputs:
+        save_text(path, FORMATS[path.suffix.lower()](analysis, gate))
+    _print(analysis, gate, details=flags["details"] or bool(options.by))
+    return _STATUS[gate.verdict] if gate else ExitStatus.COMPLETE
+
+
+def report(arguments: Sequence[str]) -> int:
+    flags = _report_parser().parse(arguments)
+    path = Path(flags["output"]).expanduser()
+    if path.suffix.lower() not in (".html", ".htm", ".md"):
+        raise UsageError(f"--output must end in .html or .md, and {path} does not.")
+
+    from lm_eval.analysis.analyse import analyse
+    from lm_eval.analysis.runs import load_runs
+    from lm_eval.report import as_page, as_record
+
+    analysis = analyse(load_runs(flags["runs"]), _options(flags))
+    render = as_record if path.suffix.lower() == ".md" else as_page
+    save_text(path, render(analysis, no_text=flags["no_text"]))
+    print_text("\n".join(analysis.selection.reasons()))
+    return ExitStatus.COMPLETE
+
+
+def _compare_parser() -> Parser:
     parser = Parser(
         "compare",
         "RUN... [options]",
@@ -34,13 +87,18 @@ def _parser() -> Parser:
     )
     parser.add_runs()
     parser.add_argument(
+        "--details",
+        action="store_true",
+        help="Show every pair of runs, metric and setting, and not only the decision.",
+    )
+    parser.add_argument(
         "--output",
         "-o",
         action="append",
         metavar="FILE",
         help="Also write a .json, .csv or .md file; may be repeated.",
     )
-    add_study_flags(parser)
+    _add_shared_flags(parser)
     gate = parser.add_argument_group("a gate for CI")
     gate.add_argument("--baseline", metavar="RUN", help="Compare each run with this one only.")
     gate.add_argument(
@@ -48,75 +106,149 @@ def _parser() -> Parser:
         action="append",
         metavar="[TASK[:METRIC]=]X",
         help="How much worse than the baseline a score may be: 0.01, or 2%% of it; may be "
-        "repeated. Exits 4 on a regression, and 5 if it can't be told.",
+        "repeated. Exits 4 on a regression, and 5 if the result is inconclusive.",
     )
     return parser
 
 
-def main(arguments: Sequence[str]) -> int:
-    flags = _parser().parse(arguments)
-    if flags["tolerance"] and not flags["baseline"]:
-        raise UsageError("--tolerance needs --baseline RUN.")
-
-    from lm_eval.analysis.export import FORMATS
-    from lm_eval.analysis.gate import Tolerance, check_gate
-    from lm_eval.analysis.outline import outline
-    from lm_eval.analysis.study import study_runs
-
-    tolerances = [Tolerance.parse(text) for text in flags["tolerance"] or ()]
-    options, outputs = study_options(flags), [Path(p).expanduser() for p in flags["output"] or ()]
-    runs, baseline = _load(flags["runs"], flags["baseline"])
-    for path in outputs:
-        if path.suffix.lower() not in FORMATS:
-            raise UsageError(f"--output {path}: the name must end in {', '.join(FORMATS)}.")
-        if any(path.resolve() == run.path for run in runs):
-            raise UsageError(f"--output {path} is one of the runs. Choose another name.")
-    if len(runs) < 2 and all(limit is None for limit in options.limits):
-        raise UsageError(
-            f"There is only one run, {runs[0].label}. Name another to compare it with."
-        )
-
-    study = study_runs(runs, options, baseline)
-    if baseline and tolerances:
-        _check_baseline(baseline, options)
-    gate = check_gate(study, baseline, tolerances) if baseline and tolerances else None
-    if len(runs) > 1 and not study.comparisons and not gate:
-        raise UsageError(" ".join(["The runs have nothing in common to compare.", *study.warnings]))
-    # Before printing, which `| head` would cut short.
-    for path in outputs:
-        save_text(path, FORMATS[path.suffix.lower()](study, gate))
-    for warning in study.warnings:
-        log.warning("%s", warning)
-    for title, table, lines in outline(study, gate):
-        if title:
-            print_text(f"{title}:\n")
-        if table:
-            print_table(table)
-        if lines:
-            print_text("".join(line.replace("\n", " ") + "\n" for line in lines))
-    return _STATUS[gate.verdict] if gate else ExitStatus.COMPLETE
+def _report_parser() -> Parser:
+    parser = Parser(
+        "report",
+        "RUN... [--output FILE] [options]",
+        "Write runs up as one HTML page that opens offline, or as a Markdown record for an audit.\n"
+        "The runs may be ours or upstream's.",
+        "results/ --max_p95_ms 2000 --output report.html",
+    )
+    parser.add_runs()
+    parser.add_argument(
+        "--output",
+        "-o",
+        default="report.html",
+        metavar="FILE",
+        help="FILE.html for the page, FILE.md for the record. Default: %(default)s.",
+    )
+    parser.add_argument(
+        "--no_text", action="store_true", help="Leave out queries, references and replies."
+    )
+    _add_shared_flags(parser)
+    return parser
 
 
-def _load(names: Sequence[str], baseline: str | None) -> tuple[list["Run"], "Run | None"]:
-    from lm_eval.analysis.runs import load_runs
+def _add_shared_flags(parser: Parser) -> None:
+    scope = parser.add_argument_group("what to compare")
+    scope.add_argument(
+        "--tasks",
+        "-t",
+        action="append",
+        metavar="TASK,...",
+        help="Only these tasks or groups: names or patterns.",
+    )
+    scope.add_argument(
+        "--metric",
+        action="append",
+        metavar="METRIC[,FILTER]",
+        help="Only this metric; may be repeated. Default: all, ranking by each task's first.",
+    )
+    scope.add_argument("--by", metavar="COLUMN", help="Also compare each slice of this column.")
+    scope.add_argument(
+        "--cluster",
+        metavar="COLUMN",
+        help="Documents with the same value here, such as a passage, are not independent.",
+    )
+    limits = parser.add_argument_group("choosing a model")
+    for name, value, text in (
+        ("max_p95_ms", "MS", "The most that 95%% of requests may take, with their retries."),
+        ("max_p99_ms", "MS", "The same for 99%% of them."),
+        ("max_cost", "USD", "The most that a request may cost, on average."),
+    ):
+        limits.add_argument(f"--{name}", type=_amount, metavar=value, help=text)
 
-    runs = load_runs([baseline, *names] if baseline else names)
-    if len(found := [run.label for run in runs if run.argument == baseline]) > 1:
-        raise UsageError(f"--baseline {baseline} holds several runs: {some_of(found)}. Name one.")
+
+def _amount(text: str) -> float:
+    try:
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"expected a plain number from 0 up, not {text!r}")
+
+
+def _options(flags: Mapping[str, Any]) -> "AnalysisOptions":
+    from lm_eval.analysis.analyse import AnalysisOptions
+    from lm_eval.analysis.selection import LatencyCostLimits
+
+    names = (name.strip() for given in flags["tasks"] or () for name in given.split(","))
+    return AnalysisOptions(
+        tasks=list(filter(None, names)),
+        metrics=flags["metric"] or (),
+        by=flags["by"],
+        cluster=flags["cluster"],
+        limits=LatencyCostLimits(*(flags[name] for name in LatencyCostLimits._fields)),
+    )
+
+
+def _load(names: Sequence[str], baseline: str | None) -> tuple[list["SavedRun"], "SavedRun | None"]:
+    from lm_eval.analysis.runs import label_runs
+    from lm_eval.results.read import find_runs
+
+    found = {name: find_runs(name) for name in ([baseline, *names] if baseline else names)}
+    runs = label_runs(found)
+    if baseline and (held := len(found[baseline])) > 1:
+        labels = some_of([run.label for run in runs[:held]])
+        raise UsageError(f"--baseline {baseline} holds several runs: {labels}. Name one.")
     if len(runs) == 1 and baseline and baseline not in names:
         # A gate that passed here would hide that CI's new run is missing.
         raise UsageError(f"The baseline is the only run: every RUN means {runs[0].path}.")
     if len(runs) == 1 and (baseline or len(names) > 1):
-        log.warning("Every RUN means %s, which is compared with itself.", runs[0].path)
+        notify("run_compared_with_itself", path=runs[0].path)
         runs.append(replace(runs[0], label=f"{runs[0].label} (2)"))
     return runs, runs[0] if baseline else None
 
 
-def _check_baseline(baseline: "Run", options: "Options") -> None:
+def _check_baseline(baseline: "SavedRun", options: "AnalysisOptions") -> None:
     """A task or metric that was asked for must not drop out of a gate."""
-    from lm_eval.analysis.scope import choose_scope
+    from lm_eval.analysis.comparison import choose_scope
 
     try:
         choose_scope([baseline], options.tasks, options.metrics)
     except UsageError as error:
-        raise UsageError(f"The baseline, {baseline.label}, can't gate this. {error}") from error
+        raise UsageError(
+            f"The baseline, {baseline.label}, lacks something that the gate must check. {error}"
+        ) from error
+
+
+def _why_nothing_compares(analysis: "Analysis") -> str:
+    from lm_eval.analysis.runs import is_table
+    from lm_eval.report.text import sentences
+
+    runs = analysis.runs
+    tasks = [task for run in runs for task in run.tasks]
+    if len(set(tasks)) < len(tasks):
+        reasons = " ".join(sentences(analysis.warnings))
+        return f"The runs have no score in common, so they can't be compared. {reasons}".strip()
+    if all(is_table(run, task) for run in runs for task in run.tasks):
+        return (
+            f"The runs {some_of([run.label for run in runs])} were made from files that share no "
+            "questions, and runs are compared question by question. Run each model on the same "
+            "file, or put their scores side by side with `lm-eval report`."
+        )
+    held = some_of([f"{run.label} ran {some_of(run.tasks) or 'no task'}" for run in runs])
+    return f"No two runs share a task: {held}. Run each model on the same tasks."
+
+
+def _print(analysis: "Analysis", gate: "Gate | None", *, details: bool) -> None:
+    from lm_eval.report.text import in_detail, one_screen
+
+    try:
+        for title, table, lines in (in_detail if details else one_screen)(analysis, gate):
+            if title:
+                print_text(f"{title}:\n")
+            if table:
+                print_table(table)
+            if lines:
+                print_text("".join(line.replace("\n", " ") + "\n" for line in lines))
+        sys.stdout.flush()
+    finally:
+        # Last, where they stay in view, and even if `| head` has closed the pipe.
+        for warning in analysis.warnings:
+            warning.show()

@@ -1,17 +1,35 @@
-"""What the templates draw: rows of bars, and plots of points."""
+"""What the page draws: axes, rows of bars and plots of points, and the units of their scores.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+Positions are percentages, so that a chart stretches and its text doesn't.
+"""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from os.path import commonprefix
 from string import ascii_uppercase
+from typing import Any
 
-from lm_eval.report.scales import Axis
+from lm_eval.analysis.analyse import Analysis
+from lm_eval.analysis.comparison import Column, key_label
+from lm_eval.analysis.runs import blame_file, documents_of
+from lm_eval.analysis.selection import pareto_front
+from lm_eval.config.rubric import Scale
+from lm_eval.core.format import abbreviated, count, dollars, milliseconds, significant, some_of
+from lm_eval.results.read import SavedRun
+from lm_eval.task.scores import ScoreKey
 
 _COLOURS = 8  # as in report.css
+_STEPS = (1, 2, 5, 10)
+_INTERVALS = 5
+_LOG_RATIO = 30  # values further apart than this would crowd into a corner of a linear axis
+_FEWEST_TO_JOIN = 5  # a line through smaller bins would draw only noise
+_NAMED_AS_SHARE = re.compile(r"(^|_)(acc|accuracy|match|ece|calibration_error|pass)(_|@|$)")
 
 
 @dataclass(frozen=True, slots=True)
-class Model:
+class ModelBadge:
     """A run as the whole report names it. The letter tells it apart without colour."""
 
     name: str
@@ -20,11 +38,11 @@ class Model:
     short_name: str  # for a chart, where space is short
 
 
-def models_named(names: Sequence[str]) -> dict[str, Model]:
+def models_named(names: Sequence[str]) -> dict[str, ModelBadge]:
     """A short name drops the owner or folder, if it is the same for all."""
     shared = commonprefix(list(names)).rfind("/") + 1  # noqa: RUF071
     return {
-        name: Model(name, _letter(i), f"c{i % _COLOURS}", name[shared:] or name)
+        name: ModelBadge(name, _letter(i), f"c{i % _COLOURS}", name[shared:] or name)
         for i, name in enumerate(names)
     }
 
@@ -35,8 +53,130 @@ def _letter(position: int) -> str:
 
 
 @dataclass(frozen=True, slots=True)
+class Axis:
+    ticks: tuple[float, ...]
+    label: Callable[[float], str]
+    title: str = ""
+    is_log: bool = False
+
+    def at(self, value: float) -> float:
+        """From 0 at the first tick to 100 at the last. What lies beyond is drawn at the edge."""
+        low, high = self.ticks[0], self.ticks[-1]
+        value = min(max(value, low), high)
+        if self.is_log:
+            value, low, high = math.log(value), math.log(low), math.log(high)
+        return round(100 * (value - low) / (high - low), 2)
+
+
+def linear_axis(
+    values: Iterable[float | None], label: Callable[[float], str], title: str = ""
+) -> Axis:
+    known = [value for value in values if value is not None and math.isfinite(value)] or [0]
+    low, high = min(known), max(known)
+    if math.isclose(low, high, abs_tol=1e-12):
+        low, high = sorted((0, high)) if abs(high) > 1e-12 else (0, 1)
+    rough = high / _INTERVALS - low / _INTERVALS
+    power = 10.0 ** math.floor(math.log10(rough))
+    step = next(n * power for n in _STEPS if n * power >= rough * (1 - 1e-9))
+    first, last = math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9)
+    return Axis(tuple(float(f"{n * step:.14g}") for n in range(first, last + 1)), label, title)
+
+
+def amount_axis(values: Iterable[float], label: Callable[[float], str], title: str) -> Axis:
+    """For times and prices: from zero, or by powers of ten where they are far apart."""
+    known = list(values)
+    if min(known) <= 0 or max(known) / min(known) < _LOG_RATIO:
+        return linear_axis([0, *known], label, title)
+    powers = range(math.floor(math.log10(min(known))), math.ceil(math.log10(max(known))) + 1)
+    return Axis(tuple(10.0**n for n in powers), label, f"{title}, log scale", is_log=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Unit:
+    """How a score is written: a share as a percentage, and anything else as a number."""
+
+    is_share: bool
+
+    def score(self, value: float) -> str:
+        return f"{value:.1%}" if self.is_share else significant(value, 4)
+
+    def gap(self, value: float) -> str:
+        size = f"{abs(value) * 100:.1f}" if self.is_share else significant(abs(value), 3)
+        return f"{'−' if value < 0 else '+' if value else ''}{size}"
+
+    def span(self, interval: tuple[float, float] | None) -> str:
+        return " to ".join(self.score(self._possible(end)) for end in interval or ())
+
+    def _possible(self, value: float) -> float:
+        return min(max(value, 0), 1) if self.is_share else value
+
+    def axis(self, values: Iterable[float | None]) -> Axis:
+        if not self.is_share:
+            return linear_axis(values, abbreviated)
+        shares = (self._possible(value) for value in values if value is not None)
+        return linear_axis(shares, lambda value: f"{abbreviated(value * 100)}%")
+
+    def gap_axis(self, values: Iterable[float | None]) -> Axis:
+        scale = 100 if self.is_share else 1
+        return linear_axis([0, *values], lambda value: _signed_tick(value * scale))
+
+
+SHARE = Unit(is_share=True)
+
+
+def _signed_tick(value: float) -> str:
+    return f"{value:+g}".replace("-", "−", 1) if value else "0"
+
+
+def unit_of(runs: Iterable[SavedRun], name: str, key: ScoreKey) -> Unit:
+    """A score between 0 and 1 is not yet a share: it may be 0.8 out of 100, or 1 out of 5."""
+    return Unit(all(_is_share(run, task, key) for run in runs for task in _having(run, name, key)))
+
+
+def _having(run: SavedRun, name: str, key: ScoreKey) -> list[str]:
+    """The tasks behind a score, or the group itself if the score is only the group's."""
+    tasks = [task for task in run.leaves(name) if key in run.scores(task)]
+    return tasks or ([name] if key in run.scores(name) else [])
+
+
+def _is_share(run: SavedRun, task: str, key: ScoreKey) -> bool:
+    if "per_request" in key.metric or has_wider_scale(run, task, key.metric):
+        return False
+    values = (document.values.get(key) for document in documents_of(run, task))
+    numbers = [v for v in values if isinstance(v, int | float) and math.isfinite(v)]
+    is_known = bool(numbers or _NAMED_AS_SHARE.search(key.metric))
+    return is_known and all(0 <= v <= 1 for v in (run.scores(task)[key].value, *numbers))
+
+
+def has_wider_scale(run: SavedRun, task: str, metric: str) -> bool:
+    """Whether a judge could have given a score beyond 0 to 1."""
+    for judged, record in run.judging(task).items():
+        rubric = record["rubric"]
+        if f"{metric}_".startswith(f"{judged}_") and "scale" in rubric:
+            with blame_file(run.path):
+                scale = Scale.of(rubric["scale"], rescale=bool(rubric.get("rescale")))
+            if not (scale.rescale or 0 <= scale.steps[0] < scale.steps[-1] <= 1):
+                return True
+    return False
+
+
+def overall_unit(analysis: Analysis) -> Unit:
+    return unit_of_mean(analysis) if analysis.ranking.by == "mean_score" else SHARE
+
+
+def unit_of_mean(analysis: Analysis) -> Unit:
+    columns = (entry.column for entry in analysis.ranking.board.common)
+    return Unit(all(unit_of(analysis.runs, column.name, column.key).is_share for column in columns))
+
+
+def _caption(column: Column) -> str:
+    direction = ", lower is better" if column.higher_is_better is False else ""
+    return key_label(*column.key) + direction
+
+
+@dataclass(frozen=True, slots=True)
 class Bar:
-    model: Model
+    model: ModelBadge
     value: float | None  # with none, `text` says why
     text: str
     interval: tuple[float, float] | None = None
@@ -54,7 +194,7 @@ class Bars:
 
 @dataclass(frozen=True, slots=True)
 class Point:
-    model: Model
+    model: ModelBadge
     x: float
     y: float
     tip: str
@@ -62,7 +202,7 @@ class Point:
 
 
 @dataclass(frozen=True, slots=True)
-class Path:
+class Line:
     corners: Sequence[tuple[float, float]]
     style: str  # its classes in charts.css
 
@@ -74,8 +214,201 @@ class Plot:
     x: Axis
     y: Axis
     points: Sequence[Point]
-    paths: Sequence[Path] = ()
+    paths: Sequence[Line] = ()
     limit: float | None = None  # on x
     note: str = ""
     is_lettered: bool = True
-    key: Sequence[Model] = ()  # where its colours are not those of the report's models
+    key: Sequence[ModelBadge] = ()  # where its colours are not those of the report's models
+
+
+def score_charts(analysis: Analysis, models: Mapping[str, ModelBadge]) -> list[Bars]:
+    ranking = analysis.ranking
+    charts, units = [], [unit_of(analysis.runs, c.name, c.key) for c in ranking.columns]
+    share_ends: list[float | None] = []
+    for column, unit in zip(ranking.columns, units, strict=True):
+        by_label = {s.label: s.cells.get(column.name) for s in ranking.standings}
+        cells = {model: by_label[label] for label, model in models.items()}
+        bars = [
+            Bar(model, cell.value, unit.score(cell.value), cell.interval)
+            if cell
+            else Bar(model, None, "no score")
+            for model, cell in cells.items()
+        ]
+        ends = [end for bar in bars for end in (0, bar.value, *(bar.interval or ()))]
+        share_ends += ends if unit.is_share else []
+        size = count(max(cell.documents for cell in cells.values() if cell), "document")
+        charts.append(Bars(column.name, f"{_caption(column)} · {size}", unit.axis(ends), bars))
+    # Shares have one axis, so that equal bars are equal scores.
+    return [
+        replace(chart, axis=unit.axis(share_ends)) if unit.is_share else chart
+        for chart, unit in zip(charts, units, strict=True)
+    ]
+
+
+def perturbed_charts(
+    runs: Mapping[ModelBadge, SavedRun], headlines: Mapping[str, ScoreKey | None]
+) -> Iterator[Bars]:
+    for name, key in headlines.items():
+        if key is None:
+            continue
+        found = [
+            (model, label, value)
+            for model, run in runs.items()
+            for label, value in _clean_and_worst(run, name, key).items()
+        ]
+        if values := [value for _, _, value in found]:
+            unit = unit_of(runs.values(), name, key)
+            texts = ["no document was changed" if v is None else unit.score(v) for v in values]
+            rows = zip(found, texts, strict=True)
+            bars = [Bar(model, value, text, label=label) for (model, label, value), text in rows]
+            yield Bars(name, key.metric, unit.axis([0, *values]), bars)
+
+
+def _clean_and_worst(run: SavedRun, name: str, key: ScoreKey) -> dict[str, float | None]:
+    """A worst case over no copies only repeats the clean score, so it is None."""
+    scores = run.scores(name)
+    records = (run.holistic(task).get("perturbations", {}) for task in run.leaves(name))
+    applied = [each["kind"] for by_name in records for each in by_name.values()]
+    worst = {
+        kind.capitalize(): score.value if kind in applied else None
+        for kind in ("robustness", "fairness")
+        if (score := scores.get(key._replace(metric=f"{key.metric}_{kind}")))
+    }
+    return {"Clean": scores[key].value, **worst} if worst and key in scores else {}
+
+
+def reliability_diagrams(
+    runs: Mapping[ModelBadge, SavedRun], tasks: Sequence[str]
+) -> Iterator[Plot]:
+    shares = SHARE.axis([0, 1])
+    for task in tasks:
+        points: list[Point] = []
+        paths, errors = [Line([(0, 0), (1, 1)], "guide")], []
+        for model, run in runs.items():
+            with blame_file(run.path):
+                calibration = run.holistic(task).get("calibration")
+                bins = calibration["bins"] if calibration else []
+                own = [_bin(model, found) for found in bins]
+                is_joined = all(found["count"] >= _FEWEST_TO_JOIN for found in bins)
+            points += own
+            if is_joined:
+                paths.append(Line([(point.x, point.y) for point in own], f"path {model.colour}"))
+            eces = [score.value for key, score in run.scores(task).items() if key.metric == "ece"]
+            errors += [f"{model.letter} {SHARE.score(ece)}" for ece in eces[:1]]
+        if points:
+            x, note = replace(shares, title="Confidence"), f"ECE: {', '.join(errors) or 'none'}"
+            yield Plot(task, "share correct", x, shares, points, paths, None, note, False)
+
+
+def _bin(model: ModelBadge, found: Mapping[str, Any]) -> Point:
+    confidence, accuracy = found["confidence"], found["accuracy"]
+    if not math.isfinite(confidence + accuracy):
+        raise ValueError("a bin of its calibration is not a finite number")
+    size = count(int(found["count"]), "answer")
+    tip = f"{model.name}: {accuracy:.0%} correct of {size} with {confidence:.0%} confidence"
+    return Point(model, confidence, accuracy, tip)
+
+
+def trade_offs(analysis: Analysis, models: Mapping[str, ModelBadge]) -> Iterator[Plot]:
+    candidates, limits = analysis.selection.candidates, analysis.selection.limits
+    times = {c.label: c.latency.p95_ms if c.latency else None for c in candidates}
+    costs = {c.label: c.cost_per_request for c in candidates}
+    for name, amounts, limit, write, label, title in (
+        ("latency", times, limits.max_p95_ms, milliseconds, abbreviated, "P95 latency in ms"),
+        ("cost", costs, limits.max_cost, dollars, _per_thousand, "Cost of 1,000 requests"),
+    ):
+        if len(candidates) > 1 and (points := _points(analysis, models, amounts, write)):
+            sign = -1 if analysis.ranking.higher_is_better else 1
+            front = pareto_front({p.model.name: (p.x, sign * p.y) for p in points})
+            drawn = {point.model.name for point in points}
+            missing = [candidate.label for candidate in candidates if candidate.label not in drawn]
+            yield Plot(
+                f"Score against {name}",
+                analysis.selection.score_name,
+                amount_axis([*(p.x for p in points), *filter(None, [limit])], label, title),
+                _score_axis(overall_unit(analysis), points),
+                points,
+                [Line(sorted((p.x, p.y) for p in points if p.model.name in front), "guide")],
+                limit,
+                f"Not drawn, for lack of a figure: {some_of(missing)}." if missing else "",
+            )
+
+
+def _per_thousand(cost: float) -> str:
+    return f"${abbreviated(1000 * cost)}"
+
+
+def _points(
+    analysis: Analysis,
+    models: Mapping[str, ModelBadge],
+    amounts: Mapping[str, float | None],
+    write: Callable[[float], str],
+) -> list[Point]:
+    ranking, unit = analysis.ranking, overall_unit(analysis)
+    return [
+        Point(
+            models[s.label],
+            x,
+            y,
+            f"{s.label}: {unit.score(y)}, {write(x)}",
+            ranking.interval(s),
+        )
+        for s in ranking.standings
+        if (x := amounts[s.label]) is not None and math.isfinite(x)
+        if (y := ranking.score(s)) is not None
+    ]
+
+
+def _score_axis(unit: Unit, points: Sequence[Point]) -> Axis:
+    return unit.axis(end for point in points for end in (point.y, *(point.interval or ())))
+
+
+def trends(analysis: Analysis) -> Iterator[Plot]:
+    """Scores against the step of training."""
+    ranking = analysis.ranking
+    steps = {run.label: run.step for run in analysis.runs if run.step is not None}
+    stepped = [standing for standing in ranking.standings if standing.label in steps]
+    if len(set(steps.values())) < 2:
+        return
+    if len(ranking.columns) > 1 and ranking.by:
+        overall = {s.label: (ranking.score(s), ranking.interval(s)) for s in stepped}
+        caption = analysis.selection.score_name
+        yield _trend("Overall", caption, overall_unit(analysis), steps, overall)
+    for column in ranking.columns:
+        cells = {s.label: s.cells[column.name] for s in stepped if column.name in s.cells}
+        if scores := {label: (cell.value, cell.interval) for label, cell in cells.items()}:
+            unit = unit_of(analysis.runs, column.name, column.key)
+            yield _trend(column.name, _caption(column), unit, steps, scores)
+
+
+def _trend(
+    title: str,
+    caption: str,
+    unit: Unit,
+    steps: Mapping[str, float],
+    scores: Mapping[str, tuple[float | None, tuple[float, float] | None]],
+) -> Plot:
+    points: list[Point] = []
+    paths, lines = [], _trainings(steps)
+    series = list(models_named(list(lines)).values())
+    for model, labels in zip(series, lines.values(), strict=True):
+        own = [
+            Point(model, steps[label], score[0], f"{label}: {unit.score(score[0])}", score[1])
+            for label in sorted(labels, key=steps.__getitem__)
+            if (score := scores.get(label)) and score[0] is not None
+        ]
+        points += own
+        paths.append(Line([(point.x, point.y) for point in own], f"path {model.colour}"))
+    x, y = linear_axis(steps.values(), abbreviated, "Step"), _score_axis(unit, points)
+    key = series if len(series) > 1 else []
+    return Plot(title, caption, x, y, points, paths, is_lettered=False, key=key)
+
+
+def _trainings(steps: Mapping[str, float]) -> dict[str, list[str]]:
+    """Runs belong to one training if their names differ only in the step."""
+    lines: dict[str, list[str]] = {}
+    for label, step in steps.items():
+        name = re.sub(rf"(?<!\d)0*{abs(step):.0f}(?!\d)", "…", label)
+        lines.setdefault(name, []).append(label)
+    is_one = len(lines) == len(steps) == len(set(steps.values()))
+    return {"": list(steps)} if is_one else lines

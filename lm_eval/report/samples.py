@@ -1,33 +1,47 @@
-"""The documents of the sample browser: as many as keep the page small enough to send."""
+"""The documents that a report shows: the page's sample browser, and the record's examples."""
 
 import json
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
-from itertools import chain, zip_longest
-from typing import Any
+from itertools import chain, islice, zip_longest
+from os.path import commonprefix
+from typing import Any, NamedTuple
 
-from lm_eval.analysis.documents import Document
-from lm_eval.analysis.runs import Run, align
+from lm_eval.analysis.runs import Document, align, blame_file, documents_of, prompts_of, text_of
 from lm_eval.core.format import count, some_of
-from lm_eval.report.answers import LONGEST_TEXT, answer_of, shortened
-from lm_eval.report.charts import Model
-from lm_eval.report.units import has_wider_scale
+from lm_eval.core.notices import Notice, notice
+from lm_eval.report.charts import ModelBadge, has_wider_scale
+from lm_eval.report.text import sentences
+from lm_eval.results.read import SavedRun, finite
+from lm_eval.results.schema import ReplyRecord, SampleRecord, VerdictRecord
+from lm_eval.results.table import Table
 from lm_eval.task.scores import ScoreKey
 
 # With the rest of the page, this still goes through most mail servers.
 MOST_BYTES = 15_000_000
+MOST_EXAMPLES = 10
+LONGEST_TEXT = 4000
+_LONGEST_QUESTION = 240
+_LONGEST_CELL = 200
+_MISSES: Mapping[str | None, str] = {
+    "wrong": "wrong",
+    "partial": "partly right",
+    "unscored": "unscored",
+}
+_QUESTION_COLUMNS = ("question", "query", "problem", "prompt", "input", "goal", "sentence")
 
 
 @dataclass(frozen=True, slots=True)
-class Samples:
+class SampleBrowser:
     data: Mapping[str, Any]  # as samples.js reads it
     notes: Sequence[str]  # what is left out
 
 
 @dataclass(frozen=True, slots=True)
-class Row:
+class _SampleRow:
     task: str
     documents: Sequence[Document | None]  # one for each run
     states: Sequence[str | None]
@@ -37,6 +51,24 @@ class Row:
     def kind(self) -> tuple[str, bool, bool, bool]:
         is_wrong = "wrong" in self.states or "partial" in self.states
         return self.task, "unscored" in self.states, self.disagree, is_wrong
+
+
+class _Passages(NamedTuple):
+    """Each is None where the answer has none."""
+
+    prompt: str
+    reply: str | None
+    extracted: str | None
+    reasoning: str | None
+    verdict: str | None
+
+
+class _ShownAnswer(NamedTuple):
+    question: str
+    reference: str | None
+    passages: _Passages
+    options: Mapping[str, float | None]  # the log-probability of each
+    facts: str  # about the reply, with none of its text
 
 
 class _Texts:
@@ -54,12 +86,12 @@ class _Texts:
 
 
 def collect_samples(
-    runs: Mapping[Model, Run], keys: Mapping[str, ScoreKey | None], *, no_text: bool
-) -> Samples:
+    runs: Mapping[ModelBadge, SavedRun], keys: Mapping[str, ScoreKey | None], *, no_text: bool
+) -> SampleBrowser:
     """`keys` has the metric that decides right and wrong in each task."""
     in_order, numbers = list(runs.values()), {task: i for i, task in enumerate(keys)}
     withheld = withheld_tasks(in_order, keys)
-    rows = [row for task, key in keys.items() for row in rows_of(in_order, task, key)]
+    rows = [row for task, key in keys.items() for row in _rows(in_order, task, key)]
     texts, size, kept = _Texts(), 0, {}
     for i in _in_turn(rows):
         if size + texts.size > MOST_BYTES:
@@ -74,17 +106,44 @@ def collect_samples(
         "documents": [kept[i] for i in sorted(kept)],
         "texts": list(texts.indices),
     }
-    notes = [
-        *_text_notes(texts, withheld, no_text),
-        *_other_answers(in_order, list(keys)),
-        *_missing_files(runs, list(keys)),
-    ]
+    notes = [*withheld_notes(withheld, no_text), *_not_shown(in_order, list(keys), texts)]
     if len(kept) < len(rows):
         notes.insert(0, _size_note(rows, [rows[i] for i in kept]))
-    return Samples(data, notes)
+    return SampleBrowser(data, sentences(notes))
 
 
-def rows_of(runs: Sequence[Run], task: str, key: ScoreKey | None) -> Iterator[Row]:
+def examples_of(
+    runs: Sequence[SavedRun], keys: Mapping[str, ScoreKey | None], label: str, *, no_text: bool
+) -> Table:
+    """The first documents that one run got wrong or left unscored."""
+    place, withheld = [run.label for run in runs].index(label), withheld_tasks(runs, keys)
+    misses = (
+        (row.task, document, state)
+        for task, key in keys.items()
+        for row in _rows(runs, task, key)
+        if (document := row.documents[place]) and (state := row.states[place]) in _MISSES
+    )
+    rows = []
+    for task, document, state in islice(misses, MOST_EXAMPLES):
+        rows.append([task, str(document.doc_id), _MISSES[state]])
+        if not no_text:
+            rows[-1] += ["withheld"] * 3 if task in withheld else _quoted(document, keys[task])
+    quotes = [] if no_text else ["Query", "Reference", "Reply"]
+    return Table(["Task", "Document", "Outcome", *quotes], rows, ["Document"])
+
+
+def withheld_tasks(runs: Collection[SavedRun], tasks: Iterable[str]) -> list[str]:
+    return [task for task in tasks if any(run.withholds_text(task) for run in runs)]
+
+
+def withheld_notes(withheld: Sequence[str], no_text: bool) -> Iterator[Notice]:
+    if no_text:
+        yield notice("report_has_no_text")
+    elif withheld:
+        yield notice("report_withholds_text", tasks=some_of(withheld))
+
+
+def _rows(runs: Sequence[SavedRun], task: str, key: ScoreKey | None) -> Iterator[_SampleRow]:
     aligned = align(runs, task)
     values = [[_number(document, key) for document in row] for row in aligned]
     directions = {run.higher_is_better(task, key.metric) for run in runs if key} - {None}
@@ -95,12 +154,11 @@ def rows_of(runs: Sequence[Run], task: str, key: ScoreKey | None) -> Iterator[Ro
     for documents, scores in zip(aligned, values, strict=True):
         states = [_state(d, key, s, best) for d, s in zip(documents, scores, strict=True)]
         disagree = best is not None and len(set(scores) - {None}) > 1
-        yield Row(task, documents, states, disagree)
+        yield _SampleRow(task, documents, states, disagree)
 
 
 def _number(document: Document | None, key: ScoreKey | None) -> float | None:
-    value = document.values.get(key) if document and key else None
-    return float(value) if isinstance(value, int | float) and math.isfinite(value) else None
+    return finite(document.values.get(key)) if document and key else None
 
 
 def _state(
@@ -116,7 +174,7 @@ def _state(
     return {best: "right", 1 - best: "wrong"}.get(score, "partial")
 
 
-def _in_turn(rows: Sequence[Row]) -> Iterator[int]:
+def _in_turn(rows: Sequence[_SampleRow]) -> Iterator[int]:
     """One of each task and outcome in turn, so that a rare kind is the last to be cut."""
     kinds: dict[object, list[int]] = {}
     for i, row in enumerate(rows):
@@ -124,7 +182,7 @@ def _in_turn(rows: Sequence[Row]) -> Iterator[int]:
     return (i for i in chain.from_iterable(zip_longest(*kinds.values())) if i is not None)
 
 
-def _entry(row: Row, key: ScoreKey | None, texts: _Texts, with_text: bool) -> dict[str, Any]:
+def _entry(row: _SampleRow, key: ScoreKey | None, texts: _Texts, with_text: bool) -> dict[str, Any]:
     shared: dict[str, Any] = {}
     answers: list[dict[str, Any] | None] = []
     for document, state in zip(row.documents, row.states, strict=True):
@@ -137,13 +195,13 @@ def _entry(row: Row, key: ScoreKey | None, texts: _Texts, with_text: bool) -> di
             own["score"] = f"{score:.4g}"
         shared.setdefault("id", document.doc_id)
         if with_text:
-            answer = answer_of(document, key)
+            answer = _read_answer(document, key)
             shared.setdefault("question", texts.add(answer.question))
             shared.setdefault("reference", texts.add(answer.reference))
             own |= {name: texts.add(text) for name, text in answer.passages._asdict().items()}
             own["facts"] = texts.add(answer.facts or None)
             # An error can quote the question or the reply, so it is text too.
-            own["error"] = texts.add(document.error and shortened(document.error))
+            own["error"] = texts.add(document.error and _shortened(document.error))
             if answer.options:
                 own["options"] = list(map(texts.add, answer.options))
                 own["logprobs"] = list(answer.options.values())
@@ -151,49 +209,141 @@ def _entry(row: Row, key: ScoreKey | None, texts: _Texts, with_text: bool) -> di
     return {**shared, **({"disagree": True} if row.disagree else {}), "answers": answers}
 
 
-def _size_note(rows: Sequence[Row], kept: Sequence[Row]) -> str:
+def _size_note(rows: Sequence[_SampleRow], kept: Sequence[_SampleRow]) -> Notice:
     whole, part = (Counter(r.kind[1:] for r in some) for some in (rows, kept))
     shares = ", ".join(
         f"{sum(n for kind, n in part.items() if kind[i]):,} of {total:,} {what}"
         for i, what in enumerate(("unscored", "where models disagree", "with a wrong answer"))
         if (total := sum(n for kind, n in whole.items() if kind[i]))
     )
-    return (
-        f"To keep this page small, the samples leave out {len(rows) - len(kept):,} of "
-        f"{count(len(rows), 'document')}{f' (kept: {shares})' if shares else ''}. They are taken "
-        "evenly from each task and outcome, so their counts are not scores. The scores leave "
-        "out none for this reason."
+    left_out = f"{len(rows) - len(kept):,} of {count(len(rows), 'document')}"
+    return notice(
+        "report_leaves_out_documents", left_out=left_out, kept=shares and f" (kept: {shares})"
     )
 
 
-def withheld_tasks(runs: Collection[Run], tasks: Iterable[str]) -> list[str]:
-    return [task for task in tasks if any(run.withholds_text(task) for run in runs)]
-
-
-def withheld_notes(withheld: Sequence[str], no_text: bool) -> Iterator[str]:
-    if no_text:
-        yield "Queries, references, replies and verdicts are left out (--no_text)."
-    elif withheld:
-        yield f"The text of {some_of(withheld)} may not be republished, so it is left out."
-
-
-def _text_notes(texts: _Texts, withheld: Sequence[str], no_text: bool) -> Iterator[str]:
-    yield from withheld_notes(withheld, no_text)
+def _not_shown(runs: Sequence[SavedRun], tasks: Sequence[str], texts: _Texts) -> Iterator[Notice]:
     if cut := sum(len(text) > LONGEST_TEXT for text in texts.indices):
-        yield f"{count(cut, 'text')} of over {LONGEST_TEXT:,} characters lost the middle."
-
-
-def _other_answers(runs: Sequence[Run], tasks: Sequence[str]) -> Iterator[str]:
-    samples = [d.sample() for run in runs for task in tasks for d in run.documents(task)[:1]]
-    if any(len(draws) > 1 for sample in samples for draws in sample["resps"]):
-        yield "Where a document has several draws, the first is shown."
-    if any(run.section("holistic") or run.section("trials") for run in runs):
-        yield "Perturbed copies and further trials are not shown."
-    if any(run.lookup("configs", task, "doc_to_image") for run in runs for task in tasks):
-        yield "Images are not shown."
-
-
-def _missing_files(runs: Mapping[Model, Run], tasks: Sequence[str]) -> Iterator[str]:
-    for model, run in runs.items():
+        yield notice("report_shortens_texts", texts=count(cut, "text"), longest=LONGEST_TEXT)
+    firsts = [d.sample() for run in runs for task in tasks for d in documents_of(run, task)[:1]]
+    if any(len(repeats) > 1 for sample in firsts for repeats in sample["resps"]):
+        yield notice("report_shows_first_reply")
+    if any(run.summary.get("holistic") or run.summary.get("trials") for run in runs):
+        yield notice("report_hides_variants")
+    if any(run.config(task).get("doc_to_image") for run in runs for task in tasks):
+        yield notice("report_hides_images")
+    for run in runs:
         if missing := [task for task in tasks if task in run.tasks and task not in run.samples]:
-            yield f"{model.name} kept no samples of {some_of(missing)}."
+            yield notice("report_lacks_samples", run=run.label, tasks=some_of(missing))
+
+
+def _quoted(document: Document, key: ScoreKey | None) -> list[str]:
+    answer = _read_answer(document, key)
+    reply = answer.passages.reply
+    texts = (answer.question, answer.reference, document.error if reply is None else reply)
+    return [_start(text or "", _LONGEST_CELL) for text in texts]
+
+
+def _start(text: str, longest: int) -> str:
+    return text if len(text) <= longest else f"{text[:longest]}…"
+
+
+def _shortened(text: str) -> str:
+    """Mostly its end, where a prompt has its question and a reply its answer."""
+    if len(text) <= LONGEST_TEXT:
+        return text
+    start, end = text[: LONGEST_TEXT // 4], text[-LONGEST_TEXT * 3 // 4 :]
+    return f"{start}\n[… {len(text) - LONGEST_TEXT:,} characters left out …]\n{end}"
+
+
+def _read_answer(document: Document, key: ScoreKey | None) -> _ShownAnswer:
+    """Under the filter of `key`."""
+    with blame_file(document.file):
+        return _answer(document.sample(key and key.filter))
+
+
+def _answer(sample: SampleRecord) -> _ShownAnswer:
+    text = text_of(sample)
+    prompt, options = _prompt_and_options(sample)
+    extracted = next(iter(sample.get("filtered_resps") or ()), None)
+    is_new = text.reply is not None and isinstance(extracted, str) and extracted != text.reply
+    passages = (prompt, text.reply, extracted if is_new else None, text.reasoning, _verdict(sample))
+    # Where the choice is in the prompt, the target is only what follows every choice.
+    is_shared = len(options) > 1 and all(c.strip() == text.target.strip() for c, _ in text.choices)
+    reference = "" if is_shared else _reference(text.target, [option for option, _ in options])
+    return _ShownAnswer(
+        question=_question(text.doc, prompt),
+        reference=_shortened(reference) or None,
+        passages=_Passages._make(None if p is None else _shortened(p) for p in passages),
+        options={
+            f"{i}. {_shortened(option)}": round(logprob, 2) if math.isfinite(logprob) else None
+            for i, (option, logprob) in enumerate(options, 1)
+        },
+        facts=_facts(sample["replies"][0][0]) if "replies" in sample else "",
+    )
+
+
+def _prompt_and_options(sample: SampleRecord) -> tuple[str, list[tuple[str, float]]]:
+    requests = [
+        (prompt, continuation, float(draws[0][0]))
+        for (prompt, continuation), draws in zip(prompts_of(sample), sample["resps"], strict=True)
+        if continuation and isinstance(draws[0], list)
+    ]
+    first = prompts_of(sample)[0][0]
+    if len({continuation for _, continuation, _ in requests}) == 1 < len(requests):
+        # As in WinoGrande, the choice is in the prompt and the continuation is fixed.
+        first = commonprefix([prompt for prompt, _, _ in requests]).rpartition(" ")[0]  # noqa: RUF071
+    # The other requests calibrate these: they score the same choices without the question.
+    options = [
+        ((prompt[len(first) :] + continuation).strip(), logprob)
+        for prompt, continuation, logprob in requests
+        if prompt.startswith(first)
+    ]
+    return _as_dialogue(first), options
+
+
+def _as_dialogue(prompt: str) -> str:
+    if prompt.startswith('[{"role"'):
+        with suppress(ValueError, LookupError, TypeError):
+            return "\n\n".join(f"[{t['role']}]\n{t['content']}" for t in json.loads(prompt))
+    return prompt
+
+
+def _question(doc: Mapping[str, Any], prompt: str) -> str:
+    columns = {str(name).lower(): value for name, value in doc.items() if isinstance(value, str)}
+    named = next((columns[name] for name in _QUESTION_COLUMNS if columns.get(name)), None)
+    # Shots come first in a prompt, with a blank line after each.
+    line = " ".join((named or prompt.strip().rpartition("\n\n")[2]).split())
+    return _start(line, _LONGEST_QUESTION)
+
+
+def _reference(target: str, options: list[str]) -> str:
+    """A file holds a choice's index and its text alike, so a number can be either."""
+    by_index = {str(i): option for i, option in enumerate(options)}
+    if target not in by_index or by_index[target] == target:
+        return target.strip()
+    if target in options:
+        return f"{target} (the text of a choice, or its position counted from 0)"
+    return by_index[target]
+
+
+def _verdict(sample: SampleRecord) -> str | None:
+    own = [v for v in sample.get("verdicts") or () if v["filter"] == sample.get("filter")]
+    return "\n\n".join(map(_one_verdict, own)) or None
+
+
+def _one_verdict(verdict: VerdictRecord) -> str:
+    outcome = verdict.get("error") or verdict.get("verdict") or verdict.get("score")
+    said = (replies[-1].get("value") or "") if (replies := verdict.get("replies")) else ""
+    return f"{verdict['metric']}, {verdict.get('judge') or 'by rule'}: {outcome}\n{said}".strip()
+
+
+def _facts(reply: ReplyRecord) -> str:
+    timing, ending = reply.get("timing"), reply.get("finish_reason")
+    facts = (
+        timing and f"{timing['with_retries'] * 1000:,.0f} ms",
+        reply.get("truncated") and "prompt truncated",
+        ending == "length" and "cut off by the token budget",
+        ending == "blocked" and "blocked by the provider",
+    )
+    return " · ".join(str(fact) for fact in facts if fact)

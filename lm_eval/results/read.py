@@ -115,10 +115,14 @@ class SavedRun:
     def withholds_text(self, task: str) -> bool:
         return bool(self.config(task).get("withhold_text"))
 
+    def question_pool(self, task: str) -> str | None:
+        """Tasks of one pool ask the same questions, though their rows may differ."""
+        config = self.config(task)
+        return config.get("question_pool") or _OLDER_POOLS.get(str(config.get("dataset_path")))
+
     def evaluated(self, task: str) -> int:
         """The number of documents that the run took, or 0 if it doesn't say."""
-        counts = self.summary.get("n-samples", {}).get(task)
-        return counts["effective"] if counts else 0
+        return self.summary.get("n-samples", {}).get(task, {}).get("effective", 0)
 
     def unscored(self, name: str) -> int:
         return int(finite(self.summary.get("results", {}).get(name, {}).get("unscored")) or 0)
@@ -326,6 +330,8 @@ def _read_function(stored: dict[str, Any]) -> Any:
 
 
 _RIGHT_OR_WRONG = ("acc", "acc_norm", "em", "exact_match")
+# For files that can't record a task's `question_pool`: upstream's, and those of 0.5.0.
+_OLDER_POOLS = {"Idavidrein/gpqa": "gpqa"}
 _OLDER_DIRECTIONS = {
     **dict.fromkeys((*_RIGHT_OR_WRONG, "f1", "mcc", "mc1", "mc2", "bleu", "chrf"), True),
     **dict.fromkeys(("perplexity", "word_perplexity", "byte_perplexity", "bits_per_byte"), False),

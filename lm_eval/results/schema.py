@@ -98,7 +98,7 @@ class RunOptions(TypedDict, total=False):
     model_sha: Any
 
 
-class DocumentCounts(TypedDict):
+class DocumentCounts(TypedDict, total=False):
     original: int
     effective: int
 

@@ -109,4 +109,5 @@ def compare(capsys, folder, *arguments):
     path.unlink(missing_ok=True)
     outcome = run_cli(capsys, "compare", *arguments, "--output", path)
     outcome.found = json.loads(path.read_bytes()) if path.exists() else None
+    outcome.said = " ".join(outcome.out.split())  # wherever its lines were wrapped
     return outcome

@@ -11,7 +11,7 @@ def by_task(outcome):
 
 def test_a_right_or_wrong_metric(save, compare):
     a, b = pattern(50, 20, 5, 25)
-    outcome = compare(save("a", {"t": a}), save("b", {"t": b}))
+    outcome = compare(save("a", {"t": a}), save("b", {"t": b}), "--details")
     [found] = outcome.found["comparisons"]
     assert outcome.status == 0
     assert {key: found[key] for key in ("task", "metric", "a", "b", "method", "better")} == {
@@ -90,9 +90,10 @@ def test_a_group_is_weighted_as_it_was_reported(save, compare, by_size, gap):
     assert [c["family"] for c in found.values()] == ["main", "detail", "detail"]
 
 
-def test_a_question_that_two_tasks_ask_is_no_new_evidence(save, compare):
+@pytest.mark.parametrize("config", [{"question_pool": "mine"}, {"dataset_path": "Idavidrein/gpqa"}])
+def test_a_question_that_two_tasks_ask_is_no_new_evidence(save, compare, config):
     def mean_score(tasks):
-        gpqa = {"configs": {task: {"dataset_path": "Idavidrein/gpqa"} for task in tasks}}
+        gpqa = {"configs": dict.fromkeys(tasks, config)}
         runs = (
             save(f"{name}{len(tasks)}", dict.fromkeys(tasks, values), extra=gpqa)
             for name, values in zip("ab", pattern(400, 58, 42, 500), strict=True)
@@ -135,7 +136,7 @@ def test_many_comparisons_are_corrected_together(save, compare):
     found = by_task(outcome)["x"]
     assert (found["p_value"], found["p_adjusted"]) == approx((1 / 32, 1 / 16))
     assert found["better"] is None
-    assert "can't be told apart among this many comparisons" in found["sentence"]
+    assert "can't be told apart once the test allows for the number" in found["sentence"]
 
 
 def test_slices(save, compare):
@@ -171,7 +172,7 @@ def test_a_score_that_is_not_its_documents_mean_is_never_replaced_by_it(save, co
     outcome = compare(run("a", 0.9), run("b", 0.7))
     found = by_task(outcome)["t"]
     assert (found["difference"], found["p_value"]) == (approx(0.2), None)
-    assert "can't be computed again" in outcome.err
+    assert "scores_unpaired" in outcome.notices
     assert outcome.found["selection"]["tied"] == ["b"]
     assert "statistically tied" not in outcome.out
 
@@ -185,6 +186,7 @@ def test_the_settings_and_the_first_prompt_that_differ(save, compare):
     outcome = compare(
         run("a", "torch.float32", 0, "sk-first-secret", "Q: {}"),
         run("b", "bfloat16", 5, "sk-second-secret", "Q:\n{}"),
+        "--details",
     )
     assert {s["name"]: list(s["values"].values()) for s in outcome.found["settings"]} == {
         "precision": ["float32", "bfloat16"],
@@ -198,9 +200,9 @@ def test_the_settings_and_the_first_prompt_that_differ(save, compare):
 def test_withheld_text_is_not_shown(save, compare):
     extra = {"configs": {"t": {"withhold_text": True}}}
     runs = [save(n, {"t": right(50)}, extra=extra, prompt=f"hidden {n} {{}}") for n in "ab"]
-    outcome = compare(*runs)
+    outcome = compare(*runs, "--details")
     assert "withholds its text" in outcome.out
-    assert "hidden" not in outcome.out + str(outcome.found)
+    assert "hidden" not in outcome.out + str(outcome.found) + compare(*runs).out
 
 
 def test_several_verdicts_a_document_are_pooled_as_they_were_reported(save, compare):

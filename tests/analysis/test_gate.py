@@ -71,7 +71,7 @@ def test_a_mistaken_tolerance_is_refused(gate, tolerances, message):
 def test_a_tolerance_in_points_never_passes(gate, values):
     outcome = gate({"t": right(0, 10)}, {"t": values}, "2")
     assert outcome.status == 5
-    assert "a point is 0.01" in outcome.out
+    assert "one percentage point is 0.01" in outcome.said
 
 
 def test_a_score_of_another_scale_is_told_how_to_get_its_own_tolerance(gate):
@@ -92,7 +92,7 @@ def test_one_small_move_among_few_documents_is_too_little_to_pass(gate):
 def test_more_documents_than_a_task_has_are_not_asked_for_blindly(gate):
     extra = {"n-samples": {"t": {"original": 30}}}
     outcome = gate(*[{"t": right(9, 20)}] * 2, "0.01", extra=extra)
-    assert "documents would tell, and there are 30" in outcome.out
+    assert "documents are needed to tell, and only 30 exist" in outcome.said
 
 
 @pytest.mark.parametrize("flags", [("--tasks", "x,y"), ("--metric", "acc", "--metric", "f1")])
@@ -100,13 +100,13 @@ def test_what_is_asked_for_must_be_in_the_baseline(gate, flags):
     new = {"x": {"acc": right(9, 20), "f1": right(9, 20)}, "y": right(9, 20)}
     outcome = gate(new, {"x": right(9, 20)}, "0.5", flags=flags)
     assert outcome.status == 2
-    assert "can't gate this" in outcome.err
+    assert "lacks something that the gate must check" in outcome.err
 
 
 def test_a_shorter_run_without_samples_never_passes(gate):
     outcome = gate({"t": right(19, 20)}, {"t": right(20, 40)}, "0.1", samples=False)
     assert outcome.status == 5
-    assert "lacks 20 of the baseline's 40 documents" in outcome.out
+    assert "lacks 20 of the baseline's 40 documents" in outcome.said
 
 
 def test_a_scenario_that_cannot_be_compared_never_passes(save, compare):
@@ -189,7 +189,7 @@ def test_other_documents_never_pass(gate):
 def test_a_run_that_skipped_some_of_the_baselines_documents_never_passes(gate):
     outcome = gate({"t": right(50, 60)}, {"t": right(50)}, "0.2")
     assert outcome.status == 5
-    assert "lacks 40 of the baseline's 100 documents" in outcome.out
+    assert "lacks 40 of the baseline's 100 documents" in outcome.said
     assert gate({"t": right(50)}, {"t": right(50, 60)}, "0.2").status == 0
 
 
@@ -210,7 +210,7 @@ def test_the_documents_that_it_asks_for_would_tell(gate, counts):
         new, old = pattern(*(n * times for n in counts))
         return gate({"t": new}, {"t": old}, "0.05")
 
-    asked = int(check(1).out.split("; about ")[1].split()[0].replace(",", ""))
+    asked = int(check(1).said.split("; about ")[1].split()[0].replace(",", ""))
     assert check(asked // sum(counts)).status == 0
     assert check(max(1, asked // sum(counts) // 4)).status == 5
 

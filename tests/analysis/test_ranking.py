@@ -62,12 +62,12 @@ def test_the_lowest_loss_is_first(save, compare):
 
 @pytest.mark.parametrize(
     ("other", "warning"),
-    [({"loss": [0.1, 0.3]}, "There is no mean score"), ({"chrf": [30, 50]}, "different scales")],
+    [({"loss": [0.1, 0.3]}, "mixed_directions"), ({"chrf": [30, 50]}, "mixed_scales")],
 )
 def test_unlike_metrics_are_ranked_by_win_rate(save, compare, other, warning):
     outcome = compare(*(save(name, {"x": right(50), "y": other}) for name in "ab"))
     assert outcome.found["ranking"]["by"] == "mean_win_rate"
-    assert warning in outcome.err
+    assert warning in outcome.notices
     assert standings(outcome)["a"]["mean_score"] is None
 
 
@@ -96,7 +96,7 @@ def spread(share, size=600):
 
 def test_wide_gaps_need_fewer_documents_than_narrow_ones(save, compare):
     weak = save("weak", {"t": spread(0.3)})
-    wide, narrow = (compare(weak, save(f"m{p}", {"t": spread(p)})) for p in (0.8, 0.45))
+    wide, narrow = (compare(weak, save(f"m{p}", {"t": spread(p)}), "--details") for p in (0.8, 0.45))
     # A gap of 0.5 is 1.645 standard errors on about 4 documents, and one of 0.15 on about 55.
     assert wide.found["cheaper_ranking"]["limit"] in (10, 20)
     assert narrow.found["cheaper_ranking"]["limit"] in (50, 100)

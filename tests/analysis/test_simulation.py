@@ -6,8 +6,8 @@ from scipy import special
 
 from lm_eval.analysis.measure import Measure, Stratum
 from lm_eval.analysis.ranking import rank_board
-from lm_eval.analysis.scope import Column
-from lm_eval.analysis.scoreboard import Entry, Scoreboard
+from lm_eval.analysis.comparison import Column
+from lm_eval.analysis.ranking import BoardColumn, Scoreboard
 from lm_eval.scoring.aggregations import AGGREGATIONS
 from lm_eval.scoring.statistics import holm
 from lm_eval.task.scores import ScoreKey
@@ -106,7 +106,7 @@ def test_rank_intervals_hold_every_true_rank_at_once():
     rng, skills, held = np.random.default_rng(0), [0.03, 0.02, 0.01, 0], []
     for _ in range(200):
         entries = [
-            Entry(
+            BoardColumn(
                 Column(name, ScoreKey("acc", "none"), True),
                 (0, 1, 2, 3),
                 Measure([Stratum.of_means(name, answers(rng, 60, skills))]),

@@ -1,0 +1,467 @@
+"""Everything that `compare` and `report` say of some runs.
+
+Beside the gaps, the ranking and the choice, that is what a reader must know before trusting
+them: the settings and prompts that differ, what was left out, and what looks wrong.
+"""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import combinations, zip_longest
+from typing import Any, Literal
+
+from lm_eval.analysis.comparison import (
+    Comparison,
+    Scope,
+    choose_scope,
+    compare_pair,
+    key_label,
+    with_adjusted_p,
+)
+from lm_eval.analysis.measure import ColumnReader, Pairing
+from lm_eval.analysis.ranking import (
+    Ranking,
+    SampleSizeAdvice,
+    Standing,
+    advise_sample_size,
+    rank_runs,
+)
+from lm_eval.analysis.runs import documents_of, prompts_of, questions_of
+from lm_eval.analysis.selection import CandidateRun, LatencyCostLimits, ModelChoice, select
+from lm_eval.config.options import PERTURBATIONS
+from lm_eval.core.corrections import CORRECTIONS
+from lm_eval.core.errors import UsageError, did_you_mean
+from lm_eval.core.format import count, some_of
+from lm_eval.core.notices import Notice, notice
+from lm_eval.core.secrets import without_secrets
+from lm_eval.results.corrections import corrections_on, in_words
+from lm_eval.results.read import SavedRun
+from lm_eval.results.schema import as_arguments
+from lm_eval.task.scores import ScoreKey
+
+_MOST_RUNS = 200
+# Those that can't change a score, or that show under another name.
+_IGNORED_OPTIONS = {
+    *("model", "model_args", "model_dtype", "model_revision", "model_sha", "batch_sizes"),
+    *("bootstrap_iters", "use_cache", "model_num_parameters", "gen_kwargs", "repeats"),
+    "match_upstream",
+}
+_IGNORED_TASK_KEYS = {
+    *("task", "task_alias", "tag", "metadata", "num_fewshot", "withhold_text", "question_pool")
+}
+# Upstream words its other keys in its own way, even for the same task.
+_PORTABLE_TASK_KEYS = {"output_type", "repeats"}
+_COUNTS: Mapping[str, Literal["truncated_prompts", "cut_off_replies"]] = {
+    "truncated prompts": "truncated_prompts",
+    "cut-off replies": "cut_off_replies",
+}
+# Upstream records a function as `<function keep at 0x7f…>`, which differs in every process.
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+(?=[>,;])")
+_LONGEST_VALUE = 60
+_CONTEXT = 60
+
+
+@dataclass(frozen=True, slots=True)
+class AnalysisOptions:
+    tasks: Sequence[str] = ()  # names or patterns
+    metrics: Sequence[str] = ()  # METRIC or METRIC,FILTER; a task is ranked by its first
+    by: str | None = None
+    cluster: str | None = None
+    limits: LatencyCostLimits = field(default_factory=LatencyCostLimits)
+
+
+@dataclass(frozen=True, slots=True)
+class Setting:
+    name: str
+    tasks: tuple[str, ...]  # empty for a setting of the whole run
+    values: Mapping[str, str]  # by label, shortened, with no secrets
+
+
+@dataclass(frozen=True, slots=True)
+class PromptDifference:
+    a: str
+    b: str
+    task: str
+    doc_id: int
+    position: int  # of the first character that differs
+    excerpts: tuple[str, str] | None  # around it; None if the task withholds its text
+    differing: int  # documents, in all tasks
+    documents: int
+
+    @property
+    def notice(self) -> Notice:
+        share = f"{self.differing:,} of {count(self.documents, 'document')}"
+        return notice("prompts_differ", a=self.a, b=self.b, share=share)
+
+
+@dataclass(frozen=True, slots=True)
+class Analysis:
+    runs: Sequence[SavedRun]
+    scope: Scope
+    comparisons: Sequence[Comparison]
+    settings: Sequence[Setting]  # those that differ
+    prompts: Sequence[PromptDifference]  # against the baseline, or else the first run
+    ranking: Ranking
+    sample_size: SampleSizeAdvice | None
+    selection: ModelChoice
+    warnings: Sequence[Notice]
+
+    @property
+    def entrants(self) -> list[tuple[Standing, CandidateRun]]:
+        """Each run's standing, latency and cost, in the choice's order, which breaks ties."""
+        standings = {standing.label: standing for standing in self.ranking.standings}
+        return [(standings[c.label], c) for c in self.selection.candidates]
+
+
+def analyse(
+    runs: Sequence[SavedRun], options: AnalysisOptions, baseline: SavedRun | None = None
+) -> Analysis:
+    """Compares each run with `baseline`, which is one of them, or else every pair."""
+    if len(runs) > _MOST_RUNS:
+        raise UsageError(
+            f"There are {len(runs):,} runs, and the limit is {_MOST_RUNS}, since a ranking tests "
+            "every pair. Name fewer, such as every tenth checkpoint."
+        )
+    scope = choose_scope(runs, options.tasks, options.metrics)
+    tasks = [name for name in scope.names if any(name in run.tasks for run in runs)]
+    by, cluster = (ColumnReader(name) if name else None for name in (options.by, options.cluster))
+    warnings = [
+        *_check_column("by", by, runs, tasks),
+        *_check_column("cluster", cluster, runs, tasks),
+        *_run_warnings(runs, tasks),
+    ]
+    sides = (
+        [(r, baseline) for r in runs if r is not baseline] if baseline else combinations(runs, 2)
+    )
+    comparisons, identical, prompts = list[Comparison](), [], []
+    # One pair at a time, since each holds its documents side by side.
+    for place, side in enumerate(sides):
+        pair = Pairing(side, cluster)
+        comparisons += (own := compare_pair(pair, scope, baseline=1 if baseline else 0, by=by))
+        warnings += _pair_warnings(pair, scope, own)
+        identical.append((side, _identical_replies(pair, tasks)))
+        if place < len(runs) - 1:
+            prompts.append(_first_differing_prompt(pair, tasks))
+    warnings += _identical_warnings(identical)
+    ranking = rank_runs(runs, scope, cluster)
+    return Analysis(
+        runs=runs,
+        scope=scope,
+        comparisons=with_adjusted_p(comparisons, scope),
+        settings=_differing_settings(runs, tasks),
+        prompts=list(filter(None, prompts)),
+        ranking=ranking,
+        sample_size=advise_sample_size(runs, ranking),
+        selection=select(runs, ranking, options.limits),
+        warnings=list({str(each): each for each in (*warnings, *ranking.warnings)}.values()),
+    )
+
+
+def _check_column(
+    flag: str, column: ColumnReader | None, runs: Sequence[SavedRun], tasks: Sequence[str]
+) -> Iterator[Notice]:
+    if column is None:
+        return
+    lacking = [
+        task
+        for task in tasks
+        if not any(column((document,)) for run in runs for document in documents_of(run, task))
+    ]
+    if len(lacking) == len(tasks):
+        known = sorted(column.seen_columns)
+        listed = f" They have {', '.join(known)}." if known else " The runs kept no samples."
+        hint = did_you_mean(column.name, known) or listed
+        raise UsageError(f"--{flag}: no document has a value in the column {column.name!r}.{hint}")
+    if lacking:
+        yield notice("column_missing", flag=flag, tasks=some_of(lacking), column=column.name)
+
+
+def _run_warnings(runs: Sequence[SavedRun], tasks: Sequence[str]) -> Iterator[Notice]:
+    for run in runs:
+        if missing := [task for task in tasks if not run.scores(task)]:
+            yield notice("run_lacks_tasks", run=run.label, tasks=some_of(missing))
+        if unscored := [task for task in tasks if run.unscored(task)]:
+            total = count(sum(map(run.unscored, unscored)), "document")
+            yield notice("run_has_unscored", run=run.label, number=total, tasks=some_of(unscored))
+        if empty := [f"{text} of {t}" for t in tasks if (text := mostly_empty(run, t))]:
+            yield notice("run_mostly_empty", run=run.label, replies=some_of(empty))
+        bare = [task for task in tasks if task in run.tasks and task not in run.samples]
+        if bare and len(runs) > 1:
+            yield notice("run_lacks_samples", run=run.label, tasks=some_of(bare))
+    held = {task: questions_of(runs[0], task) for task in tasks if task in runs[0].tasks}
+    uses = Counter(question for questions in held.values() for question in questions)
+    if shared := [task for task in held if any(uses[question] > 1 for question in held[task])]:
+        yield notice("tasks_share_questions", tasks=some_of(shared))
+
+
+def mostly_empty(run: SavedRun, task: str) -> str | None:
+    """The words for it, if half of the replies are blank, which is seldom the model's doing."""
+    if documents := documents_of(run, task):
+        empty, size = sum(document.is_empty for document in documents), len(documents)
+    else:
+        repeats = run.config(task).get("repeats") or 1
+        empty, size = run.diagnostics(task).get("empty_replies", 0) // repeats, run.evaluated(task)
+    if not empty or 2 * empty < size:
+        return None
+    return f"empty replies to {empty:,} of the {count(size, 'document')}"
+
+
+def _pair_warnings(pair: Pairing, scope: Scope, gaps: Sequence[Comparison]) -> Iterator[Notice]:
+    a, b = pair.runs
+
+    def warn(code: str, tasks: Sequence[str], **data: Any) -> Notice:
+        return notice(code, a=a.label, b=b.label, tasks=some_of(tasks), **data)
+
+    names = [name for name in scope.names if a.scores(name) and b.scores(name)]
+    tasks = [name for name in names if name in a.tasks]
+    sampled = list(filter(pair.has_samples, tasks))
+    shared = {task: len(pair.rows(task)) for task in sampled}
+    sizes = {task: max(len(documents_of(run, task)) for run in pair.runs) for task in sampled}
+    if disjoint := [task for task in sampled if not shared[task]]:
+        yield warn("pair_shares_no_documents", disjoint)
+    if partly := [f"{n:,} of {sizes[t]:,} in {t}" for t, n in shared.items() if 0 < n < sizes[t]]:
+        yield warn("pair_shares_some_documents", partly)
+    if unlike := [name for name in names if set(a.leaves(name)) != set(b.leaves(name))]:
+        yield warn("pair_groups_differ", unlike)
+    if keyless := [task for task in tasks if not scope.keys(pair.runs, task)]:
+        which = "none of the chosen metrics" if scope.metrics else "no metric"
+        yield warn("pair_shares_no_metric", keyless, which=which)
+    for one, other in ((a, b), (b, a)):
+        if lacking := [
+            f"{key_label(*key)} on {name}"
+            for name in names
+            for key in scope.keys([other], name)
+            if key not in one.scores(name) and name not in keyless
+        ]:
+            yield notice("run_lacks_scores", run=one.label, scores=some_of(lacking))
+    unfair: dict[str | None, list[str]] = {}
+    for task in tasks:
+        for what in dict.fromkeys(unlike_scoring(a, b, task, k) for k in scope.keys((a, b), task)):
+            unfair.setdefault(what, []).append(task)
+    for what in filter(None, unfair):
+        yield warn("pair_scored_differently", unfair[what], what=what)
+    if names := [setting.name for setting in _differing_corrections(pair.runs, tasks)]:
+        yield warn("pair_corrections_differ", (), corrections=some_of(names))
+    unpaired = (c for c in gaps if c.task in sampled and c.method == "unpaired")
+    if metrics := list(dict.fromkeys(key_label(c.metric, c.filter) for c in unpaired)):
+        yield notice("scores_unpaired", metrics=some_of(metrics))
+
+
+def _identical_replies(pair: Pairing, tasks: Sequence[str]) -> int:
+    """How many documents got the same reply from both runs, or 0 if any did not."""
+    same = 0
+    for one, other in (row for task in tasks for row in pair.rows(task)):
+        if not (one.error or other.error):
+            if one.reply_digest != other.reply_digest:
+                return 0
+            same += 1
+    return same
+
+
+def _identical_warnings(pairs: Sequence[tuple[Sequence[SavedRun], int]]) -> Iterator[Notice]:
+    """A warning for each set of runs with the same replies: thirty checkpoints make 435 pairs."""
+    sets: list[tuple[list[str], int]] = []
+    for runs, same in pairs:
+        if same:
+            labels = [run.label for run in runs]
+            overlapping = (known for known, size in sets if size == same and set(known) & {*labels})
+            if known := next(overlapping, None):
+                known += [label for label in labels if label not in known]
+            else:
+                sets.append((labels, same))
+    for (*others, last), size in sets:
+        names = f"{', '.join(others)} and {last}"
+        yield notice("identical_replies", runs=names, documents=count(size, "document"))
+
+
+def unlike_scoring(a: SavedRun, b: SavedRun, name: str, key: ScoreKey) -> str | None:
+    """What differs, such as "perturbations", if this score means something else in each run."""
+    for task in [t for t in a.leaves(name) if key in a.scores(t) and key in b.scores(t)]:
+        kind, rubrics = holistic_kind(a, task, key), [_rubrics(run, task) for run in (a, b)]
+        is_unfair = any(rubrics) and (_judges(a), rubrics[0]) != (_judges(b), rubrics[1])
+        if is_unfair and kind != "efficiency" and any(_is_judged(r, task, key) for r in (a, b)):
+            return "judges or rubrics"
+        if kind and _perturbations(a, task, kind) != _perturbations(b, task, kind):
+            return "perturbations"
+        scorers = [run.holistic(task).get("toxicity", {}).get("scorer") for run in (a, b)]
+        if kind == "toxicity" and scorers[0] != scorers[1]:
+            return "toxicity scorers"
+    return None
+
+
+def holistic_kind(run: SavedRun, name: str, key: ScoreKey) -> str | None:
+    """Such as "calibration", if a measure beyond accuracy added this score to a task or group."""
+    for task in run.leaves(name):
+        for kind, record in run.holistic(task).get("kinds", {}).items():
+            if kind != "accuracy" and ",".join(key) in record.get("metrics", ()):
+                return kind
+    return None
+
+
+def _is_judged(run: SavedRun, task: str, key: ScoreKey) -> bool:
+    """A rubric names its own figures freely, and no document has a value of those."""
+    judged = run.judging(task)
+    is_derived = any(f"{key.metric}_".startswith(f"{metric}_") for metric in judged)
+    has_values = any(key in document.values for document in documents_of(run, task))
+    return is_derived or (bool(judged) and not has_values)
+
+
+def _perturbations(run: SavedRun, task: str, kind: str) -> set[str]:
+    applied = run.holistic(task).get("asking", {}).get("perturbed", ())
+    return {name for name in applied if PERTURBATIONS.get(name) == kind}
+
+
+def _judges(run: SavedRun) -> list[str]:
+    return sorted(judge["name"] for judge in run.summary.get("judges", ()))
+
+
+def _rubrics(run: SavedRun, task: str) -> dict[str, Any]:
+    return {metric: record["rubric"] for metric, record in run.judging(task).items()}
+
+
+def _differing_settings(runs: Sequence[SavedRun], tasks: Sequence[str]) -> list[Setting]:
+    found = [
+        Setting(name, (), values)
+        for name, values in _differing({run.label: _run_settings(run) for run in runs})
+    ]
+    is_mixed = len({"format_version" in run.summary for run in runs}) > 1
+    by_values: dict[tuple[str, tuple[tuple[str, str], ...]], list[str]] = {}
+    for task in tasks:
+        having = [run for run in runs if task in run.tasks]
+        withholds = any(run.withholds_text(task) for run in having)
+        settings = {run.label: _task_settings(run, task, is_mixed) for run in having}
+        for name, values in _differing(settings):
+            if withholds and name.startswith(
+                ("doc_to", "fewshot_config", "description", "rubrics")
+            ):
+                values = dict.fromkeys(values, "withheld")
+            by_values.setdefault((name, tuple(values.items())), []).append(task)
+    found += [Setting(n, tuple(where), dict(v)) for (n, v), where in by_values.items()]
+    found += _differing_corrections(runs, tasks)
+    return found if is_mixed else [*found, *_differing_counts(runs, tasks)]
+
+
+def _differing_corrections(runs: Sequence[SavedRun], tasks: Sequence[str]) -> Iterator[Setting]:
+    """Each correction that changed documents in one run and was off in another."""
+    on = {run.label: corrections_on(run.summary) for run in runs}
+    for name in CORRECTIONS:
+        counts = {
+            task: {r.label: r.diagnostics(task).get("corrected", {}).get(name, 0) for r in runs}
+            for task in tasks
+        }
+        off = [label for label in on if name not in on[label]]
+        if off and (where := tuple(task for task in tasks if any(counts[task].values()))):
+            totals = {label: sum(counts[task][label] for task in where) for label in on}
+            values = {
+                label: "off" if label in off and not n else f"on, {count(n, 'document')}"
+                for label, n in totals.items()
+            }
+            if len(set(values.values())) > 1:
+                yield Setting(name, where, values)
+
+
+def _differing_counts(runs: Sequence[SavedRun], tasks: Sequence[str]) -> Iterator[Setting]:
+    """Summed, or a suite would have a row for nearly every task."""
+    for name, key in _COUNTS.items():
+        counts = {
+            task: {r.label: r.diagnostics(task).get(key) for r in runs if task in r.tasks}
+            for task in tasks
+        }
+        if where := tuple(task for task in tasks if len(set(counts[task].values())) > 1):
+            labels = dict.fromkeys(label for task in where for label in counts[task])
+            totals = {k: sum(counts[task].get(k) or 0 for task in where) for k in labels}
+            yield Setting(name, where, {label: f"{n:,.0f}" for label, n in totals.items()})
+
+
+def _run_settings(run: SavedRun) -> dict[str, Any]:
+    summary = run.summary
+    options, template = summary.get("config", {}), summary.get("chat_template_sha")
+    arguments = without_secrets(as_arguments(options.get("model_args")))
+    return {
+        "backend": options.get("model"),
+        "precision": str(options.get("model_dtype") or "").removeprefix("torch."),
+        "revision": options.get("model_revision"),
+        "weights": str(options.get("model_sha") or "")[:12],
+        "window": summary.get("max_length"),
+        "chat template": (template or "")[:12],
+        "system prompt": summary.get("system_instruction"),
+        "served model": summary.get("usage", {}).get("served_models"),
+        "harness version": summary.get("lm_eval_version"),
+        "transformers": summary.get("transformers_version"),
+        **({"fewshot_as_multiturn": summary.get("fewshot_as_multiturn")} if template else {}),
+        "corrections": in_words(corrections_on(summary)),
+        "judges": _judges(run),
+        **{f"model_args.{key}": value for key, value in arguments.items()},
+        **{k: v or None for k, v in without_secrets(options).items() if k not in _IGNORED_OPTIONS},
+    }
+
+
+def _task_settings(run: SavedRun, task: str, only_portable: bool) -> dict[str, Any]:
+    config = without_secrets(run.config(task))
+    generation = config.pop("generation_kwargs", None) or {}
+    keys = _PORTABLE_TASK_KEYS if only_portable else config.keys() - _IGNORED_TASK_KEYS
+    return {
+        "shots": run.summary.get("n-shot", {}).get(task) or 0,
+        "task version": str(run.summary.get("versions", {}).get(task)).removesuffix(".0"),
+        **{key: config.get(key) for key in sorted(keys)},
+        **{f"gen_kwargs.{key}": value for key, value in generation.items()},
+        "rubrics": _rubrics(run, task),
+    }
+
+
+def _differing(settings: Mapping[str, Mapping[str, Any]]) -> Iterator[tuple[str, dict[str, str]]]:
+    for name in dict.fromkeys(name for own in settings.values() for name in own):
+        texts = {
+            label: _ADDRESS.sub("", _as_text(own.get(name))) for label, own in settings.items()
+        }
+        if len(set(texts.values())) > 1:
+            # Long values are cut around where they part, or they would look the same.
+            is_long = max(map(len, texts.values())) > _LONGEST_VALUE
+            start = max(0, _shared_length(list(texts.values())) - 20) if is_long else 0
+            yield name, {k: _cut(text, start, start + _LONGEST_VALUE) for k, text in texts.items()}
+
+
+def _as_text(value: Any) -> str:
+    if value is None or value in ("", [], {}):
+        return "none"
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    items = value if isinstance(value, list) else [value]
+    if all(isinstance(i, str) and i.isprintable() and i == i.strip() for i in items):
+        return ", ".join(items)
+    return json.dumps(value, ensure_ascii=False, sort_keys=True)
+
+
+def _shared_length(texts: Sequence[str]) -> int:
+    parting = (i for i, letters in enumerate(zip(*texts, strict=False)) if len(set(letters)) > 1)
+    return next(parting, min(map(len, texts)))
+
+
+def _cut(text: str, start: int, end: int) -> str:
+    return ("…" if start else "") + text[start:end] + ("…" if end < len(text) else "")
+
+
+def _first_differing_prompt(pair: Pairing, tasks: Sequence[str]) -> PromptDifference | None:
+    rows = [(task, a, b) for task in tasks for a, b in pair.rows(task)]
+    differing = [(task, a, b) for task, a, b in rows if a.prompt_digest != b.prompt_digest]
+    if not differing:
+        return None
+    task, a, b = differing[0]
+    asked = zip_longest(*(map("".join, prompts_of(d.sample())) for d in (a, b)), fillvalue="")
+    texts = next((texts for texts in asked if texts[0] != texts[1]), None)
+    if texts is None:  # only its images differ
+        return None
+    position = _shared_length(texts)
+    one, other = (_cut(text, max(0, position - _CONTEXT), position + _CONTEXT) for text in texts)
+    return PromptDifference(
+        a=pair.runs[0].label,
+        b=pair.runs[1].label,
+        task=task,
+        doc_id=a.doc_id,
+        position=position,
+        excerpts=None if any(run.withholds_text(task) for run in pair.runs) else (one, other),
+        differing=len(differing),
+        documents=len(rows),
+    )

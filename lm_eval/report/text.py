@@ -1,0 +1,395 @@
+"""What `compare` says: its one screen, the details, and the files of --output."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import fields, is_dataclass
+from textwrap import TextWrapper
+from typing import Any, NamedTuple
+
+from lm_eval.analysis.analyse import Analysis, PromptDifference
+from lm_eval.analysis.comparison import Comparison, key_label
+from lm_eval.analysis.gate import Gate
+from lm_eval.analysis.ranking import Rank, Ranking, ScoreCell
+from lm_eval.analysis.selection import CandidateRun, ModelChoice
+from lm_eval.core.format import (
+    count,
+    dollars,
+    figure,
+    milliseconds,
+    p_cell,
+    percent,
+    signed,
+    some_of,
+)
+from lm_eval.core.notices import Notice
+from lm_eval.results.encoding import to_json
+from lm_eval.results.table import Table, as_csv, as_markdown, markdown_text
+
+FORMAT_VERSION = 1
+ARROWS = {True: " ↑", False: " ↓", None: ""}
+
+_SCREEN_WIDTH = 100
+_SCREEN_LIST = 6  # the most reasons, checks or gaps on the one screen
+_MOST_SENTENCES = 12
+_MOST_PAIRS = 3
+_SCREEN_GAP_COLUMNS = ("Task", "Metric", "A", "B", "A − B", "95% interval", "p", "Better")
+_WORST_STATE_FIRST = ("missed", "unknown", "unclear", "met")
+# A task's file may hold its shots, so these settings may quote documents.
+_MAY_QUOTE = ("fewshot_config", "description")
+
+
+class TextSection(NamedTuple):
+    title: str
+    table: Table | None
+    lines: Sequence[str]
+
+
+def sentences(notices: Iterable[Notice]) -> list[str]:
+    return [f"{each}." for each in notices]
+
+
+def one_screen(analysis: Analysis, gate: Gate | None) -> Iterator[TextSection]:
+    """The decision, the few figures that it rests on, and whatever else differs between runs."""
+    yield _paragraph(_decision(analysis, gate))
+    if analysis.ranking.by and (not gate or analysis.selection.limits.are_set):
+        yield TextSection("", _overview_table(analysis), [])
+    if len(analysis.runs) == 2 and not gate:
+        yield _main_gaps(analysis.comparisons)
+    notes = [] if gate or len(analysis.runs) == 2 else list(_task_gaps(analysis))
+    # A task's settings come first, since they are the likeliest to be a mistake.
+    settings = sorted(analysis.settings, key=lambda setting: not setting.tasks)
+    names = [*("prompts" for _ in analysis.prompts), *(s.name.partition(".")[0] for s in settings)]
+    if names:
+        notes.append(f"The runs differ in: {', '.join(dict.fromkeys(names))}.")
+    yield _paragraph([*notes, "Add --details for every pair of runs, metric and setting."])
+
+
+def in_detail(analysis: Analysis, gate: Gate | None) -> Iterator[TextSection]:
+    """The decision, and then all that the Markdown file holds."""
+    decision = [_gate_verdict(gate)] if gate else analysis.selection.reasons()
+    yield TextSection("", None, decision)
+    for section in _findings(analysis, gate):
+        if (lines := [line for line in section.lines if line not in decision]) or section.table:
+            yield section._replace(lines=lines)
+
+
+def _paragraph(lines: Iterable[str]) -> TextSection:
+    # No word is broken, so that a name can be searched for and a secret is still recognised.
+    wrapper = TextWrapper(
+        _SCREEN_WIDTH, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+    )
+    return TextSection("", None, [part for line in lines for part in wrapper.wrap(line)])
+
+
+def _first_few(lines: Sequence[str], noun: str) -> Sequence[str]:
+    if len(lines) <= _SCREEN_LIST + 1:
+        return lines
+    return [*lines[:_SCREEN_LIST], f"… and {len(lines) - _SCREEN_LIST:,} more {noun}."]
+
+
+def _decision(analysis: Analysis, gate: Gate | None) -> Iterator[str]:
+    if gate:
+        tally = Counter(check.verdict for check in gate.checks)
+        totals = ", ".join(f"{number:,} {verdict}" for verdict, number in tally.items())
+        yield f"{_gate_verdict(gate)} Checks against {gate.baseline}: {totals or 'none'}."
+        lines = [
+            f"{check.verdict.capitalize()}: {check.run} on {check.task}"
+            f"{f' ({check.metric})' if check.metric else ''}: {check.reason}."
+            for check in gate.checks
+        ]
+        yield from _first_few(lines, "checks")
+        yield from _unchecked(gate)
+    if not gate or analysis.selection.limits.are_set:
+        yield from _first_few(analysis.selection.reasons(), "reasons")
+
+
+def _gate_verdict(gate: Gate) -> str:
+    return f"The gate {'is inconclusive' if gate.verdict == 'inconclusive' else gate.verdict}."
+
+
+def _unchecked(gate: Gate) -> list[str]:
+    return [f"Not checked: {', '.join(gate.left_out)}."] if gate.left_out else []
+
+
+def _overview_table(analysis: Analysis) -> Table:
+    """A row for each run. It has the tasks' scores too if they fit, and no other table will."""
+    ranking, limits = analysis.ranking, analysis.selection.limits
+    name = "Mean win rate" if ranking.by == "mean_win_rate" else "Score"
+    rows, with_tasks = [], []
+    for standing, candidate in analysis.entrants:
+        latency, cells = candidate.latency, standing.cells
+        row = {
+            "Rank": _rank(ranking.rank(standing)),
+            "Run": standing.label,
+            name: figure(candidate.score),
+            "95% interval": " to ".join(map(figure, ranking.interval(standing) or ())),
+            "P95": milliseconds(latency.p95_ms if latency else None),
+            "P99": milliseconds(latency.p99_ms if latency and limits.max_p99_ms else None),
+            "$ a request": dollars(candidate.cost_per_request),
+            "Limits": _worst_state(candidate),
+        }
+        scores = {c.name: figure(cells[c.name].value) for c in ranking.columns if c.name in cells}
+        rows.append(row)
+        with_tasks.append(row | {f"{c.name} ": scores.get(c.name, "") for c in ranking.columns})
+    wide = _table(with_tasks, ("Rank", "Run", "Limits"))
+    fits = as_markdown(wide).index("\n") <= _SCREEN_WIDTH
+    is_wanted = len(ranking.columns) > 1 and len(analysis.runs) != 2
+    return wide if fits and is_wanted else _table(rows, ("Rank", "Run", "Limits"))
+
+
+def _main_gaps(comparisons: Sequence[Comparison]) -> TextSection:
+    """Of two runs: each task's main score, and any other score that differs significantly."""
+    shown = _worth_saying(comparisons)
+    rows = [{k: _gap_row(c)[k] for k in _SCREEN_GAP_COLUMNS} for c in shown[:_SCREEN_LIST]]
+    more = len(shown) - len(rows)
+    title = f"A = {comparisons[0].a}, B = {comparisons[0].b}" if rows else ""
+    table = _table(rows, ("Task", "Metric", "Better")) if rows else None
+    return TextSection(title, table, [f"… and {count(more, 'more score')}."] if more else [])
+
+
+def _task_gaps(analysis: Analysis) -> Iterator[str]:
+    """The tasks on which a run beats the choice, which the overall score would hide."""
+    choice = analysis.selection.choice
+    winners: dict[str, list[str]] = {}
+    for gap in analysis.comparisons if len(analysis.ranking.columns) > 1 else ():
+        if gap.family == "main" and choice in (gap.a, gap.b) and gap.better not in (None, choice):
+            winners.setdefault(str(gap.better), []).append(gap.task)
+    lines = [
+        f"{label} is significantly better than {choice} on {some_of(tasks)}."
+        for label, tasks in winners.items()
+    ]
+    yield from _first_few(lines, "such runs")
+
+
+def _worth_saying(comparisons: Sequence[Comparison]) -> list[Comparison]:
+    found = [c for c in comparisons if c.family == "main" or c.is_significant]
+    return sorted(found, key=lambda c: (c.family != "main", not c.is_significant))
+
+
+def _findings(analysis: Analysis, gate: Gate | None) -> Iterator[TextSection]:
+    ranking, selection, runs = analysis.ranking, analysis.selection, analysis.runs
+    if analysis.settings or analysis.prompts:
+        table = settings_table(analysis, [run.label for run in runs])
+        lines = [line for each in analysis.prompts[:_MOST_PAIRS] for line in _prompt_lines(each)]
+        yield TextSection("What differs", table if table.rows else None, lines)
+    yield from _pairs(analysis)
+    if ranking.by and len(runs) > (2 if gate else 1):
+        advice = sentences([analysis.sample_size.notice] if analysis.sample_size else [])
+        yield TextSection(f"Ranking by {selection.score_name}", _ranking_table(ranking), advice)
+    if not gate or selection.limits.are_set:
+        has_figures = any(
+            c.latency or c.cost_per_request is not None or c.checks for c in selection.candidates
+        )
+        figures = _selection_table(selection) if has_figures else None
+        yield TextSection("Choice", figures, selection.reasons())
+    if gate:
+        checks = _gate_table(gate) if gate.checks else None
+        lines = [*_unchecked(gate), _gate_verdict(gate)]
+        yield TextSection(f"Gate, against {gate.baseline}", checks, lines)
+
+
+def _prompt_lines(prompt: PromptDifference) -> Iterator[str]:
+    yield (
+        f"Prompts differ on {prompt.differing:,} of {count(prompt.documents, 'document')}, first "
+        f"in document {prompt.doc_id} of {prompt.task}, at character {prompt.position + 1:,}"
+        + (":" if prompt.excerpts else ". The task withholds its text.")
+    )
+    for label, excerpt in zip((prompt.a, prompt.b), prompt.excerpts or (), strict=False):
+        yield f"  {label}: {json.dumps(excerpt, ensure_ascii=False)}"
+
+
+def _pairs(analysis: Analysis) -> Iterator[TextSection]:
+    pairs: dict[tuple[str, str], list[Comparison]] = {}
+    for comparison in analysis.comparisons:
+        pairs.setdefault((comparison.a, comparison.b), []).append(comparison)
+    shown = pairs
+    if len(pairs) > max(_MOST_PAIRS, len(analysis.runs) - 1):
+        leader = analysis.ranking.standings[0].label
+        shown = {pair: found for pair, found in pairs.items() if leader in pair} or pairs
+    hidden = 0
+    for (a, b), found in shown.items():
+        rows = [
+            c
+            for c in found
+            if len(shown) == 1 or c.is_significant or c.task not in analysis.scope.members
+        ]
+        hidden += len(found) - len(rows)
+        lines = [comparison.sentence for comparison in _worth_saying(found)[:_MOST_SENTENCES]]
+        table = _table(list(map(_gap_row, rows)), ("Task", "Slice", "Metric", "Better"))
+        yield TextSection(f"A = {a}, B = {b}", table if rows else None, lines)
+    if not pairs:
+        return
+    first = analysis.comparisons[0]
+    base, other = ("A", "B") if first.baseline == first.a else ("B", "A")
+    notes = [
+        "p is corrected for the number of comparisons. Detects is the smallest gap that this "
+        "many documents would reveal. Flipped is the share of answers that only one run got "
+        f"right. Recovered is {other}'s score as a share of {base}'s."
+    ]
+    if hidden:
+        notes.append("A group's tasks are shown only where they differ; JSON and CSV have all.")
+    if len(shown) < len(pairs):
+        notes.append(f"Only the leader's pairs are shown; JSON and CSV have all {len(pairs)}.")
+    yield TextSection("", None, notes)
+
+
+def _table(rows: Sequence[Mapping[str, str]], text: Sequence[str]) -> Table:
+    """A column that is empty throughout is left out."""
+    header = [name for name in (rows[0] if rows else ()) if any(row[name] for row in rows)]
+    cells = [[row[name] for name in header] for row in rows]
+    return Table(header, cells, [name for name in header if name not in text])
+
+
+def _gap_row(c: Comparison) -> dict[str, str]:
+    """It calls the two runs A and B."""
+    return {
+        "Task": c.task,
+        "Slice": c.slice or "",
+        "Metric": key_label(c.metric, c.filter) + ARROWS[c.higher_is_better],
+        "A": figure(c.score_a),
+        "B": figure(c.score_b),
+        "A − B": signed(c.difference),
+        "95% interval": "" if c.low is None else f"{signed(c.low)} to {signed(c.high)}",
+        "p": p_cell(c.p_adjusted),
+        "Better": {c.a: "A", c.b: "B"}.get(c.better or "", ""),
+        "Docs": f"{c.documents:,}",
+        "Detects": figure(c.detectable_gap),
+        "Flipped": percent(c.flipped),
+        "Recovered": percent(c.recovered),
+    }
+
+
+def settings_table(analysis: Analysis, labels: Sequence[str], *, no_text: bool = False) -> Table:
+    rows = []
+    for setting in analysis.settings:
+        is_hidden = no_text and setting.name.startswith(_MAY_QUOTE)
+        where = f" ({some_of(setting.tasks)})" if setting.tasks else ""
+        values = ("left out" if is_hidden else setting.values.get(label, "") for label in labels)
+        rows.append([setting.name + where, *values])
+    return Table(["Setting", *labels], rows)
+
+
+def _ranking_table(ranking: Ranking) -> Table:
+    rows = [
+        {
+            "Run": standing.label,
+            "Mean score": figure(standing.mean_score.value) if standing.mean_score else "",
+            "95% interval": _interval(standing.mean_score),
+            "Rank by score": _rank(standing.rank_by_score),
+            "Mean win rate": figure(standing.mean_win_rate),
+            "Rank by win rate": _rank(standing.rank_by_win_rate),
+        }
+        for standing in ranking.standings
+    ]
+    return _table(rows, ("Run",))
+
+
+def _interval(cell: ScoreCell | None) -> str:
+    return f"{figure(cell.low)} to {figure(cell.high)}" if cell and cell.low is not None else ""
+
+
+def _rank(rank: Rank | None) -> str:
+    if rank is None:
+        return ""
+    return str(rank.rank) + (f" ({rank.best} to {rank.worst})" if rank.best < rank.worst else "")
+
+
+def _selection_table(selection: ModelChoice) -> Table:
+    rows = [
+        {
+            "Run": c.label,
+            "Score": figure(c.score),
+            "P50": milliseconds(c.latency.p50_ms) if c.latency else "",
+            "P95": milliseconds(c.latency.p95_ms) if c.latency else "",
+            "P99": milliseconds(c.latency.p99_ms) if c.latency else "",
+            "A request": dollars(c.cost_per_request),
+            "A correct answer": dollars(c.cost_per_correct),
+            "Pareto front": "yes" if c.on_pareto_front else "",
+            "Limits": _worst_state(c),
+        }
+        for c in selection.candidates
+    ]
+    return _table(rows, ("Run", "Pareto front", "Limits"))
+
+
+def _worst_state(candidate: CandidateRun) -> str:
+    return min(
+        (check.state for check in candidate.checks), key=_WORST_STATE_FIRST.index, default=""
+    )
+
+
+def _gate_table(gate: Gate) -> Table:
+    has_several = len({check.run for check in gate.checks}) > 1
+    rows = [
+        {
+            "Run": check.run if has_several else "",
+            "Task": check.task,
+            "Metric": check.metric or "",
+            "Verdict": check.verdict,
+            "Why": check.reason,
+        }
+        for check in gate.checks
+    ]
+    return _table(rows, ("Run", "Task", "Metric", "Verdict", "Why"))
+
+
+def _json(analysis: Analysis, gate: Gate | None) -> str:
+    advice = analysis.sample_size
+    content = {
+        "format_version": FORMAT_VERSION,
+        "runs": [
+            {"label": r.label, "model": r.model, "results": str(r.path)} for r in analysis.runs
+        ],
+        "comparisons": list(map(_record, analysis.comparisons)),
+        "settings": analysis.settings,
+        "prompts": analysis.prompts,
+        "ranking": analysis.ranking,
+        "cheaper_ranking": advice and {**_plain(advice), "sentence": advice.notice},
+        "selection": {**_plain(analysis.selection), "reasons": analysis.selection.reasons()},
+        "gate": gate,
+        "warnings": analysis.warnings,
+    }
+    return to_json(_plain(content), indent=True) + "\n"
+
+
+def _record(comparison: Comparison) -> dict[str, Any]:
+    return {**_plain(comparison), "better": comparison.better, "sentence": comparison.sentence}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Notice):
+        return f"{value}."
+    if is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in fields(value) if field.repr}
+    elif hasattr(value, "_asdict"):
+        value = value._asdict()
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _csv(analysis: Analysis, gate: Gate | None) -> str:
+    header = [*(field.name for field in fields(Comparison)), "better", "sentence"]
+    records = (_record(comparison).values() for comparison in analysis.comparisons)
+    return as_csv(Table(header, [["" if v is None else str(v) for v in row] for row in records]))
+
+
+def _markdown(analysis: Analysis, gate: Gate | None) -> str:
+    warnings = "".join(f"- {markdown_text(warning)}\n" for warning in sentences(analysis.warnings))
+    blocks = ["# Comparison\n", *(["## Warnings\n", warnings] if warnings else [])]
+    for title, table, lines in _findings(analysis, gate):
+        blocks += [f"## {markdown_text(title)}\n"] if title else []
+        blocks += [as_markdown(table)] if table else []
+        blocks += [f"{markdown_text(line)}\n" for line in lines]
+    return "\n".join(blocks)
+
+
+FORMATS: Mapping[str, Callable[[Analysis, Gate | None], str]] = {
+    ".json": _json,
+    ".csv": _csv,
+    ".md": _markdown,
+}
