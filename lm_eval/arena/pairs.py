@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from itertools import chain, combinations, islice, zip_longest
 from typing import Any
 
-from lm_eval.analysis.documents import Document, Text, text_of
-from lm_eval.analysis.runs import Run, align
+from lm_eval.analysis.documents import text_of
+from lm_eval.analysis.runs import Document, Text, align
 from lm_eval.arena import Vote, Winner, words_in
 from lm_eval.config.rubric import Scale
 from lm_eval.core.errors import UsageError, did_you_mean
@@ -18,6 +18,7 @@ from lm_eval.core.format import count, some_of
 from lm_eval.core.notices import notice, notify
 from lm_eval.core.records import Chat, Message
 from lm_eval.judging.verdicts import VerdictForm, fenced
+from lm_eval.models.engines.generation import Run
 from lm_eval.results.encoding import sha256
 from lm_eval.runner.client import ModelClient, ParsedRequest
 

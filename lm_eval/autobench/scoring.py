@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lm_eval.analysis.runs import Run, load_runs
+from lm_eval.analysis.runs import load_runs
 from lm_eval.autobench.models import RoleModel, Roles
 from lm_eval.autobench.questions import QuizQuestion, Topic
 from lm_eval.config.autobench import ObjectiveWeights, PanelMember, SearchConfig
@@ -16,6 +16,7 @@ from lm_eval.config.rubric import read_rubric
 from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.format import count, some_of
 from lm_eval.judging.rubrics import JudgeInput, Rubric
+from lm_eval.models.engines.generation import Run
 from lm_eval.runner.client import ask_with_retries
 from lm_eval.task.scores import ScoreKey
 

@@ -9,12 +9,13 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any, TypeVar
 
-from lm_eval.analysis.runs import Run, load_runs
+from lm_eval.analysis.runs import load_runs
 from lm_eval.config.loader import ConfigError, Settings
 from lm_eval.config.run import RunConfig
 from lm_eval.config.schema import Section, parse_settings
 from lm_eval.core.errors import UsageError, did_you_mean, require
 from lm_eval.core.secrets import without_secrets
+from lm_eval.models.engines.generation import Run
 from lm_eval.uploads.hub import Hub, HubOptions
 from lm_eval.uploads.outgoing import Outgoing, read_lines, survive
 from lm_eval.uploads.trackers import TrackioLogger, WandbLogger

@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 from pydantic import ConfigDict
 
-from lm_eval.analysis.documents import Document, text_of
-from lm_eval.analysis.runs import Run, align
+from lm_eval.analysis.documents import text_of
+from lm_eval.analysis.runs import Document, align
 from lm_eval.config.schema import Section
 from lm_eval.core.errors import UsageError, require
 from lm_eval.core.format import some_of
 from lm_eval.core.secrets import redact, register_secret, without_secrets
+from lm_eval.models.engines.generation import Run
 from lm_eval.results.encoding import to_bytes, to_json
 from lm_eval.results.write import Sample
 from lm_eval.task.scores import ScoreKey

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from lm_eval.analysis.scoreboard import mean_win_rates
+from lm_eval.analysis.ranking import mean_win_rates
 from tests.analysis.saved import right
 
 
@@ -96,7 +96,9 @@ def spread(share, size=600):
 
 def test_wide_gaps_need_fewer_documents_than_narrow_ones(save, compare):
     weak = save("weak", {"t": spread(0.3)})
-    wide, narrow = (compare(weak, save(f"m{p}", {"t": spread(p)}), "--details") for p in (0.8, 0.45))
+    wide, narrow = (
+        compare(weak, save(f"m{p}", {"t": spread(p)}), "--details") for p in (0.8, 0.45)
+    )
     # A gap of 0.5 is 1.645 standard errors on about 4 documents, and one of 0.15 on about 55.
     assert wide.found["cheaper_ranking"]["limit"] in (10, 20)
     assert narrow.found["cheaper_ranking"]["limit"] in (50, 100)

@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 from scipy import special
 
-from lm_eval.analysis.measure import Measure, Stratum
-from lm_eval.analysis.ranking import rank_board
 from lm_eval.analysis.comparison import Column
-from lm_eval.analysis.ranking import BoardColumn, Scoreboard
+from lm_eval.analysis.measure import Measure, Stratum
+from lm_eval.analysis.ranking import BoardColumn, Scoreboard, rank_board
 from lm_eval.scoring.aggregations import AGGREGATIONS
 from lm_eval.scoring.statistics import holm
 from lm_eval.task.scores import ScoreKey

@@ -2,8 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lm_eval.report.charts import models_named
-from lm_eval.report.scales import amount_axis, linear_axis
+from lm_eval.report.charts import amount_axis, linear_axis, models_named
 from tests.report.candidates import (
     command,
     evaluate,

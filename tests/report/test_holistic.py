@@ -1,13 +1,15 @@
 import pytest
 
-from lm_eval.analysis.runs import load_runs
 from lm_eval.analysis.analyse import AnalysisOptions, analyse
+from lm_eval.analysis.runs import load_runs
 from lm_eval.report import build_report
 from tests.report.candidates import evaluate, record, write_choices, write_sums
 
 
 def contents_of(folder):
-    return build_report(analyse(load_runs([str(folder / "runs")]), AnalysisOptions()), no_text=False)
+    return build_report(
+        analyse(load_runs([str(folder / "runs")]), AnalysisOptions()), no_text=False
+    )
 
 
 @pytest.fixture(scope="module")
