@@ -9,8 +9,7 @@ from dataclasses import dataclass, field
 from itertools import chain, combinations, islice, zip_longest
 from typing import Any
 
-from lm_eval.analysis.documents import text_of
-from lm_eval.analysis.runs import Document, Text, align
+from lm_eval.analysis.runs import Document, Text, align, text_of
 from lm_eval.arena import Vote, Winner, words_in
 from lm_eval.config.rubric import Scale
 from lm_eval.core.errors import UsageError, did_you_mean
@@ -18,13 +17,13 @@ from lm_eval.core.format import count, some_of
 from lm_eval.core.notices import notice, notify
 from lm_eval.core.records import Chat, Message
 from lm_eval.judging.verdicts import VerdictForm, fenced
-from lm_eval.models.engines.generation import Run
 from lm_eval.results.encoding import sha256
+from lm_eval.results.read import SavedRun
 from lm_eval.runner.client import ModelClient, ParsedRequest
 
 _WITHHELD = "withhold_text keeps them off a page that others can open"
 
-Matchup = tuple[Run, Run]
+Matchup = tuple[SavedRun, SavedRun]
 
 _FIELD = re.compile(r"\{\{\s*(\w+)\s*\}\}")
 _IF_FIELD = re.compile(r"\{% if (\w+) %\}((?:(?!\{%).)*)\{% endif %\}", re.DOTALL)
@@ -47,14 +46,14 @@ class PairedQuestion:
     doc_hash: str
     turns: Chat
     reference: str
-    replies: Mapping[Run, str]
+    replies: Mapping[SavedRun, str]
 
 
 @dataclass(frozen=True, slots=True)
 class Pair:
     question: PairedQuestion
-    left: Run
-    right: Run
+    left: SavedRun
+    right: SavedRun
 
     @property
     def replies(self) -> tuple[str, str]:
@@ -93,7 +92,7 @@ class Poll:
 
 
 def gather(
-    runs: Sequence[Run], tasks: Sequence[str] = (), *, shared: bool = False
+    runs: Sequence[SavedRun], tasks: Sequence[str] = (), *, shared: bool = False
 ) -> dict[Matchup, list[PairedQuestion]]:
     """The questions that each two runs both replied to. `shared` leaves out withheld tasks."""
     if len(runs) < 2:
@@ -178,27 +177,27 @@ def poll(judge: ModelClient, pairs: Sequence[Pair], criterion: str | None) -> Po
     return result
 
 
-def turns_of(task: str, asked: Sequence[tuple[Run, Text]]) -> Chat:
+def turns_of(task: str, asked: Sequence[tuple[SavedRun, Text]]) -> Chat:
     """What was asked, in one form for every run, so that it gives no model away.
 
     The last turn is the question. A system prompt is kept only if every run had the same.
     """
     chats = [_chat_in(run, text.prompt) for run, text in asked]
-    run, text = min(asked, key=lambda copy: bool(copy[0].lookup("chat_template")))
-    instructions = {str(run.lookup("system_instruction") or "") for run, _ in asked}
+    run, text = min(asked, key=lambda copy: bool(copy[0].summary.get("chat_template")))
+    instructions = {str(run.summary.get("system_instruction") or "") for run, _ in asked}
     shared = next(iter(instructions)) if len(instructions) == 1 else ""
-    opening = f"{shared}\n{_filled_template(run.lookup('configs', task, 'description'), text.doc)}".strip()
+    opening = f"{shared}\n{_filled_template(run.config(task).get('description'), text.doc)}".strip()
     if chat := next(filter(None, chats), None):
         systems = {tuple(turn for turn in each if turn.role == "system") for each in chats}
         if len(systems) == 1:
             return chat
         return (*_turn("system", opening), *(turn for turn in chat if turn.role != "system"))
-    question = _filled_template(run.lookup("configs", task, "doc_to_text"), text.doc)
+    question = _filled_template(run.config(task).get("doc_to_text"), text.doc)
     if not question or question not in text.prompt:
-        own = str(run.lookup("system_instruction") or "")
+        own = str(run.summary.get("system_instruction") or "")
         return (Message("user", text.prompt.replace(own, shared, 1).strip()),)
     before, _, after = text.prompt.rpartition(question)
-    if run.lookup("chat_template") or len(instructions) > 1:
+    if run.summary.get("chat_template") or len(instructions) > 1:
         before = opening
     return (
         *_turn("instructions and examples", before),
@@ -206,7 +205,7 @@ def turns_of(task: str, asked: Sequence[tuple[Run, Text]]) -> Chat:
     )
 
 
-def _chosen_tasks(runs: Sequence[Run], wanted: Sequence[str]) -> list[str]:
+def _chosen_tasks(runs: Sequence[SavedRun], wanted: Sequence[str]) -> list[str]:
     known = list(dict.fromkeys(task for run in runs for task in run.samples))
     chosen = set()
     for name in wanted:
@@ -217,12 +216,12 @@ def _chosen_tasks(runs: Sequence[Run], wanted: Sequence[str]) -> list[str]:
     return [task for task in known if task in chosen or not wanted]
 
 
-def _question(task: str, copies: Mapping[Run, Document]) -> PairedQuestion | str:
+def _question(task: str, copies: Mapping[SavedRun, Document]) -> PairedQuestion | str:
     """The document as a question, or the reason why it can't be voted on."""
     if len(copies) < 2:
         return "only one run has them"
     samples = {run: document.sample() for run, document in copies.items()}
-    texts: dict[Run, Text] = {run: text_of(sample) for run, sample in samples.items()}
+    texts: dict[SavedRun, Text] = {run: text_of(sample) for run, sample in samples.items()}
     replies = {run: text.reply.strip() for run, text in texts.items() if text.reply is not None}
     first = next(iter(copies))
     if len(replies) < 2:
@@ -240,12 +239,12 @@ def _turn(role: str, content: str) -> Chat:
     return (Message(role, content.strip()),) if content.strip() else ()
 
 
-def _chat_in(run: Run, prompt: str) -> Chat:
+def _chat_in(run: SavedRun, prompt: str) -> Chat:
     """Up to the last question. Samples hold an API's chat as JSON, and a local one as rendered."""
     turns = []
     with suppress(ValueError, LookupError, TypeError, RecursionError):
         turns = [Message(str(turn["role"]), str(turn["content"])) for turn in json.loads(prompt)]
-    if not turns and run.lookup("chat_template"):
+    if not turns and run.summary.get("chat_template"):
         _, *parts = _TURN_START.split(prompt)
         turns = [
             Message(role.replace("model", "assistant"), _TURN_END.sub("", content).strip())
@@ -268,8 +267,8 @@ def _filled_template(template: Any, doc: Mapping[str, Any]) -> str:
     return _FIELD.sub(lambda field: str(doc.get(field[1], "")), plain).strip()
 
 
-def _reference_of(task: str, run: Run, text: Text) -> str:
-    config = run.section("configs", task)
+def _reference_of(task: str, run: SavedRun, text: Text) -> str:
+    config = run.config(task)
     # A task without references, such as IFEval, has a number here as a placeholder.
     has_targets = isinstance(config.get("doc_to_target"), str) and text.target != "None"
     is_position = config.get("doc_to_choice") and text.target.isdigit()

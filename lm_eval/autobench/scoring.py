@@ -16,7 +16,7 @@ from lm_eval.config.rubric import read_rubric
 from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.format import count, some_of
 from lm_eval.judging.rubrics import JudgeInput, Rubric
-from lm_eval.models.engines.generation import Run
+from lm_eval.results.read import SavedRun
 from lm_eval.runner.client import ask_with_retries
 from lm_eval.task.scores import ScoreKey
 
@@ -189,7 +189,7 @@ def _scores_of(member: PanelMember, folder: Path) -> _ModelScores:
         raise UsageError(f"these are runs of {some_of(models)}. Name only {member.label}'s.")
     table = _ModelScores({}, set())
     for run in runs:
-        for name in run.section("results"):
+        for name in run.summary["results"]:
             if scores := _complete_scores(run, name):
                 table.scores[name] = scores
                 table.covered.update(run.groups.get(name, ()))
@@ -197,7 +197,7 @@ def _scores_of(member: PanelMember, folder: Path) -> _ModelScores:
     return table
 
 
-def _complete_scores(run: Run, name: str) -> dict[ScoreKey, float]:
+def _complete_scores(run: SavedRun, name: str) -> dict[ScoreKey, float]:
     scores = {} if run.unscored(name) else run.scores(name)
     return {key: float(estimate.value) for key, estimate in scores.items()}
 

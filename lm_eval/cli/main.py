@@ -32,7 +32,12 @@ COMMANDS = {
     "autobench": "Search for a new benchmark, written by a model",
 }
 # A command is the `main` of the module of its name, unless it is listed here.
-_SHARED_MODULES = {"clean": "ls.clean", "init": "validate.init"}
+_SHARED_MODULES = {
+    "compare": "compare.compare",
+    "report": "compare.report",
+    "clean": "ls.clean",
+    "init": "validate.init",
+}
 _HELP = """\
 usage: lm-eval COMMAND [options]
 

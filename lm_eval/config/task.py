@@ -194,6 +194,9 @@ class TaskConfig(Section):
     known_bad_targets: list[int] = setting([], "Rows whose target is known to name no choice.")
     unsafe_code: bool = setting(False, "Scoring runs code that the model wrote.")
 
+    question_pool: str | None = setting(
+        None, "Tasks with the same value ask the same questions, which `compare` counts once."
+    )
     withhold_text: bool = setting(False, "Reports and uploads leave its questions and replies out.")
 
     corrected: list[CorrectedValue] = setting([], "Values that --match_upstream replaces.")

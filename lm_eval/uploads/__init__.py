@@ -15,7 +15,7 @@ from lm_eval.config.run import RunConfig
 from lm_eval.config.schema import Section, parse_settings
 from lm_eval.core.errors import UsageError, did_you_mean, require
 from lm_eval.core.secrets import without_secrets
-from lm_eval.models.engines.generation import Run
+from lm_eval.results.read import SavedRun
 from lm_eval.uploads.hub import Hub, HubOptions
 from lm_eval.uploads.outgoing import Outgoing, read_lines, survive
 from lm_eval.uploads.trackers import TrackioLogger, WandbLogger
@@ -23,7 +23,7 @@ from lm_eval.uploads.trackers import TrackioLogger, WandbLogger
 log = logging.getLogger(__name__)
 
 Options = TypeVar("Options", bound=Section)
-Sender = Callable[[Run, RunConfig], None]
+Sender = Callable[[SavedRun, RunConfig], None]
 
 # On the command line `name=7` is read as a number, which neither client takes here.
 _TEXT_ARGUMENTS = ("project", "entity", "name", "id", "group")
@@ -48,7 +48,7 @@ def upload(results_file: Path, run: RunConfig) -> None:
         send(load_runs([str(results_file)])[0], run)
 
 
-def send(saved: Run, run: RunConfig) -> bool:
+def send(saved: SavedRun, run: RunConfig) -> bool:
     """Whether every service took it. One that fails is logged, and the others are still tried."""
     failed = False
     for service, sender in destinations(run).items():
@@ -90,7 +90,7 @@ def _check_init(library: str, arguments: Mapping[str, Any]) -> None:
         raise UsageError(f"--{library}_args: step is a whole number from 0 up, not {step!r}.")
 
 
-def _to_wandb(saved: Run, run: RunConfig) -> None:
+def _to_wandb(saved: SavedRun, run: RunConfig) -> None:
     # A run that is joined by its id keeps its name.
     is_named = "id" in run.wandb_args or {"WANDB_NAME", "WANDB_RUN_ID"} & os.environ.keys()
     arguments = _init_arguments(run.wandb_args, None if is_named else saved)
@@ -103,7 +103,7 @@ def _to_wandb(saved: Run, run: RunConfig) -> None:
         logger.run.finish(exit_code=exit_code)
 
 
-def _to_trackio(saved: Run, run: RunConfig) -> None:
+def _to_trackio(saved: SavedRun, run: RunConfig) -> None:
     logger = TrackioLogger(_init_arguments(run.trackio_args, saved))
     try:
         _log(logger, saved, run)
@@ -111,20 +111,20 @@ def _to_trackio(saved: Run, run: RunConfig) -> None:
         logger.finish()
 
 
-def _init_arguments(given: Mapping[str, Any], named_after: Run | None) -> dict[str, Any]:
+def _init_arguments(given: Mapping[str, Any], named_after: SavedRun | None) -> dict[str, Any]:
     name = {"name": without_secrets(named_after.label)} if named_after else {}
     as_text = {key: str(given[key]) for key in _TEXT_ARGUMENTS if given.get(key) is not None}
     return {**name, **given, **as_text}
 
 
-def _log(logger: WandbLogger | TrackioLogger, saved: Run, run: RunConfig) -> None:
+def _log(logger: WandbLogger | TrackioLogger, saved: SavedRun, run: RunConfig) -> None:
     logger.post_init(saved.summary)
     logger.log_eval_result()
     if run.log_samples or run.predict_only:
         logger.log_eval_samples({task: read_lines(path) for task, path in saved.samples.items()})
 
 
-def _to_hub(saved: Run, run: RunConfig) -> None:
+def _to_hub(saved: SavedRun, run: RunConfig) -> None:
     hub, outgoing = Hub(_hub_options(run)), Outgoing(saved.summary)
     if hub.options.push_results_to_hub:
         hub.push_results(outgoing, saved.path)

@@ -12,14 +12,13 @@ from typing import Any
 import numpy as np
 from pydantic import ConfigDict
 
-from lm_eval.analysis.documents import text_of
-from lm_eval.analysis.runs import Document, align
+from lm_eval.analysis.runs import Document, align, documents_of, text_of
 from lm_eval.config.schema import Section
 from lm_eval.core.errors import UsageError, require
 from lm_eval.core.format import some_of
 from lm_eval.core.secrets import redact, register_secret, without_secrets
-from lm_eval.models.engines.generation import Run
 from lm_eval.results.encoding import to_bytes, to_json
+from lm_eval.results.read import SavedRun
 from lm_eval.results.write import Sample
 from lm_eval.task.scores import ScoreKey
 from lm_eval.uploads.outgoing import WITHHELD, Outgoing, command_line_hidden
@@ -223,7 +222,7 @@ class ZenoOptions(Section):
 class Zeno:
     """Making one checks the options and the runs, and sends nothing."""
 
-    def __init__(self, options: ZenoOptions, runs: Sequence[Run]) -> None:
+    def __init__(self, options: ZenoOptions, runs: Sequence[SavedRun]) -> None:
         self._library = require("zeno_client", extra="zeno")
         self._options, self._key = options, os.environ.get("ZENO_API_KEY", "").strip()
         if not self._key:
@@ -248,7 +247,7 @@ class Zeno:
         aligned = align(runs, task)
         withheld = any(run.withholds_text(task) for run in runs)
         questions: dict[str, Row] = {}
-        systems: dict[Run, list[Row]] = {}
+        systems: dict[SavedRun, list[Row]] = {}
         for position, run in enumerate(runs):
             own = {str(i): doc for i, row in enumerate(aligned) if (doc := row[position])}
             sent = self._outgoing[run].samples(task, (doc.sample() for doc in own.values()))
@@ -272,7 +271,7 @@ class Zeno:
             )
 
 
-def _system_names(runs: Sequence[Run]) -> dict[Run, str]:
+def _system_names(runs: Sequence[SavedRun]) -> dict[SavedRun, str]:
     """Zeno's client refuses a slash, and escapes other marks once more for each batch."""
     names = [re.sub(r"[^A-Za-z0-9_.-]+", "_", redact(run.label)) for run in runs]
     if len(set(names)) < len(names):
@@ -303,11 +302,11 @@ def _column(key: ScoreKey) -> str:
     return ",".join(key).removesuffix(",none")
 
 
-def _plain_means(runs: Sequence[Run], task: str) -> list[ScoreKey]:
+def _plain_means(runs: Sequence[SavedRun], task: str) -> list[ScoreKey]:
     """Zeno can only average, which for a perplexity, say, would show a wrong score."""
     is_mean: dict[ScoreKey, bool] = {}
     for run in runs:
-        numbers = list(map(_numbers, run.documents(task)))
+        numbers = list(map(_numbers, documents_of(run, task)))
         for key, score in run.scores(task).items():
             values = [row[key] for row in numbers if key in row]
             agrees = bool(values) and math.isclose(fmean(values), score.value, abs_tol=1e-9)

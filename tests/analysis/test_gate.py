@@ -123,7 +123,7 @@ def test_a_scenario_that_cannot_be_compared_never_passes(save, compare):
 
 
 def judged(judge="j", rubric="r"):
-    return {"judges": [{"name": judge}], "judging": {"t": {"extra": {"rubric": rubric}}}}
+    return {"judges": [{"name": judge}], "judging": {"t": {"extra": {"rubric": {"name": rubric}}}}}
 
 
 def holistic(kind, *perturbed, scorer=None):

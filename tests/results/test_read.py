@@ -47,7 +47,7 @@ def test_damage_to_our_own_file_is_named(read):
 
 def test_another_programs_file_loses_only_the_parts_that_have_another_shape(read):
     configs = {"t": {"metadata": [{"version": 0}], "repeats": 1}, "u": 5}
-    found = read({**SCORES, "date": "May", "configs": configs, "n-samples": {"t": {"all": 3}}})
+    found = read({**SCORES, "date": "May", "configs": configs, "n-samples": {"t": 3}})
     assert "date" not in found
     assert (found["configs"], found["n-samples"]) == ({"t": {"repeats": 1}}, {})
 
