@@ -1,6 +1,5 @@
 """The task that `--data FILE` stands for, and the task file that `init` writes for it."""
 
-import logging
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -12,6 +11,7 @@ import yaml
 
 from lm_eval.config.run import RunConfig
 from lm_eval.core.errors import UsageError, did_you_mean
+from lm_eval.core.notices import notify
 from lm_eval.core.records import Doc
 from lm_eval.data.columns import Roles, asked_in, guess_roles
 from lm_eval.data.conversations import read_list
@@ -21,8 +21,6 @@ from lm_eval.data.tables import folded
 from lm_eval.models.logged import LOGGED
 from lm_eval.scoring.metrics import METRICS, known_metric
 from lm_eval.scoring.reference_metrics import essential_words
-
-log = logging.getLogger(__name__)
 
 _PROSE_WORDS = 6
 _CONTINUE_TEXT = ("hf", "hf-auto", "huggingface", "vllm", "sglang", "local-completions")
@@ -34,6 +32,31 @@ _METRIC_NAMES = {
 _CONTEXT = "{% if context %}{{context}}\n\n{% endif %}"
 _LETTERS = "'ABCDEFGHIJKLMNOPQRSTUVWXYZ'"
 _OPTIONS = "{% for choice in choices %}{{" + _LETTERS + "[loop.index0]}}. {{choice}}\n{% endfor %}"
+
+# For the task file that `init` writes.
+_KEY_COMMENTS = {
+    "task": "The name in tables and results.",
+    "dataset_path": (
+        "`table` keeps every cell as text. `columns` gives each role's header, and templates\n"
+        "use the role's name. Other columns keep their own."
+    ),
+    "description": "Each row's system prompt.",
+    "output_type": "What the model is asked for.",
+    "doc_to_text": "The prompt, a Jinja2 template. `description` is the system prompt.",
+    "doc_to_messages": "The conversation to send. `description` is the system prompt.",
+    "doc_to_choice": "The model chooses among the letters.",
+    "doc_to_target": "The right answer.",
+    "generation_kwargs": "`until` lists stop strings. To sample, set do_sample and temperature.",
+    "metric_list": "How a reply is scored.",
+    "exclude_own_shot": "With --num_fewshot, other rows are the worked examples.",
+    "metadata": "Raise the version when a change makes scores incomparable.",
+}
+_MORE_METRICS = """\
+# - {metric: llm_judge, rubric: correctness}  # needs --judge
+# - {metric: numeric_match, tolerance: 0.01}
+# - {metric: rougeL}
+# - {metric: chrf}
+"""
 
 
 class DataTask(NamedTuple):
@@ -47,13 +70,14 @@ class DataTask(NamedTuple):
 
     @property
     def wants_a_judge(self) -> bool:
-        """A reply can say what a sentence says and share few words with it."""
+        """Whether the references are prose, with which a right reply may share few words."""
         if "answer" not in self.roles or "choices" in self.roles:
             return False
         return median(map(_reference_words, self.split)) >= _PROSE_WORDS
 
 
 def with_data_task(run: RunConfig) -> RunConfig:
+    """Add the task of `--data` to the run. With no model, its logged answers are scored."""
     if run.data is None:
         return run
     has_model = "model" in run.model_fields_set or bool(run.model_args)
@@ -61,8 +85,7 @@ def with_data_task(run: RunConfig) -> RunConfig:
     task = data_task(run.data, run, logged=is_log)
     with errors_about(run.data):
         _check_can_run(task, run, is_log)
-    for advice in _advice(task, run, is_log):
-        log.info("%s", advice)
+    _advise(task, run, is_log)
     update: dict[str, Any] = {"tasks": [*run.tasks, task.keys]}
     if is_log:
         update |= {"model": LOGGED, "choices_as_letters": "choices" in task.roles}
@@ -180,22 +203,16 @@ def _spare_headers(task: DataTask) -> Sequence[str]:
     ]
 
 
-def _advice(task: DataTask, run: RunConfig, is_log: bool) -> Iterator[str]:
+def _advise(task: DataTask, run: RunConfig, is_log: bool) -> None:
     is_chat = task.roles.keys() & {"messages", "system"}
     if is_log:
-        yield f"Scoring the answers logged in {task.roles['response']!r}. No model is asked."
+        notify("scoring_logged_answers", column=task.roles["response"])
     elif run.model in _CONTINUE_TEXT and not (run.apply_chat_template or is_chat):
-        yield "The questions are sent as plain text. For a chat model, add --apply_chat_template."
+        notify("questions_sent_as_text")
     if all(isinstance(a := doc.get("answer"), str) and read_list(a) for doc in task.split):
-        yield (
-            "Every reference is the text of a list, which a reply must match whole. If its items "
-            "are alternatives, save the rows as JSON Lines or Parquet, which hold real lists."
-        )
+        notify("references_are_list_text")
     if task.wants_a_judge and not (run.judge or run.predict_only):
-        yield (
-            "The references are prose, which a right reply will seldom match word for word. "
-            "Add --judge BACKEND --judge_args ... to have a model grade the replies."
-        )
+        notify("references_are_prose")
 
 
 def _reference_words(doc: Doc) -> float:
@@ -204,52 +221,18 @@ def _reference_words(doc: Doc) -> float:
     return len(answer.split()) + len(re.findall("[\u3040-\u9fff]", answer)) / 2
 
 
-_ABOVE = {
-    "task": "The name in tables and results.",
-    "dataset_path": (
-        "`table` keeps every cell as text. `columns` gives each role's header, and templates\n"
-        "use the role's name. Other columns keep their own."
-    ),
-    "description": "Each row's system prompt.",
-    "output_type": "What the model is asked for.",
-    "doc_to_text": "The prompt, a Jinja2 template. `description` is the system prompt.",
-    "doc_to_messages": "The conversation to send. `description` is the system prompt.",
-    "doc_to_choice": "The model chooses among the letters.",
-    "doc_to_target": "The right answer.",
-    "generation_kwargs": "`until` lists stop strings. To sample, set do_sample and temperature.",
-    "metric_list": "How a reply is scored.",
-    "exclude_own_shot": "With --num_fewshot, other rows are the worked examples.",
-    "metadata": "Raise the version when a change makes scores incomparable.",
-}
-_MORE_METRICS = """\
-# - {metric: llm_judge, rubric: correctness}  # needs --judge
-# - {metric: numeric_match, tolerance: 0.01}
-# - {metric: rougeL}
-# - {metric: chrf}
-"""
-
-
-class _Dumper(yaml.SafeDumper):
-    pass
-
-
-def _represent_text(dumper: _Dumper, text: str) -> yaml.Node:
-    style = None if text.isprintable() and "{" not in text else '"'
-    return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
-
-
-_Dumper.add_representer(str, _represent_text)
+# Writing the task file
 
 
 def as_yaml(task: DataTask, folder: Path) -> str:
-    """`folder` is where the text will be saved."""
+    """Write the task with comments, for a file that will be saved in `folder`."""
     options = task.keys["dataset_kwargs"]
     file = _seen_from(folder, Path(options["data_files"]["test"]))
     keys = {**task.keys, "dataset_kwargs": {**options, "data_files": {"test": file}}}
     blocks = []
     for key, value in keys.items():
-        if key in _ABOVE:
-            blocks.append("".join(f"\n# {line}" for line in _ABOVE[key].splitlines()) + "\n")
+        if key in _KEY_COMMENTS:
+            blocks.append("".join(f"\n# {line}" for line in _KEY_COMMENTS[key].splitlines()) + "\n")
         blocks.append(_dump(key, value))
         if key == "metric_list" and "answer" in task.roles and "choices" not in task.roles:
             blocks.append(_MORE_METRICS)
@@ -257,7 +240,7 @@ def as_yaml(task: DataTask, folder: Path) -> str:
 
 
 def _seen_from(folder: Path, file: Path) -> str:
-    """Relative where the two can be moved together."""
+    """Return a relative path if the file is inside the folder, and so moves with it."""
     folder, file = folder.resolve(), file.parent.resolve() / file.name
     return file.relative_to(folder).as_posix() if file.is_relative_to(folder) else os.fspath(file)
 
@@ -272,3 +255,15 @@ def _dump(key: str, value: Any) -> str:
         allow_unicode=True,
         width=10_000,
     )
+
+
+class _Dumper(yaml.SafeDumper):
+    pass
+
+
+def _represent_text(dumper: _Dumper, text: str) -> yaml.Node:
+    style = None if text.isprintable() and "{" not in text else '"'
+    return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
+
+
+_Dumper.add_representer(str, _represent_text)

@@ -1,7 +1,33 @@
 """Gathered into messages.py."""
 
-INFO: dict[str, str] = {}
+INFO: dict[str, str] = {
+    # --data
+    "scoring_logged_answers": "Scoring the answers logged in {column!r}. No model is asked",
+    "questions_sent_as_text": (
+        "The questions are sent as plain text. For a chat model, add --apply_chat_template"
+    ),
+    "references_are_list_text": (
+        "Every reference is the text of a list, which a reply must match whole. If its items are "
+        "alternatives, save the rows as JSON Lines or Parquet, which hold real lists"
+    ),
+    "references_are_prose": (
+        "The references are prose, which a right reply will seldom match word for word. Add "
+        "--judge BACKEND --judge_args ... to have a model grade the replies"
+    ),
+    # Uploads
+    "upload_withholds_text": "{task} withholds its text, so only its scores are sent",
+    "tracker_without_output_path": "The tracker has no output_path, so nothing is saved",
+}
 WARNINGS: dict[str, str] = {
+    # Data files
+    "rows_left_out": "{file}: leaving out {rows}: {reason}",
+    "csv_cells_retyped": (
+        "{task}: the csv reader changed {cells} of the column {column!r}, such as {example}, and "
+        "the task's code gets them so. `dataset_path: table` keeps every cell as written"
+    ),
+    # Uploads
+    "wandb_config_without_args": "--wandb_config_args does nothing without --wandb_args",
+    "hub_args_push_nothing": "Nothing is pushed without push_results_to_hub or push_samples_to_hub",
     # API backends
     "api_argument_without_effect": (
         "The model argument {name!r} has no effect on an API backend. Settings for the server go "

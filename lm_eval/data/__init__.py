@@ -1,1 +1,1 @@
-"""Data sets, pinned downloads and the offline mirror."""
+"""Data sets, users' own tables, downloads and the offline mirror."""

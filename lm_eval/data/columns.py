@@ -20,23 +20,27 @@ Roles = dict[str, Any]
 ROLES = ("question", "messages", "context", "choices", "answer", "response", "system")
 ASKING_ROLES = ("question", "messages")
 
+# One way to write which choice is right: from an answer and its choices to a position.
+_Notation = Callable[[str, Sequence[str]], int | None]
 
-def asked_in(given: Mapping[str, Any]) -> list[str]:
-    named = (given[role] for role in ASKING_ROLES if not _is_none(given.get(role)))
-    names = [name for each in named for name in names_of(each)]
-    return [*names, *(part for name in names for part in name.split("+"))]
+_ROWS_TRIED = 1000
+_LETTER = re.compile(r"(?:(?:option|choice)[ _]?)?\(?([a-z])[.)]?", re.IGNORECASE | re.ASCII)
+
+_LETTERS = "letters"
+
+_LAST_REPLY = "last reply"
+_LOGGED_HINT = " If the other holds a model's logged answers, add response=HEADER."
+# `answer 1` may as well be an alternative reference.
+_FIRST_OPTION = re.compile(r"(option|choice)[a01]|(answer)?a")
+_SERIES = (list(ascii_lowercase), [str(n) for n in range(26)], [str(n) for n in range(1, 27)])
+_NAME = re.compile(r"[\w./:+-]+( [\w./:+-]+){0,2}(?<!\.)", re.ASCII)
 
 
-def _is_none(name: Any) -> bool:
-    return name is None or name in ("", "none", "None")
-
-
-def names_of(named: Any) -> list[str]:
-    return list(map(str, named)) if isinstance(named, list) else [str(named)]
+# The roles that the user names
 
 
 def named_roles(header: Sequence[str], given: Mapping[str, Any]) -> Roles:
-    """The roles that the user named, with their headers as the file spells them."""
+    """Return the roles that the user named, with their headers as the file spells them."""
     for role in given:
         if role not in ROLES:
             hint = did_you_mean(str(role), ROLES, most=1)
@@ -47,7 +51,7 @@ def named_roles(header: Sequence[str], given: Mapping[str, Any]) -> Roles:
             continue
         if isinstance(name, str) and "+" in name and folded(name) not in map(folded, header):
             name = name.split("+")
-        found = [header_named(each, header) for each in names_of(name)]
+        found = [_header_named(each, header) for each in names_of(name)]
         roles[role] = found if isinstance(name, list) else found[0]
     return roles
 
@@ -69,11 +73,26 @@ def check_roles(roles: Roles, header: Sequence[str]) -> None:
         raise UsageError("its choices need the right one: name it with --columns answer=HEADER.")
 
 
+def asked_in(given: Mapping[str, Any]) -> list[str]:
+    """Return the headers that the user named for the question or the messages."""
+    named = (given[role] for role in ASKING_ROLES if not _is_none(given.get(role)))
+    names = [name for each in named for name in names_of(each)]
+    return [*names, *(part for name in names for part in name.split("+"))]
+
+
+def names_of(named: Any) -> list[str]:
+    return list(map(str, named)) if isinstance(named, list) else [str(named)]
+
+
 def headers_of(roles: Roles) -> list[str]:
     return [name for named in roles.values() for name in names_of(named)]
 
 
-def header_named(name: str, header: Sequence[str]) -> str:
+def listed(header: Sequence[str]) -> str:
+    return ", ".join(f"{name!r:.40}" for name in header[:30]) + ", …" * (len(header) > 30)
+
+
+def _header_named(name: str, header: Sequence[str]) -> str:
     for same in (str.strip, str.casefold, folded):
         if len(found := [each for each in header if same(each) == same(name)]) == 1:
             return found[0]
@@ -83,102 +102,17 @@ def header_named(name: str, header: Sequence[str]) -> str:
     )
 
 
-def listed(header: Sequence[str]) -> str:
-    return ", ".join(f"{name!r:.40}" for name in header[:30]) + ", …" * (len(header) > 30)
+def _is_none(name: Any) -> bool:
+    return name is None or name in ("", "none", "None")
 
 
-# From an answer and its choices to the position that it names.
-Reading = Callable[[str, Sequence[str]], int | None]
-
-_ROWS_TRIED = 1000
-_LETTER = re.compile(r"(?:(?:option|choice)[ _]?)?\(?([a-z])[.)]?", re.IGNORECASE | re.ASCII)
-
-
-def read_choices(value: Any) -> list[str]:
-    """A list, or text with a line break or `|` between the choices."""
-    listed = read_list(value)
-    if listed is None and isinstance(value, str):
-        listed = value.split("\n" if "\n" in value else "|")
-    choices = list(map(as_text, listed or ()))
-    while choices and not choices[-1]:
-        choices.pop()
-    if not 2 <= len(choices) <= len(ascii_uppercase):
-        raise UsageError("it needs 2 to 26 choices, as a list or with | between them")
-    if not all(choice and isinstance(choice, str) for choice in choices):
-        raise UsageError("one of its choices is blank or not text")
-    return choices
-
-
-def _as_choice_text(answer: str, choices: Sequence[str]) -> int | None:
-    for same in (str, str.casefold):
-        if same(answer) in (texts := list(map(same, choices))):
-            return texts.index(same(answer))
-    return None
-
-
-def _as_letter(answer: str, choices: Sequence[str]) -> int | None:
-    letter = _LETTER.fullmatch(answer)
-    return _within(ascii_uppercase.index(letter[1].upper()), choices) if letter else None
-
-
-def _as_number(first: int, answer: str, choices: Sequence[str]) -> int | None:
-    return _within(int(answer) - first, choices) if re.fullmatch(r"\d\d?", answer) else None
-
-
-def _within(position: int, choices: Sequence[str]) -> int | None:
-    return position if 0 <= position < len(choices) else None
-
-
-LETTERS = "letters"
-_READINGS: dict[str, Reading] = {
-    "the choices' text": _as_choice_text,
-    LETTERS: _as_letter,
-    "positions from 0": partial(_as_number, 0),
-    "positions from 1": partial(_as_number, 1),
-}
-
-
-def fitting_readings(answers: Sequence[Any], cells: Sequence[Any]) -> list[str]:
-    """Those under which nearly every answer names one of the choices that its cell may hold."""
-    rows = [(str(answer), cell) for answer, cell in zip(answers, cells, strict=True) if answer]
-    rows = rows[:: len(rows) // _ROWS_TRIED + 1]
-    fits = Counter[str]()
-    for answer, cell in rows:
-        with suppress(UsageError):
-            choices = read_choices(read_list(cell))  # any prose has line breaks
-            fits.update(
-                name for name, read in _READINGS.items() if read(answer, choices) is not None
-            )
-    return [name for name in fits if fits[name] >= 0.9 * len(rows)]
-
-
-def right_letters(rows: Sequence[tuple[str, Sequence[str]]]) -> tuple[list[str | None], str]:
-    """Each (answer, choices) pair's letter, under the one reading that fits most, and its name."""
-    read = {name: [reading(*row) for row in rows] for name, reading in _READINGS.items()}
-    misfits = {name: positions.count(None) for name, positions in read.items()}
-    best, *rivals = (name for name in read if misfits[name] == min(misfits.values()))
-    # One slip, such as a 4 among positions from 0, must not shift every answer.
-    if best.startswith("positions") and misfits[best]:
-        rivals = [name for name in read if name.startswith("positions")]
-    if rival := next((name for name in rivals if read[name] != read[best]), None):
-        raise UsageError(
-            f"its answers could be {best} or {rival}. Write each as a letter in brackets: (B)."
-        )
-    return [None if i is None else ascii_uppercase[i] for i in read[best]], best
-
-
-LAST_REPLY = "last reply"
-_LOGGED_HINT = " If the other holds a model's logged answers, add response=HEADER."
-# `answer 1` may as well be an alternative reference.
-_FIRST_OPTION = re.compile(r"(option|choice)[a01]|(answer)?a")
-_SERIES = (list(ascii_lowercase), [str(n) for n in range(26)], [str(n) for n in range(1, 27)])
-_NAME = re.compile(r"[\w./:+-]+( [\w./:+-]+){0,2}(?<!\.)", re.ASCII)
+# Guessing the other roles
 
 
 def guess_roles(
     table: DataTable, given: Mapping[str, Any], *, logged: bool, reserved: Collection[str] = ()
 ) -> Roles:
-    """In a log, `output` is what the model said; otherwise it is what the model should say."""
+    """Fill in the roles that aren't `given`. If `logged`, `output` is a reply, not a reference."""
     others = dict.fromkeys(role for role in ROLES if role not in ASKING_ROLES)
     asking = _by_names(table, {**given, **others}, logged, reserved)
     table = with_last_reply(table, asking.get("messages"))
@@ -205,7 +139,7 @@ def _by_names(
                 continue
             if found := _columns_for(role, sureness, table, _spare(table.header, roles, reserved)):
                 roles[role] = found if len(found) > 1 else found[0]
-    if "question" in roles and any(map(is_chat, table.column(*names_of(roles["question"])))):
+    if "question" in roles and holds_chats(table, roles["question"]):
         roles.setdefault("messages", roles.pop("question"))
     return roles
 
@@ -225,7 +159,7 @@ def _is_covered(role: str, roles: Roles) -> bool:
 
 
 def _columns_for(role: str, sureness: int, table: DataTable, spare: Sequence[str]) -> list[str]:
-    """Several, where rows from different sources keep the same thing under different names."""
+    """Return several columns where rows from different sources use different names for a role."""
 
     def called(*usual: str) -> list[str]:
         return [name for names in usual for name in spare if folded(name) in names.split()]
@@ -260,19 +194,19 @@ def _names_a_system(table: DataTable, header: Any) -> bool:
 
 
 def _choices_by_answers(table: DataTable, roles: Roles, spare: Sequence[str]) -> Roles:
-    """Options under any name, which show themselves in that the answers point at them."""
+    """Find columns of choices under any name, by checking that the answers point at them."""
     answers = table.column(*names_of(roles["answer"]))
     candidates = [series for _, series in _series_of(spare)] + [[name] for name in spare]
     fitting = [
-        (names, readings)
+        (names, notations)
         for names in candidates
-        if (readings := fitting_readings(answers, _cells_of(table, names)))
+        if (notations := _fitting_notations(answers, _cells_of(table, names)))
     ]
     if not fitting:
         return {}
-    (names, readings), *rivals = fitting
+    (names, notations), *rivals = fitting
     # Numbers may be the labels of a pair of sentences, and texts may be other right answers.
-    if rivals or readings != [LETTERS] or len(names) == 1:
+    if rivals or notations != [_LETTERS] or len(names) == 1:
         raise UsageError(
             f"{listed(names)} could hold the options of its questions, since the answers fit. If "
             f"so, give --columns {'choices=' + '+'.join(names)!r}, and if not, choices=none."
@@ -286,10 +220,10 @@ def _cells_of(table: DataTable, names: Sequence[str]) -> list[Any]:
 
 
 def _series_of(names: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
-    """Such as A, B, C, or `ending0` and `ending1`, with the plain form of the first."""
+    """Find series such as A, B, C or `ending0`, `ending1`, each with its first name folded."""
     by_stem: dict[str, dict[str, str]] = {}
     for name in names:
-        for stem, mark in _readings_of(name):
+        for stem, mark in _stems_and_marks(name):
             by_stem.setdefault(stem, {}).setdefault(mark, name)
     for stem, marks in by_stem.items():
         for series in _SERIES:
@@ -299,8 +233,8 @@ def _series_of(names: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
                 break
 
 
-def _readings_of(name: str) -> Iterator[tuple[str, str]]:
-    """Each stem and mark that a header may be. Brackets hold the mark or an aside."""
+def _stems_and_marks(name: str) -> Iterator[tuple[str, str]]:
+    """Split a header into a stem and a letter or number. Brackets hold that, or a remark."""
     for text in dict.fromkeys((folded(name), folded(re.sub("[()]", "", name)))):
         if last := re.fullmatch(r"(.*?)([a-z]|\d+)", text):
             yield last[1], last[2]
@@ -308,13 +242,11 @@ def _readings_of(name: str) -> Iterator[tuple[str, str]]:
             yield first[2], first[1]
 
 
-def is_chat(cell: Any) -> bool:
-    turns = read_list(cell) or [None]
-    return all(isinstance(turn, Mapping) and {"role", "from"} & turn.keys() for turn in turns)
+# Columns of conversations
 
 
 def with_last_reply(table: DataTable, messages: str | list[str] | None) -> DataTable:
-    """The reply that ends a conversation is not asked. It becomes a column of its own."""
+    """Copy the reply that ends each conversation into a column, since it is not to be sent."""
     if messages is None:
         return table
     rows = []
@@ -326,4 +258,88 @@ def with_last_reply(table: DataTable, messages: str | list[str] | None) -> DataT
         rows.append(TableRow(number, [*cells, reply]))
     if not any(row.cells[-1] for row in rows):
         return table
-    return replace(table, header=distinct([*table.header, LAST_REPLY]), rows=rows)
+    return replace(table, header=distinct([*table.header, _LAST_REPLY]), rows=rows)
+
+
+def holds_chats(table: DataTable, named: str | list[str]) -> bool:
+    return any(map(_is_chat, table.column(*names_of(named))))
+
+
+def _is_chat(cell: Any) -> bool:
+    turns = read_list(cell) or [None]
+    return all(isinstance(turn, Mapping) and {"role", "from"} & turn.keys() for turn in turns)
+
+
+# Columns of choices
+
+
+def read_choices(value: Any) -> list[str]:
+    """Read a list, or text with a line break or `|` between the choices."""
+    listed = read_list(value)
+    if listed is None and isinstance(value, str):
+        listed = value.split("\n" if "\n" in value else "|")
+    choices = list(map(as_text, listed or ()))
+    while choices and not choices[-1]:
+        choices.pop()
+    if not 2 <= len(choices) <= len(ascii_uppercase):
+        raise UsageError("it needs 2 to 26 choices, as a list or with | between them")
+    if not all(choice and isinstance(choice, str) for choice in choices):
+        raise UsageError("one of its choices is blank or not text")
+    return choices
+
+
+def right_letters(rows: Sequence[tuple[str, Sequence[str]]]) -> tuple[list[str | None], str]:
+    """Return each (answer, choices) pair's letter, and the name of the notation that fits best."""
+    read = {name: [parse(*row) for row in rows] for name, parse in _NOTATIONS.items()}
+    misfits = {name: positions.count(None) for name, positions in read.items()}
+    best, *rivals = (name for name in read if misfits[name] == min(misfits.values()))
+    # One slip, such as a 4 among positions from 0, must not shift every answer.
+    if best.startswith("positions") and misfits[best]:
+        rivals = [name for name in read if name.startswith("positions")]
+    if rival := next((name for name in rivals if read[name] != read[best]), None):
+        raise UsageError(
+            f"its answers could be {best} or {rival}. Write each as a letter in brackets: (B)."
+        )
+    return [None if i is None else ascii_uppercase[i] for i in read[best]], best
+
+
+def _fitting_notations(answers: Sequence[Any], cells: Sequence[Any]) -> list[str]:
+    """Return the notations in which nearly every answer names one of its cell's choices."""
+    rows = [(str(answer), cell) for answer, cell in zip(answers, cells, strict=True) if answer]
+    rows = rows[:: len(rows) // _ROWS_TRIED + 1]
+    fits = Counter[str]()
+    for answer, cell in rows:
+        with suppress(UsageError):
+            choices = read_choices(read_list(cell))  # any prose has line breaks
+            fits.update(
+                name for name, read in _NOTATIONS.items() if read(answer, choices) is not None
+            )
+    return [name for name in fits if fits[name] >= 0.9 * len(rows)]
+
+
+def _as_choice_text(answer: str, choices: Sequence[str]) -> int | None:
+    for same in (str, str.casefold):
+        if same(answer) in (texts := list(map(same, choices))):
+            return texts.index(same(answer))
+    return None
+
+
+def _as_letter(answer: str, choices: Sequence[str]) -> int | None:
+    letter = _LETTER.fullmatch(answer)
+    return _within(ascii_uppercase.index(letter[1].upper()), choices) if letter else None
+
+
+def _as_number(first: int, answer: str, choices: Sequence[str]) -> int | None:
+    return _within(int(answer) - first, choices) if re.fullmatch(r"\d\d?", answer) else None
+
+
+def _within(position: int, choices: Sequence[str]) -> int | None:
+    return position if 0 <= position < len(choices) else None
+
+
+_NOTATIONS: dict[str, _Notation] = {
+    "the choices' text": _as_choice_text,
+    _LETTERS: _as_letter,
+    "positions from 0": partial(_as_number, 0),
+    "positions from 1": partial(_as_number, 1),
+}

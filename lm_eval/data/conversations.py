@@ -22,7 +22,7 @@ _FORM = '[{"role": "user", "content": "..."}]'
 
 
 def read_list(value: Any) -> list[Any] | None:
-    """A list, or one that a cell spells in JSON or, as pandas saves it, in Python."""
+    """Return a list, or parse one from text in JSON or, as pandas saves it, in Python."""
     if isinstance(value, str) and value.lstrip().startswith("["):
         for parse in (json.loads, ast.literal_eval):
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
@@ -43,7 +43,7 @@ def read_chat(value: Any) -> Chat:
 
 
 def calls_a_tool(reply: Any) -> bool:
-    """Of a logged reply: a turn, its parts or its calls, or one of those that a cell spells."""
+    """Whether a logged reply calls a tool. It may be a turn, its parts, its calls, or JSON."""
     if isinstance(reply, str) and reply.lstrip().startswith("{"):
         reply = f"[{reply}]"
     turns = [turn for turn in read_list(reply) or [reply] if isinstance(turn, Mapping)]

@@ -3,7 +3,6 @@
 A column that the task only shows or compares gets its text back.
 """
 
-import logging
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -11,10 +10,9 @@ from jinja2 import Environment, TemplateSyntaxError, nodes
 
 from lm_eval.config.task import TaskConfig
 from lm_eval.core.format import count
+from lm_eval.core.notices import notify
 from lm_eval.core.records import Doc
 from lm_eval.data.splits import Split
-
-log = logging.getLogger(__name__)
 
 CSV_AS_WRITTEN = "csv_as_written"
 # With any of these, the types are the task's own choice.
@@ -52,10 +50,10 @@ def with_cells_as_written(
         if not (changes := list(_changes(typed, written, column))):
             continue
         if column in computed:
-            log.warning(
-                "%s: the csv reader changed %s of the column %r, such as %.40r to %.40r, and the "
-                "task's code gets them so. `dataset_path: table` keeps every cell as written.",
-                *(config.task, count(len(changes), "cell"), column, *changes[0]),
+            cell, value = changes[0]
+            changed, example = count(len(changes), "cell"), f"{cell!r:.40} to {value!r:.40}"
+            notify(
+                "csv_cells_retyped", task=config.task, cells=changed, column=column, example=example
             )
             continue
         splits.disputed[column] = {cell if is_on else value for cell, value in changes}
@@ -66,7 +64,7 @@ def with_cells_as_written(
 
 
 def _uses(config: TaskConfig, is_text: Mapping[str, bool]) -> tuple[set[str], set[str]]:
-    """The columns that the task prints, and those whose type may matter to it."""
+    """Return the columns that the task prints, and those whose type may matter to it."""
     parts = (config, config.fewshot_config)
     specs = [(key, getattr(part, key, None)) for part in parts for key in _READ_DOCUMENTS]
     if any(callable(spec) for _, spec in specs):
@@ -82,7 +80,7 @@ def _uses(config: TaskConfig, is_text: Mapping[str, bool]) -> tuple[set[str], se
 
 
 def _variables(template: str) -> Iterator[tuple[str, bool]]:
-    """Each use of one, and whether it is just printed, alone or in a list."""
+    """Yield each use of a variable, and whether it is just printed, alone or in a list."""
     try:
         tree = Environment().parse(template)
     except TemplateSyntaxError:  # reported when the task is built

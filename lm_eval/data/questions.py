@@ -4,12 +4,13 @@ import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from lm_eval.config.run import RunConfig
 from lm_eval.config.task import TaskConfig
 from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.format import count, some_of
+from lm_eval.core.notices import notify
 from lm_eval.core.records import Doc
 from lm_eval.data.columns import (
     ASKING_ROLES,
@@ -18,7 +19,7 @@ from lm_eval.data.columns import (
     asked_in,
     check_roles,
     headers_of,
-    is_chat,
+    holds_chats,
     listed,
     named_roles,
     names_of,
@@ -30,27 +31,70 @@ from lm_eval.data.conversations import as_json, calls_a_tool, read_chat
 from lm_eval.data.table_files import errors_about, read_table
 from lm_eval.data.tables import DataTable, as_text, distinct, first_filled
 
+log = logging.getLogger(__name__)
+
+TABLE = "table"
+READING_KEYS = ("sheet", "encoding", "delimiter")
+_KEYS = ("data_files", "columns", *READING_KEYS)
+
+DATA_FILE, HOLDOUT = "data_file", "holdout"
 _JSON = re.compile(r"""\[\s*]|(\[\s*)?\{\s*["']""")
+_PLAIN_ENCODINGS = (None, "ascii", "utf-8", "utf-8-sig")
 
 
-class Questions(NamedTuple):
-    docs: list[Doc]
-    record: dict[str, Any]  # what was chosen and what was left out
+class TableSplit(list[Doc]):
+    """Documents, with a record of the file that they came from."""
+
+    def __init__(self, docs: Iterable[Doc], record: Mapping[str, Any]) -> None:
+        super().__init__(docs)
+        self.record = record
 
 
-def questions_of(table: DataTable, roles: Roles) -> Questions:
+def load_tables(options: Mapping[str, Any]) -> dict[str, TableSplit]:
+    """Load `dataset_path: table`, by which a task file reads what `--data` reads."""
+    for key in options.keys() - set(_KEYS):
+        hint = did_you_mean(key, _KEYS, most=1)
+        raise UsageError(f"a table takes {', '.join(_KEYS)}, not {key!r}.{hint}")
+    columns, files = options.get("columns"), options["data_files"]
+    if not isinstance(columns, Mapping | None):
+        raise UsageError("columns is a mapping, such as {question: Query, answer: Expected}.")
+    reading = {key: str(options[key]) for key in READING_KEYS if options.get(key) is not None}
+    splits = {}
+    for split, file in (files if isinstance(files, Mapping) else {"train": files}).items():
+        if not isinstance(file, str):
+            raise UsageError(f"each split of a table is one file, not {file!r:.80}.")
+        path = Path(file).expanduser()
+        table = read_table(path, asked_in=asked_in(columns or {}), **reading)
+        with errors_about(path):
+            splits[split] = _by_headers(table) if columns is None else by_roles(table, columns)
+    return splits
+
+
+def by_roles(table: DataTable, columns: Mapping[str, Any]) -> TableSplit:
+    """Make documents whose keys are roles. A role that `columns` leaves out is not guessed."""
+    asking = named_roles(table.header, {"messages": columns.get("messages")})
+    table = with_last_reply(table, asking.get("messages"))
+    roles = named_roles(table.header, columns)
+    check_roles(roles, table.header)
+    return _documents(table, roles)
+
+
+def _by_headers(table: DataTable) -> TableSplit:
+    docs = (dict(zip(table.header, row.cells, strict=True)) for row in table.rows)
+    return TableSplit(docs, {**table.facts, "rows": len(table.rows), "excluded": []})
+
+
+def _documents(table: DataTable, roles: Roles) -> TableSplit:
     unused = [name for name in table.header if name not in headers_of(roles)]
     # A spare column that is called `answer` must not pass for the answer.
     taken = [role for role in ROLES if role != "system" or role in roles]
     keys = dict(zip(unused, distinct([*taken, *unused])[len(taken) :], strict=True))
-    has_chats = "messages" in roles and any(
-        map(is_chat, table.column(*names_of(roles["messages"])))
-    )
+    has_chats = "messages" in roles and holds_chats(table, roles["messages"])
     docs, excluded, record = dict[int, Doc](), dict[int, str](), dict[str, Any]()
     for number, cells in table.rows:
         row = dict(zip(table.header, cells, strict=True))
         try:
-            doc = _by_role(row, roles, has_chats)
+            doc = _document(row, roles, has_chats)
             docs[number] = doc | {key: row[name] for name, key in keys.items()}
         except UsageError as error:
             excluded[number] = str(error)
@@ -67,11 +111,11 @@ def questions_of(table: DataTable, roles: Roles) -> Questions:
     _even_out_answers(list(docs.values()))
     reasons = [{"row": number, "reason": excluded[number]} for number in sorted(excluded)]
     record |= {"rows": len(docs), "columns": roles, "other_columns": unused, "excluded": reasons}
-    return Questions(list(docs.values()), {**table.facts, **record})
+    return TableSplit(docs.values(), {**table.facts, **record})
 
 
-def _by_role(row: Mapping[str, Any], roles: Roles, has_chats: bool) -> Doc:
-    """Raises the reason for which the row can't be used."""
+def _document(row: Mapping[str, Any], roles: Roles, has_chats: bool) -> Doc:
+    """Raise `UsageError` with the reason if the row can't be used."""
     if len(names := headers_of(roles)) > 1 and all(row[name] == name for name in names):
         raise UsageError("it repeats the header")
     doc: Doc = {}
@@ -115,7 +159,7 @@ def _texts(cell: Any, role: str) -> list[str]:
 
 
 def _even_out_answers(docs: list[Doc]) -> None:
-    """A task takes the form of its first document's answer for that of all."""
+    """Make every answer a list if one is, since a task expects the form of its first answer."""
     if any(isinstance(doc.get("answer"), list) for doc in docs):
         for doc in docs:
             doc["answer"] = _texts(doc["answer"], "answer")
@@ -131,60 +175,11 @@ def _explain_no_rows(excluded: Mapping[int, str]) -> str:
     )
 
 
-TABLE = "table"
-READING_KEYS = ("sheet", "encoding", "delimiter")
-_KEYS = ("data_files", "columns", *READING_KEYS)
-
-
-class TableSplit(list[Doc]):
-    """Documents, with a record of the file that they came from."""
-
-    def __init__(self, docs: Iterable[Doc], record: Mapping[str, Any]) -> None:
-        super().__init__(docs)
-        self.record = record
-
-
-def load_tables(options: Mapping[str, Any]) -> dict[str, TableSplit]:
-    for key in options.keys() - set(_KEYS):
-        hint = did_you_mean(key, _KEYS, most=1)
-        raise UsageError(f"a table takes {', '.join(_KEYS)}, not {key!r}.{hint}")
-    columns, files = options.get("columns"), options["data_files"]
-    if not isinstance(columns, Mapping | None):
-        raise UsageError("columns is a mapping, such as {question: Query, answer: Expected}.")
-    reading = {key: str(options[key]) for key in READING_KEYS if options.get(key) is not None}
-    splits = {}
-    for split, file in (files if isinstance(files, Mapping) else {"train": files}).items():
-        if not isinstance(file, str):
-            raise UsageError(f"each split of a table is one file, not {file!r:.80}.")
-        path = Path(file).expanduser()
-        table = read_table(path, asked_in=asked_in(columns or {}), **reading)
-        with errors_about(path):
-            splits[split] = _as_headed(table) if columns is None else by_roles(table, columns)
-    return splits
-
-
-def _as_headed(table: DataTable) -> TableSplit:
-    docs = (dict(zip(table.header, row.cells, strict=True)) for row in table.rows)
-    return TableSplit(docs, {**table.facts, "rows": len(table.rows), "excluded": []})
-
-
-def by_roles(table: DataTable, columns: Mapping[str, Any]) -> TableSplit:
-    """Nothing is guessed: a role that `columns` leaves out has no column."""
-    asking = named_roles(table.header, {"messages": columns.get("messages")})
-    table = with_last_reply(table, asking.get("messages"))
-    roles = named_roles(table.header, columns)
-    check_roles(roles, table.header)
-    return TableSplit(*questions_of(table, roles))
-
-
-log = logging.getLogger(__name__)
-
-DATA_FILE, HOLDOUT = "data_file", "holdout"
-_PLAIN_ENCODINGS = (None, "ascii", "utf-8", "utf-8-sig")
+# The record of how a file was read
 
 
 def with_data_record(config: TaskConfig, splits: Mapping[str, Any], run: RunConfig) -> TaskConfig:
-    """Also tells the user how the file was read."""
+    """Record the user's file and the hold-out in the metadata, and say how the file was read."""
     records: dict[str, Any] = {}
     split = splits.get(config.evaluated_split or "") if isinstance(splits, dict) else None
     if isinstance(split, TableSplit):
@@ -196,7 +191,7 @@ def with_data_record(config: TaskConfig, splits: Mapping[str, Any], run: RunConf
 
 
 def with_saved_record(config: TaskConfig, summary: Mapping[str, Any], name: str) -> TaskConfig:
-    """A rescoring is of the documents that its run read."""
+    """Copy those records from a saved run, since `rescore` scores the documents that it read."""
     saved = summary.get("configs", {}).get(name, {}).get("metadata") or {}
     return _with_metadata(config, {key: saved[key] for key in (DATA_FILE, HOLDOUT) if key in saved})
 
@@ -217,7 +212,7 @@ def announce(record: Mapping[str, Any]) -> None:
         by_reason.setdefault(excluded["reason"], []).append(excluded["row"])
     for reason, rows in list(by_reason.items())[:10]:
         noun = "row" if len(rows) == 1 else "rows"
-        log.warning("%s: leaving out %s %s: %s.", name, noun, some_of(rows), reason)
+        notify("rows_left_out", file=name, rows=f"{noun} {some_of(rows)}", reason=reason)
 
 
 def _unusual_facts(record: Mapping[str, Any]) -> Iterator[str]:

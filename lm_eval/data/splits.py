@@ -24,9 +24,287 @@ from lm_eval.data.downloads import mirror_path, mirrored, use_mirrored_nltk_data
 from lm_eval.data.questions import TABLE, TableSplit, load_tables
 from lm_eval.data.table_files import json_values
 
+# A `datasets.Dataset`, or a list of documents.
+Split = Any
+_ROWS_AT_ONCE = 1000
 
-class Cards:
-    """`datasets` fetches and parses the card for each configuration, and MMLU has 57."""
+# Only these keys of a table's row decide its hold-out: answers get corrected, and columns added.
+_ASKED_KEYS = ("question", "context", "messages", "choices")
+
+
+class UnavailableError(UsageError):
+    """The whole data set is out of reach, whichever of its parts is asked for."""
+
+
+class DataLoader:
+    """One run's data. Many tasks share a data set, which is loaded, or fails, only once."""
+
+    def __init__(self) -> None:
+        self._loaded: dict[str, Mapping[str, Split]] = {}
+        self._unavailable: dict[str, UnavailableError] = {}
+        self._cards = _CardCache()
+
+    def load(
+        self, path: str, name: str | None, options: Mapping[str, Any], folder: Path | None
+    ) -> Mapping[str, Split]:
+        """`folder` is where relative files lie, if the working folder lacks them."""
+        if path in self._unavailable:
+            raise self._unavailable[path]
+        options = {key: value for key, value in options.items() if key != "trust_remote_code"}
+        if "data_files" in options:
+            options["data_files"] = _locate(options["data_files"], folder, patterns=path != TABLE)
+        key = repr((path, name, options))
+        if key not in self._loaded:
+            is_configuration = name and options.keys() <= {"revision"}
+            try:
+                with self._cards.reused() if is_configuration else nullcontext():
+                    self._loaded[key] = _load(path, name, options)
+            except UnavailableError as error:
+                self._unavailable[path] = error
+                raise
+        return self._loaded[key]
+
+
+def process_split(split: Split, process: Callable[[Split], Split] | None) -> Split:
+    """Apply a task's `process_docs`, which may call the methods of a `Dataset`."""
+    if process is not None:
+        import datasets
+
+        # A cached `map` would replay the shuffle of whichever run came first.
+        was_caching = datasets.is_caching_enabled()
+        datasets.disable_caching()
+        try:
+            is_table = isinstance(split, TableSplit)
+            split = process(datasets.Dataset.from_list(split) if is_table else split)
+        finally:
+            if was_caching:
+                datasets.enable_caching()
+    # A streamed split has no length.
+    return _keep_images_encoded(split if hasattr(split, "__len__") else list(split))
+
+
+def iter_rows(split: Split, positions: Sequence[int]) -> Iterator[Doc]:
+    """Yield the rows at these positions, holding only one batch of them at a time."""
+    if isinstance(split, list | tuple):
+        yield from map(split.__getitem__, positions)
+        return
+    # A Dataset is slow to index one row at a time, and copies all that it is asked for at once.
+    for start in range(0, len(positions), _ROWS_AT_ONCE):
+        columns = split[positions[start : start + _ROWS_AT_ONCE]]
+        for row in zip(*columns.values(), strict=True):
+            yield dict(zip(columns, row, strict=True))
+
+
+def take_rows(split: Split, positions: Sequence[int]) -> list[Doc]:
+    return list(iter_rows(split, positions))
+
+
+def serve_helpers_from_mirror() -> None:
+    """Give the mirror to task helpers that fetch data on their own.
+
+    Call this before a helper is imported, since it may keep `load_dataset` by name.
+    """
+    if os.environ.get("LM_EVAL_DATA_DIR"):
+        use_mirrored_nltk_data()
+        _redirect_load_dataset()
+
+
+@cache
+def _redirect_load_dataset() -> None:
+    import datasets
+
+    load_dataset = datasets.load_dataset
+
+    @wraps(load_dataset)
+    def load(path: str, *args: Any, **options: Any) -> Any:
+        if copy := None if Path(path).exists() else mirrored(path):
+            options.pop("revision", None)
+            options = dict(_with_own_cache(str(copy), options))
+        if "data_files" in options:
+            options["data_files"] = _locate(options["data_files"], None)
+        return load_dataset(str(copy or path), *args, **options)
+
+    datasets.load_dataset = load
+
+
+# The hold-out
+
+
+def on_chosen_side(
+    config: TaskConfig, split: Split, doc_ids: Sequence[int], run: RunConfig
+) -> Sequence[int]:
+    """Keep the documents that `--holdout` sets aside if `--use_holdout`, and otherwise the rest."""
+    if not run.holdout:
+        return doc_ids
+    if config.num_fewshot and _draws_shots_from_evaluated(config):
+        raise UsageError(
+            f"{config.task} draws its shots from the rows that it evaluates, so its prompts would "
+            "show held-out answers. Give it fewshot_config.samples or a split of shots."
+        )
+    has_roles = config.dataset_path == TABLE and "columns" in (config.dataset_kwargs or {})
+    docs = iter_rows(split, doc_ids)
+    places = (place_of(_asked_part(doc) if has_roles else doc) for doc in docs)
+    sides = zip(doc_ids, places, strict=True)
+    return [doc_id for doc_id, place in sides if (place < run.holdout) == run.use_holdout]
+
+
+def place_of(doc: Doc) -> float:
+    """Hash a document to a number from 0 to 1. A change here would alter every user's hold-out."""
+    text = json.dumps(doc, sort_keys=True, ensure_ascii=False, default=_hashable_text)
+    text = unicodedata.normalize("NFC", text).casefold()
+    digest = hashlib.sha256(text.encode("utf-8", "surrogatepass")).digest()
+    return int.from_bytes(digest[:6], "big") / 2**48
+
+
+def _asked_part(doc: Doc) -> Doc:
+    return {key: doc[key] for key in _ASKED_KEYS if doc.get(key)} or doc
+
+
+def _hashable_text(value: Any) -> str:
+    content = bytes_of(value) if is_pillow_image(value) else value
+    return hashlib.sha256(content).hexdigest() if isinstance(content, bytes) else str(content)
+
+
+def _draws_shots_from_evaluated(config: TaskConfig) -> bool:
+    named = config.fewshot_config.split or config.fewshot_split
+    if not named and config.fewshot_config.samples is not None:
+        return False
+    pool = named or config.training_split or config.validation_split or config.test_split
+    return pool == config.evaluated_split
+
+
+# Loading through `datasets`
+
+
+def _load(path: str, name: str | None, options: dict[str, Any]) -> Mapping[str, Split]:
+    if path == TABLE and "data_files" in options:
+        return load_tables(options)
+    import datasets
+    import pyarrow
+
+    # Otherwise even a local file is reported to a download counter.
+    datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False
+    copy = None if Path(path).exists() else mirrored(path)
+    if copy:
+        options = {key: value for key, value in options.items() if key != "revision"}
+    try:
+        with hidden("scipy.io"):  # slow to import, and wanted only by loading scripts
+            splits = _load_dataset(str(copy or path), name, options)
+    except datasets.exceptions.DatasetGenerationError as error:
+        files = options.get("data_files", path)
+        raise UsageError(f"Can't read {files}: {error.__cause__ or error}") from error
+    except Exception as error:
+        is_remote = not (copy or "data_files" in options or Path(path).exists())
+        is_bad_option = isinstance(error, ValueError | TypeError) and not isinstance(error, OSError)
+        if is_remote and not is_bad_option:
+            raise UnavailableError(_explain_unavailable(path, error)) from error
+        raise UsageError(f"Can't load {path}: {error}") from error
+    # Converting a file for the first time leaves several times its size in Arrow's pool.
+    pyarrow.default_memory_pool().release_unused()
+    return splits
+
+
+def _load_dataset(path: str, name: str | None, options: Mapping[str, Any]) -> Mapping[str, Split]:
+    import datasets
+
+    options = _with_own_cache(path, options)
+    try:
+        splits: Mapping[str, Split] = datasets.load_dataset(path, name, **options)
+    except (datasets.exceptions.DatasetGenerationError, ValueError) as error:
+        if "CAPACITY" not in str(error.__cause__ or error):
+            raise
+        splits = _load_long_rows(path, name, options)
+    return splits
+
+
+def _load_long_rows(path: str, name: str | None, options: Mapping[str, Any]) -> Any:
+    """Read JSON whose rows are too long for Arrow's parser, which stops at about 1 MB.
+
+    `datasets` still finds, fetches and unpacks the files, as text.
+    """
+    import datasets
+
+    config = datasets.load_dataset_builder(path, name, **options).config
+    texts = datasets.load_dataset(
+        "text", data_files=config.data_files, sample_by="document", encoding=config.encoding
+    )
+    splits = {}
+    for split, files in texts.items():
+        rows = [row for file in files for row in _rows_of(file["text"])]
+        names = config.features or dict.fromkeys(key for row in rows for key in row)
+        columns = {key: [row.get(key) for row in rows] for key in names}
+        splits[split] = datasets.Dataset.from_dict(columns, config.features)
+    return datasets.DatasetDict(splits)
+
+
+def _rows_of(text: str) -> Iterator[dict[str, Any]]:
+    for _, value in json_values(text.removeprefix("\ufeff")):
+        yield from value if isinstance(value, list) else [value]
+
+
+def _explain_unavailable(path: str, error: Exception) -> str:
+    if "gated" in str(error).lower():
+        return (
+            f"The data set {path} is gated. Accept its terms at "
+            f"https://huggingface.co/datasets/{path}, then run `hf auth login` or set HF_TOKEN."
+        )
+    cause = str(error).strip().partition("\n")[0]
+    return (
+        f"The data set {path} can't be reached ({cause}). Check its name and your connection, "
+        f"log in if it is private or gated, or put a copy at {path} in the folder that "
+        "LM_EVAL_DATA_DIR names."
+    )
+
+
+def _locate(files: Any, folder: Path | None, *, patterns: bool = True) -> Any:
+    """Point `data_files` at the mirror's copies, and at files beside the task file.
+
+    `datasets` takes each name for a pattern, so the brackets in a folder's name are escaped.
+    """
+    if isinstance(files, Mapping):
+        return {split: _locate(item, folder, patterns=patterns) for split, item in files.items()}
+    if isinstance(files, list):
+        return [_locate(item, folder, patterns=patterns) for item in files]
+    if not isinstance(files, str):
+        return files
+    literally = escape if patterns else str
+    if "://" in files:
+        copy = mirrored(mirror_path(files))
+        return literally(str(copy)) if copy else files
+    pattern = files if patterns else escape(files)
+    if folder and not _matches(pattern, Path()) and _matches(pattern, folder):
+        return str(Path(literally(str(folder))) / files)
+    return files
+
+
+def _matches(pattern: str, folder: Path) -> bool:
+    return bool(glob(pattern, root_dir=folder))  # noqa: PTH207 (Path.glob refuses absolute ones)
+
+
+def _with_own_cache(path: str, options: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Give a local folder a cache that is keyed by its files.
+
+    `datasets` knows a folder by its last name and its card, and would serve another's rows.
+    """
+    import datasets
+
+    folder = Path(path).resolve()
+    if options.get("data_files") or not (folder / "README.md").is_file():
+        return options
+    root = Path(options.get("cache_dir") or datasets.config.HF_DATASETS_CACHE)
+    root = root.expanduser().resolve()
+    # Unlike rglob, this follows links and leaves out hidden folders, as `datasets` does.
+    states = sorted(
+        (str(file), (state := file.stat()).st_size, state.st_mtime_ns)
+        for file in map(Path, glob(f"{escape(str(folder))}/**", recursive=True))  # noqa: PTH207
+        if file.is_file() and root not in file.parents
+    )
+    digest = hashlib.sha256(ascii(states).encode()).hexdigest()[:16]
+    return {**options, "cache_dir": str(root / "folders" / digest)}
+
+
+class _CardCache:
+    """Reads a data set's card once. `datasets` would for each configuration, and MMLU has 57."""
 
     def __init__(self) -> None:
         self._read: dict[str, Any] = {}
@@ -52,34 +330,14 @@ class Cards:
             yield
 
 
-def is_too_long(error: Exception) -> bool:
-    return "CAPACITY" in str(error.__cause__ or error)
+# Image columns
 
 
-def load_long_rows(path: str, name: str | None, options: Mapping[str, Any]) -> Any:
-    """`datasets` still finds, fetches and unpacks the files, as text."""
-    import datasets
+def _keep_images_encoded(split: Any) -> Any:
+    """Let images keep their bytes, and be decoded only when they are used.
 
-    config = datasets.load_dataset_builder(path, name, **options).config
-    texts = datasets.load_dataset(
-        "text", data_files=config.data_files, sample_by="document", encoding=config.encoding
-    )
-    splits = {}
-    for split, files in texts.items():
-        rows = [row for file in files for row in _rows_of(file["text"])]
-        names = config.features or dict.fromkeys(key for row in rows for key in row)
-        columns = {key: [row.get(key) for row in rows] for key in names}
-        splits[split] = datasets.Dataset.from_dict(columns, config.features)
-    return datasets.DatasetDict(splits)
-
-
-def _rows_of(text: str) -> Iterator[dict[str, Any]]:
-    for _, value in json_values(text.removeprefix("\ufeff")):
-        yield from value if isinstance(value, list) else [value]
-
-
-def keep_images_encoded(split: Any) -> Any:
-    """`datasets` would hold every picture's pixels, forget its file, and fetch any URL."""
+    `datasets` would hold every image's pixels, forget its file, and fetch any URL.
+    """
     datasets = sys.modules.get("datasets")
     if not (datasets and isinstance(split, datasets.Dataset)) or split.format["type"]:
         return split
@@ -92,278 +350,23 @@ def keep_images_encoded(split: Any) -> Any:
 
 
 def _image_feature(feature: Any) -> Any:
-    """That of a column of images, or of lists of them."""
+    """Return the image feature of a column of images or of lists of them, or else None."""
     item = getattr(feature, "feature", feature)
     is_image = isinstance(item, sys.modules["datasets"].Image)
     return item if is_image and item.decode and not item.mode else None
 
 
 def _open_columns(columns: list[str], batch: dict[str, Any]) -> dict[str, Any]:
-    return {name: _open(cells) if name in columns else cells for name, cells in batch.items()}
+    return {
+        name: _open_images(cells) if name in columns else cells for name, cells in batch.items()
+    }
 
 
-def _open(cell: Any) -> Any:
+def _open_images(cell: Any) -> Any:
     if isinstance(cell, list):
-        return list(map(_open, cell))
+        return list(map(_open_images, cell))
     # What won't open stays as it is stored. A task that uses it says so, with its document.
     with suppress(OSError, UsageError):
         if cell:
             return open_image(cell["bytes"] or Path(cell["path"] or "").read_bytes())
     return cell
-
-
-# A `datasets.Dataset`, or a list of documents.
-Split = Any
-_ROWS_AT_ONCE = 1000
-
-
-class UnavailableError(UsageError):
-    """The whole data set is out of reach, whichever of its parts is asked for."""
-
-
-class DataLoader:
-    """One run's data. Many tasks share a data set, which is loaded, or fails, only once."""
-
-    def __init__(self) -> None:
-        self._loaded: dict[str, Mapping[str, Split]] = {}
-        self._unavailable: dict[str, UnavailableError] = {}
-        self._cards = Cards()
-
-    def load(
-        self, path: str, name: str | None, options: Mapping[str, Any], folder: Path | None
-    ) -> Mapping[str, Split]:
-        """`folder` is where relative files lie, if the working folder lacks them."""
-        if path in self._unavailable:
-            raise self._unavailable[path]
-        options = {key: value for key, value in options.items() if key != "trust_remote_code"}
-        if "data_files" in options:
-            options["data_files"] = locate(options["data_files"], folder, patterns=path != TABLE)
-        key = repr((path, name, options))
-        if key not in self._loaded:
-            is_configuration = name and options.keys() <= {"revision"}
-            try:
-                with self._cards.reused() if is_configuration else nullcontext():
-                    self._loaded[key] = _load(path, name, options)
-            except UnavailableError as error:
-                self._unavailable[path] = error
-                raise
-        return self._loaded[key]
-
-
-def _load(path: str, name: str | None, options: dict[str, Any]) -> Mapping[str, Split]:
-    if path == TABLE and "data_files" in options:
-        return load_tables(options)
-    import datasets
-    import pyarrow
-
-    # Otherwise even a local file is reported to a download counter.
-    datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False
-    copy = None if Path(path).exists() else mirrored(path)
-    if copy:
-        options = {key: value for key, value in options.items() if key != "revision"}
-    try:
-        with hidden("scipy.io"):  # slow to import, and wanted only by loading scripts
-            splits = _load_dataset(str(copy or path), name, options)
-    except datasets.exceptions.DatasetGenerationError as error:
-        files = options.get("data_files", path)
-        raise UsageError(f"Can't read {files}: {error.__cause__ or error}") from error
-    except Exception as error:
-        is_remote = not (copy or "data_files" in options or Path(path).exists())
-        if is_remote and not _is_bad_option(error):
-            raise UnavailableError(_explain_unavailable(path, error)) from error
-        raise UsageError(f"Can't load {path}: {error}") from error
-    # Converting a file for the first time leaves several times its size in Arrow's pool.
-    pyarrow.default_memory_pool().release_unused()
-    return splits
-
-
-def _load_dataset(path: str, name: str | None, options: Mapping[str, Any]) -> Mapping[str, Split]:
-    import datasets
-
-    options = with_own_cache(path, options)
-    try:
-        splits: Mapping[str, Split] = datasets.load_dataset(path, name, **options)
-    except (datasets.exceptions.DatasetGenerationError, ValueError) as error:
-        if not is_too_long(error):
-            raise
-        splits = load_long_rows(path, name, options)
-    return splits
-
-
-def with_own_cache(path: str, options: Mapping[str, Any]) -> Mapping[str, Any]:
-    """`datasets` knows a folder by its last name and its card, and would serve another's rows."""
-    import datasets
-
-    folder = Path(path).resolve()
-    if options.get("data_files") or not (folder / "README.md").is_file():
-        return options
-    root = (
-        Path(options.get("cache_dir") or datasets.config.HF_DATASETS_CACHE).expanduser().resolve()
-    )
-    # Unlike rglob, this follows links and leaves out hidden folders, as `datasets` does.
-    states = sorted(
-        (str(file), (state := file.stat()).st_size, state.st_mtime_ns)
-        for file in map(Path, glob(f"{escape(str(folder))}/**", recursive=True))  # noqa: PTH207
-        if file.is_file() and root not in file.parents
-    )
-    digest = hashlib.sha256(ascii(states).encode()).hexdigest()[:16]
-    return {**options, "cache_dir": str(root / "folders" / digest)}
-
-
-def _is_bad_option(error: Exception) -> bool:
-    return isinstance(error, ValueError | TypeError) and not isinstance(error, OSError)
-
-
-def _explain_unavailable(path: str, error: Exception) -> str:
-    if "gated" in str(error).lower():
-        return (
-            f"The data set {path} is gated. Accept its terms at "
-            f"https://huggingface.co/datasets/{path}, then run `hf auth login` or set HF_TOKEN."
-        )
-    cause = str(error).strip().partition("\n")[0]
-    return (
-        f"The data set {path} can't be reached ({cause}). Check its name and your connection, "
-        f"log in if it is private or gated, or put a copy at {path} in the folder that "
-        "LM_EVAL_DATA_DIR names."
-    )
-
-
-def locate(files: Any, folder: Path | None, *, patterns: bool = True) -> Any:
-    """`datasets` takes each name for a pattern, in which a folder's brackets would be a class."""
-    if isinstance(files, Mapping):
-        return {split: locate(item, folder, patterns=patterns) for split, item in files.items()}
-    if isinstance(files, list):
-        return [locate(item, folder, patterns=patterns) for item in files]
-    if not isinstance(files, str):
-        return files
-    literally = escape if patterns else str
-    if "://" in files:
-        copy = mirrored(mirror_path(files))
-        return literally(str(copy)) if copy else files
-    pattern = files if patterns else escape(files)
-    if folder and not _matches(pattern, Path()) and _matches(pattern, folder):
-        return str(Path(literally(str(folder))) / files)
-    return files
-
-
-def _matches(pattern: str, folder: Path) -> bool:
-    return bool(glob(pattern, root_dir=folder))  # noqa: PTH207 (Path.glob refuses absolute ones)
-
-
-def process_split(split: Split, process: Callable[[Split], Split] | None) -> Split:
-    if process is not None:
-        with _without_map_cache():
-            split = process(_as_dataset(split) if isinstance(split, TableSplit) else split)
-    # A streamed split has no length.
-    return keep_images_encoded(split if hasattr(split, "__len__") else list(split))
-
-
-def _as_dataset(docs: list[Doc]) -> Split:
-    """Users' functions call `map` and `filter`."""
-    import datasets
-
-    return datasets.Dataset.from_list(docs)
-
-
-@contextmanager
-def _without_map_cache() -> Iterator[None]:
-    """A cached `map` would replay the shuffle of whichever run came first."""
-    import datasets
-
-    was_enabled = datasets.is_caching_enabled()
-    datasets.disable_caching()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            datasets.enable_caching()
-
-
-def iter_rows(split: Split, positions: Sequence[int]) -> Iterator[Doc]:
-    """Yield the rows at these positions, holding only one batch of them at a time."""
-    if isinstance(split, list | tuple):
-        yield from map(split.__getitem__, positions)
-        return
-    # A Dataset is slow to index one row at a time, and copies all that it is asked for at once.
-    for start in range(0, len(positions), _ROWS_AT_ONCE):
-        columns = split[positions[start : start + _ROWS_AT_ONCE]]
-        for row in zip(*columns.values(), strict=True):
-            yield dict(zip(columns, row, strict=True))
-
-
-def take_rows(split: Split, positions: Sequence[int]) -> list[Doc]:
-    return list(iter_rows(split, positions))
-
-
-def serve_helpers_from_mirror() -> None:
-    """Call this before a helper is imported, since it may keep `load_dataset` by name."""
-    if os.environ.get("LM_EVAL_DATA_DIR"):
-        use_mirrored_nltk_data()
-        _redirect_datasets()
-
-
-@cache
-def _redirect_datasets() -> None:
-    import datasets
-
-    datasets.load_dataset = _mirror_first(datasets.load_dataset)
-
-
-def _mirror_first(load_dataset: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(load_dataset)
-    def load(path: str, *args: Any, **options: Any) -> Any:
-        if copy := None if Path(path).exists() else mirrored(path):
-            options.pop("revision", None)
-            options = dict(with_own_cache(str(copy), options))
-        if "data_files" in options:
-            options["data_files"] = locate(options["data_files"], None)
-        return load_dataset(str(copy or path), *args, **options)
-
-    return load
-
-
-# Of a table's row, only what is asked counts: answers get corrected, and columns added.
-_ASKED = ("question", "context", "messages", "choices")
-
-
-def on_chosen_side(
-    config: TaskConfig, split: Split, doc_ids: Sequence[int], run: RunConfig
-) -> Sequence[int]:
-    """The held-out ones with `--use_holdout`, and otherwise the rest."""
-    if not run.holdout:
-        return doc_ids
-    if config.num_fewshot and _draws_shots_from_evaluated(config):
-        raise UsageError(
-            f"{config.task} draws its shots from the rows that it evaluates, so its prompts would "
-            "show held-out answers. Give it fewshot_config.samples or a split of shots."
-        )
-    has_roles = config.dataset_path == TABLE and "columns" in (config.dataset_kwargs or {})
-    docs = iter_rows(split, doc_ids)
-    places = (place_of(_asked_part(doc) if has_roles else doc) for doc in docs)
-    sides = zip(doc_ids, places, strict=True)
-    return [doc_id for doc_id, place in sides if (place < run.holdout) == run.use_holdout]
-
-
-def place_of(doc: Doc) -> float:
-    """From 0 to 1. To change this would move every user's rows across."""
-    text = json.dumps(doc, sort_keys=True, ensure_ascii=False, default=_hashable_text)
-    text = unicodedata.normalize("NFC", text).casefold()
-    digest = hashlib.sha256(text.encode("utf-8", "surrogatepass")).digest()
-    return int.from_bytes(digest[:6], "big") / 2**48
-
-
-def _asked_part(doc: Doc) -> Doc:
-    return {key: doc[key] for key in _ASKED if doc.get(key)} or doc
-
-
-def _hashable_text(value: Any) -> str:
-    content = bytes_of(value) if is_pillow_image(value) else value
-    return hashlib.sha256(content).hexdigest() if isinstance(content, bytes) else str(content)
-
-
-def _draws_shots_from_evaluated(config: TaskConfig) -> bool:
-    named = config.fewshot_config.split or config.fewshot_split
-    if not named and config.fewshot_config.samples is not None:
-        return False
-    pool = named or config.training_split or config.validation_split or config.test_split
-    return pool == config.evaluated_split

@@ -17,7 +17,7 @@ from xml.etree.ElementTree import ParseError
 from zipfile import ZipFile
 
 from lm_eval.core.errors import UsageError, did_you_mean
-from lm_eval.data import tables as cells
+from lm_eval.data import tables
 from lm_eval.data.tables import (
     ASKING_NAMES,
     MOST_ROWS_ABOVE,
@@ -46,18 +46,21 @@ _FORMATS = {
     ".parquet": "parquet",
 }
 
+# Text files
+_SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t ]*(\r\n|\r|\n)', re.IGNORECASE)
+_DELIMITERS = ",;\t|"
+_SNIFFED, _LONGEST_HEADER = 100_000, 2000
+_QUOTED = re.compile(r'(?<![^,;\t|\r\n])"[^"]*"')
+_NOT_BLANK = re.compile(r"\S")
 
-@contextmanager
-def errors_about(path: Path) -> Iterator[None]:
-    """Whatever is wrong inside is said of this file."""
-    try:
-        yield
-    except UsageError as error:
-        raise UsageError(f"{path}: {error}") from error
-    except RecursionError as error:
-        raise UsageError(f"{path}: its values are nested too deeply.") from error
-    except OSError as error:
-        raise UsageError(f"{path}: it can't be read: {error.strerror}.") from error
+# Workbooks
+_BUILT_IN = {"9": "0%", "10": "0.00%"}
+_PERCENT_OR_ZEROS = re.compile(r"[#,0.]+ ?%|00+")
+_FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^<>]*?\br="([A-Z]{1,3})(\d{1,10})"[^<>]*(?<!/)>')
+_STYLE = re.compile(rb'\ss="(\d+)"')
+_PARTS = ("xl/styles.xml", "xl/workbook.xml", "xl/_rels/workbook.xml.rels")
+_LAST_ROWS_BYTES = 1_000_000
+_DAMAGED = (zipfile.BadZipFile, zlib.error, EOFError, ParseError, KeyError)
 
 
 def read_table(
@@ -76,53 +79,39 @@ def read_table(
         if sheet is not None and kind != "xlsx":
             raise UsageError("only a workbook has sheets, so leave out --sheet.")
         if kind == "xlsx":
-            table = read_workbook(content, sheet, asking)
+            table = _read_workbook(content, sheet, asking)
         elif kind == "parquet":
-            table = read_parquet(content)
+            table = _read_parquet(content)
         else:
             text, facts["encoding"] = decode(content, encoding)
             if kind in ("json", "jsonl"):
-                table = read_json(text, asking, may_be_wrapped=kind == "json")
+                table = _read_json(text, asking, may_be_wrapped=kind == "json")
             else:
-                table = read_delimited(text, delimiter, asking)
+                table = _read_delimited(text, delimiter, asking)
     return replace(table, facts={**facts, "bytes": len(content), "format": kind, **table.facts})
 
 
-def _content(path: Path) -> bytes:
-    if not path.exists():
-        beside = (file.name for file in path.parent.glob("*") if file.suffix.lower() in _FORMATS)
-        raise UsageError(f"there is no such file.{did_you_mean(path.name, beside, most=1)}")
-    if not path.is_file() or path.suffix.lower() not in _FORMATS:
-        raise UsageError("expected a .csv, .tsv, .xlsx, .jsonl, .json or .parquet file.")
-    if (size := path.stat().st_size) > cells.MAX_FILE_BYTES:
-        raise UsageError(
-            f"it has {size:,} bytes, and the limit is {cells.MAX_FILE_BYTES:,}. Split it."
-        )
-    if not size:
-        raise UsageError("it is empty.")
-    return path.read_bytes()
-
-
-_SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t ]*(\r\n|\r|\n)', re.IGNORECASE)
-_DELIMITERS = ",;\t|"
-_SNIFFED, _LONGEST_HEADER = 100_000, 2000
-_QUOTED = re.compile(r'(?<![^,;\t|\r\n])"[^"]*"')
-_NOT_BLANK = re.compile(r"\S")
+@contextmanager
+def errors_about(path: Path) -> Iterator[None]:
+    """Put the file's name before any error that is raised inside."""
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from error
+    except RecursionError as error:
+        raise UsageError(f"{path}: its values are nested too deeply.") from error
+    except OSError as error:
+        raise UsageError(f"{path}: it can't be read: {error.strerror}.") from error
 
 
 def decode(content: bytes, encoding: str | None) -> tuple[str, str]:
-    """The text, and its encoding."""
+    """Return the text and the name of its encoding."""
     import chardet
 
-    encoding = (
-        encoding
-        or chardet.detect(
-            content,
-            max_bytes=len(content),
-            encoding_era=chardet.EncodingEra.MODERN_WEB,
-            prefer_superset=True,
-        )["encoding"]
-    )
+    if not encoding:
+        era, size = chardet.EncodingEra.MODERN_WEB, len(content)
+        guess = chardet.detect(content, max_bytes=size, encoding_era=era, prefer_superset=True)
+        encoding = guess["encoding"]
     if encoding is None:
         raise UsageError("it doesn't look like text. If it is, give --encoding.")
     try:
@@ -135,7 +124,25 @@ def decode(content: bytes, encoding: str | None) -> tuple[str, str]:
     return text, "utf-8" if is_ascii else encoding.lower()
 
 
-def read_delimited(text: str, delimiter: str | None, asking: Collection[str]) -> DataTable:
+def _content(path: Path) -> bytes:
+    if not path.exists():
+        beside = (file.name for file in path.parent.glob("*") if file.suffix.lower() in _FORMATS)
+        raise UsageError(f"there is no such file.{did_you_mean(path.name, beside, most=1)}")
+    if not path.is_file() or path.suffix.lower() not in _FORMATS:
+        raise UsageError("expected a .csv, .tsv, .xlsx, .jsonl, .json or .parquet file.")
+    if (size := path.stat().st_size) > tables.MAX_FILE_BYTES:
+        raise UsageError(
+            f"it has {size:,} bytes, and the limit is {tables.MAX_FILE_BYTES:,}. Split it."
+        )
+    if not size:
+        raise UsageError("it is empty.")
+    return path.read_bytes()
+
+
+# CSV and TSV
+
+
+def _read_delimited(text: str, delimiter: str | None, asking: Collection[str]) -> DataTable:
     declared = _SEP_LINE.match(text)
     if declared:
         text = text[declared.end() :]
@@ -153,7 +160,7 @@ def read_delimited(text: str, delimiter: str | None, asking: Collection[str]) ->
 
 
 def _delimiter_of_header(text: str, asking: Collection[str]) -> str:
-    """The rows are free text, and their commas would outvote the header's semicolons."""
+    """Look at the header only, since the rows' text may have more commas than delimiters."""
     top = _QUOTED.sub(lambda cell: " ".join(cell[0].split()), text[:_SNIFFED])
     lines = [line[:_LONGEST_HEADER] for line in top.splitlines()[:MOST_ROWS_ABOVE]]
     likeness = {
@@ -171,7 +178,7 @@ def _delimiter_of_header(text: str, asking: Collection[str]) -> str:
 
 
 def _delimited_rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    csv.field_size_limit(max(csv.field_size_limit(), cells.MAX_CELL_CHARACTERS))
+    csv.field_size_limit(max(csv.field_size_limit(), tables.MAX_CELL_CHARACTERS))
     # Without `strict`, a stray quote would make one cell of the rows after it.
     reader = csv.reader(
         io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True
@@ -191,8 +198,21 @@ def _delimited_rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]
         ) from error
 
 
-def read_json(text: str, asking: Collection[str], *, may_be_wrapped: bool) -> DataTable:
-    """An object a line, a list of objects, or, if it may be wrapped, an object that holds rows."""
+# JSON and Parquet
+
+
+def json_values(text: str) -> Iterator[tuple[int, Any]]:
+    """Yield each JSON value with its line number. U+2028 doesn't end a line."""
+    decoder, line, start, end = json.JSONDecoder(), 1, 0, 0
+    while found := _NOT_BLANK.search(text, end):
+        line += text.count("\n", start, found.start())
+        start = found.start()
+        value, end = decoder.raw_decode(text, start)
+        yield line, value
+
+
+def _read_json(text: str, asking: Collection[str], *, may_be_wrapped: bool) -> DataTable:
+    """Read an object a line, a list of objects or, if `may_be_wrapped`, an object of rows."""
     check_size(rows=text.count("\n{"))  # before the slow parsing
     try:
         values = list(json_values(text))
@@ -208,21 +228,11 @@ def read_json(text: str, asking: Collection[str], *, may_be_wrapped: bool) -> Da
         values = list(enumerate(only, 1))
     elif len(dict(values)) < len(values):  # rows that share a line can't be known by it
         values = [(number, value) for number, (_, value) in enumerate(values, 1)]
-    return table_of_records(values)
-
-
-def json_values(text: str) -> Iterator[tuple[int, Any]]:
-    """Each with its line. Only a newline ends one, and never U+2028."""
-    decoder, line, start, end = json.JSONDecoder(), 1, 0, 0
-    while found := _NOT_BLANK.search(text, end):
-        line += text.count("\n", start, found.start())
-        start = found.start()
-        value, end = decoder.raw_decode(text, start)
-        yield line, value
+    return _table_of_records(values)
 
 
 def _rows_within(whole: dict[str, Any], asking: Collection[str]) -> list[Any] | None:
-    """None if the object is itself a row."""
+    """Return the rows that an object holds, or None if it is itself a row."""
     if (rows := _rows_of_columns(whole, asking)) is not None:
         return rows
     parts = list(whole.values())
@@ -241,7 +251,7 @@ def _rows_within(whole: dict[str, Any], asking: Collection[str]) -> list[Any] | 
 
 
 def _rows_of_columns(whole: dict[str, Any], asking: Collection[str]) -> list[Any] | None:
-    """As pandas saves a table: each column by row's id or as a list, or `columns` with `data`."""
+    """Read pandas' forms: each column as a list or keyed by row, or `columns` with `data`."""
     columns, names, rows = list(whole.values()), whole.get("columns", []), whole.get("data", [])
     asked = next((column for name, column in whole.items() if folded(name) in asking), None)
     if _are_all(dict, columns):
@@ -260,7 +270,28 @@ def _are_all(kind: type, items: Any) -> bool:
     return isinstance(items, list) and bool(items) and all(isinstance(i, kind) for i in items)
 
 
-def table_of_records(records: Iterable[tuple[int, Any]]) -> DataTable:
+def _read_parquet(content: bytes) -> DataTable:
+    import pyarrow
+    import pyarrow.parquet
+
+    try:
+        file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(content))
+        about = file.metadata
+        groups = map(about.row_group, range(about.num_row_groups))
+        unpacked = sum(group.total_byte_size for group in groups)
+        check_size(rows=about.num_rows, columns=about.num_columns, unpacked=unpacked)
+        columns = file.read()
+        # 0.1 in single precision would otherwise read as 0.100000001490116.
+        for i, field in enumerate(columns.schema):
+            if field.type == pyarrow.float32():
+                shortest = columns.column(i).cast("string").cast("float64")
+                columns = columns.set_column(i, field.name, shortest)
+    except (pyarrow.ArrowException, OSError) as error:
+        raise UsageError(f"it is not a readable Parquet file ({error}).") from error
+    return _table_of_records(enumerate(columns.to_pylist(), 1))
+
+
+def _table_of_records(records: Iterable[tuple[int, Any]]) -> DataTable:
     """Keys that differ only in case or outer spaces are one column, unless a row has both."""
     header: dict[str, None] = {}
     spellings: dict[str, str] = {}
@@ -283,58 +314,10 @@ def table_of_records(records: Iterable[tuple[int, Any]]) -> DataTable:
     return DataTable(list(header), [row for row in rows if any(row.cells)], {})
 
 
-_BUILT_IN = {"9": "0%", "10": "0.00%"}
-_PERCENT_OR_ZEROS = re.compile(r"[#,0.]+ ?%|00+")
-_FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^<>]*?\br="([A-Z]{1,3})(\d{1,10})"[^<>]*(?<!/)>')
-_STYLE = re.compile(rb'\ss="(\d+)"')
-_PARTS = ("xl/styles.xml", "xl/workbook.xml", "xl/_rels/workbook.xml.rels")
+# Workbooks, whose size is checked before they are unpacked
 
 
-def filled_cells(sheet: bytes) -> Iterator[tuple[int, int, bytes]]:
-    """Each one's row and column, from 1, and its opening tag."""
-    for cell in _FILLED_CELL.finditer(sheet):
-        column = sum((c - 64) * 26**i for i, c in enumerate(reversed(cell[1])))
-        yield int(cell[2]), column, cell[0]
-
-
-def formats_of(archive: ZipFile, sheet: str) -> dict[tuple[int, int], str]:
-    """By row and column, those that show a percentage or leading zeros."""
-    if not set(_PARTS) <= set(archive.namelist()):
-        return {}
-    styles, book, links = (ElementTree.fromstring(archive.read(name)) for name in _PARTS)
-    own = styles.iterfind("{*}numFmts/*")
-    codes = _BUILT_IN | {each.get("numFmtId", ""): each.get("formatCode", "") for each in own}
-    by_style = {
-        str(position).encode(): code
-        for position, style in enumerate(styles.iterfind("{*}cellXfs/*"))
-        if _PERCENT_OR_ZEROS.fullmatch(code := codes.get(style.get("numFmtId", ""), ""))
-    }
-    if not by_style:
-        return {}
-    return {
-        (row, column): by_style[style[1]]
-        for row, column, tag in filled_cells(archive.read(_part_of(sheet, book, links)))
-        if (style := _STYLE.search(tag)) and style[1] in by_style
-    }
-
-
-def _part_of(sheet: str, book: ElementTree.Element, links: ElementTree.Element) -> str:
-    entry = {each.get("name"): each for each in book.iterfind("{*}sheets/*")}[sheet]
-    ids = [value for key, value in entry.items() if key.endswith("}id")]
-    target = "".join(link.get("Target", "") for link in links if link.get("Id") in ids)
-    return target[1:] if target.startswith("/") else f"xl/{target}"
-
-
-def as_typed(number: float, code: str) -> str:
-    text: str = as_text(number * 100 if code.endswith("%") else number)
-    return f"{text}%" if code.endswith("%") else text.zfill(len(code))
-
-
-_LAST_ROWS_BYTES = 1_000_000
-_DAMAGED = (zipfile.BadZipFile, zlib.error, EOFError, ParseError, KeyError)
-
-
-def read_workbook(content: bytes, sheet: str | None, asking: Collection[str]) -> DataTable:
+def _read_workbook(content: bytes, sheet: str | None, asking: Collection[str]) -> DataTable:
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     try:
@@ -345,7 +328,7 @@ def read_workbook(content: bytes, sheet: str | None, asking: Collection[str]) ->
         if sheet is not None:
             names = [_sheet_named(sheet, book.sheet_names)]
         sheets = {
-            name: _rows(book.get_sheet_by_name(name), formats_of(archive, name), asking)
+            name: _sheet_rows(book.get_sheet_by_name(name), _number_formats(archive, name), asking)
             for name in names
         }
     except (CalamineError, *_DAMAGED) as error:
@@ -378,19 +361,19 @@ def _check_workbook_size(archive: zipfile.ZipFile) -> None:
         if "worksheets/" in name and name.endswith(".xml"):
             sheet, last_row, last_column = archive.read(name), 0, 0
             for part in (sheet[-_LAST_ROWS_BYTES:], sheet):  # the end mostly settles it, at once
-                for row, column, _ in filled_cells(part):
+                for row, column, _ in _filled_cells(part):
                     last_row, last_column = max(last_row, row), max(last_column, column)
                 check_size(rows=last_row, columns=last_column)
 
 
-def _rows(
+def _sheet_rows(
     sheet: Any, formats: Mapping[tuple[int, int], str], asking: Collection[str]
 ) -> list[TableRow]:
     grid = sheet.to_python(skip_empty_area=False)
     for (row, column), code in formats.items():
         for values in grid[row - 1 : row]:
             if column <= len(values) and type(values[column - 1]) in (int, float):
-                values[column - 1] = as_typed(values[column - 1], code)
+                values[column - 1] = _as_typed(values[column - 1], code)
     # A cell merged over several rows, such as a shared context, is stored in the first alone.
     for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
         # Under a header of two rows, its names must not become a question.
@@ -406,22 +389,45 @@ def _rows(
     return [row for row in rows if any(row.cells)]
 
 
-def read_parquet(content: bytes) -> DataTable:
-    import pyarrow
-    import pyarrow.parquet
+def _filled_cells(sheet: bytes) -> Iterator[tuple[int, int, bytes]]:
+    """Yield each filled cell's row and column, from 1, and its opening XML tag."""
+    for cell in _FILLED_CELL.finditer(sheet):
+        column = sum((c - 64) * 26**i for i, c in enumerate(reversed(cell[1])))
+        yield int(cell[2]), column, cell[0]
 
-    try:
-        file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(content))
-        about = file.metadata
-        groups = map(about.row_group, range(about.num_row_groups))
-        unpacked = sum(group.total_byte_size for group in groups)
-        check_size(rows=about.num_rows, columns=about.num_columns, unpacked=unpacked)
-        columns = file.read()
-        # 0.1 in single precision would otherwise read as 0.100000001490116.
-        for i, field in enumerate(columns.schema):
-            if field.type == pyarrow.float32():
-                shortest = columns.column(i).cast("string").cast("float64")
-                columns = columns.set_column(i, field.name, shortest)
-    except (pyarrow.ArrowException, OSError) as error:
-        raise UsageError(f"it is not a readable Parquet file ({error}).") from error
-    return table_of_records(enumerate(columns.to_pylist(), 1))
+
+def _number_formats(archive: ZipFile, sheet: str) -> dict[tuple[int, int], str]:
+    """Return the formats that show a percentage or leading zeros, by row and column.
+
+    A workbook stores 50% as 0.5 and 007 as 7. calamine doesn't read formats, and openpyxl refuses
+    a whole workbook over one unusual font or fill.
+    """
+    if not set(_PARTS) <= set(archive.namelist()):
+        return {}
+    styles, book, links = (ElementTree.fromstring(archive.read(name)) for name in _PARTS)
+    own = styles.iterfind("{*}numFmts/*")
+    codes = _BUILT_IN | {each.get("numFmtId", ""): each.get("formatCode", "") for each in own}
+    by_style = {
+        str(position).encode(): code
+        for position, style in enumerate(styles.iterfind("{*}cellXfs/*"))
+        if _PERCENT_OR_ZEROS.fullmatch(code := codes.get(style.get("numFmtId", ""), ""))
+    }
+    if not by_style:
+        return {}
+    return {
+        (row, column): by_style[style[1]]
+        for row, column, tag in _filled_cells(archive.read(_sheet_part(sheet, book, links)))
+        if (style := _STYLE.search(tag)) and style[1] in by_style
+    }
+
+
+def _sheet_part(sheet: str, book: ElementTree.Element, links: ElementTree.Element) -> str:
+    entry = {each.get("name"): each for each in book.iterfind("{*}sheets/*")}[sheet]
+    ids = [value for key, value in entry.items() if key.endswith("}id")]
+    target = "".join(link.get("Target", "") for link in links if link.get("Id") in ids)
+    return target[1:] if target.startswith("/") else f"xl/{target}"
+
+
+def _as_typed(number: float, code: str) -> str:
+    text: str = as_text(number * 100 if code.endswith("%") else number)
+    return f"{text}%" if code.endswith("%") else text.zfill(len(code))

@@ -17,6 +17,35 @@ MAX_ROWS = 2_000_000
 MAX_CELLS = 20_000_000
 MAX_CELL_CHARACTERS = 10_000_000
 
+# For each role: the names that surely mean it, and those that do if no better one is there.
+USUAL_NAMES: Mapping[str, tuple[str, str]] = {
+    "messages": ("messages conversation conversations", ""),
+    "question": (
+        "question questions query queries prompt prompts instruction questiontext userquery "
+        "userquestion usermessage userinput userprompt",
+        "input inputs problem q text",
+    ),
+    "answer": (
+        "answer answers reference references expected gold groundtruth groundtruths ideal "
+        "referenceanswer expectedanswer correctanswer goldanswer idealanswer answerkey "
+        "expectedoutput expectedresponse",
+        "target solution correct output completion label a lastreply",
+    ),
+    "response": (
+        "response responses modelresponse modeloutput modelanswer actualoutput prediction",
+        "reply output completion actual lastreply",
+    ),
+    "context": ("context contexts passage retrievedcontexts", "input document"),
+    "choices": ("choices options", ""),
+    "system": ("systemprompt systemmessage systeminstruction systeminstructions", "system"),
+}
+ASKING_NAMES = frozenset(" ".join((*USUAL_NAMES["messages"], *USUAL_NAMES["question"])).split())
+_SURE_NAMES, _UNSURE_NAMES = (
+    frozenset(" ".join(names).split()) for names in zip(*USUAL_NAMES.values(), strict=True)
+)
+_LONGEST_NAME = 1000
+MOST_ROWS_ABOVE = 50
+
 
 class TableRow(NamedTuple):
     number: int  # from 1, as a spreadsheet or an editor shows it
@@ -30,7 +59,7 @@ class DataTable:
     facts: Mapping[str, Any]  # how it was read, for the record
 
     def column(self, *names: str) -> list[Any]:
-        """Of several columns, each row's first cell that isn't blank."""
+        """Return a column. Of several, return each row's first cell that isn't blank."""
         places = list(map(self.header.index, names))
         return [first_filled(row.cells[i] for i in places) for row in self.rows]
 
@@ -65,7 +94,7 @@ def row_of(number: int, values: Sequence[Any]) -> TableRow:
 
 
 def as_text(value: Any) -> Any:
-    """As it would be typed. What is inside a list or mapping keeps its spaces."""
+    """Write a value as it would be typed. Text inside a list or mapping keeps its spaces."""
     if isinstance(value, str):
         return value.replace("\r\n", "\n").replace("\r", "\n").strip()
     return _nested(value)
@@ -100,73 +129,13 @@ def _number(value: float) -> str:
     return f"{Decimal(digits):f}" if 1e-15 < abs(value) < 1e21 else digits
 
 
-# For each role: the names that surely mean it, and those that do if no better one is there.
-USUAL_NAMES: Mapping[str, tuple[str, str]] = {
-    "messages": ("messages conversation conversations", ""),
-    "question": (
-        "question questions query queries prompt prompts instruction questiontext userquery "
-        "userquestion usermessage userinput userprompt",
-        "input inputs problem q text",
-    ),
-    "answer": (
-        "answer answers reference references expected gold groundtruth groundtruths ideal "
-        "referenceanswer expectedanswer correctanswer goldanswer idealanswer answerkey "
-        "expectedoutput expectedresponse",
-        "target solution correct output completion label a lastreply",
-    ),
-    "response": (
-        "response responses modelresponse modeloutput modelanswer actualoutput prediction",
-        "reply output completion actual lastreply",
-    ),
-    "context": ("context contexts passage retrievedcontexts", "input document"),
-    "choices": ("choices options", ""),
-    "system": ("systemprompt systemmessage systeminstruction systeminstructions", "system"),
-}
-ASKING_NAMES = frozenset(" ".join((*USUAL_NAMES["messages"], *USUAL_NAMES["question"])).split())
-_SURE_NAMES, _UNSURE_NAMES = (
-    frozenset(" ".join(names).split()) for names in zip(*USUAL_NAMES.values(), strict=True)
-)
-_LONGEST_NAME = 1000
-MOST_ROWS_ABOVE = 50
-
-
-def folded(header: str) -> str:
-    """`Expected answer (EN)` and `expected_answer` are one name."""
-    text = unicodedata.normalize("NFKC", header).casefold()
-    return re.sub(r"(?<=.)\([^()]*\)\s*$|[\W_]", "", text) or text
-
-
-def width(row: TableRow) -> int:
-    return sum(map(bool, row.cells))
-
-
-def likeness_to_header(cells: Iterable[str], asking: Collection[str]) -> int:
-    """1 with the question's name, which a title may be too, and 2 with a further sure name."""
-    names = {folded(cell) for cell in cells if len(cell) <= _LONGEST_NAME}
-    if not names.intersection(asking):
-        return 0
-    return 1 + (len(names & {*_SURE_NAMES, *asking} - _UNSURE_NAMES) > 1)
-
-
-def find_header(rows: Sequence[TableRow], asking: Collection[str]) -> int | None:
-    wide, top = _wide_rows(rows), range(min(len(rows), MOST_ROWS_ABOVE))
-    likeness = {i: likeness_to_header(rows[i].cells, asking) for i in top}
-    # Notes beside a table have no header, so two sure names make one however narrow it is.
-    likeness = {i: own for i, own in likeness.items() if own > 1 or i in wide}
-    best = max(likeness, key=likeness.__getitem__)
-    return best if likeness[best] else None
-
-
-def _wide_rows(rows: Sequence[TableRow]) -> list[int]:
-    """Those near the top that are no mere title."""
-    widths = list(map(width, rows[:MOST_ROWS_ABOVE]))
-    return [i for i, own in enumerate(widths) if 2 * own > max(widths)]
+# The header
 
 
 def table_of(
     rows: Sequence[TableRow], asking: Collection[str], facts: Mapping[str, Any]
 ) -> DataTable:
-    """From the rows of a sheet that aren't blank. What is above the header is dropped."""
+    """Make a table of a sheet's filled rows, dropping those above the header."""
     if not rows:
         raise UsageError("it is empty.")
     found = find_header(rows, asking)
@@ -186,8 +155,37 @@ def table_of(
     )
 
 
+def find_header(rows: Sequence[TableRow], asking: Collection[str]) -> int | None:
+    wide, top = _wide_rows(rows), range(min(len(rows), MOST_ROWS_ABOVE))
+    likeness = {i: likeness_to_header(rows[i].cells, asking) for i in top}
+    # Notes beside a table have no header, so two sure names make one however narrow it is.
+    likeness = {i: own for i, own in likeness.items() if own > 1 or i in wide}
+    best = max(likeness, key=likeness.__getitem__)
+    return best if likeness[best] else None
+
+
+def _wide_rows(rows: Sequence[TableRow]) -> list[int]:
+    """Return the positions of the rows near the top that have too many cells for a title."""
+    widths = [sum(map(bool, row.cells)) for row in rows[:MOST_ROWS_ABOVE]]
+    return [i for i, own in enumerate(widths) if 2 * own > max(widths)]
+
+
+def likeness_to_header(cells: Iterable[str], asking: Collection[str]) -> int:
+    """Score a row: 1 if it names the question, as a title may, and 2 if another role too."""
+    names = {folded(cell) for cell in cells if len(cell) <= _LONGEST_NAME}
+    if not names.intersection(asking):
+        return 0
+    return 1 + (len(names & {*_SURE_NAMES, *asking} - _UNSURE_NAMES) > 1)
+
+
+def folded(header: str) -> str:
+    """Normalize a header, so that `Expected answer (EN)` and `expected_answer` are equal."""
+    text = unicodedata.normalize("NFKC", header).casefold()
+    return re.sub(r"(?<=.)\([^()]*\)\s*$|[\W_]", "", text) or text
+
+
 def distinct(names: Iterable[str]) -> list[str]:
-    """A second `note` becomes `note (2)`."""
+    """Make names unique: a second `note` becomes `note (2)`."""
     times: dict[str, int] = {}
     for name in names:
         unique = name

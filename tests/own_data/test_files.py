@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lm_eval.core.errors import UsageError
-from lm_eval.data import tables as cells
+from lm_eval.data import tables
 from lm_eval.data.table_files import decode, read_table
 from tests.own_data.saving import (
     HEADER,
@@ -23,7 +23,7 @@ from tests.own_data.saving import (
     save,
     task_of,
 )
-from tests.support import ask, run_cli, write_task
+from tests.support import ask, notices, run_cli, write_task
 
 TITLED = [["Questions, March 2024"], [], HEADER, *ROWS]
 NUMBERS = {"4": 4.0, "2.5": 2.5}
@@ -142,6 +142,17 @@ def test_a_workbook_keeps_percentages_and_leading_zeros(tmp_path):
     assert [doc["answer"] for doc in docs_of(path)] == ["7%", "12.5%", "100%", "007", "n/a", "2.5"]
 
 
+def test_an_unusual_style_does_not_stop_a_workbook(tmp_path):
+    def set_format(book):
+        book["Quiz"]["B2"].number_format = "0%"
+
+    book = save(tmp_path, as_workbook(set_format, Quiz=[HEADER[:2], ["q", 0.07]]), "plain.xlsx")
+    with zipfile.ZipFile(book) as plain, zipfile.ZipFile(tmp_path / "quiz.xlsx", "w") as odd:
+        for name in plain.namelist():
+            odd.writestr(name, plain.read(name).replace(b'family val="2"', b'family val="34"'))
+    assert docs_of(tmp_path / "quiz.xlsx") == [{"question": "q", "answer": "7%"}]
+
+
 def test_a_header_of_two_rows_adds_no_question(tmp_path):
     rows = [HEADER[:2], [None, "(short)"], ["Why?", "So"]]
     book = as_workbook(lambda book: book["Quiz"].merge_cells("A1:A2"), Quiz=rows)
@@ -236,7 +247,7 @@ def test_a_long_cell_is_read_up_to_the_limit(tmp_path, monkeypatch):
         save(tmp_path, as_csv([*rows, rows[0].values()])),
     ]
     assert [len(read_table(path).rows[0].cells[0]) for path in paths] == [200_000] * 2
-    monkeypatch.setattr(cells, "MAX_CELL_CHARACTERS", 1000)
+    monkeypatch.setattr(tables, "MAX_CELL_CHARACTERS", 1000)
     for path in paths:
         with pytest.raises(UsageError, match=r"row \d has a cell of over 1,000 characters"):
             read_table(path)
@@ -244,13 +255,13 @@ def test_a_long_cell_is_read_up_to_the_limit(tmp_path, monkeypatch):
 
 def test_a_file_past_a_limit_is_refused_before_it_is_unpacked(tmp_path, monkeypatch):
     with (tmp_path / "big.csv").open("wb") as file:
-        file.truncate(cells.MAX_FILE_BYTES + 1)
+        file.truncate(tables.MAX_FILE_BYTES + 1)
     with pytest.raises(UsageError, match="the limit is 250,000,000"):
         read_table(tmp_path / "big.csv")
     book = as_workbook(lambda book: book["Quiz"].cell(900_000, 16_000, "x"), Quiz=[HEADER])
     with pytest.raises(UsageError, match="spans 14,400,000,000 cells"):
         read_table(save(tmp_path, book, "far.xlsx"))
-    monkeypatch.setattr(cells, "MAX_UNPACKED_BYTES", 1000)
+    monkeypatch.setattr(tables, "MAX_UNPACKED_BYTES", 1000)
     with zipfile.ZipFile(tmp_path / "packed.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("xl/sharedStrings.xml", " " * 2000)
     with pytest.raises(UsageError, match="unpacks to 2,000 bytes"):
@@ -260,8 +271,8 @@ def test_a_file_past_a_limit_is_refused_before_it_is_unpacked(tmp_path, monkeypa
 @pytest.mark.parametrize("name", ["clean.csv", "lines.jsonl", "table.parquet", "book.xlsx"])
 def test_too_many_rows_are_refused_before_any_is_built(tmp_path, monkeypatch, name):
     path = save(tmp_path, FORMS[name](), name)
-    monkeypatch.setattr(cells, "MAX_ROWS", 5)
-    monkeypatch.setattr(cells, "as_text", None)
+    monkeypatch.setattr(tables, "MAX_ROWS", 5)
+    monkeypatch.setattr(tables, "as_text", None)
     with pytest.raises(UsageError, match=f"{name}: it has more than 5 rows"):
         read_table(path)
 
@@ -281,7 +292,7 @@ def test_csv_in_a_task_file_is_typed_only_for_the_tasks_code(tmp_path, caplog):
     assert targets("table") == ["007", "NA", "4"]
     assert targets("table", f"process_docs: !function {__name__}.keep_two") == ["007", "NA"]
     assert targets("csv") == ["007", "NA", "4"]
-    assert not [record for record in caplog.records if "changed" in record.message]
+    assert "csv_cells_retyped" not in notices(caplog)
     typed = targets("csv", f"process_docs: !function {__name__}.keep_two\nknown_bad_targets: [1]")
     assert typed == [7.0, None]
     [warning] = [record.message for record in caplog.records if "changed" in record.message]
