@@ -5,7 +5,7 @@ import shutil
 import sys
 import textwrap
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -51,6 +51,69 @@ def main(arguments: Sequence[str]) -> int:
     if kind == "runs":
         _print_journals(glob)
     return ExitStatus.COMPLETE
+
+
+def clean(arguments: Sequence[str]) -> int:
+    parser = Parser(
+        "clean",
+        "[JOURNAL...]",
+        "Delete the abandoned journals that `ls runs` lists, with the replies that they hold.\n"
+        "Results, caches and the journals of live runs stay.",
+        "",
+    )
+    parser.add_argument("names", nargs="*", metavar="JOURNAL", help="Only these. Default: all.")
+    names = set(parser.parse(arguments)["names"])
+
+    from lm_eval.runner.journal_folder import abandoned_journals, delete
+
+    if names and (unknown := names - {journal.path.stem for journal in abandoned_journals()}):
+        raise UsageError(f"{min(unknown)!r} is no abandoned journal. `lm-eval ls runs` lists them.")
+    sizes = []
+    for journal in abandoned_journals():
+        if journal.path.stem in names or not names:
+            try:
+                delete(journal.path)
+            except OSError as error:
+                raise EvalError(f"Can't delete {journal.path}: {error.strerror}.") from error
+            sizes.append(journal.size)
+    print_text(f"Deleted {count(len(sizes), 'journal')}, {sum(sizes) / 1e6:,.1f} MB.")
+    return ExitStatus.COMPLETE
+
+
+class Benchmark(NamedTuple):
+    """The tasks and groups whose `about` names the same benchmark."""
+
+    name: str
+    names: list[str]  # that --tasks takes
+    metrics: list[str]
+    purpose: str
+    source: str
+    checked_on: dict[str, list[str]]  # what it was run on, with the tasks of which that is true
+
+
+def benchmarks(index: TaskIndex) -> list[Benchmark]:
+    families: dict[str, list[Entry]] = {}
+    for entry in index.entries.values():
+        if name := entry.about.get("benchmark"):
+            families.setdefault(str(name), []).append(entry)
+    return [_benchmark(name, families[name]) for name in sorted(families, key=str.lower)]
+
+
+def _benchmark(name: str, entries: list[Entry]) -> Benchmark:
+    # Groups and short names come first: they are what people run.
+    entries = sorted(entries, key=lambda entry: (entry.kind != "group", len(entry.name)))
+    checked_on: dict[str, list[str]] = {}
+    for entry in entries:
+        if data := entry.about.get("checked_on"):
+            checked_on.setdefault(str(data), []).append(entry.name)
+    return Benchmark(
+        name,
+        [entry.name for entry in entries],
+        list(dict.fromkeys(metric for entry in entries for metric in entry.metrics)),
+        str(entries[0].about.get("purpose") or ""),
+        str(entries[0].about.get("source") or ""),
+        checked_on,
+    )
 
 
 def _paragraphs(rows: Sequence[Sequence[str]]) -> Iterator[str]:
@@ -146,68 +209,3 @@ def _print_journals(glob: str) -> None:
 
 def _minute(seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))
-
-
-class Benchmark(NamedTuple):
-    name: str
-    names: list[str]  # that --tasks takes
-    metrics: list[str]
-    purpose: str
-    source: str
-    checked_on: dict[str, list[str]]  # what it was run on, with the tasks of which that is true
-
-
-def benchmarks(index: TaskIndex) -> list[Benchmark]:
-    families: dict[str, list[Entry]] = {}
-    for entry in index.entries.values():
-        if name := entry.about.get("benchmark"):
-            families.setdefault(str(name), []).append(entry)
-    return [_benchmark(name, families[name]) for name in sorted(families, key=str.lower)]
-
-
-def _benchmark(name: str, entries: list[Entry]) -> Benchmark:
-    # Groups and short names come first: they are what people run.
-    entries = sorted(entries, key=lambda entry: (entry.kind != "group", len(entry.name)))
-    checked_on: dict[str, list[str]] = {}
-    for entry in entries:
-        if data := entry.about.get("checked_on"):
-            checked_on.setdefault(str(data), []).append(entry.name)
-    return Benchmark(
-        name,
-        [entry.name for entry in entries],
-        _distinct(metric for entry in entries for metric in entry.metrics),
-        str(entries[0].about.get("purpose") or ""),
-        str(entries[0].about.get("source") or ""),
-        checked_on,
-    )
-
-
-def _distinct(items: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(items))
-
-
-def clean(arguments: Sequence[str]) -> int:
-    parser = Parser(
-        "clean",
-        "[JOURNAL...]",
-        "Delete the abandoned journals that `ls runs` lists, with the replies that they hold.\n"
-        "Results, caches and the journals of live runs stay.",
-        "",
-    )
-    parser.add_argument("names", nargs="*", metavar="JOURNAL", help="Only these. Default: all.")
-    names = set(parser.parse(arguments)["names"])
-
-    from lm_eval.runner.journal_folder import abandoned_journals, delete
-
-    if names and (unknown := names - {journal.path.stem for journal in abandoned_journals()}):
-        raise UsageError(f"{min(unknown)!r} is no abandoned journal. `lm-eval ls runs` lists them.")
-    sizes = []
-    for journal in abandoned_journals():
-        if journal.path.stem in names or not names:
-            try:
-                delete(journal.path)
-            except OSError as error:
-                raise EvalError(f"Can't delete {journal.path}: {error.strerror}.") from error
-            sizes.append(journal.size)
-    print_text(f"Deleted {count(len(sizes), 'journal')}, {sum(sizes) / 1e6:,.1f} MB.")
-    return ExitStatus.COMPLETE

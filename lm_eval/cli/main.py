@@ -1,20 +1,29 @@
 """The `lm-eval` command: dispatch, exit statuses, and the flags and output that commands share."""
 
+from collections.abc import Callable
+from collections.abc import Collection
+from collections.abc import Sequence
+from importlib import import_module
+from lm_eval.core.errors import EvalError
+from lm_eval.core.errors import ExitStatus
+from lm_eval.core.errors import UsageError
+from lm_eval.core.errors import did_you_mean
+from lm_eval.core.files import write_atomically
+from lm_eval.core.format import printable
+from lm_eval.core.secrets import redact
+from lm_eval.core.version import __version__
+from pathlib import Path
+from typing import Any
+from typing import NoReturn
+from typing import TYPE_CHECKING
 import argparse
 import io
 import logging
 import os
 import sys
-from collections.abc import Callable, Collection, Sequence
-from importlib import import_module
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
 
-from lm_eval.core.errors import EvalError, ExitStatus, UsageError, did_you_mean
-from lm_eval.core.files import write_atomically
-from lm_eval.core.format import printable
-from lm_eval.core.secrets import redact
-from lm_eval.core.version import __version__
+if TYPE_CHECKING:
+    from lm_eval.results.table import Table
 
 log = logging.getLogger("lm_eval")
 
@@ -38,6 +47,7 @@ _SHARED_MODULES = {
     "clean": "ls.clean",
     "init": "validate.init",
 }
+_LEVELS = ("DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL")
 _HELP = """\
 usage: lm-eval COMMAND [options]
 
@@ -59,7 +69,7 @@ def main(arguments: Sequence[str]) -> int:
     if arguments[0] == "--version":
         print(f"lm_eval {__version__}")
         return ExitStatus.COMPLETE
-    set_up_output()
+    _set_up_output()
     try:
         return _dispatch(list(arguments))
     except EvalError as error:
@@ -75,13 +85,6 @@ def main(arguments: Sequence[str]) -> int:
         # Through the log, which keeps secrets out of the traceback.
         log.exception("Unexpected failure.")
         return ExitStatus.FAILED
-
-
-def _dispatch(arguments: list[str]) -> int:
-    name = "run" if arguments[0].startswith("-") else arguments.pop(0)
-    if name not in COMMANDS:
-        raise UsageError(f"Unknown command {name!r}.{did_you_mean(name, COMMANDS)}")
-    return load_command(name)(arguments)
 
 
 def load_command(name: str) -> Callable[[Sequence[str]], int]:
@@ -148,21 +151,7 @@ class Parser(argparse.ArgumentParser):
             )
 
 
-if TYPE_CHECKING:
-    from lm_eval.results.table import Table
-
-_LEVELS = ("DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL")
-
-
-class _Handler(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        label = f"{record.levelname.capitalize()}: " if record.levelno > logging.INFO else ""
-        # Looked up each time, since a progress bar replaces it to print above itself.
-        print(label + printable(redact(self.format(record))), file=sys.stderr)
-
-
-def set_up_output() -> None:
-    log = logging.getLogger("lm_eval")
+def _set_up_output() -> None:
     log.handlers, log.propagate = [_Handler()], False
     log.setLevel(logging.INFO)
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -175,16 +164,7 @@ def set_verbosity(level: str | None) -> None:
     level = (level or os.environ.get("LMEVAL_LOG_LEVEL") or "INFO").upper()
     if level not in _LEVELS:
         raise UsageError(f"The verbosity is one of {', '.join(_LEVELS)}, not {level!r}.")
-    logging.getLogger("lm_eval").setLevel(level)
-
-
-def save_text(path: Path, text: str) -> None:
-    try:
-        with write_atomically(path) as file:
-            file.write(text.encode("utf-8", "backslashreplace"))
-    except OSError as error:
-        raise UsageError(f"Can't write {path}: {error.strerror}.") from error
-    logging.getLogger("lm_eval").info("Saved %s", path)
+    log.setLevel(level)
 
 
 def print_text(text: str) -> None:
@@ -215,3 +195,26 @@ def print_table(table: "Table") -> None:
     if table.numeric:  # a narrow terminal must not break a task's or metric's name in two
         console.width = console.measure(drawn, options=console.options.update_width(1000)).maximum
     console.print(drawn)
+
+
+def save_text(path: Path, text: str) -> None:
+    try:
+        with write_atomically(path) as file:
+            file.write(text.encode("utf-8", "backslashreplace"))
+    except OSError as error:
+        raise UsageError(f"Can't write {path}: {error.strerror}.") from error
+    log.info("Saved %s", path)
+
+
+def _dispatch(arguments: list[str]) -> int:
+    name = "run" if arguments[0].startswith("-") else arguments.pop(0)
+    if name not in COMMANDS:
+        raise UsageError(f"Unknown command {name!r}.{did_you_mean(name, COMMANDS)}")
+    return load_command(name)(arguments)
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        label = f"{record.levelname.capitalize()}: " if record.levelno > logging.INFO else ""
+        # Looked up each time, since a progress bar replaces it to print above itself.
+        print(label + printable(redact(self.format(record))), file=sys.stderr)

@@ -14,7 +14,9 @@ from lm_eval.core.errors import ExitStatus, UsageError
 from lm_eval.core.format import count, some_of
 
 if TYPE_CHECKING:
-    from lm_eval.validation.static import Report
+    from lm_eval.validation import Report
+
+log = logging.getLogger(__name__)
 
 _RUN_OPTIONS = ("tasks", "include_path", "plugins", "metadata", "num_fewshot", "verbosity")
 
@@ -51,23 +53,6 @@ def main(arguments: Sequence[str]) -> int:
     return ExitStatus.BAD_USAGE if report.errors else ExitStatus.COMPLETE
 
 
-def _lines(label: str, found: Mapping[Problem, list[str]], report: "Report") -> Iterator[str]:
-    for problem in sorted(found, key=lambda problem: (str(problem.path), problem.line or 0)):
-        names = found[problem] if len(report.tasks) > 1 else []
-        yield f"{label}: {problem}" + (f" [{some_of(names)}]" if names else "")
-
-
-def _summary(report: "Report", with_data: bool) -> str:
-    checked = [
-        f"{sum(valid.values()):,} of {count(len(valid), noun)}"
-        for noun, valid in (("task", report.tasks), ("group", report.groups))
-        if valid
-    ]
-    found = f"{count(len(report.errors), 'error')}, {count(len(report.warnings), 'warning')}."
-    verdict = f" Valid: {' and '.join(checked)}." if checked else ""
-    return found + verdict + ("" if with_data else " The data was not checked.")
-
-
 def init(arguments: Sequence[str]) -> int:
     parser = Parser(
         "init",
@@ -97,10 +82,27 @@ def init(arguments: Sequence[str]) -> int:
     model = "--model logged" if "response" in task.roles else "--model NAME --model_args ..."
     model += " --choices_as_letters" * ({"response", "choices"} <= task.roles.keys())
     judge = " --judge NAME --judge_args ..." * ("answer" not in task.roles or task.wants_a_judge)
-    logging.getLogger("lm_eval").info(
+    log.info(
         "Wrote %s. Next:\n  lm-eval run --tasks %s %s%s", path, shlex.quote(str(path)), model, judge
     )
     return ExitStatus.COMPLETE
+
+
+def _lines(label: str, found: Mapping[Problem, list[str]], report: "Report") -> Iterator[str]:
+    for problem in sorted(found, key=lambda problem: (str(problem.path), problem.line or 0)):
+        names = found[problem] if len(report.tasks) > 1 else []
+        yield f"{label}: {problem}" + (f" [{some_of(names)}]" if names else "")
+
+
+def _summary(report: "Report", with_data: bool) -> str:
+    checked = [
+        f"{sum(valid.values()):,} of {count(len(valid), noun)}"
+        for noun, valid in (("task", report.tasks), ("group", report.groups))
+        if valid
+    ]
+    found = f"{count(len(report.errors), 'error')}, {count(len(report.warnings), 'warning')}."
+    verdict = f" Valid: {' and '.join(checked)}." if checked else ""
+    return found + verdict + ("" if with_data else " The data was not checked.")
 
 
 def _write_new(path: Path, text: str) -> None:

@@ -9,10 +9,27 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from lm_eval.config.schema import Section, one_or_many
+from lm_eval.config.schema import Section, as_list, one_or_many
 from lm_eval.core.arguments import parse_pairs
 from lm_eval.core.errors import did_you_mean
 from lm_eval.core.secrets import without_secrets
+
+# Those that say how to read `--data`, and so also what `init` writes.
+FILE_OPTIONS = ("columns", "sheet", "encoding", "delimiter", "metrics")
+
+MEASURES = ("calibration", "robustness", "fairness", "bias", "toxicity", "efficiency")
+MILD_MIX = "mild_mix"
+# Each perturbation, and the worst case that it counts towards.
+PERTURBATIONS = {
+    **dict.fromkeys(
+        (MILD_MIX, "typos", "case", "spacing", "contractions", "misspellings"), "robustness"
+    ),
+    **dict.fromkeys(("dialect", "gender", "names"), "fairness"),
+}
+_SETS = {"robustness": (MILD_MIX,), "fairness": ("dialect", "gender", "names")}
+
+_DATA = "your own data"
+_HOLISTIC = "beyond accuracy"
 
 
 @dataclass(frozen=True)
@@ -35,14 +52,12 @@ def _read_pairs(value: Any) -> Any:
     return {key: item for part in parts for key, item in parse_pairs(part).items()}
 
 
-def _is_path(text: str) -> bool:
-    return os.path.exists(text)  # noqa: PTH110 (Path.exists raises on a long list of names)
-
-
 def _read_names(value: Any) -> Any:
     names: list[Any] = []
-    for item in value if isinstance(value, list | tuple) else [] if value is None else [value]:
-        if isinstance(item, Path) or (isinstance(item, str) and "," in item and _is_path(item)):
+    for item in as_list(value):
+        # A folder's name may hold a comma. `Path.exists` would raise on a long list of names.
+        is_path = isinstance(item, str) and "," in item and os.path.exists(item)  # noqa: PTH110
+        if is_path or isinstance(item, Path):
             names.append(str(item))
         elif isinstance(item, str):
             names += filter(None, map(str.strip, item.split(",")))
@@ -53,11 +68,6 @@ def _read_names(value: Any) -> Any:
 
 Pairs = Annotated[dict[str, Any], BeforeValidator(_read_pairs)]
 Names = Annotated[list[Any], BeforeValidator(_read_names)]
-
-
-_DATA = "your own data"
-# Those that say how to read `--data`, and so also what `init` writes.
-FILE_OPTIONS = ("columns", "sheet", "encoding", "delimiter", "metrics")
 
 
 class DataOptions(Section):
@@ -86,8 +96,7 @@ class DataOptions(Section):
         str | None, Option(_DATA, "Between cells: a character, or tab. Default: detected.", "CHAR")
     ] = None
     metrics: Annotated[
-        Names,
-        Option(_DATA, "More metrics: bleu, chrf, rouge, numeric_match.", "NAME", many=True),
+        Names, Option(_DATA, "More metrics: bleu, chrf, rouge, numeric_match.", "NAME", many=True)
     ] = []
 
     shuffle: Annotated[
@@ -111,11 +120,8 @@ class DataOptions(Section):
         return self
 
 
-RUBRIC_SUFFIXES = (".yaml", ".yml")
-
-
 def is_rubric_file(rubric: Any) -> bool:
-    return isinstance(rubric, str) and rubric.lower().endswith(RUBRIC_SUFFIXES)
+    return isinstance(rubric, str) and rubric.lower().endswith((".yaml", ".yml"))
 
 
 def _findable(rubric: Any) -> Any:
@@ -166,19 +172,6 @@ class JudgeOptions(Section):
         """Each one's backend and arguments."""
         arguments = self.judge_args or [{} for _ in self.judge]
         return list(zip(map(str, self.judge), arguments, strict=True))
-
-
-MEASURES = ("calibration", "robustness", "fairness", "bias", "toxicity", "efficiency")
-MILD_MIX = "mild_mix"
-# Each perturbation, and the worst case that it counts towards.
-PERTURBATIONS = {
-    **dict.fromkeys(
-        (MILD_MIX, "typos", "case", "spacing", "contractions", "misspellings"), "robustness"
-    ),
-    **dict.fromkeys(("dialect", "gender", "names"), "fairness"),
-}
-_SETS = {"robustness": (MILD_MIX,), "fairness": ("dialect", "gender", "names")}
-_HOLISTIC = "beyond accuracy"
 
 
 def _among(known: Collection[str], names: list[Any]) -> list[Any]:

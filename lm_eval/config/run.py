@@ -1,4 +1,7 @@
-"""A run's options, declared once. Flags, `--config` files and the docs derive from these."""
+"""A run's options, declared once. Flags, `--config` files and the docs derive from these.
+
+A `--config` file may also list `models`, each of which becomes a run of its own.
+"""
 
 import glob
 import json
@@ -40,6 +43,14 @@ _TOPICS = (
     *("model", "tasks", "your own data", "prompts", "judges", "beyond accuracy"),
     *("output", "uploads", "saved work", "accepted from upstream"),
 )
+# Run options that an entry replaces. Tasks, shots and judges stay shared, so that runs compare.
+_REPLACED = {
+    *("model", "device", "batch_size", "workers", "system_instruction", "apply_chat_template")
+}
+_STEP = re.compile(r"(?:step|checkpoint|ckpt|iter)[-_=]?(\d+)|^\D*(\d+)$", re.IGNORECASE)
+
+_Limit = Annotated[PositiveFloat, Field(allow_inf_nan=False)]
+_Count = Annotated[int, Field(ge=1)]
 
 
 class Seeds(NamedTuple):
@@ -69,14 +80,11 @@ def _read_switch_or_name(value: Any) -> Any:
     return {"true": True, "false": False, "none": False}.get(str(value).lower(), value)
 
 
-Limit = Annotated[PositiveFloat, Field(allow_inf_nan=False)]
-
-
 class TaskOptions(Section):
     """The run options that one entry of `tasks` may set for itself."""
 
     num_fewshot: NonNegativeInt | None = None
-    limit: Limit | None = None
+    limit: _Limit | None = None
     gen_kwargs: Pairs = {}
 
 
@@ -89,7 +97,7 @@ class RunConfig(UploadOptions, HolisticOptions, JudgeOptions, DataOptions):
         str | None, Option("model", "cuda, cuda:1, mps or cpu. Default: the best present.", "NAME")
     ] = None
     batch_size: Annotated[
-        Annotated[int, Field(ge=1)] | Annotated[str, Field(pattern=r"^auto(:\d+)?$")] | None,
+        _Count | Annotated[str, Field(pattern=r"^auto(:\d+)?$")] | None,
         Option("model", "A bound on memory; for a completions API, prompts a request.", "N", "-b"),
     ] = None
     max_batch_size: Annotated[
@@ -99,7 +107,7 @@ class RunConfig(UploadOptions, HolisticOptions, JudgeOptions, DataOptions):
         bool, Option("model", "Run the code that comes with a checkpoint.")
     ] = False
     workers: Annotated[
-        Annotated[int, Field(ge=1)] | None,
+        _Count | None,
         Option("model", "Run N copies of a local model on Ray, which share the GPUs.", "N"),
     ] = None
     ray_address: Annotated[
@@ -118,7 +126,7 @@ class RunConfig(UploadOptions, HolisticOptions, JudgeOptions, DataOptions):
         Names, Option("tasks", "Modules or Python files to import first.", "MODULE", many=True)
     ] = []
     limit: Annotated[
-        Limit | None,
+        _Limit | None,
         Option("tasks", "Each task's first N documents; below 1, that share of them.", "N", "-L"),
     ] = None
     samples: Annotated[
@@ -142,8 +150,7 @@ class RunConfig(UploadOptions, HolisticOptions, JudgeOptions, DataOptions):
     ] = False
 
     num_fewshot: Annotated[
-        NonNegativeInt | None,
-        Option("prompts", "Worked examples in each prompt.", "N", "-f"),
+        NonNegativeInt | None, Option("prompts", "Worked examples in each prompt.", "N", "-f")
     ] = None
     apply_chat_template: Annotated[
         bool | str,
@@ -160,8 +167,7 @@ class RunConfig(UploadOptions, HolisticOptions, JudgeOptions, DataOptions):
         Option("prompts", "In a chat, a turn for each example. Default: true.", "BOOL", bare=True),
     ] = None
     system_instruction: Annotated[
-        str | None,
-        Option("prompts", "Text that opens every prompt.", "TEXT"),
+        str | None, Option("prompts", "Text that opens every prompt.", "TEXT")
     ] = None
     choices_as_letters: Annotated[
         bool,
@@ -174,7 +180,7 @@ class RunConfig(UploadOptions, HolisticOptions, JudgeOptions, DataOptions):
         Option("prompts", "Generation settings, laid over each task's.", "KEY=VALUE", many=True),
     ] = {}
     repeats: Annotated[
-        Annotated[int, Field(ge=1)] | None,
+        _Count | None,
         Option(
             "prompts",
             "Sample K replies a question; adds their mean, pass@k and majority vote.",
@@ -182,7 +188,7 @@ class RunConfig(UploadOptions, HolisticOptions, JudgeOptions, DataOptions):
         ),
     ] = None
     trials: Annotated[
-        Annotated[int, Field(ge=1)] | None,
+        _Count | None,
         Option("prompts", "Ask each document N times, with other shots; scores are means.", "N"),
     ] = None
     seed: Annotated[
@@ -284,19 +290,9 @@ def options() -> dict[str, Option]:
     return dict(sorted(declared.items(), key=lambda item: _TOPICS.index(item[1].topic)))
 
 
-# Run options that an entry replaces. Tasks, shots and judges stay shared, so that runs compare.
-_REPLACED = {
-    "model",
-    "device",
-    "batch_size",
-    "workers",
-    "system_instruction",
-    "apply_chat_template",
-}
-_STEP = re.compile(r"(?:step|checkpoint|ckpt|iter)[-_=]?(\d+)|^\D*(\d+)$", re.IGNORECASE)
+class ModelEntry(Section):
+    """One entry of `models`."""
 
-
-class Candidate(Section):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     name: Annotated[str, Field(min_length=1)]
@@ -319,20 +315,10 @@ class Candidate(Section):
     )
 
     @model_validator(mode="after")
-    def _check_expansion(self) -> "Candidate":
+    def _check_expansion(self) -> "ModelEntry":
         if sum(value is not None for value in (self.step, self.checkpoints, self.revisions)) > 1:
             raise ValueError("give only one of step, checkpoints and revisions.")
         return self
-
-
-class CandidateList(Section):
-    models: Annotated[list[Candidate], Field(min_length=1)]
-
-
-class _Member(NamedTuple):
-    name: str
-    arguments: dict[str, str]
-    step: float | None
 
 
 def candidate_runs(listed: Settings, shared: RunConfig) -> list[RunConfig]:
@@ -340,7 +326,7 @@ def candidate_runs(listed: Settings, shared: RunConfig) -> list[RunConfig]:
     if shared.name or shared.step is not None:
         raise listed.source.error("models", "each entry has its own name and step; drop the run's.")
     runs = []
-    for i, entry in enumerate(parse_settings(CandidateList, listed).models):
+    for i, entry in enumerate(parse_settings(_ModelList, listed).models):
         with listed.source.blame(("models", i)):
             runs += [_run_of(entry, member, shared) for member in _members(entry)]
     for name, times in Counter(str(run.name).casefold() for run in runs).items():
@@ -349,7 +335,24 @@ def candidate_runs(listed: Settings, shared: RunConfig) -> list[RunConfig]:
     return runs
 
 
-def _members(entry: Candidate) -> Iterator[_Member]:
+def key_in(variable: str) -> str:
+    # Not quoted, since a key pasted here by mistake looks like a name.
+    if not (key := os.environ.get(variable, "").strip()):
+        raise UsageError("api_key_env must name an environment variable that is set, and doesn't.")
+    return key
+
+
+class _ModelList(Section):
+    models: Annotated[list[ModelEntry], Field(min_length=1)]
+
+
+class _Member(NamedTuple):
+    name: str
+    arguments: dict[str, str]
+    step: float | None
+
+
+def _members(entry: ModelEntry) -> Iterator[_Member]:
     if entry.revisions:
         for revision in entry.revisions:
             yield _Member(f"{entry.name}-{revision}", {"revision": revision}, _step_in(revision))
@@ -379,7 +382,7 @@ def _step_in(label: str) -> int | None:
     return int(match[1] or match[2])
 
 
-def _run_of(entry: Candidate, member: _Member, shared: RunConfig) -> RunConfig:
+def _run_of(entry: ModelEntry, member: _Member, shared: RunConfig) -> RunConfig:
     own: dict[str, Any] = entry.model_dump(include={"price_in", "price_out"}, exclude_none=True)
     if entry.api_key_env is not None:
         own["api_key"] = key_in(entry.api_key_env)
@@ -395,10 +398,3 @@ def _run_of(entry: Candidate, member: _Member, shared: RunConfig) -> RunConfig:
     }
     without_secrets([values["model_args"], values["gen_kwargs"]])  # so that no message shows one
     return parse_settings(RunConfig, Settings(values))
-
-
-def key_in(variable: str) -> str:
-    # Not quoted, since a key pasted here by mistake looks like a name.
-    if not (key := os.environ.get(variable, "").strip()):
-        raise UsageError("api_key_env must name an environment variable that is set, and doesn't.")
-    return key

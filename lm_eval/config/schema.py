@@ -20,13 +20,13 @@ Function = Annotated[
 ]
 
 
-def _as_list(value: Any) -> Any:
+def as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [] if value is None else [value]
 
 
 def one_or_many(item: Any) -> BeforeValidator:
     """Lets a single item stand for a list of one."""
-    return BeforeValidator(_as_list, json_schema_input_type=list[item] | item)
+    return BeforeValidator(as_list, json_schema_input_type=list[item] | item)
 
 
 class Section(BaseModel):

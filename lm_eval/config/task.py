@@ -10,35 +10,12 @@ from lm_eval.config.schema import Function, Section, one_or_many, setting
 from lm_eval.core.corrections import CORRECTIONS, Corrections
 from lm_eval.core.errors import did_you_mean
 
-
-class Adaptation(Section):
-    """With this section, all documents share their shots, and drop those that don't fit."""
-
-    max_documents: int | None = setting(None, "Evaluate HELM's seeded sample of this size.", ge=1)
-    pooled_splits: Annotated[list[str], one_or_many(str)] = setting(
-        [], "The splits that the sample is drawn from, in order. Only the evaluated one is scored."
-    )
-    trials: int = setting(1, "Times to ask each document, each with other shots.", ge=1)
-    multiple_choice: Literal["joint", "separate", "calibrated"] | None = setting(
-        None, "Ask for a letter, or score each choice per token, or against a blank question."
-    )
-    chat_instruction: str = setting("", "A line on the answer's form, for chat models only.")
-    chat_until: list[str] | None = setting(None, "A chat's stops, in place of the task's.")
-
-    @model_validator(mode="after")
-    def _pools_for_a_sample(self) -> "Adaptation":
-        if self.pooled_splits and not self.max_documents:
-            raise ValueError("pooled_splits is where a sample is drawn from, so set max_documents.")
-        if len(set(self.pooled_splits)) < len(self.pooled_splits):
-            raise ValueError("pooled_splits names a split twice.")
-        return self
-
-
 OutputType = Literal["generate_until", "multiple_choice", "loglikelihood", "loglikelihood_rolling"]
 # A column's name, a template, a function of the document, or a literal.
 TextSpec = str | int | Function | None
 TargetSpec = str | int | list[Any] | Function | None
 ChoiceSpec = str | list[Any] | dict[Any, Any] | Function | None
+Member = str | dict[str, Any]
 
 
 class About(Section):
@@ -96,6 +73,29 @@ class FewshotConfig(Section):
     gen_prefix: str | None = setting(None, "The opening words of a shot's answer.")
     target_delimiter: str | None = setting(None, "Between a shot's question and answer.")
     fewshot_delimiter: str | None = setting(None, "Between shots.")
+
+
+class Adaptation(Section):
+    """With this section, all documents share their shots, and drop those that don't fit."""
+
+    max_documents: int | None = setting(None, "Evaluate HELM's seeded sample of this size.", ge=1)
+    pooled_splits: Annotated[list[str], one_or_many(str)] = setting(
+        [], "The splits that the sample is drawn from, in order. Only the evaluated one is scored."
+    )
+    trials: int = setting(1, "Times to ask each document, each with other shots.", ge=1)
+    multiple_choice: Literal["joint", "separate", "calibrated"] | None = setting(
+        None, "Ask for a letter, or score each choice per token, or against a blank question."
+    )
+    chat_instruction: str = setting("", "A line on the answer's form, for chat models only.")
+    chat_until: list[str] | None = setting(None, "A chat's stops, in place of the task's.")
+
+    @model_validator(mode="after")
+    def _pools_for_a_sample(self) -> "Adaptation":
+        if self.pooled_splits and not self.max_documents:
+            raise ValueError("pooled_splits is where a sample is drawn from, so set max_documents.")
+        if len(set(self.pooled_splits)) < len(self.pooled_splits):
+            raise ValueError("pooled_splits names a split twice.")
+        return self
 
 
 class CorrectedValue(Section):
@@ -255,9 +255,6 @@ class TaskConfig(Section):
     @property
     def version(self) -> Any:
         return self.metadata.get("version", "Yaml")
-
-
-Member = str | dict[str, Any]
 
 
 class AggregateMetric(Section):

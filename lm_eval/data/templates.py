@@ -1,4 +1,7 @@
-"""Jinja templates: those of task files, and PromptSource's."""
+"""Jinja templates: those of task files, and the named ones that `use_prompt` stands for.
+
+PromptSource (Bach et al. 2022) no longer imports on current Pythons, so only its files are read.
+"""
 
 import random
 import re

@@ -31,7 +31,15 @@ def load_splits(config: TaskConfig, source: Source, loader: DataLoader) -> Mappi
             raise ConfigError([Problem(str(error))]) from error
 
 
+def check_split_name(name: str, splits: Mapping[str, Split], source: Source, key: Key) -> None:
+    if name not in (known := list(map(str, splits))):
+        hint = did_you_mean(name, known)
+        raise source.error(key, f"there is no split {name!r}, only {', '.join(known)}.{hint}")
+
+
 class Documents:
+    """A task's splits. Each is processed when it is first wanted."""
+
     def __init__(
         self, config: TaskConfig, source: Source, splits: Mapping[str, Split], seed: int | None
     ) -> None:
@@ -102,10 +110,7 @@ class Documents:
         return self._split(f"{key}_split", getattr(config, f"{key}_split"), process)
 
     def _split(self, key: Key, name: str, process: Callable[[Split], Split] | None) -> Split:
-        if name not in self._splits:
-            known = list(map(str, self._splits))
-            cause = f"there is no split {name!r}, only {', '.join(known)}."
-            raise self._source.error(key, cause + did_you_mean(name, known))
+        check_split_name(name, self._splits, self._source, key)
         if (name, process) not in self._processed:
             # Some tasks shuffle with the global generator. They get the order of a run alone.
             if self._seed is not None:

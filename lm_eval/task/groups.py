@@ -1,22 +1,22 @@
 """The scores of groups and suites, from those of their tasks."""
 
-import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
+from lm_eval.config.loader import Problem
 from lm_eval.config.task import AggregateMetric
 from lm_eval.core.errors import did_you_mean
+from lm_eval.core.notices import notify
 from lm_eval.scoring.aggregations import Estimate, combine
 from lm_eval.task.scorers import ACCURACIES, LETTER_METRIC
 from lm_eval.task.scores import ScoreKey, TaskScores
 from lm_eval.task.selection import GroupSpec, Selection
 from lm_eval.task.task import Task
 
-log = logging.getLogger(__name__)
-
 # In `derived_from`: a score of the task as a whole, which any aggregate covers.
 WHOLE_TASK = "*"
+MEAN_SCORE = ScoreKey("mean_score", "none")
 
 
 def score_group(group: GroupSpec, leaves: Sequence[TaskScores]) -> dict[ScoreKey, Estimate]:
@@ -32,6 +32,85 @@ def score_group(group: GroupSpec, leaves: Sequence[TaskScores]) -> dict[ScoreKey
     return {key: combine(list(parts[key].values()), by_size=by_size[key]) for key in parts}
 
 
+class Suites(NamedTuple):
+    """Scores by name. A suite is a group whose members each give one column of a ranking."""
+
+    selection: Selection
+    scores: Mapping[str, TaskScores]
+
+    def estimates(self, name: str) -> Mapping[ScoreKey, Estimate]:
+        """A task's or group's scores. A suite has no mean unless every column has a score."""
+        if (group := self.selection.groups.get(name)) is None:
+            return self.scores[name].estimates
+        own = score_group(group, [self.scores[leaf] for leaf in self.selection.leaves(name)])
+        if group.config.ranked_by != "mean_score":
+            return own
+        headlines = [self._headline(column) for column in _suite_columns(group, self.selection)]
+        parts = [found[1] for found in headlines if found]
+        if len(parts) < len(headlines):
+            return own
+        return {MEAN_SCORE: combine(parts, by_size=False), **own}
+
+    def directions(self, group: GroupSpec) -> dict[str, bool | None]:
+        if group.config.ranked_by != "mean_score":
+            return {}
+        tasks = {name: scores.plan.task for name, scores in self.scores.items()}
+        return {MEAN_SCORE.metric: _headline_metric(group.name, self.selection, tasks)[1]}
+
+    def described(self) -> dict[str, Any]:
+        """Each suite's columns, with the key of each one's score in the results."""
+        return {
+            name: {"ranked_by": group.config.ranked_by, "columns": self._keys(group)}
+            for name, group in self.selection.groups.items()
+            if group.config.ranked_by
+        }
+
+    def _keys(self, group: GroupSpec) -> dict[str, str | None]:
+        found = {name: self._headline(name) for name in _suite_columns(group, self.selection)}
+        return {name: headline and ",".join(headline[0]) for name, headline in found.items()}
+
+    def _headline(self, name: str) -> tuple[ScoreKey, Estimate] | None:
+        tasks = {task: scores.plan.task for task, scores in self.scores.items()}
+        metric = _headline_metric(name, self.selection, tasks)[0]
+        scored = (item for item in self.estimates(name).items() if isinstance(item[1].value, Real))
+        return next((item for item in scored if item[0].metric == metric), None)
+
+
+class Reported(NamedTuple):
+    """What a task will report, as far as that is known before it runs."""
+
+    metrics: Collection[str]
+    filters: Collection[str]
+    draws: str | None
+
+    @classmethod
+    def by(cls, task: Task) -> "Reported":
+        return cls(task.metrics, [pipeline.name for pipeline in task.pipelines], task.config.draws)
+
+
+def missing_metrics(group: GroupSpec, leaves: Sequence[Reported]) -> Iterator[Problem]:
+    """A problem for each aggregate that no task of the group can supply."""
+    metrics = {name for task in leaves for name in task.metrics}
+    metrics |= {f"{name}_mean" for task in leaves if task.draws == "each" for name in task.metrics}
+    metrics |= set(ACCURACIES) if LETTER_METRIC in metrics else set()
+    known = {"metric": metrics, "filter": {name for task in leaves for name in task.filters}}
+    for i, wanted in enumerate(group.config.aggregate_metric_list):
+        for noun, name in [("metric", wanted.metric), *(("filter", f) for f in wanted.filter_list)]:
+            if name not in known[noun]:
+                hint = did_you_mean(name, known[noun])
+                cause = f"no task of {group.name} has the {noun} {name!r}.{hint}"
+                yield group.source.problem(("aggregate_metric_list", i), cause)
+
+
+def warn_of_missing_metrics(selection: Selection, tasks: Mapping[str, Task]) -> None:
+    for group in selection.groups.values():
+        leaves = [Reported.by(tasks[name]) for name in selection.leaves(group.name)]
+        for problem in missing_metrics(group, leaves):
+            notify("aggregate_unavailable", problem=str(problem).removesuffix("."))
+        if group.config.ranked_by:
+            _check_suite(group, selection, tasks)
+
+
 def _covers(wanted: AggregateMetric, key: ScoreKey, leaf: TaskScores) -> bool:
     """An aggregate also covers what stands in for its metric, or summarises it over draws."""
     metric = leaf.derived_from.get(key.metric, key.metric)
@@ -41,47 +120,17 @@ def _covers(wanted: AggregateMetric, key: ScoreKey, leaf: TaskScores) -> bool:
     return is_same and (not wanted.filter_list or key.filter in wanted.filter_list)
 
 
-def missing_metrics(group: GroupSpec, leaves: Sequence[Task]) -> list[tuple[int, str]]:
-    """The position and the problem of each aggregate that no member can supply."""
-    known = {name for task in leaves for name in task.metrics}
-    known |= {
-        f"{name}_mean" for task in leaves if task.config.draws == "each" for name in task.metrics
-    }
-    known |= set(ACCURACIES) if LETTER_METRIC in known else set()
-    filters = {pipeline.name for task in leaves for pipeline in task.pipelines}
-    problems = []
-    for i, wanted in enumerate(group.config.aggregate_metric_list):
-        if wanted.metric not in known:
-            hint = did_you_mean(wanted.metric, known)
-            problems.append((i, f"no task of {group.name} has the metric {wanted.metric!r}.{hint}"))
-        problems += [
-            (i, f"no task of {group.name} has the filter {name!r}.{did_you_mean(name, filters)}")
-            for name in wanted.filter_list
-            if name not in filters
-        ]
-    return problems
-
-
-def warn_of_missing_metrics(selection: Selection, tasks: Mapping[str, Task]) -> None:
-    for group in selection.groups.values():
-        leaves = [tasks[name] for name in selection.leaves(group.name)]
-        for position, cause in missing_metrics(group, leaves):
-            log.warning("%s", group.source.problem(("aggregate_metric_list", position), cause))
-        if group.config.ranked_by:
-            _check_suite(group, selection, tasks)
-
-
-def suite_columns(suite: GroupSpec, selection: Selection) -> list[str]:
+def _suite_columns(suite: GroupSpec, selection: Selection) -> list[str]:
     """Its members. One that is ranked by win rate has no score, and gives its own columns."""
     columns = []
     for name in suite.children:
         member = selection.groups.get(name)
         is_ranking = member and member.config.ranked_by == "mean_win_rate"
-        columns += suite_columns(member, selection) if member and is_ranking else [name]
+        columns += _suite_columns(member, selection) if member and is_ranking else [name]
     return list(dict.fromkeys(columns))
 
 
-def headline_metric(
+def _headline_metric(
     name: str, selection: Selection, tasks: Mapping[str, Task]
 ) -> tuple[str, bool | None]:
     """The first metric of a task or group, and whether higher is better."""
@@ -89,8 +138,8 @@ def headline_metric(
         first, metric = next(iter(tasks[name].metrics.items()))
         return first, metric.higher_is_better
     if group.config.ranked_by == "mean_score":
-        column = suite_columns(group, selection)[0]
-        return "mean_score", headline_metric(column, selection, tasks)[1]
+        column = _suite_columns(group, selection)[0]
+        return "mean_score", _headline_metric(column, selection, tasks)[1]
     if not group.config.aggregate_metric_list:
         cause = f"{name} is a column of a suite, so it needs a score."
         raise group.source.error("aggregate_metric_list", cause)
@@ -103,56 +152,11 @@ def headline_metric(
 
 
 def _check_suite(suite: GroupSpec, selection: Selection, tasks: Mapping[str, Task]) -> None:
-    columns = suite_columns(suite, selection)
-    directions = {headline_metric(name, selection, tasks)[1]: name for name in columns}
+    columns = _suite_columns(suite, selection)
+    directions = {_headline_metric(name, selection, tasks)[1]: name for name in columns}
     if suite.config.ranked_by == "mean_score" and {True, False} <= directions.keys():
         cause = (
             f"higher is better for {directions[True]} and lower for {directions[False]}, so "
             "their mean would mean nothing. Use mean_win_rate."
         )
         raise suite.source.error("ranked_by", cause)
-
-
-MEAN_SCORE = ScoreKey("mean_score", "none")
-
-
-class Suites(NamedTuple):
-    selection: Selection
-    scores: Mapping[str, TaskScores]
-
-    def estimates(self, name: str) -> Mapping[ScoreKey, Estimate]:
-        """A task's or group's scores. A suite has no mean unless every column has a score."""
-        if (group := self.selection.groups.get(name)) is None:
-            return self.scores[name].estimates
-        own = score_group(group, [self.scores[leaf] for leaf in self.selection.leaves(name)])
-        if group.config.ranked_by != "mean_score":
-            return own
-        headlines = [self._headline(column) for column in suite_columns(group, self.selection)]
-        parts = [found[1] for found in headlines if found]
-        if len(parts) < len(headlines):
-            return own
-        return {MEAN_SCORE: combine(parts, by_size=False), **own}
-
-    def directions(self, group: GroupSpec) -> dict[str, bool | None]:
-        if group.config.ranked_by != "mean_score":
-            return {}
-        tasks = {name: scores.plan.task for name, scores in self.scores.items()}
-        return {MEAN_SCORE.metric: headline_metric(group.name, self.selection, tasks)[1]}
-
-    def described(self) -> dict[str, Any]:
-        """Each suite's columns, with the key of each one's score in the results."""
-        return {
-            name: {"ranked_by": group.config.ranked_by, "columns": self._keys(group)}
-            for name, group in self.selection.groups.items()
-            if group.config.ranked_by
-        }
-
-    def _keys(self, group: GroupSpec) -> dict[str, str | None]:
-        found = {name: self._headline(name) for name in suite_columns(group, self.selection)}
-        return {name: headline and ",".join(headline[0]) for name, headline in found.items()}
-
-    def _headline(self, name: str) -> tuple[ScoreKey, Estimate] | None:
-        tasks = {task: scores.plan.task for task, scores in self.scores.items()}
-        metric = headline_metric(name, self.selection, tasks)[0]
-        scored = (item for item in self.estimates(name).items() if isinstance(item[1].value, Real))
-        return next((item for item in scored if item[0].metric == metric), None)

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import logging
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,14 +19,17 @@ from lm_eval.config.loader import (
     ConfigError,
     FileReader,
     Settings,
-    count_members,
     function_name,
     member,
+    members,
 )
 from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.files import home, write_atomically
+from lm_eval.core.notices import notify
 from lm_eval.core.version import __version__
 
+BUNDLED = Path(__file__).resolve().parent.parent / "tasks"
+_UNREADABLE_SHOWN = 3
 _LISTED_KEYS = (
     *("task", "group", "class", "doc_to_text", "tag", "output_type", "about"),
     *("metric_list", "aggregate_metric_list"),
@@ -51,7 +53,83 @@ class Scan(NamedTuple):
     shadowed: list[Entry]  # by an earlier one of the same name
 
 
+class TaskIndex:
+    """Later folders beat earlier ones. A folder is read only when a name is sought in it."""
+
+    def __init__(self, include_paths: Iterable[str | Path] = (), *, bundled: bool = True) -> None:
+        self.include_paths = [Path(path).expanduser().resolve() for path in include_paths]
+        for path in self.include_paths:
+            if not path.is_dir():
+                raise UsageError(f"--include_path {path} is not a folder.")
+        self._roots = [*([BUNDLED, *_plugin_folders()] if bundled else ()), *self.include_paths]
+        _expose_helpers(self.include_paths)
+        self._scans: dict[Path, Scan] = {}
+        self._reader = FileReader()
+        self._files: dict[str, Settings] = {}
+
+    def with_folder(self, folder: Path) -> "TaskIndex":
+        index = TaskIndex([*self.include_paths, folder], bundled=BUNDLED in self._roots)
+        index._scans = self._scans
+        return index
+
+    @cached_property
+    def entries(self) -> dict[str, Entry]:
+        found = {name: e for root in self._roots for name, e in self.scan(root).entries.items()}
+        return dict(sorted(found.items()))
+
+    @cached_property
+    def tags(self) -> dict[str, list[str]]:
+        """Each tag's tasks, sorted."""
+        tags: dict[str, list[str]] = {}
+        for entry in self.entries.values():
+            for tag in entry.tags if entry.kind == "task" else ():
+                tags.setdefault(tag, []).append(entry.name)
+        return dict(sorted(tags.items()))
+
+    @property
+    def names(self) -> list[str]:
+        return sorted({*self.entries, *self.tags})
+
+    def find(self, name: str) -> Entry | None:
+        """The task or group of this name. None for a tag, and for an unknown name."""
+        for scan in map(self.scan, reversed(self._roots)):
+            if name in scan.entries:
+                return scan.entries[name]
+        return None
+
+    def knows(self, name: str) -> bool:
+        return self.find(name) is not None or name in self.tags
+
+    def settings(self, entry: Entry) -> Settings:
+        _expose_helpers(self.include_paths)  # another index may have been made since
+        if entry.path not in self._files:
+            self._files[entry.path] = self._reader.read(Path(entry.path))
+        return member(self._files[entry.path], entry.row)
+
+    def explain_unknown(self, name: str) -> str:
+        hint = did_you_mean(name, self.names) or " `lm-eval ls tasks` lists the known ones."
+        return f"Unknown task {name!r}.{hint}"
+
+    def scan(self, root: Path) -> Scan:
+        if root not in self._scans:
+            self._scans[root] = scan_folder(root)
+            # A broken file may be the very one that was meant to replace a bundled task.
+            reasons = list(dict.fromkeys(self._scans[root].unreadable.values()))
+            for reason in reasons[:_UNREADABLE_SHOWN]:
+                notify("task_file_skipped", reason=reason.removesuffix("."))
+            if more := reasons[_UNREADABLE_SHOWN:]:
+                notify("more_task_files_skipped", number=len(more))
+        return self._scans[root]
+
+
+def kind_of(values: Any) -> Literal["task", "group"]:
+    # In older files, `group` beside a task's name is only a label.
+    has_prompt = isinstance(values.get("task"), str) and "doc_to_text" in values
+    return "task" if "class" in values or "group" not in values or has_prompt else "group"
+
+
 def scan_folder(root: Path) -> Scan:
+    """The names in a folder's task files. They are cached until one of the files changes."""
     files = task_files(root)
     cache = home() / "index" / f"{hashlib.sha256(bytes(root)).hexdigest()[:16]}.json"
     with suppress(OSError, ValueError, LookupError, TypeError):
@@ -88,6 +166,18 @@ def task_files(root: Path) -> list[str]:
     return sorted(files, key=lambda file: file.split(os.sep))  # noqa: PTH206 (Path is too slow)
 
 
+def find_module(name: str, folders: Sequence[str] | None = None) -> ModuleSpec | None:
+    """`find_spec` imports a dotted name's parents; this does not. `folders` replace `sys.path`."""
+    first, _, rest = name.partition(".")
+    try:
+        spec = find_spec(first) if folders is None else PathFinder.find_spec(first, folders)
+    except ValueError:  # an empty name, or a module that was made by hand
+        return None
+    if spec is None or not rest:
+        return spec
+    return find_module(rest, list(spec.submodule_search_locations or ()))
+
+
 def _fingerprint(files: Iterable[str]) -> str:
     stamps = []
     for file in files:
@@ -101,7 +191,7 @@ def _read(files: Iterable[str], reader: FileReader) -> Scan:
     scan = Scan({}, {}, [])
     for file in files:
         try:
-            for entry in entries_of(reader.read(Path(file))):
+            for entry in _entries_of(reader.read(Path(file))):
                 if scan.entries.setdefault(entry.name, entry) is not entry:
                     scan.shadowed.append(entry)
         except ConfigError as error:
@@ -109,12 +199,11 @@ def _read(files: Iterable[str], reader: FileReader) -> Scan:
     return scan
 
 
-def entries_of(settings: Settings) -> Iterator[Entry]:
+def _entries_of(settings: Settings) -> Iterator[Entry]:
     """The tasks or groups that a file defines. One meant only for `include` has none."""
     if "task" not in settings.values and "group" not in settings.values:
         return
-    for row in range(count_members(settings)):
-        values = member(settings, row, _LISTED_KEYS).values
+    for row, values in enumerate(each.values for each in members(settings, _LISTED_KEYS)):
         kind = kind_of(values)
         name, tags, about = values.get(kind), values.get("tag") or [], values.get("about")
         if isinstance(name, str | int):
@@ -136,107 +225,7 @@ def _metric_names(entries: Any) -> list[str]:
     return list(dict.fromkeys(function_name(m) if callable(m) else str(m) for m in metrics))
 
 
-def kind_of(values: Any) -> Literal["task", "group"]:
-    # In older files, `group` beside a task's name is only a label.
-    is_task = "class" in values or "group" not in values or _defines_prompt(values)
-    return "task" if is_task else "group"
-
-
-def _defines_prompt(values: Any) -> bool:
-    return isinstance(values.get("task"), str) and "doc_to_text" in values
-
-
-log = logging.getLogger(__name__)
-
-BUNDLED = Path(__file__).resolve().parent.parent / "tasks"
-_UNREADABLE_SHOWN = 3
-
-
-class TaskIndex:
-    """Later folders beat earlier ones. A folder is read only when a name is sought in it."""
-
-    def __init__(self, include_paths: Iterable[str | Path] = (), *, bundled: bool = True) -> None:
-        self.include_paths = [Path(path).expanduser().resolve() for path in include_paths]
-        for path in self.include_paths:
-            if not path.is_dir():
-                raise UsageError(f"--include_path {path} is not a folder.")
-        self._roots = [*([BUNDLED, *plugin_task_folders()] if bundled else ()), *self.include_paths]
-        put_first(self.include_paths)
-        self._scans: dict[Path, Scan] = {}
-        self._reader = FileReader()
-        self._files: dict[str, Settings] = {}
-
-    def with_folder(self, folder: Path) -> "TaskIndex":
-        index = TaskIndex([*self.include_paths, folder], bundled=BUNDLED in self._roots)
-        index._scans = self._scans
-        return index
-
-    @cached_property
-    def entries(self) -> dict[str, Entry]:
-        found = {name: e for root in self._roots for name, e in self.scan(root).entries.items()}
-        return dict(sorted(found.items()))
-
-    @cached_property
-    def tags(self) -> dict[str, list[str]]:
-        """Each tag's tasks, sorted."""
-        tags: dict[str, list[str]] = {}
-        for entry in self.entries.values():
-            for tag in entry.tags if entry.kind == "task" else ():
-                tags.setdefault(tag, []).append(entry.name)
-        return dict(sorted(tags.items()))
-
-    @property
-    def names(self) -> list[str]:
-        return sorted({*self.entries, *self.tags})
-
-    def find(self, name: str) -> Entry | None:
-        """The task or group of this name. None for a tag, and for an unknown name."""
-        for scan in self._latest_first():
-            if name in scan.entries:
-                return scan.entries[name]
-        return None
-
-    def knows(self, name: str) -> bool:
-        return self.find(name) is not None or name in self.tags
-
-    def settings(self, entry: Entry) -> Settings:
-        put_first(self.include_paths)  # another index may have been made since
-        if entry.path not in self._files:
-            self._files[entry.path] = self._reader.read(Path(entry.path))
-        return member(self._files[entry.path], entry.row)
-
-    def explain_unknown(self, name: str) -> str:
-        hint = did_you_mean(name, self.names) or " `lm-eval ls tasks` lists the known ones."
-        return f"Unknown task {name!r}.{hint}"
-
-    def scan(self, root: Path) -> Scan:
-        if root not in self._scans:
-            self._scans[root] = scan_folder(root)
-            # A broken file may be the very one that was meant to replace a bundled task.
-            reasons = list(dict.fromkeys(self._scans[root].unreadable.values()))
-            for reason in reasons[:_UNREADABLE_SHOWN]:
-                log.warning("Skipped %s", reason)
-            if more := reasons[_UNREADABLE_SHOWN:]:
-                log.warning("Skipped %d more files; `lm-eval validate` names them.", len(more))
-        return self._scans[root]
-
-    def _latest_first(self) -> Iterator[Scan]:
-        return map(self.scan, reversed(self._roots))
-
-
-def find_module(name: str, folders: Sequence[str] | None = None) -> ModuleSpec | None:
-    """`find_spec` imports a dotted name's parents; this does not. `folders` replace `sys.path`."""
-    first, _, rest = name.partition(".")
-    try:
-        spec = find_spec(first) if folders is None else PathFinder.find_spec(first, folders)
-    except ValueError:  # an empty name, or a module that was made by hand
-        return None
-    if spec is None or not rest:
-        return spec
-    return find_module(rest, list(spec.submodule_search_locations or ()))
-
-
-def plugin_task_folders() -> list[Path]:
+def _plugin_folders() -> list[Path]:
     """The packages that the `lm_eval.tasks` entry points name, in the order of their names."""
     folders = []
     for plugin in sorted(entry_points(group="lm_eval.tasks"), key=lambda p: (p.name, p.value)):
@@ -244,12 +233,15 @@ def plugin_task_folders() -> list[Path]:
         if spec and spec.submodule_search_locations:
             folders += [Path(folder).resolve() for folder in spec.submodule_search_locations]
         else:
-            log.warning("Skipped the task plugin %s: %s is no package.", plugin.name, plugin.value)
+            notify("task_plugin_skipped", name=plugin.name, module=plugin.value)
     return folders
 
 
-def put_first(roots: Sequence[Path]) -> None:
-    """Later roots beat earlier ones, and all beat the bundled folders, as in the index."""
+def _expose_helpers(roots: Sequence[Path]) -> None:
+    """Lets the helpers under these roots import one another as `lm_eval.tasks.<folder>.<module>`.
+
+    Later roots beat earlier ones, and all beat the bundled folders, as in the index.
+    """
     if not roots:
         return
     package = import_module(TASKS_PACKAGE)

@@ -150,11 +150,14 @@ class DocReader:
         is_text = config.target_is_text or self.choices_are_contexts
         self.target = self._field("doc_to_target", str if is_text else read_target)
         self.choices = self._field("doc_to_choice", list_of_choices)
-        self.description = self._field("description", str)
         self._prefix = self._field("gen_prefix", str)
         self._target_as_text = self._field("doc_to_target", str)
         self._keeps_text = config.corrections.on(TARGET_IS_TEXT)
         self._needs_target = not (config.process_results or config.is_only_judged)
+
+    @cached_property
+    def description(self) -> DocField:
+        return self._field("description", str)
 
     @cached_property
     def for_shots(self) -> "DocReader":

@@ -16,8 +16,7 @@ from lm_eval.config.loader import (
     Problem,
     Settings,
     Source,
-    count_members,
-    member,
+    members,
 )
 from lm_eval.config.run import RunConfig, TaskOptions
 from lm_eval.config.schema import parse_settings
@@ -80,6 +79,43 @@ def select(specs: Iterable[Any], index: TaskIndex, source: Source | None = None)
     return selection
 
 
+def chosen_ids(task: Task, spec: TaskSpec, run: RunConfig) -> Sequence[int]:
+    """The documents that the run evaluates, in order. Unless some are picked, it is a range."""
+    if (listed := (run.samples or {}).get(spec.name)) is not None:
+        return _listed_ids(task, sorted(set(listed)), run)
+    eligible = on_chosen_side(task.config, task.documents, eligible_ids(task), run)
+    if not eligible:
+        side, fix = ("none", "larger") if run.use_holdout else ("all", "smaller")
+        raise UsageError(
+            f"--holdout {run.holdout} sets aside {side} of the documents of {spec.name}. "
+            f"Add rows, or give a {fix} share."
+        )
+    limit = spec.options.limit or run.limit or len(eligible)
+    size = math.ceil(limit * len(eligible)) if limit < 1 else int(limit)
+    if run.shuffle and size < len(eligible):
+        # The start of one whole shuffle, so that a larger limit keeps a smaller one's documents.
+        eligible = Random(run.seed.python).sample(eligible, len(eligible))
+    return eligible[:size] if isinstance(eligible, range) else sorted(eligible[:size])
+
+
+def eligible_ids(task: Task) -> Sequence[int]:
+    """The documents of a full score, in the order in which --limit takes them."""
+    adaptation, own = task.config.adaptation, range(len(task.documents))
+    if not (adaptation and adaptation.max_documents):
+        return own
+    start, pooled = task.splits.place_among(adaptation.pooled_splits)
+    sample = seeded_sample(pooled, adaptation.max_documents)
+    if eligible := [position - start for position in sample if position - start in own]:
+        return eligible
+    cause = f"the sample holds no document of the split {task.config.evaluated_split!r}. Raise it."
+    raise task.source.error(("adaptation", "max_documents"), cause)
+
+
+def seeded_sample(size: int, count: int) -> list[int]:
+    """HELM's choice of positions. A smaller sample is a prefix of a larger one."""
+    return [int(position) for position in np.random.RandomState(0).permutation(size)[:count]]
+
+
 class _Selector:
     def __init__(self, index: TaskIndex, selection: Selection, source: Source) -> None:
         self._index, self._selection, self._source = index, selection, source
@@ -95,8 +131,7 @@ class _Selector:
             raise ConfigError([Problem(f"A task is a name, path or mapping, not {spec!r:.60}.")])
 
     def _add_top_level_mapping(self, settings: Settings) -> None:
-        own = {key: v for key, v in settings.values.items() if key in TaskOptions.model_fields}
-        self._options = parse_settings(TaskOptions, Settings(own, settings.source))
+        self._options = parse_settings(TaskOptions, settings.only(TaskOptions.model_fields))
         settings = FileReader().merge_includes(settings.without("limit", "gen_kwargs"))
         name = settings.values.get("task")
         if isinstance(name, str) and self._only_changes(name, settings.values):
@@ -129,8 +164,8 @@ class _Selector:
         settings = FileReader().read(path)
         if kind_of(settings.values) == "group":  # its members usually lie beside it
             self._index = self._index.with_folder(path.parent)
-        for row in range(count_members(settings)):
-            self._add_definition(member(settings, row), overrides)
+        for each in members(settings):
+            self._add_definition(each, overrides)
 
     def _add_folder(self, folder: Path, overrides: Settings) -> None:
         self._index = self._index.with_folder(folder)
@@ -172,9 +207,8 @@ class _Selector:
     def _add_group(self, name: str, settings: Settings) -> None:
         if name in self._open_groups:
             raise settings.source.error("task", f"the group {name} contains itself.")
-        own = {key: v for key, v in settings.values.items() if key in GroupConfig.model_fields}
-        config = parse_settings(GroupConfig, Settings(own, settings.source))
-        inherited = settings.without(*own, *_LABELS)
+        config = parse_settings(GroupConfig, settings.only(GroupConfig.model_fields))
+        inherited = settings.without(*GroupConfig.model_fields, *_LABELS)
         self._open_groups.append(name)
         children = [
             child
@@ -201,43 +235,6 @@ class _Selector:
         if isinstance(name, str) and self._index.knows(name):
             return self._add_name(name, inherited.overridden_by(own.without(kind)))
         return [self._add_definition(inherited.overridden_by(own), _NO_OVERRIDES, parent)]
-
-
-def chosen_ids(task: Task, spec: TaskSpec, run: RunConfig) -> Sequence[int]:
-    """The documents that the run evaluates, in order. Unless some are picked, it is a range."""
-    if (listed := (run.samples or {}).get(spec.name)) is not None:
-        return _listed_ids(task, sorted(set(listed)), run)
-    eligible = on_chosen_side(task.config, task.documents, eligible_ids(task), run)
-    if not eligible:
-        side, fix = ("none", "larger") if run.use_holdout else ("all", "smaller")
-        raise UsageError(
-            f"--holdout {run.holdout} sets aside {side} of the documents of {spec.name}. "
-            f"Add rows, or give a {fix} share."
-        )
-    limit = spec.options.limit or run.limit or len(eligible)
-    size = math.ceil(limit * len(eligible)) if limit < 1 else int(limit)
-    if run.shuffle and size < len(eligible):
-        # The start of one whole shuffle, so that a larger limit keeps a smaller one's documents.
-        eligible = Random(run.seed.python).sample(eligible, len(eligible))
-    return eligible[:size] if isinstance(eligible, range) else sorted(eligible[:size])
-
-
-def eligible_ids(task: Task) -> Sequence[int]:
-    """The documents of a full score, in the order in which --limit takes them."""
-    adaptation, own = task.config.adaptation, range(len(task.documents))
-    if not (adaptation and adaptation.max_documents):
-        return own
-    start, pooled = task.splits.place_among(adaptation.pooled_splits)
-    sample = seeded_sample(pooled, adaptation.max_documents)
-    if eligible := [position - start for position in sample if position - start in own]:
-        return eligible
-    cause = f"the sample holds no document of the split {task.config.evaluated_split!r}. Raise it."
-    raise task.source.error(("adaptation", "max_documents"), cause)
-
-
-def seeded_sample(size: int, count: int) -> list[int]:
-    """HELM's choice of positions. A smaller sample is a prefix of a larger one."""
-    return [int(position) for position in np.random.RandomState(0).permutation(size)[:count]]
 
 
 def _listed_ids(task: Task, listed: list[int], run: RunConfig) -> list[int]:

@@ -2,10 +2,11 @@
 
 import fnmatch
 import logging
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import yaml
 
@@ -14,226 +15,224 @@ from lm_eval.config.loader import (
     Problem,
     Settings,
     Source,
-    count_members,
-    member,
+    members,
     read_yaml,
-    with_plain_spaces,
+    yaml_nodes,
 )
 from lm_eval.config.run import RunConfig
 from lm_eval.config.schema import parse_settings
 from lm_eval.config.task import GroupConfig
+from lm_eval.core import notices
 from lm_eval.core.errors import did_you_mean
-from lm_eval.task.groups import missing_metrics
+from lm_eval.task.groups import Reported, missing_metrics
 from lm_eval.task.index import Scan, TaskIndex, kind_of, task_files
+from lm_eval.task.plan import TaskPlan
 from lm_eval.task.selection import GroupSpec, Selection, TaskSpec, select
-from lm_eval.task.task import Task
-from lm_eval.validation.static import Findings, Report
-from lm_eval.validation.tasks import Outline, TaskChecker
+from lm_eval.validation.static import Findings
+from lm_eval.validation.tasks import TaskChecker
+
+_IN_THE_REPORT = ("task_file_skipped", "more_task_files_skipped", "metric_not_applicable")
+
+
+@dataclass(slots=True)
+class Report:
+    """Many tasks may include one mistake. Each problem appears once, with the names it affects."""
+
+    errors: dict[Problem, list[str]] = field(default_factory=dict)
+    warnings: dict[Problem, list[str]] = field(default_factory=dict)
+    tasks: dict[str, bool] = field(default_factory=dict)  # whether each has no error
+    groups: dict[str, bool] = field(default_factory=dict)
+    example: TaskPlan | None = None  # of the first task that could be planned
+
+    @contextmanager
+    def checking(self, name: str | None = None) -> Iterator[Findings]:
+        """Files what the block finds, or is refused with, under this task's name."""
+        findings = Findings()
+        with findings.collect():
+            yield findings
+        for filed, problems in ((self.errors, findings.errors), (self.warnings, findings.warnings)):
+            for problem in problems:
+                names = filed.setdefault(problem, [])
+                if name and name not in names:
+                    names.append(name)
 
 
 def validate(run: RunConfig, *, with_data: bool = True) -> Report:
-    """Check `run.tasks`, or if there are none, all of `run.include_path`."""
-    index = TaskIndex(run.include_path)
-    checker = _Checker(run, with_data)
-    # What these would log is in the report, with its file and line.
-    with _muted("lm_eval.task.index"), _muted("lm_eval.scoring.metrics"):
+    """Checks `run.tasks`, or if there are none, all of `run.include_path`."""
+    index, checker = TaskIndex(run.include_path), _Checker(run, with_data)
+    with _muted():
         for spec in run.tasks or map(str, index.include_paths):
             checker.check(spec, index)
-        checker.check_include_paths(index)
-        if len(checker.report.tasks) > 1 and not checker.report.errors:
-            checker.check_together(run.tasks, index)
+        checker.check_whole_run(run, index)
     return checker.report
-
-
-@contextmanager
-def _muted(name: str) -> Iterator[None]:
-    logger = logging.getLogger(name)
-    was_disabled, logger.disabled = logger.disabled, True
-    try:
-        yield
-    finally:
-        logger.disabled = was_disabled
 
 
 class _Checker:
     def __init__(self, run: RunConfig, with_data: bool) -> None:
         self.report = Report()
-        self._tasks = TaskChecker(run, self.report, with_data=with_data)
+        self._tasks = TaskChecker(run, with_data=with_data)
         # A group may change a task's settings, so one name can stand for several tasks.
-        self._checked: dict[str, list[tuple[Settings, Outline | None]]] = {}
-        self._names: set[tuple[str, ...]] = set()
-        self._files: set[Path] = set()
+        self._versions: dict[str, list[tuple[Mapping[str, Any], Reported | None]]] = {}
+        self._names: set[tuple[Any, ...]] = set()
+        self._files: set[Path | None] = {None}
 
     def check(self, spec: Any, index: TaskIndex) -> None:
-        path = Path(str(spec)).expanduser()
+        path = Path(str(spec)).expanduser().resolve()
         if not isinstance(spec, str):
-            self._select(spec, index)
-        elif path.suffix.lower() in (".yaml", ".yml"):
-            self._check_file(path.resolve(), index)
+            self._check_selected(spec, index)
+        elif spec.lower().endswith((".yaml", ".yml")):
+            self._check_file(path, index)
         elif not index.knows(spec) and path.is_dir():
-            self._check_folder(path.resolve(), index.with_folder(path))
+            self._check_folder(path, index.with_folder(path))
         else:
             names = [] if index.knows(spec) else fnmatch.filter(index.names, spec)
             for name in names or [spec]:
                 self._check_name(name, index)
 
-    def check_include_paths(self, index: TaskIndex) -> None:
-        """A run skips a broken file there, which may be the very one that was meant."""
-        for root in index.include_paths:
-            scan = index.scan(root)
-            unreadable = [Problem(reason) for reason in scan.unreadable.values()]
-            checked = {*self.report.tasks, *self.report.groups}
-            warnings = [problem for problem in unreadable if problem not in self.report.errors]
-            self.report.add(Findings([], [*warnings, *duplicate_names(scan, checked)]))
-
-    def check_together(self, specs: Sequence[Any], index: TaskIndex) -> None:
-        """Tasks that are each valid may still clash in one run."""
-        findings = Findings()
-        with findings.collect():
-            select(specs, index)
-        self.report.add(Findings(warnings=findings.errors))
+    def check_whole_run(self, run: RunConfig, index: TaskIndex) -> None:
+        report, clashes = self.report, Findings()
+        with report.checking() as found:
+            # A run skips a broken file of an include path, which may be the one that was meant.
+            for scan in map(index.scan, index.include_paths):
+                unreadable = map(Problem, scan.unreadable.values())
+                found.warnings += [
+                    problem for problem in unreadable if problem not in report.errors
+                ]
+                found.warnings += _duplicate_names(scan, {*report.tasks, *report.groups})
+            # Tasks that are each valid may still clash in one run.
+            if len(report.tasks) > 1 and not report.errors:
+                with clashes.collect():
+                    select(run.tasks, index)
+                found.warnings += clashes.errors
 
     def _check_folder(self, folder: Path, index: TaskIndex) -> None:
         scan = index.scan(folder)
-        errors = [Problem(reason) for reason in scan.unreadable.values()]
-        if not (errors or scan.entries):
-            errors.append(Problem(f"{folder} has no task."))
-        warnings = [*duplicate_names(scan, scan.entries), *stray_files(folder, scan)]
-        self.report.add(Findings(errors, warnings))
+        with self.report.checking() as found:
+            found.errors += map(Problem, scan.unreadable.values())
+            if not (found.errors or scan.entries):
+                found.errors.append(Problem(f"{folder} has no task."))
+            found.warnings += [*_duplicate_names(scan, scan.entries), *_stray_files(folder, scan)]
         for name in scan.entries:
             self._check_name(name, index)
 
     def _check_file(self, path: Path, index: TaskIndex) -> None:
-        if self._select(str(path), index):
-            return
-        findings = Findings()
-        with findings.collect():
-            settings = FileReader().read(path)
-            for row in range(count_members(settings)):
-                self._check_pieces(member(settings, row), index.with_folder(path.parent))
-        self.report.add(findings)
+        if not self._check_selected(str(path), index):
+            with self.report.checking():
+                for settings in members(FileReader().read(path)):
+                    self._check_unselectable(settings, index.with_folder(path.parent))
 
     def _check_name(self, name: str, index: TaskIndex) -> None:
-        identity = (name, *map(str, index.include_paths))
-        if identity in self._names:
+        if (identity := (name, *index.include_paths)) in self._names:
             return
         self._names.add(identity)
-        if not self._select(name, index) and (entry := index.find(name)):
-            findings = Findings()
-            with findings.collect():
-                self._check_pieces(index.settings(entry), index)
-            getattr(self.report, f"{entry.kind}s")[name] = False
-            self.report.add(findings)
+        if not self._check_selected(name, index) and (entry := index.find(name)):
+            with self.report.checking():
+                self._check_unselectable(index.settings(entry), index)
+            (self.report.tasks if entry.kind == "task" else self.report.groups)[name] = False
 
-    def _select(self, spec: Any, index: TaskIndex, source: Source | None = None) -> bool:
-        findings, selection = Findings(), Selection()
-        with findings.collect():
+    def _check_selected(self, spec: Any, index: TaskIndex, source: Source | None = None) -> bool:
+        """Checks what a run would select. False if a run could not select it."""
+        selection = Selection()
+        with self.report.checking() as found:
             selection = select([spec], index, source)
-        self.report.add(findings)
-        outlines = {name: self._check_task(task, index) for name, task in selection.tasks.items()}
+        reported = {name: self._check_task(task) for name, task in selection.tasks.items()}
         for group in selection.groups.values():
             self._check_group(
-                group, {name: outlines[name] for name in selection.leaves(group.name)}
+                group, {name: reported[name] for name in selection.leaves(group.name)}
             )
-        return not findings.errors
+        return not found.errors
 
-    def _check_pieces(self, settings: Settings, index: TaskIndex) -> None:
-        """Selection stops at its first problem. Check what lies behind it."""
+    def _check_unselectable(self, settings: Settings, index: TaskIndex) -> None:
+        """Selection stops at its first problem. This checks what lies behind that."""
         source, values = settings.source, settings.values
         if kind_of(values) == "task":
             name = str(values.get("task") or Path(source.path or "task").stem)
-            named = Settings(
-                {**settings.without("group", "task_list").values, "task": name}, source
-            )
-            self._check_task(TaskSpec(name, named), index)
+            named = {**settings.without("group", "task_list").values, "task": name}
+            self._check_task(TaskSpec(name, Settings(named, source)))
             return
-        findings = Findings()
-        own = {key: value for key, value in values.items() if key in GroupConfig.model_fields}
-        with findings.collect():
-            parse_settings(GroupConfig, Settings(own, source))
-        members = values.get("task")
-        for position, item in enumerate(members if isinstance(members, list) else ()):
+        own, listed = settings.only(GroupConfig.model_fields), values.get("task")
+        with self.report.checking():
+            parse_settings(GroupConfig, own)
+        for position, item in enumerate(listed if isinstance(listed, list) else ()):
             if isinstance(item, str) and index.knows(item):
                 self._check_name(item, index)
             elif isinstance(item, str):
-                cause = index.explain_unknown(item)
-                findings.errors.append(source.problem(("task", position), cause))
+                with self.report.checking():
+                    raise source.error(("task", position), index.explain_unknown(item))
             elif isinstance(item, dict):
-                inherited = settings.without(*own).values
-                self._select({**inherited, "group": values["group"], "task": [item]}, index, source)
+                group = {**settings.without(*own.values).values, "group": values["group"]}
+                self._check_selected({**group, "task": [item]}, index, source)
         self.report.groups[str(values["group"])] = False
-        self.report.add(findings)
 
-    def _check_task(self, spec: TaskSpec, index: TaskIndex) -> Outline | None:
-        versions = self._checked.setdefault(spec.name, [])
-        for settings, outline in versions:
-            if settings.values == spec.settings.values:
-                return outline
-        source = spec.settings.source
-        self._check_files([source.path, *source.origins.values()])
-        versions.append((spec.settings, self._tasks.check(spec, index)))
-        return versions[-1][1]
+    def _check_task(self, spec: TaskSpec) -> Reported | None:
+        report, versions = self.report, self._versions.setdefault(spec.name, [])
+        for values, reported in versions:
+            if values == spec.settings.values:
+                return reported
+        self._check_yaml(spec.settings.source)
+        with report.checking(spec.name) as found:
+            reported, plan = self._tasks.check(spec, found)
+        report.tasks[spec.name] = report.tasks.get(spec.name, True) and not found.errors
+        report.example = report.example or plan
+        versions.append((spec.settings.values, reported))
+        return reported
 
-    def _check_group(self, group: GroupSpec, outlines: Mapping[str, Outline | None]) -> None:
-        self._check_files([group.source.path, *group.source.origins.values()])
-        leaves = [outline for outline in outlines.values() if outline]
-        members = [self.report.tasks[name] for name in outlines]
-        self.report.groups[group.name] = all(members)
+    def _check_group(self, group: GroupSpec, reported: Mapping[str, Reported | None]) -> None:
+        self._check_yaml(group.source)
+        self.report.groups[group.name] = all(self.report.tasks[name] for name in reported)
         # The metrics of a task that is broken, or written in Python, may be unknown.
-        if len(leaves) == len(outlines):
-            problems = [
-                group.source.problem(("aggregate_metric_list", position), cause)
-                for position, cause in missing_metrics(group, cast("list[Task]", leaves))
-            ]
-            self.report.add(Findings(warnings=problems))
+        if len(known := list(filter(None, reported.values()))) == len(reported):
+            with self.report.checking() as found:
+                found.warnings += missing_metrics(group, known)
 
-    def _check_files(self, paths: Iterable[Path | None]) -> None:
-        for path in sorted({path for path in paths if path} - self._files):
+    def _check_yaml(self, source: Source) -> None:
+        for path in sorted(filter(None, {source.path, *source.origins.values()} - self._files)):
             self._files.add(path)
-            self.report.add(Findings(warnings=list(duplicate_keys(path))))
+            with self.report.checking() as found:
+                found.warnings += _duplicate_keys(path, yaml_nodes(path), set())
 
 
-def duplicate_keys(path: Path) -> Iterator[Problem]:
-    content = with_plain_spaces(path.read_bytes())
-    pending, seen = [yaml.compose(content, Loader=yaml.CSafeLoader)], set()
-    while pending:
-        node = pending.pop()
-        if id(node) in seen:  # an alias
-            continue
-        seen.add(id(node))
-        if isinstance(node, yaml.SequenceNode):
-            pending += node.value
-        elif isinstance(node, yaml.MappingNode):
-            pending += [value for _, value in node.value]
-            yield from _repeats_in(node, path)
-
-
-def _repeats_in(mapping: yaml.MappingNode, path: Path) -> Iterator[Problem]:
+def _duplicate_keys(path: Path, node: yaml.Node, seen: set[int]) -> Iterator[Problem]:
+    """YAML lets the later of two equal keys win, in silence."""
+    if id(node) in seen or isinstance(node, yaml.ScalarNode):  # an alias, or a leaf
+        return
+    seen.add(id(node))
     lines: dict[tuple[str, str], int] = {}
-    for key, _ in mapping.value:
-        line, name = key.start_mark.line + 1, str(key.value)
-        if (earlier := lines.get((key.tag, name))) and name != "<<":
-            cause = f"this replaces the same key on line {earlier}. Remove one of them."
-            yield Problem(cause, path, line, name)
-        lines[key.tag, name] = line
+    for item in node.value:
+        if isinstance(node, yaml.MappingNode):
+            key, item = item
+            line, name = key.start_mark.line + 1, str(key.value)
+            if (earlier := lines.get((key.tag, name))) and name != "<<":
+                cause = f"this replaces the same key on line {earlier}. Remove one of them."
+                yield Problem(cause, path, line, name)
+            lines[key.tag, name] = line
+        yield from _duplicate_keys(path, item, seen)
 
 
-def duplicate_names(scan: Scan, names: Container[str]) -> Iterator[Problem]:
-    for entry in scan.shadowed:
-        if entry.name in names:
-            cause = (
-                f"{entry.name!r} is taken by {scan.entries[entry.name].path}, so this is unused."
-            )
-            yield Source(Path(entry.path)).problem(entry.kind, f"{cause} Rename one of them.")
+def _duplicate_names(scan: Scan, names: Container[str]) -> Iterator[Problem]:
+    for entry in (entry for entry in scan.shadowed if entry.name in names):
+        cause = f"{entry.name!r} is taken by {scan.entries[entry.name].path}, so this is unused."
+        yield Source(Path(entry.path)).problem(entry.kind, f"{cause} Rename one of them.")
 
 
-def stray_files(folder: Path, scan: Scan) -> Iterator[Problem]:
+def _stray_files(folder: Path, scan: Scan) -> Iterator[Problem]:
     """Files that the index passes over because their `task` or `group` key is misspelt."""
-    used = {entry.path for entry in (*scan.entries.values(), *scan.shadowed)}
-    for file in task_files(folder):
-        if file in used or file in scan.unreadable:
-            continue
-        settings = read_yaml(Path(file))
+    known = {*scan.unreadable, *(entry.path for entry in (*scan.entries.values(), *scan.shadowed))}
+    for settings in (read_yaml(Path(file)) for file in task_files(folder) if file not in known):
         for key in settings.values.keys() - {"task", "group", "task_alias", "task_list", "tag"}:
             if len(key) <= len("groups") and (hint := did_you_mean(key.lower(), ("task", "group"))):
                 yield settings.source.problem(key, f"the file defines no task or group.{hint}")
+
+
+@contextmanager
+def _muted() -> Iterator[None]:
+    """Keeps back the notices whose content the report has, with its file and line."""
+
+    def is_shown(record: logging.LogRecord) -> bool:
+        return vars(record)["notice"].code not in _IN_THE_REPORT
+
+    notices.log.addFilter(is_shown)
+    try:
+        yield
+    finally:
+        notices.log.removeFilter(is_shown)

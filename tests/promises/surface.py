@@ -30,7 +30,7 @@ SETTINGS = {
     "group": "lm_eval.config.task:GroupConfig",
     "rubric": "lm_eval.config.rubric:RubricConfig",
     "run": "lm_eval.config.run:RunConfig",
-    "models entry": "lm_eval.config.run:Candidate",
+    "models entry": "lm_eval.config.run:ModelEntry",
     "search": "lm_eval.config.autobench:SearchConfig",
     "hf": "lm_eval.models.hf.options:Options",
     "API": "lm_eval.models.remote.endpoint:ApiOptions",
