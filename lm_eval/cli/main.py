@@ -1,26 +1,20 @@
 """The `lm-eval` command: dispatch, exit statuses, and the flags and output that commands share."""
 
-from collections.abc import Callable
-from collections.abc import Collection
-from collections.abc import Sequence
-from importlib import import_module
-from lm_eval.core.errors import EvalError
-from lm_eval.core.errors import ExitStatus
-from lm_eval.core.errors import UsageError
-from lm_eval.core.errors import did_you_mean
-from lm_eval.core.files import write_atomically
-from lm_eval.core.format import printable
-from lm_eval.core.secrets import redact
-from lm_eval.core.version import __version__
-from pathlib import Path
-from typing import Any
-from typing import NoReturn
-from typing import TYPE_CHECKING
 import argparse
 import io
 import logging
 import os
 import sys
+from collections.abc import Callable, Collection, Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from lm_eval.core.errors import EvalError, ExitStatus, UsageError, did_you_mean
+from lm_eval.core.files import write_atomically
+from lm_eval.core.format import printable
+from lm_eval.core.secrets import redact
+from lm_eval.core.version import __version__
 
 if TYPE_CHECKING:
     from lm_eval.results.table import Table
