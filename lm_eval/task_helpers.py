@@ -1,0 +1,43 @@
+"""What the Python helpers of a task file commonly need. These names are public.
+
+from lm_eval.task_helpers import Doc, download
+"""
+
+from lm_eval.core.corrections import corrects
+from lm_eval.core.errors import UsageError, require
+from lm_eval.core.images import IMAGE_MARKER
+from lm_eval.core.records import Doc, Prompt
+from lm_eval.data.downloads import download, mirrored
+from lm_eval.data.splits import DataLoader, Split
+from lm_eval.sandbox.programs import as_draws, limit_caveat, pass_at, run_tests
+from lm_eval.scoring.filters import UNEXTRACTED, EachReplyFilter
+from lm_eval.scoring.letters import chosen_letter
+from lm_eval.scoring.numbers import as_number, last_number
+from lm_eval.scoring.reference_metrics import same_words, word_f1
+from lm_eval.task.scorers import CAVEAT_KEY, UNEXTRACTED_KEY
+
+__all__ = [
+    "CAVEAT_KEY",
+    "IMAGE_MARKER",
+    "UNEXTRACTED",
+    "UNEXTRACTED_KEY",
+    "DataLoader",
+    "Doc",
+    "EachReplyFilter",
+    "Prompt",
+    "Split",
+    "UsageError",
+    "as_draws",
+    "as_number",
+    "chosen_letter",
+    "corrects",
+    "download",
+    "last_number",
+    "limit_caveat",
+    "mirrored",
+    "pass_at",
+    "require",
+    "run_tests",
+    "same_words",
+    "word_f1",
+]
