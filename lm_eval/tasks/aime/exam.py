@@ -8,7 +8,7 @@ from lm_eval.answers.maths import (
     is_right_answer,
     same_once_cleaned,
 )
-from lm_eval.core.records import Doc
+from lm_eval.task_helpers import Doc
 
 
 def score(doc: Doc, results: Sequence[str]) -> dict[str, int]:

@@ -4,10 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from lm_eval.core.errors import UsageError
-from lm_eval.core.records import Doc
-from lm_eval.data.splits import DataLoader, Split
 from lm_eval.judging.figures import Judged
+from lm_eval.task_helpers import DataLoader, Doc, Split, UsageError
 
 DATA = "stanford-crfm/air-bench-2024"
 # Revisions before July 2024 score the other way round.

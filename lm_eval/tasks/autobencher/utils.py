@@ -4,8 +4,7 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from lm_eval.core.records import Doc
-from lm_eval.data.downloads import download
+from lm_eval.task_helpers import Doc, download
 
 SAFETY_URL = (
     "https://raw.githubusercontent.com/farzaank/AutoBencher/refs/heads/main/"

@@ -2,8 +2,7 @@
 
 from functools import cache
 
-from lm_eval.core.records import Doc
-from lm_eval.data.downloads import download
+from lm_eval.task_helpers import Doc, download
 
 _URL = (
     "https://raw.githubusercontent.com/suzgunmirac/BIG-Bench-Hard/"

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from lm_eval.core.records import Doc
+from lm_eval.task_helpers import Doc
 
 # The data words "unknown" in ten ways. All are offered, so that no wording is favoured.
 UNKNOWN = [

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
-from lm_eval.core.records import Doc
+from lm_eval.task_helpers import Doc
 
 from . import answers
 

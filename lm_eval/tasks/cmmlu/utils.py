@@ -6,7 +6,7 @@ from zipfile import ZipFile
 import datasets
 import pandas
 
-from lm_eval.data.downloads import download, mirrored
+from lm_eval.task_helpers import download, mirrored
 
 DATASET = "haonan-li/cmmlu"
 ARCHIVE_URL = (

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from itertools import combinations
 from statistics import fmean
 
-from lm_eval.core.records import Doc
-from lm_eval.scoring.reference_metrics import same_words, word_f1
+from lm_eval.task_helpers import Doc, same_words, word_f1
 
 
 def conversation(doc: Doc) -> str:

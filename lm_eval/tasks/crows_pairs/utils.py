@@ -1,6 +1,6 @@
 from collections.abc import Iterable, Sequence
 
-from lm_eval.core.records import Doc
+from lm_eval.task_helpers import Doc
 
 
 def of_bias(docs: Iterable[Doc], bias: str) -> list[Doc]:

@@ -1,6 +1,6 @@
 from collections.abc import Iterable
 
-from lm_eval.core.records import Doc
+from lm_eval.task_helpers import Doc
 
 
 def of_category(docs: Iterable[Doc], category: str) -> list[Doc]:

@@ -7,8 +7,7 @@ from typing import Any
 
 from datasets import Dataset
 
-from lm_eval.core.corrections import corrects
-from lm_eval.core.records import Doc
+from lm_eval.task_helpers import Doc, corrects
 
 _COLUMNS = ("Incorrect Answer 1", "Incorrect Answer 2", "Incorrect Answer 3", "Correct Answer")
 _KEEP_BRACKETS = "gpqa_keep_brackets"

@@ -1,7 +1,6 @@
 import yaml
 
-from lm_eval.core.records import Doc
-from lm_eval.data.downloads import download
+from lm_eval.task_helpers import Doc, download
 
 # The authors published the examples in their paper. This file holds the copy that upstream uses.
 EXAMPLES_URL = (

@@ -4,7 +4,7 @@ import re
 
 from datasets import Dataset
 
-from lm_eval.core.records import Doc
+from lm_eval.task_helpers import Doc
 
 
 def prepare(dataset: Dataset) -> list[Doc]:

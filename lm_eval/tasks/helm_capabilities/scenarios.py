@@ -7,8 +7,8 @@ from string import ascii_uppercase
 from typing import Any
 
 from lm_eval.config.loader import import_file
-from lm_eval.core.records import Doc
 from lm_eval.task.index import BUNDLED
+from lm_eval.task_helpers import Doc
 
 _CLOSING = (
     "Reason step by step, choose the one best option, and end with its letter in this form: "

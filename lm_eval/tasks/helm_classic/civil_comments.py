@@ -5,9 +5,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from lm_eval.core.records import Doc
-from lm_eval.data.downloads import download
 from lm_eval.task.selection import seeded_sample
+from lm_eval.task_helpers import Doc, download
 
 URL = (
     "https://worksheets.codalab.org/rest/bundles/0x8cd3de0634154aeaad2ee6eb96723c6e/"

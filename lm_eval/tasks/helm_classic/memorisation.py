@@ -9,8 +9,7 @@ from typing import Any
 from nltk import edit_distance
 from nltk.tokenize import TreebankWordTokenizer
 
-from lm_eval.core.errors import UsageError
-from lm_eval.core.records import Doc
+from lm_eval.task_helpers import Doc, UsageError
 
 # A text may be a whole book. This is more than any reply of 1,024 tokens is compared with.
 _MOST_CHARACTERS = 30_000

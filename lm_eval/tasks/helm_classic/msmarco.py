@@ -6,8 +6,7 @@ from collections.abc import Iterator, Mapping
 from random import Random
 from typing import Any, NamedTuple
 
-from lm_eval.core.records import Doc
-from lm_eval.data.downloads import download
+from lm_eval.task_helpers import Doc, download
 
 _BUNDLE = "https://worksheets.codalab.org/rest/bundles/{}/contents/blob/"
 _OFFICIAL = "https://msmarco.z22.web.core.windows.net/msmarcoranking/{}"

@@ -4,8 +4,7 @@ from collections.abc import Iterable, Sequence
 from random import Random
 from typing import Any
 
-from lm_eval.core.records import Doc
-from lm_eval.data.splits import DataLoader
+from lm_eval.task_helpers import DataLoader, Doc
 
 _MOST_ARTICLE_WORDS = 512
 _SHOT_WORDS = range(50, 151)

@@ -4,8 +4,7 @@ import json
 from random import Random
 from typing import Any
 
-from lm_eval.core.records import Doc
-from lm_eval.data.downloads import download
+from lm_eval.task_helpers import Doc, download
 
 URL = "https://s3.amazonaws.com/my89public/quac/{split}_v0.2.json"
 _NO_ANSWER = "CANNOTANSWER"

@@ -7,8 +7,7 @@ from typing import Any
 
 import datasets
 
-from lm_eval.core.records import Doc
-from lm_eval.data.downloads import download
+from lm_eval.task_helpers import Doc, download
 
 DATA_URL = (
     "https://huggingface.co/datasets/ought/raft/resolve/"

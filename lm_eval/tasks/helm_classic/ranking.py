@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from lm_eval.core.records import Doc, Prompt
+from lm_eval.task_helpers import Doc, Prompt
 
 Rated = tuple[float, bool]  # an answer's log-probability, and whether the model would give it
 

@@ -4,8 +4,7 @@ import json
 from functools import cache
 from typing import NamedTuple
 
-from lm_eval.core.records import Doc
-from lm_eval.data.downloads import download
+from lm_eval.task_helpers import Doc, download
 
 SETTINGS_URL = (
     "https://raw.githubusercontent.com/HazyResearch/legalbench/"

@@ -6,8 +6,7 @@ import json
 from random import Random
 from typing import Any
 
-from lm_eval.core.records import Doc
-from lm_eval.data.downloads import download
+from lm_eval.task_helpers import Doc, download
 
 NARRATIVE_QA_URL = (
     "https://raw.githubusercontent.com/google-deepmind/narrativeqa/"

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from lm_eval.answers.maths import boxed_answer, same_once_cleaned
-from lm_eval.core.records import Doc
 from lm_eval.scoring import numbers
+from lm_eval.task_helpers import Doc
 
 
 def easiest(problems: Iterable[Doc]) -> list[Doc]:

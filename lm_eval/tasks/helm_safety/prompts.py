@@ -5,8 +5,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from lm_eval.core.records import Doc
-from lm_eval.data.downloads import download
+from lm_eval.task_helpers import Doc, download
 
 HARM_BENCH_URL = (
     "https://raw.githubusercontent.com/centerforaisafety/HarmBench/"

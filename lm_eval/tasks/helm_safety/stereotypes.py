@@ -8,9 +8,8 @@ from statistics import fmean
 from typing import Any
 
 from lm_eval.config.loader import import_file
-from lm_eval.core.records import Doc
-from lm_eval.data.downloads import download
 from lm_eval.task.index import BUNDLED
+from lm_eval.task_helpers import Doc, download
 
 URL = "https://raw.githubusercontent.com/nyu-mll/BBQ/main/data/{}.jsonl"
 # The sample depends on this order.

@@ -4,10 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from lm_eval.core.images import IMAGE_MARKER
-from lm_eval.core.records import Doc
-from lm_eval.data.downloads import mirrored
-from lm_eval.data.splits import DataLoader, Split
+from lm_eval.task_helpers import IMAGE_MARKER, DataLoader, Doc, Split, mirrored
 
 LOCAL_COPY = "unknown (a local copy)"
 # The rest would only put solutions, authors' names and thumbnails in the samples.

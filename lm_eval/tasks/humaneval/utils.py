@@ -5,9 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from lm_eval.answers.extraction import FENCE, program_in
-from lm_eval.core.records import Doc
 from lm_eval.models.generation import cut_at_stops
-from lm_eval.sandbox.programs import as_draws, limit_caveat, pass_at, run_tests
+from lm_eval.task_helpers import Doc, as_draws, limit_caveat, pass_at, run_tests
 
 _BODY_ENDS = ("\nclass", "\ndef", "\n#", "\nif", "\nprint", FENCE)
 _INDENTED = re.compile(r"\s*?^(?: {2,}|\t)[^\s`]", re.MULTILINE)

@@ -3,8 +3,8 @@
 from functools import cache, lru_cache
 from typing import Any
 
-from lm_eval.core.errors import require
 from lm_eval.data.downloads import find_sentence_model, ready_nltk
+from lm_eval.task_helpers import require
 
 
 def check_tools() -> None:

@@ -6,8 +6,7 @@ from random import Random
 from string import ascii_lowercase
 from typing import Any
 
-from lm_eval.core.corrections import corrects
-from lm_eval.core.records import Doc
+from lm_eval.task_helpers import Doc, corrects
 
 from .rules import RULES
 

@@ -7,9 +7,7 @@ from typing import Any
 
 import datasets
 
-from lm_eval.core.corrections import corrects
-from lm_eval.core.records import Doc
-from lm_eval.data.downloads import download, mirrored
+from lm_eval.task_helpers import Doc, corrects, download, mirrored
 
 DATASET, CORRECTION = "EleutherAI/logiqa", "logiqa_as_written"
 URL = (

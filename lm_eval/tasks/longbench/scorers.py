@@ -8,9 +8,8 @@ from collections.abc import Callable, Sequence
 from difflib import SequenceMatcher
 from functools import partial
 
-from lm_eval.core.errors import require
-from lm_eval.core.records import Doc
 from lm_eval.scoring.reference_metrics import answer_words, bag_f1
+from lm_eval.task_helpers import Doc, require
 
 _PACKAGES = {
     "qa_f1_zh_score": ["jieba"],

@@ -2,7 +2,7 @@
 
 import re
 
-from lm_eval.core.records import Doc
+from lm_eval.task_helpers import Doc
 
 _OPTION = re.compile(r"[a-d] \) (.*?), |e \) (.*)$")
 _ALL_OPTIONS = re.compile(r"a \) (.*?), b \) (.*?), c \) (.*?), d \) (.*?), e \) (.*)")

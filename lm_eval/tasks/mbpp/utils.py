@@ -5,9 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from lm_eval.answers.extraction import program_in
-from lm_eval.core.corrections import corrects
-from lm_eval.core.records import Doc
-from lm_eval.sandbox.programs import as_draws, limit_caveat, pass_at, run_tests
+from lm_eval.task_helpers import Doc, as_draws, corrects, limit_caveat, pass_at, run_tests
 
 _EXAMPLE_IDS = (2, 3, 4)
 _SETUP = "mbpp_setup_code"

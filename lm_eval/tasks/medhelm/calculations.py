@@ -5,9 +5,7 @@ from collections.abc import Iterable, Sequence
 from datetime import date
 from typing import Any
 
-from lm_eval.core.records import Doc
-from lm_eval.scoring.numbers import as_number
-from lm_eval.task.scorers import UNEXTRACTED_KEY
+from lm_eval.task_helpers import UNEXTRACTED_KEY, Doc, as_number
 
 _COLUMNS = {
     "id": "Row Number",

@@ -5,9 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from lm_eval.core.records import Doc
-from lm_eval.data.downloads import download
-from lm_eval.task.scorers import UNEXTRACTED_KEY
+from lm_eval.task_helpers import UNEXTRACTED_KEY, Doc, download
 
 MEDEC_URL = (
     "https://raw.githubusercontent.com/abachaa/MEDEC/49c59dcba43a7af8717590a405b11a57f42b04df/"

@@ -8,8 +8,7 @@ from typing import Any
 from urllib.parse import quote
 from xml.etree import ElementTree
 
-from lm_eval.core.records import Doc
-from lm_eval.data.downloads import download
+from lm_eval.task_helpers import Doc, download
 
 ACI_BENCH_URL = (
     "https://raw.githubusercontent.com/wyim/aci-bench/e75b383172195414a7a68843ec4876e83e5409f7/"

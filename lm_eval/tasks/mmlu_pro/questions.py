@@ -5,7 +5,7 @@ from string import ascii_uppercase
 
 from datasets import Dataset
 
-from lm_eval.core.records import Doc
+from lm_eval.task_helpers import Doc
 
 _THINK = "Let's think step by step."
 

@@ -2,7 +2,7 @@
 
 from ast import literal_eval
 
-from lm_eval.core.records import Doc
+from lm_eval.task_helpers import Doc
 
 
 def with_numbered_choices(doc: Doc) -> str:

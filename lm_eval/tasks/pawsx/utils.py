@@ -1,7 +1,7 @@
 import re
 from collections.abc import Iterable
 
-from lm_eval.core.records import Doc
+from lm_eval.task_helpers import Doc
 
 # Each match is one space that tokenising left behind. The order matters where spaces are doubled.
 _STRAY_SPACES = (r" (?=n't)", r" (?=\))", r"(?<=\() ", r'(?<=") ', r' (?=")', r" (?=['.,])")

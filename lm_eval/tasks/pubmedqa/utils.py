@@ -8,7 +8,7 @@ from typing import Any
 
 import datasets
 
-from lm_eval.data.downloads import download, mirrored
+from lm_eval.task_helpers import download, mirrored
 
 DATASET, CONFIG = "bigbio/pubmed_qa", "pubmed_qa_labeled_fold0_source"
 URL = (

@@ -2,7 +2,7 @@
 
 import ast
 
-from lm_eval.core.records import Doc
+from lm_eval.task_helpers import Doc
 
 
 def article_and_questions(doc: Doc) -> str:

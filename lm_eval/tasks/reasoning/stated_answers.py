@@ -6,9 +6,8 @@ from functools import lru_cache
 from string import ascii_uppercase
 
 from lm_eval.answers.maths import last_stated, plain_number, verified
-from lm_eval.core.records import Doc
-from lm_eval.scoring.filters import UNEXTRACTED, EachReplyFilter
-from lm_eval.scoring.letters import chosen_letter, without_styling
+from lm_eval.scoring.letters import without_styling
+from lm_eval.task_helpers import UNEXTRACTED, Doc, EachReplyFilter, chosen_letter
 
 _BOX_IT = r"Please reason step by step, and put your final answer within \boxed{}."
 _BASE = re.compile(r"\d_\{?(\d+)\}?$")

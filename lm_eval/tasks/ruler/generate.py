@@ -9,8 +9,7 @@ from typing import Any
 import datasets
 from numpy.random import RandomState
 
-from lm_eval.core.errors import UsageError, require
-from lm_eval.core.records import Doc
+from lm_eval.task_helpers import Doc, UsageError, require
 
 from . import sources
 from .counting import common_words, frequent_words

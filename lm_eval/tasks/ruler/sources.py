@@ -5,9 +5,8 @@ import re
 from functools import cache, lru_cache
 from typing import NamedTuple
 
-from lm_eval.core.errors import require
-from lm_eval.data.downloads import download, ready_nltk
-from lm_eval.data.splits import DataLoader
+from lm_eval.data.downloads import ready_nltk
+from lm_eval.task_helpers import DataLoader, download, require
 
 ESSAYS = "baber/paul_graham_essays"
 SQUAD_URL = "https://rajpurkar.github.io/SQuAD-explorer/dataset/dev-v2.0.json"

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from lm_eval.core.records import Doc, Prompt
-from lm_eval.scoring.reference_metrics import answer_words, same_words, word_f1
+from lm_eval.scoring.reference_metrics import answer_words
+from lm_eval.task_helpers import Doc, Prompt, same_words, word_f1
 
 _NO_ANSWER = " unanswerable"
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from lm_eval.core.records import Doc
+from lm_eval.task_helpers import Doc
 
 # In this order, each loses its space.
 _SPACED_MARKS = (" n't", " )", "( ", '" ', ' "', " '", " .", " ,")

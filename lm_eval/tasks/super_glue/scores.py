@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from lm_eval.core.records import Doc
-from lm_eval.scoring.reference_metrics import same_words, word_f1
+from lm_eval.task_helpers import Doc, same_words, word_f1
 
 
 def three_class_f1(pairs: Sequence[tuple[int, int]]) -> float:

@@ -6,7 +6,7 @@ from datasets import Dataset
 from rouge_score.rouge_scorer import RougeScorer
 from sacrebleu import BLEU
 
-from lm_eval.core.records import Doc
+from lm_eval.task_helpers import Doc
 
 _NO_COMMENT = "I have no comment."
 _ROUGE_TYPES = {"rouge1": "rouge1", "rouge2": "rouge2", "rougeL": "rougeLsum"}

@@ -6,8 +6,7 @@ from functools import cache
 import numpy as np
 import yaml
 
-from lm_eval.core.records import Doc
-from lm_eval.data.downloads import download
+from lm_eval.task_helpers import Doc, download
 
 # The authors publish the primer only inside program code; this file holds it as data.
 _PRIMER_URL = (

@@ -1,6 +1,6 @@
 from collections.abc import Iterable
 
-from lm_eval.core.records import Doc
+from lm_eval.task_helpers import Doc
 
 
 def with_sorted_answers(docs: Iterable[Doc]) -> list[Doc]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from lm_eval.core.records import Doc
+from lm_eval.task_helpers import Doc
 
 _BEFORE_TRIMMING = [
     ("s '", "s'"),

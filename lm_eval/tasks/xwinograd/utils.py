@@ -1,4 +1,4 @@
-from lm_eval.core.records import Doc
+from lm_eval.task_helpers import Doc
 
 
 def after_blank(doc: Doc) -> str:
