@@ -42,7 +42,7 @@ def main(arguments: Sequence[str]) -> int:
 
     from lm_eval.analysis.runs import load_runs
     from lm_eval.uploads import check_uploads, destinations, read_options, send
-    from lm_eval.uploads.outgoing import survive
+    from lm_eval.uploads.outgoing import try_upload
     from lm_eval.uploads.trackers import Zeno, ZenoOptions
 
     if not (destinations(run) or zeno_args):
@@ -59,7 +59,5 @@ def main(arguments: Sequence[str]) -> int:
     alone = (replace(load_runs([str(saved.path)])[0], label=saved.label) for saved in runs)
     arrived = [send(saved, run) for saved in alone]
     if zeno:
-        with survive("Zeno", *(saved.path for saved in runs)) as attempt:
-            zeno.export()
-        arrived.append(not attempt.failed)
+        arrived.append(try_upload("Zeno", zeno.export, *(saved.path for saved in runs)))
     return ExitStatus.COMPLETE if all(arrived) else ExitStatus.FAILED

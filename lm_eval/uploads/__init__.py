@@ -1,11 +1,11 @@
 """Sends a saved run to the services that its options name."""
 
 import inspect
-import logging
 import os
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,15 +14,14 @@ from lm_eval.config.loader import ConfigError, Settings
 from lm_eval.config.run import RunConfig
 from lm_eval.config.schema import Section, parse_settings
 from lm_eval.core.errors import UsageError, did_you_mean, require
+from lm_eval.core.notices import notify
 from lm_eval.core.secrets import without_secrets
-from lm_eval.results.read import SavedRun
+from lm_eval.results.read import SavedRun, stream_samples
 from lm_eval.uploads.hub import Hub, HubOptions
-from lm_eval.uploads.outgoing import Outgoing, read_lines, survive
+from lm_eval.uploads.outgoing import Outgoing, try_upload
 from lm_eval.uploads.trackers import TrackioLogger, WandbLogger
 
-log = logging.getLogger(__name__)
-
-Options = TypeVar("Options", bound=Section)
+SomeSection = TypeVar("SomeSection", bound=Section)
 Sender = Callable[[SavedRun, RunConfig], None]
 
 # On the command line `name=7` is read as a number, which neither client takes here.
@@ -30,33 +29,33 @@ _TEXT_ARGUMENTS = ("project", "entity", "name", "id", "group")
 
 
 def check_uploads(run: RunConfig) -> None:
-    """Raises `UsageError` before the run, for what would stop an upload after it."""
+    """Raise `UsageError` before the run, for what would stop an upload after it."""
     for library, arguments in (("wandb", run.wandb_args), ("trackio", run.trackio_args)):
         if arguments:
             _check_init(library, arguments)
     if run.wandb_config_args and not run.wandb_args:
-        log.warning("--wandb_config_args does nothing without --wandb_args.")
+        notify("wandb_config_without_args")
     if (options := _hub_options(run)).pushes:
         Hub(options)
     elif run.hf_hub_log_args:
-        log.warning("Nothing is pushed without push_results_to_hub or push_samples_to_hub.")
+        notify("hub_args_push_nothing")
 
 
 def upload(results_file: Path, run: RunConfig) -> None:
-    """The files are saved by now, so a failure here loses nothing."""
+    """Send a run that has just been saved."""
     if destinations(run):
         send(load_runs([str(results_file)])[0], run)
 
 
 def send(saved: SavedRun, run: RunConfig) -> bool:
-    """Whether every service took it. One that fails is logged, and the others are still tried."""
-    failed = False
-    for service, sender in destinations(run).items():
-        # Standard output is for the table of scores, and the clients chat there.
-        with survive(service, saved.path) as attempt, redirect_stdout(sys.stderr):
-            sender(saved, run)
-        failed |= attempt.failed
-    return not failed
+    """Return whether every service took the run. If one fails, the others are still tried."""
+    # Standard output is for the table of scores, and the clients print there.
+    with redirect_stdout(sys.stderr):
+        worked = [
+            try_upload(service, partial(sender, saved, run), saved.path)
+            for service, sender in destinations(run).items()
+        ]
+    return all(worked)
 
 
 def destinations(run: RunConfig) -> dict[str, Sender]:
@@ -68,7 +67,7 @@ def destinations(run: RunConfig) -> dict[str, Sender]:
     return {service: sender for service, sender, is_wanted in known if is_wanted}
 
 
-def read_options(kind: type[Options], flag: str, values: Mapping[str, Any]) -> Options:
+def read_options(kind: type[SomeSection], flag: str, values: Mapping[str, Any]) -> SomeSection:
     without_secrets(values)  # registers them, so that no message shows one
     try:
         return parse_settings(kind, Settings(dict(values)))
@@ -121,7 +120,9 @@ def _log(logger: WandbLogger | TrackioLogger, saved: SavedRun, run: RunConfig) -
     logger.post_init(saved.summary)
     logger.log_eval_result()
     if run.log_samples or run.predict_only:
-        logger.log_eval_samples({task: read_lines(path) for task, path in saved.samples.items()})
+        logger.log_eval_samples(
+            {task: stream_samples(path) for task, path in saved.samples.items()}
+        )
 
 
 def _to_hub(saved: SavedRun, run: RunConfig) -> None:

@@ -7,7 +7,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -19,19 +19,37 @@ from lm_eval.config.schema import Section, parse_settings
 from lm_eval.core.arguments import parse_pairs
 from lm_eval.core.errors import EvalError, UsageError
 from lm_eval.core.files import write_atomically
+from lm_eval.core.notices import notify
 from lm_eval.core.secrets import register_secret
 from lm_eval.results.encoding import to_bytes, to_json
 from lm_eval.results.provenance import sanitise
-from lm_eval.results.write import (
-    Sample,
-    as_stored,
-    check_output_path,
-    folder_name,
-    samples_file_name,
-)
-from lm_eval.uploads.outgoing import Outgoing, read_lines, survive
+from lm_eval.results.read import stream_samples
+from lm_eval.results.write import as_stored, check_output_path, folder_name, samples_file_name
+from lm_eval.uploads.outgoing import Outgoing, try_upload
 
 log = logging.getLogger(__name__)
+
+_STAMP = r"(?P<stamp>\d{4}-\d\d-\d\dT[\d.-]+)"
+_SAMPLES = re.compile(rf"(?P<model>.+)/samples_(?P<task>[^/]+)_{_STAMP}\.jsonl")
+_RESULTS = re.compile(rf"(?P<model>.+)/[^/]+_{_STAMP}\.json")
+_NEW_CARD = """\
+---
+pretty_name: Evaluation runs
+---
+# Evaluation runs
+
+Written by `lm-eval`. Each model has a config for its scores, `MODEL__results`, and one for the
+samples of each task, `MODEL__TASK`. Each run is a split, named by its time; `latest` is the newest.
+
+```python
+from datasets import get_dataset_config_names, load_dataset
+
+name = get_dataset_config_names("{repo}")[0]
+rows = load_dataset("{repo}", name, split="latest")
+```
+"""
+
+_MODEL_NAME_ARGUMENTS = ("peft", "delta", "pretrained", "model", "path", "engine")
 
 
 class HubOptions(Section):
@@ -55,7 +73,7 @@ class HubOptions(Section):
 
 
 class Hub:
-    """Making one checks the options, and sends nothing."""
+    """The repositories that runs are pushed to. The constructor only checks the options."""
 
     def __init__(self, options: HubOptions) -> None:
         from huggingface_hub import HfApi, get_token
@@ -100,30 +118,33 @@ class Hub:
     def push_samples(
         self, outgoing: Outgoing, results_file: Path, samples: Mapping[str, Path]
     ) -> None:
-        """With their results beside them, so that a download is a run that we can read."""
+        """Push samples with their results beside them, so that a download is a whole run."""
         model = _model_of(outgoing)
         files: dict[str, bytes | Path] = {results_file.name: _results(outgoing)}
         with tempfile.TemporaryDirectory() as scratch:
             for task, path in samples.items():
                 files[path.name] = copy = Path(scratch, path.name)
-                _write_lines(copy, outgoing.samples(task, read_lines(path)))
+                _write_lines(copy, outgoing.samples(task, stream_samples(path)))
             placed = {f"{folder_name(model)}/{name}": file for name, file in files.items()}
             self._commit(self.details_repo, placed, f"Add samples of {model}")
 
     def update_card(self) -> None:
+        """List every run in the card. The owner's own text and configs stay."""
         from huggingface_hub import DatasetCard
 
         repo = self.details_repo if self.options.push_samples_to_hub else self.results_repo
-        files, card = self.api.list_repo_files(repo, repo_type="dataset"), None
+        files = self.api.list_repo_files(repo, repo_type="dataset")
+        card = DatasetCard(_NEW_CARD.format(repo=repo))
         if "README.md" in files:
             with tempfile.TemporaryDirectory() as scratch:
-                path = self.api.hf_hub_download(
-                    repo, "README.md", repo_type="dataset", cache_dir=scratch
-                )
-                card = DatasetCard.load(path)
-        links = self.options.model_dump(include={"leaderboard_url", "point_of_contact"})
-        text = updated_card(card, repo, files, links)
-        self._commit(repo, {"README.md": to_bytes(text)}, "List the runs", quiet=True)
+                download = partial(self.api.hf_hub_download, repo_type="dataset", cache_dir=scratch)
+                card = DatasetCard.load(download(repo, "README.md"))
+        configs = {config["config_name"]: config for config in card.data.get("configs") or ()}
+        card.data["configs"] = list((configs | _card_configs(files)).values())
+        for name in ("leaderboard_url", "point_of_contact"):
+            if link := getattr(self.options, name):
+                card.data[name] = link
+        self._commit(repo, {"README.md": to_bytes(str(card))}, "List the runs", quiet=True)
 
     def _commit(
         self, repo: str, files: Mapping[str, bytes | Path], message: str, *, quiet: bool = False
@@ -137,7 +158,7 @@ class Hub:
             log.info("Pushed to %s/datasets/%s", self.api.endpoint, repo)
 
     def _prepare(self, repo: str) -> None:
-        """Who can read the repository is settled before anything is in it."""
+        """Create the repository, and settle who can read it before anything is in it."""
         if repo in self._prepared:
             return
         private = not self.options.public_repo
@@ -149,93 +170,11 @@ class Hub:
         self._prepared.add(repo)
 
 
-def _model_of(outgoing: Outgoing) -> str:
-    return " ".join(str(outgoing.summary.get("model_name") or "model").split())
-
-
-def _results(outgoing: Outgoing) -> bytes:
-    return to_bytes(to_json(outgoing.summary, indent=True))
-
-
-def _write_lines(path: Path, lines: Iterable[Any]) -> None:
-    with path.open("wb") as file:
-        file.writelines(to_bytes(to_json(line) + "\n") for line in lines)
-
-
-_STAMP = r"(?P<stamp>\d{4}-\d\d-\d\dT[\d.-]+)"
-_SAMPLES = re.compile(rf"(?P<model>.+)/samples_(?P<task>[^/]+)_{_STAMP}\.jsonl")
-_RESULTS = re.compile(rf"(?P<model>.+)/[^/]+_{_STAMP}\.json")
-_TEXT = """\
-# Evaluation runs
-
-Written by `lm-eval`. Each model has a config for its scores, `MODEL__results`, and one for the
-samples of each task, `MODEL__TASK`. Each run is a split, named by its time; `latest` is the newest.
-
-```python
-from datasets import get_dataset_config_names, load_dataset
-
-name = get_dataset_config_names("{repo}")[0]
-rows = load_dataset("{repo}", name, split="latest")
-```
-"""
-
-
-def updated_card(
-    card: Any, repo: str, files: Iterable[str], links: Mapping[str, str | None]
-) -> str:
-    """What the owner wrote in an existing card stays, and so do configs that are not ours."""
-    from huggingface_hub import DatasetCard
-
-    card = card or DatasetCard(f"---\npretty_name: Evaluation runs\n---\n{_TEXT.format(repo=repo)}")
-    configs = {config["config_name"]: config for config in card.data.get("configs") or ()}
-    card.data["configs"] = list((configs | _configs(files)).values())
-    for name, link in links.items():
-        if link:
-            card.data[name] = link
-    return str(card)
-
-
-def _configs(files: Iterable[str]) -> dict[str, dict[str, Any]]:
-    runs: dict[str, dict[str, str]] = defaultdict(dict)
-    for path in sorted(files):
-        if match := _SAMPLES.fullmatch(path) or _RESULTS.fullmatch(path):
-            task = re.sub(r"\W", "_", unquote(match.groupdict().get("task", "results")))
-            runs[f"{match['model'].replace('/', '__')}__{task}"][match["stamp"]] = path
-    return {
-        name: {"config_name": name, "data_files": _splits(paths)} for name, paths in runs.items()
-    }
-
-
-def _splits(paths: Mapping[str, str]) -> list[dict[str, Any]]:
-    named = {stamp.replace("-", "_"): paths[stamp] for stamp in sorted(paths)}
-    named["latest"] = paths[max(paths)]
-    return [{"split": split, "path": [path]} for split, path in named.items()]
-
-
-_MODEL_NAME_ARGUMENTS = ("peft", "delta", "pretrained", "model", "path", "engine")
-
-
-class GeneralConfigTracker:
-    """Results carry all this themselves. What a caller says here takes precedence."""
-
-    def __init__(self) -> None:
-        self.model_source: str | None = None
-        self.model_name: str | None = None
-
-    @property
-    def model_name_sanitized(self) -> str | None:
-        return self.model_name and sanitise(self.model_name)
-
-    def log_experiment_args(
-        self, model_source: str, model_args: str | Mapping[str, Any] | None, *_: Any, **__: Any
-    ) -> None:
-        given = parse_pairs(model_args) if isinstance(model_args, str) else model_args or {}
-        self.model_source = model_source
-        self.model_name = next((str(given[k]) for k in _MODEL_NAME_ARGUMENTS if k in given), None)
-
-
 class EvaluationTracker:
-    """A file that can't be saved raises. A push that fails is logged, and its file stays."""
+    """Upstream's class that saves what `simple_evaluate` returned, and pushes it.
+
+    A file that can't be saved raises an error. A push that fails is logged, and its file stays.
+    """
 
     def __init__(self, output_path: str | Path | None = None, **hub_options: Any) -> None:
         options = parse_settings(HubOptions, Settings(hub_options))
@@ -253,7 +192,7 @@ class EvaluationTracker:
     def save_results_aggregated(self, results: Mapping[str, Any], samples: Any = None) -> None:
         """`samples` is accepted and not needed: the results hold their hashes already."""
         if not self.output_path:
-            log.info("The tracker has no output_path, so nothing is saved.")
+            notify("tracker_without_output_path")
             return
         named = {**results, **self._names(results)}
         self.date_id = datetime.now().isoformat(timespec="microseconds").replace(":", "-")
@@ -266,8 +205,7 @@ class EvaluationTracker:
             file.write(to_bytes(to_json(named, indent=True)))
         self._saved = Outgoing(named), path
         if self._hub and self.push_results_to_hub:
-            with survive("the Hub", path):
-                self._hub.push_results(*self._saved)
+            try_upload("the Hub", partial(self._hub.push_results, *self._saved), path)
 
     def _names(self, results: Mapping[str, Any]) -> dict[str, Any]:
         general = self.general_config_tracker
@@ -278,20 +216,68 @@ class EvaluationTracker:
         names = ("model_source", "model_name", "model_name_sanitized")
         return {name: getattr(general, name) for name in names}
 
-    def save_results_samples(self, task_name: str, samples: Iterable[Sample]) -> None:
+    def save_results_samples(self, task_name: str, samples: Iterable[dict[str, Any]]) -> None:
         if not self.output_path:
             return
         if not self._saved:
             raise UsageError("Call save_results_aggregated first: it names the run's files.")
         results_file = self._saved[1]
         path = results_file.with_name(samples_file_name(task_name, self.date_id))
-        with write_atomically(path) as file:
-            file.writelines(to_bytes(to_json(as_stored(sample)) + "\n") for sample in samples)
+        _write_lines(path, map(as_stored, samples))
         if self._hub and self.push_samples_to_hub:
-            with survive("the Hub", results_file):
-                self._hub.push_samples(*self._saved, {task_name: path})
+            push = partial(self._hub.push_samples, *self._saved, {task_name: path})
+            try_upload("the Hub", push, results_file)
 
     def recreate_metadata_card(self) -> None:
         if self._hub and self._saved:
-            with survive("the Hub", self._saved[1]):
-                self._hub.update_card()
+            try_upload("the Hub", self._hub.update_card, self._saved[1])
+
+
+class GeneralConfigTracker:
+    """Upstream's record of the model's name, which takes precedence over that in the results."""
+
+    def __init__(self) -> None:
+        self.model_source: str | None = None
+        self.model_name: str | None = None
+
+    @property
+    def model_name_sanitized(self) -> str | None:
+        return self.model_name and sanitise(self.model_name)
+
+    def log_experiment_args(
+        self, model_source: str, model_args: str | Mapping[str, Any] | None, *_: Any, **__: Any
+    ) -> None:
+        given = parse_pairs(model_args) if isinstance(model_args, str) else model_args or {}
+        self.model_source = model_source
+        self.model_name = next((str(given[k]) for k in _MODEL_NAME_ARGUMENTS if k in given), None)
+
+
+def _model_of(outgoing: Outgoing) -> str:
+    return " ".join(str(outgoing.summary.get("model_name") or "model").split())
+
+
+def _results(outgoing: Outgoing) -> bytes:
+    return to_bytes(to_json(outgoing.summary, indent=True))
+
+
+def _write_lines(path: Path, lines: Iterable[Any]) -> None:
+    with write_atomically(path) as file:
+        file.writelines(to_bytes(to_json(line) + "\n") for line in lines)
+
+
+def _card_configs(files: Iterable[str]) -> dict[str, dict[str, Any]]:
+    """Return the configs by which `load_dataset` and the Hub's viewer find each run."""
+    runs: dict[str, dict[str, str]] = defaultdict(dict)
+    for path in sorted(files):
+        if match := _SAMPLES.fullmatch(path) or _RESULTS.fullmatch(path):
+            task = re.sub(r"\W", "_", unquote(match.groupdict().get("task", "results")))
+            runs[f"{match['model'].replace('/', '__')}__{task}"][match["stamp"]] = path
+    return {
+        name: {"config_name": name, "data_files": _splits(paths)} for name, paths in runs.items()
+    }
+
+
+def _splits(paths: Mapping[str, str]) -> list[dict[str, Any]]:
+    named = {stamp.replace("-", "_"): paths[stamp] for stamp in sorted(paths)}
+    named["latest"] = paths[max(paths)]
+    return [{"split": split, "path": [path]} for split, path in named.items()]

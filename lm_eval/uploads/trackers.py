@@ -3,11 +3,12 @@
 import math
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from numbers import Real
 from statistics import fmean
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from pydantic import ConfigDict
@@ -18,85 +19,52 @@ from lm_eval.core.errors import UsageError, require
 from lm_eval.core.format import some_of
 from lm_eval.core.secrets import redact, register_secret, without_secrets
 from lm_eval.results.encoding import to_bytes, to_json
-from lm_eval.results.read import SavedRun
-from lm_eval.results.write import Sample
+from lm_eval.results.read import SavedRun, finite
+from lm_eval.results.schema import WITHHELD, Results, SampleRecord
 from lm_eval.task.scores import ScoreKey
-from lm_eval.uploads.outgoing import WITHHELD, Outgoing, command_line_hidden
+from lm_eval.uploads.outgoing import Outgoing, SentSample
 
 _UNITS = {"word_perplexity": "words", "byte_perplexity": "bytes", "bits_per_byte": "bytes"}
 
-
-def cells(summary: Mapping[str, Any], kind: type | tuple[type, ...]) -> dict[str, Any]:
-    """The table's values of one kind, as `task/metric` or `task/metric,filter`."""
-    return {
-        f"{task}/{name.removesuffix(',none')}": value
-        for task, row in summary["results"].items()
-        for name, value in row.items()
-        if isinstance(value, kind)
-    }
-
-
-def run_config(summary: Mapping[str, Any]) -> dict[str, Any]:
-    return {"task_configs": summary["configs"], "cli_configs": summary["config"]}
-
-
-def score_rows(summary: Mapping[str, Any], section: str) -> Iterator[list[Any]]:
-    for name, row in summary[section].items():
-        if section == "results" and name in summary.get("groups", ()):
-            continue
-        version, shots = (summary.get(key, {}).get(name) for key in ("versions", "n-shot"))
-        for cell, value in row.items():
-            metric, comma, filter_name = cell.partition(",")
-            if comma and not metric.endswith("_stderr"):
-                stderr = row.get(f"{metric}_stderr,{filter_name}", "")
-                stderr = f"{stderr:.4f}" if isinstance(stderr, Real) else str(stderr)
-                yield [name, version, filter_name, shots, metric, str(value), stderr]
-
-
-def sample_text(sample: Sample) -> dict[str, Any]:
-    """Nothing, for a sample whose text was withheld."""
-    if "arguments" not in sample:
-        return {}
-    text = text_of(sample)
-    row = {"data": text.prompt, "input_len": len(text.prompt), "labels": text.target}
-    filtered = next(iter(sample["filtered_resps"]), "")
-    if len(text.choices) > 1:
-        choices, logprobs = zip(*_offered(text.choices), strict=True)
-        row["choices"] = "\n".join(f"{i}. {choice}" for i, choice in enumerate(choices))
-        # With a request missing there is no telling which choice was likeliest.
-        raw = filtered = "" if "error" in sample else int(np.argmax(logprobs))
-    elif text.choices:
-        raw = filtered = f"log-probability {text.choices[0][1]}"
-    else:
-        raw = "" if text.reply is None and "error" in sample else sample["resps"][0][0]
-    return {**row, "raw_predictions": str(raw), "filtered_predictions": str(filtered)}
-
-
-def _offered(scored: Sequence[tuple[str, float]]) -> Sequence[tuple[str, float]]:
-    """Some metrics have every choice scored a second time, without the question."""
-    texts, half = [text for text, _ in scored], len(scored) // 2
-    return scored[:half] if texts[:half] == texts[half:] and len(set(texts)) > 1 else scored
-
-
-def sample_scores(sample: Sample) -> dict[str, float]:
-    scores = {}
-    for metric in sample.get("metrics", ()):
-        value = sample.get(metric)
-        if isinstance(value, Real):
-            scores[metric] = float(value)
-        elif metric in _UNITS and value:
-            scores[f"{metric}_loglikelihood"], scores[f"{metric}_{_UNITS[metric]}"] = value
-    return scores
-
-
-_COLUMNS = ["Version", "Filter", "num_fewshot", "Metric", "Value", "Stderr"]
-_TABLES = {
+_WANDB_COLUMNS = ["Version", "Filter", "num_fewshot", "Metric", "Value", "Stderr"]
+_WANDB_TABLES = {
     "results": ("evaluation/eval_results", "Tasks"),
     "groups": ("evaluation/group_eval_results", "Groups"),
 }
 
+_TRACES_A_CALL = 200
 
-class WandbLogger:
+_Row = dict[str, Any]
+
+
+class _TrackerRun:
+    """A run in W&B or in Trackio, whose clients have the same interface."""
+
+    def __init__(self, init: Callable[..., Any], init_args: Mapping[str, Any]) -> None:
+        arguments = dict(init_args)
+        self.step = arguments.pop("step", None)
+        # Both clients record the command line as a run starts, with any key that it holds.
+        before = sys.argv, sys.orig_argv
+        sys.argv, sys.orig_argv = sys.argv[:1], sys.orig_argv[:1]
+        try:
+            self.run = init(**arguments)
+        finally:
+            sys.argv, sys.orig_argv = before
+
+    def post_init(self, results: Mapping[str, Any]) -> None:
+        self._outgoing = Outgoing(results)
+
+    def _log(self, values: dict[str, Any]) -> None:
+        # The checkpoint's step is used only if it is a whole number, since trackers take no other.
+        saved = finite(self._outgoing.summary.get("step"))
+        step = int(saved) if saved is not None and saved >= 0 and saved.is_integer() else None
+        self.run.log(values, step=step if self.step is None else self.step)
+
+    def _output_type(self, task: str) -> str | None:
+        return self._outgoing.summary["configs"].get(task, {}).get("output_type")
+
+
+class WandbLogger(_TrackerRun):
     """Joins the open run, or starts one. Call `post_init`, then the `log_` methods."""
 
     def __init__(
@@ -105,35 +73,34 @@ class WandbLogger:
         config_args: Mapping[str, Any] | None = None,
     ) -> None:
         self._wandb = require("wandb", extra="wandb")
-        arguments = dict(init_args or {})
-        self.step = arguments.pop("step", None)
-        with command_line_hidden():
-            self.run = self._wandb.run or self._wandb.init(**arguments)
+        super().__init__(
+            lambda **given: self._wandb.run or self._wandb.init(**given), init_args or {}
+        )
         self.run.config.update(without_secrets(config_args or {}), allow_val_change=True)
-
-    def post_init(self, results: Mapping[str, Any]) -> None:
-        self._outgoing = Outgoing(results)
 
     def log_eval_result(self) -> None:
         summary = self._outgoing.summary
-        self.run.config.update(run_config(summary), allow_val_change=True)
-        self.run.summary.update(cells(summary, str))
+        self.run.config.update(_run_config(summary), allow_val_change=True)
+        self.run.summary.update(_cells(summary, str))
         tables = {
-            key: self._table([first, *_COLUMNS], list(score_rows(summary, section)))
-            for section, (key, first) in _TABLES.items()
+            key: self._table([first, *_WANDB_COLUMNS], list(_score_rows(summary, section)))
+            for section, (key, first) in _WANDB_TABLES.items()
             if section in summary
         }
-        self._log({**cells(summary, (int, float)), **tables})
+        self._log({**_cells(summary, (int, float)), **tables})
         self._log_artifact("results", "eval_results", "results.json", summary)
 
-    def log_eval_samples(self, samples: Mapping[str, Iterable[Sample]]) -> None:
+    def log_eval_samples(self, samples: Mapping[str, Iterable[Mapping[str, Any]]]) -> None:
         for task, of_task in samples.items():
             sent = list(self._outgoing.samples(task, of_task))
-            kind = self._outgoing.summary["configs"].get(task, {}).get("output_type")
             rows = [
-                {"id": s["doc_id"], "filter": s.get("filter"), "output_type": kind}
+                {
+                    "id": s["doc_id"],
+                    "filter": s.get("filter"),
+                    "output_type": self._output_type(task),
+                }
                 | sample_text(s)
-                | sample_scores(s)
+                | _sample_scores(s)
                 for s in sent
             ]
             columns = list(dict.fromkeys(name for row in rows for name in row))
@@ -145,9 +112,6 @@ class WandbLogger:
     def finish(self) -> None:
         self.run.finish()
 
-    def _log(self, values: dict[str, Any]) -> None:
-        self.run.log(values, step=self._outgoing.step if self.step is None else self.step)
-
     def _table(self, columns: list[str], rows: list[list[Any]]) -> Any:
         return self._wandb.Table(columns=columns, data=rows, allow_mixed_types=True)
 
@@ -158,28 +122,19 @@ class WandbLogger:
         self.run.log_artifact(artifact)
 
 
-_TRACES_A_CALL = 200
-
-
-class TrackioLogger:
+class TrackioLogger(_TrackerRun):
     """Starts a run. Call `post_init`, then the `log_` methods, then `finish`."""
 
     def __init__(self, init_args: Mapping[str, Any] | None = None) -> None:
         self._trackio = require("trackio", extra="trackio")
-        arguments = {"project": "lm-eval-harness", **(init_args or {})}
-        self.step = arguments.pop("step", None)
-        with command_line_hidden():
-            self.run = self._trackio.init(**arguments)
-
-    def post_init(self, results: Mapping[str, Any]) -> None:
-        self._outgoing = Outgoing(results)
+        super().__init__(self._trackio.init, {"project": "lm-eval-harness", **(init_args or {})})
 
     def log_eval_result(self) -> None:
         summary = self._outgoing.summary
-        self.run.config.update(run_config(summary))  # it travels with the first values
-        self._log(cells(summary, (int, float)))
+        self.run.config.update(_run_config(summary))  # it travels with the first values
+        self._log(_cells(summary, (int, float)))
 
-    def log_eval_samples(self, samples: Mapping[str, Iterable[Sample]]) -> None:
+    def log_eval_samples(self, samples: Mapping[str, Iterable[Mapping[str, Any]]]) -> None:
         for task, of_task in samples.items():
             traces = (self._trace(task, s) for s in self._outgoing.samples(task, of_task))
             while batch := list(islice(traces, _TRACES_A_CALL)):
@@ -188,14 +143,10 @@ class TrackioLogger:
     def finish(self) -> None:
         self._trackio.finish()
 
-    def _log(self, values: dict[str, Any]) -> None:
-        self.run.log(values, step=self._outgoing.step if self.step is None else self.step)
-
-    def _trace(self, task: str, sample: Sample) -> Any:
+    def _trace(self, task: str, sample: SentSample) -> Any:
         text = sample_text(sample)
-        asked = "\n\n".join(text[part] for part in ("data", "choices") if part in text)
         messages = [
-            {"role": "user", "content": asked if text else WITHHELD},
+            {"role": "user", "content": _question_text(text)},
             {"role": "assistant", "content": text.get("raw_predictions", WITHHELD)},
         ]
         facts = {
@@ -203,12 +154,9 @@ class TrackioLogger:
             "doc_id": sample["doc_id"],
             "target": text.get("labels", WITHHELD),
             "filter": sample.get("filter"),
-            "output_type": self._outgoing.summary["configs"].get(task, {}).get("output_type"),
+            "output_type": self._output_type(task),
         }
-        return self._trackio.Trace(messages=messages, metadata=sample_scores(sample) | facts)
-
-
-Row = dict[str, Any]
+        return self._trackio.Trace(messages=messages, metadata=_sample_scores(sample) | facts)
 
 
 class ZenoOptions(Section):
@@ -220,7 +168,7 @@ class ZenoOptions(Section):
 
 
 class Zeno:
-    """Making one checks the options and the runs, and sends nothing."""
+    """Exports a project for each task, with each run as a system. The constructor only checks."""
 
     def __init__(self, options: ZenoOptions, runs: Sequence[SavedRun]) -> None:
         self._library = require("zeno_client", extra="zeno")
@@ -246,8 +194,8 @@ class Zeno:
         runs = [run for run in self._names if task in run.samples]
         aligned = align(runs, task)
         withheld = any(run.withholds_text(task) for run in runs)
-        questions: dict[str, Row] = {}
-        systems: dict[SavedRun, list[Row]] = {}
+        questions: dict[str, _Row] = {}
+        systems: dict[SavedRun, list[_Row]] = {}
         for position, run in enumerate(runs):
             own = {str(i): doc for i, row in enumerate(aligned) if (doc := row[position])}
             sent = self._outgoing[run].samples(task, (doc.sample() for doc in own.values()))
@@ -271,6 +219,80 @@ class Zeno:
             )
 
 
+# Results and samples as the flat values that trackers take
+
+
+def sample_text(sample: SentSample) -> dict[str, Any]:
+    """Return a sample's text columns, or none if its text was withheld."""
+    if "arguments" not in sample:
+        return {}
+    text = text_of(cast(SampleRecord, sample))
+    row = {"data": text.prompt, "input_len": len(text.prompt), "labels": text.target}
+    filtered = next(iter(sample["filtered_resps"]), "")
+    if len(text.choices) > 1:
+        choices, logprobs = zip(*_without_second_scoring(text.choices), strict=True)
+        row["choices"] = "\n".join(f"{i}. {choice}" for i, choice in enumerate(choices))
+        # With a request missing there is no telling which choice was likeliest.
+        raw = filtered = "" if "error" in sample else int(np.argmax(logprobs))
+    elif text.choices:
+        raw = filtered = f"log-probability {text.choices[0][1]}"
+    else:
+        raw = "" if text.reply is None and "error" in sample else sample["resps"][0][0]
+    return {**row, "raw_predictions": str(raw), "filtered_predictions": str(filtered)}
+
+
+def _without_second_scoring(scored: Sequence[tuple[str, float]]) -> Sequence[tuple[str, float]]:
+    """Some metrics have every choice scored a second time, without the question."""
+    texts, half = [text for text, _ in scored], len(scored) // 2
+    return scored[:half] if texts[:half] == texts[half:] and len(set(texts)) > 1 else scored
+
+
+def _question_text(text: Mapping[str, Any]) -> str:
+    parts = (text[part] for part in ("data", "choices") if part in text)
+    return "\n\n".join(parts) if text else WITHHELD
+
+
+def _sample_scores(sample: SentSample) -> dict[str, float]:
+    scores = {}
+    for metric in sample.get("metrics", ()):
+        value = sample.get(metric)
+        if isinstance(value, Real):
+            scores[metric] = float(value)
+        elif metric in _UNITS and value:
+            scores[f"{metric}_loglikelihood"], scores[f"{metric}_{_UNITS[metric]}"] = value
+    return scores
+
+
+def _cells(summary: Results, kind: type | tuple[type, ...]) -> dict[str, Any]:
+    """Return the table's values of one type, keyed as `task/metric` or `task/metric,filter`."""
+    return {
+        f"{task}/{name.removesuffix(',none')}": value
+        for task, row in summary["results"].items()
+        for name, value in row.items()
+        if isinstance(value, kind)
+    }
+
+
+def _run_config(summary: Results) -> dict[str, Any]:
+    return {"task_configs": summary["configs"], "cli_configs": summary["config"]}
+
+
+def _score_rows(summary: Mapping[str, Any], section: str) -> Iterator[list[Any]]:
+    for name, row in summary[section].items():
+        if section == "results" and name in summary.get("groups", ()):
+            continue
+        version, shots = (summary.get(key, {}).get(name) for key in ("versions", "n-shot"))
+        for cell, value in row.items():
+            metric, comma, filter_name = cell.partition(",")
+            if comma and not metric.endswith("_stderr"):
+                stderr = row.get(f"{metric}_stderr,{filter_name}", "")
+                stderr = f"{stderr:.4f}" if isinstance(stderr, Real) else str(stderr)
+                yield [name, version, filter_name, shots, metric, str(value), stderr]
+
+
+# Zeno's rows
+
+
 def _system_names(runs: Sequence[SavedRun]) -> dict[SavedRun, str]:
     """Zeno's client refuses a slash, and escapes other marks once more for each batch."""
     names = [re.sub(r"[^A-Za-z0-9_.-]+", "_", redact(run.label)) for run in runs]
@@ -279,16 +301,12 @@ def _system_names(runs: Sequence[SavedRun]) -> dict[SavedRun, str]:
     return dict(zip(runs, names, strict=True))
 
 
-def _question(document: Document, text: Mapping[str, Any]) -> Row:
-    asked = "\n\n".join(text[part] for part in ("data", "choices") if part in text)
-    return {
-        "doc_id": document.doc_id,
-        "data": asked if text else WITHHELD,
-        "labels": text.get("labels", WITHHELD),
-    }
+def _question(document: Document, text: Mapping[str, Any]) -> _Row:
+    labels = text.get("labels", WITHHELD)
+    return {"doc_id": document.doc_id, "data": _question_text(text), "labels": labels}
 
 
-def _answer(document: Document, text: Mapping[str, Any]) -> Row:
+def _answer(document: Document, text: Mapping[str, Any]) -> _Row:
     scores = {_column(key): value for key, value in _numbers(document).items()}
     shown = {"output": "raw_predictions", "filtered_output": "filtered_predictions"}
     return scores | {column: text.get(part, WITHHELD) for column, part in shown.items()}

@@ -97,7 +97,8 @@ def test_the_keys_that_upstream_saves_are_not_sent(hub, tmp_path, capsys):
         "pretty_env_info": f"An echo of {key}",
     }
     settings = {"extra_headers": {"X-Key": header}}
-    sample = {"doc_id": 0, "arguments": {"gen_args_0": {"arg_0": "q", "arg_1": settings}}}
+    arguments = {"gen_args_0": {"arg_0": "q", "arg_1": settings}}
+    sample = {"doc_id": 0, "doc": {}, "arguments": arguments, "resps": [["a"]]}
     (tmp_path / "results_2026-01-01T00-00-00.1.json").write_text(json.dumps(summary))
     (tmp_path / "samples_toy_2026-01-01T00-00-00.1.jsonl").write_text(json.dumps(sample))
     assert run_cli(capsys, "upload", tmp_path, *PUSH_ALL).status == 0
