@@ -2,6 +2,6 @@
 
 from lm_eval.core.backend import LM, CacheHook
 from lm_eval.evaluator import CachingLM
-from lm_eval.models.template import TemplateLM
+from lm_eval.models.adapter import TemplateLM
 
 __all__ = ["LM", "CacheHook", "CachingLM", "TemplateLM"]

@@ -1,9 +1,9 @@
-"""The `hf-multimodal` backend: transformers' models that see. See docs/models.md."""
+"""The `hf-multimodal` backend: transformers' models that take images. See docs/models.md."""
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, cast
 
 import lm_eval.models.hf  # noqa: F401 (it imports the libraries below, more quickly)
@@ -17,23 +17,29 @@ from lm_eval.core.records import Reply, Request
 from lm_eval.inference.fallback import BatchGenerator
 from lm_eval.inference.jobs import GenerationJob, Route
 from lm_eval.inference.memory import BatchLimits
-from lm_eval.inference.model_runner import ModelRunner, evaluation_mode
-from lm_eval.models.hf.generation import JobBuilder, Plan, generation_job
-from lm_eval.models.hf.source import first_line
+from lm_eval.inference.model_runner import ModelRunner
+from lm_eval.models.hf.execution import overridden
+from lm_eval.models.hf.generation import GenerationPlan, JobBuilder
 from lm_eval.models.huggingface import HFLM
-from lm_eval.models.images import ImageRules, PartsTemplate, check_only_generates, load_processor
-from lm_eval.models.tokenization import ChatRenderer, select_chat_template
+from lm_eval.models.images import (
+    ImageRules,
+    PartsTemplate,
+    check_only_generates,
+    has_second_bos,
+    load_processor,
+)
+from lm_eval.models.options import first_line
+from lm_eval.models.token_backend import RoutedReply, refuse_uncalled_hooks
 
 _ROUTE = Route("generate", "the request has images")
 _ONE_AT_A_TIME = BatchLimits(1, 2**62, 2**62)
-# Upstream calls these and we don't, so an override would be ignored without a word.
-_NEVER_CALLED = (
+_UNCALLED_HOOKS = (
     *("_encode_multimodal_pair", "_model_multimodal_call", "_model_multimodal_generate"),
     *("tok_batch_multimodal_encode", "tok_multimodal_encode"),
 )
 
 
-class _Rules(ImageRules):
+class _HfImageRules(ImageRules):
     image_token_id: NonNegativeInt | None = None
     image_string: str | None = None
     convert_img_format: bool = False
@@ -42,33 +48,23 @@ class _Rules(ImageRules):
 
 
 class HFMultimodalLM(HFLM):
-    """Takes `HFLM`'s arguments too, and requests without images go its way."""
+    """Takes `HFLM`'s arguments too, and answers requests without images as that does."""
 
     AUTO_MODEL_CLASS: Any = transformers.AutoModelForImageTextToText
     MULTIMODAL = True
 
     def __init_subclass__(cls) -> None:
-        if hook := next((name for name in _NEVER_CALLED if name in vars(cls)), None):
-            raise UsageError(
-                f"{cls.__name__}.{hook} would never be called. Override generate_until instead."
-            )
+        refuse_uncalled_hooks(cls, _UNCALLED_HOOKS, "Override generate_until instead.")
 
     def __init__(self, pretrained: Any = None, backend: str = "causal", **arguments: Any) -> None:
         require("PIL", extra="images")
-        self._images = _Rules.take_from(arguments)
+        self._images = _HfImageRules.take_from(arguments)
         processor = arguments.get("tokenizer")
         if is_given := isinstance(processor, transformers.ProcessorMixin):
             arguments["tokenizer"] = cast(Any, processor).tokenizer
         super().__init__(pretrained, "causal" if backend == "default" else backend, **arguments)
         self.processor: Any = processor if is_given else self._load_processor()
         self.image_token = self._find_image_token()
-
-    def stream(self, requests: Sequence[Request]) -> Iterator[tuple[Request, Reply]]:
-        # Text goes first, while the weights are still ours to tune.
-        yield from super().stream([request for request in requests if not request.images])
-        builder = self._job_builder()
-        for plan, group in builder.group([request for request in requests if request.images]):
-            yield from self._tally.timed((r, self._describe(r, plan, builder)) for r in group)
 
     def check_requests(self, requests: Sequence[Request]) -> None:
         check_only_generates(requests)
@@ -88,22 +84,14 @@ class HFMultimodalLM(HFLM):
             return None
         return self._images.added_to({**identity, "processor": self.processor.to_json_string()})
 
-    def chat_template(self, chat_template: bool | str = False) -> str | None:
-        name = chat_template if isinstance(chat_template, str) else None
-        return select_chat_template(self._template, name) if chat_template else None
-
-    @cached_property
-    def _template(self) -> PartsTemplate:
+    @property
+    def _chat_tokenizer(self) -> Any:
         return PartsTemplate(self.processor, self._images)
-
-    @cached_property
-    def _chat(self) -> ChatRenderer:
-        return ChatRenderer(self._template, self._options.template_arguments, self.corrections)
 
     def _load_processor(self) -> Any:
         checkpoint, name = self._checkpoint, self.tokenizer.name_or_path
         options = self._images.model_dump(include={"min_pixels", "max_pixels"}, exclude_none=True)
-        options["trust_remote_code"] = bool(self._options.trust_remote_code)
+        options["trust_remote_code"] = self._options.trust_remote_code
         if checkpoint and name == checkpoint.source:
             options |= checkpoint.location
         return load_processor(name, **options)
@@ -120,12 +108,28 @@ class HFMultimodalLM(HFLM):
     def _text_of(self, request: Request) -> str:
         return self._images.fill(cast(str, request.prompt), self.image_token)
 
-    def _describe(self, request: Request, plan: Plan, builder: JobBuilder) -> Reply:
+    def _answer_generation(self, requests: Sequence[Request]) -> Iterator[RoutedReply]:
+        # Text goes first, since images need the model's own layers back.
+        if without_images := [request for request in requests if not request.images]:
+            yield from super()._answer_generation(without_images)
+        builder = self._job_builder()
+        for plan, group in builder.group([request for request in requests if request.images]):
+            for request in group:
+                reply = self._reply_with_images(request, plan, builder)
+                yield request, reply, None if reply.error else _ROUTE
+
+    def _reply_with_images(
+        self, request: Request, plan: GenerationPlan, builder: JobBuilder
+    ) -> Reply:
         pictures = self._images.pictures(request.images)
         if self._images.convert_img_format:
             pictures = [picture.convert("RGB") for picture in pictures]
+        text = self._text_of(request)
+        two_bos = self.add_bos_token is not False and has_second_bos(self.tokenizer, text)
+        is_bare = self.add_bos_token is False or (two_bos and self.corrections.on("one_bos"))
+        special = {"add_special_tokens": False} if is_bare else {}
         try:
-            inputs, two_bos = self._process(self._text_of(request), pictures)
+            inputs = self.processor(images=[pictures], text=[text], return_tensors="pt", **special)
         except (TypeError, ValueError) as error:
             return Reply(error=f"the processor refused the images: {first_line(error)}")
         tokens = inputs.pop("input_ids")[0].tolist()
@@ -137,32 +141,19 @@ class HFMultimodalLM(HFLM):
                 f"for {len(prompt.tokens):,}. Lower image_max_side or max_gen_toks, or raise "
                 "max_length"
             )
-        job = generation_job(request, prompt, plan)
-        self._generate(job, inputs)
+        job = plan.job(request, prompt)
+        self._generate_with_images(job, inputs)
         reply = builder.reply(request, job, plan, truncated=False)
-        rows = self._touched_by(request) + (("one_bos",) if two_bos else ())
+        rows = ("one_bos",) if two_bos else ()
         return replace(reply, caveats=reply.caveats + self._images.caveats(request.images) + rows)
 
-    def _process(self, text: str, pictures: list[Any]) -> tuple[Any, bool]:
-        """The model's inputs, and whether the processor would add a BOS to the text's own."""
-        bos = self.tokenizer.bos_token
-        adds_bos = self.tokenizer("")["input_ids"][:1] == [self.tokenizer.bos_token_id]
-        two_bos = adds_bos and self.add_bos_token is not False and text.startswith(bos)
-        is_bare = self.add_bos_token is False or (two_bos and self.corrections.on("one_bos"))
-        special = {"add_special_tokens": False} if is_bare else {}
-        inputs = self.processor(images=[pictures], text=[text], return_tensors="pt", **special)
-        return inputs, two_bos
-
-    def _generate(self, job: GenerationJob, image_inputs: Any) -> None:
-        model = self.model
+    def _generate_with_images(self, job: GenerationJob, image_inputs: Any) -> None:
+        model = self.model if overridden(self) else self._weights.untuned()
         device = self.device if model.device.type == "meta" else model.device  # it is offloaded
         # A view of the same weights, so that stops and sampling are those of the text path.
-        seeing = copy.copy(model)
-        seeing.generate = partial(model.generate, **image_inputs.to(device, model.dtype))
-        runner = ModelRunner(seeing, device, self._options.mixed_precision_dtype)
-        with evaluation_mode(model):
-            list(BatchGenerator(runner, _ONE_AT_A_TIME, seq2seq=False).generate([job]))
-        self._tally.routes[_ROUTE] += 1
-        self._tally.positions += runner.positions
-        self._tally.logit_rows += runner.logit_rows
-        self._tally.generated_tokens += len(job.generated)
+        view = copy.copy(model)
+        view.generate = partial(model.generate, **image_inputs.to(device, model.dtype))
+        runner = ModelRunner(view, device, self._options.mixed_precision_dtype)
+        generator = BatchGenerator(runner, _ONE_AT_A_TIME, seq2seq=False)
+        list(self._stats.run(generator.generate([job]), model))
+        self._stats.take_counts(runner)

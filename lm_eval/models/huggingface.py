@@ -1,50 +1,69 @@
 """The `hf` backend: models that transformers can load, run on this machine. See docs/models.md."""
 
+import hashlib
+import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from os import PathLike
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import lm_eval.models.hf  # noqa: F401 (it imports the libraries below, more quickly)
 
 # isort: split
 import torch
+import transformers
+from torch import Tensor
+from transformers.models.auto.modeling_auto import MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES
 
-from lm_eval.core.backend import Backend
 from lm_eval.core.corrections import Corrections
 from lm_eval.core.errors import EvalError, UsageError
-from lm_eval.core.records import DEFAULT_MAX_TOKENS, Chat, Generation, Prompt, Reply, Request
+from lm_eval.core.records import Generation, Reply, Request
+from lm_eval.core.version import REPLIES_VERSION
 from lm_eval.inference.architectures import find_patch, find_patched_library
-from lm_eval.models.hf import defaults, info, rules
-from lm_eval.models.hf.checkpoint import Checkpoint
-from lm_eval.models.hf.execution import Execution
-from lm_eval.models.hf.generation import JobBuilder
-from lm_eval.models.hf.hooks import overridden, refuse_uncalled_overrides
-from lm_eval.models.hf.options import Options, choose_device, read_options
-from lm_eval.models.hf.settings import check_settings
-from lm_eval.models.hf.setup import (
-    auto_class,
-    find_backend,
-    open_tokenizer,
-    refuse_unknown_arguments,
+from lm_eval.inference.engine import Engine
+from lm_eval.inference.fallback import StopWhen, generate_arguments
+from lm_eval.inference.jobs import GenerationJob, Route, Score, ScoringJob, count_distinct, pack
+from lm_eval.inference.model_runner import arithmetic
+from lm_eval.models.adapter import TemplateLM
+from lm_eval.models.hf.checkpoint import Checkpoint, open_tokenizer
+from lm_eval.models.hf.execution import (
+    ExecutionStats,
+    HookRunner,
+    Weights,
+    overridden,
+    why_overridden,
 )
-from lm_eval.models.hf.tally import Tally
-from lm_eval.models.hf.weights import Weights
+from lm_eval.models.hf.generation import SETTING_NAMES, JobBuilder, check_settings, kept_markers
+from lm_eval.models.hf.options import HfOptions, choose_device
 from lm_eval.models.loading import launched
-from lm_eval.models.template import TemplateLM, TokenRequest
-from lm_eval.models.tokenization import ChatRenderer, check_budget
+from lm_eval.models.token_backend import (
+    RoutedReply,
+    ScoringWindow,
+    TokenBackend,
+    refuse_uncalled_hooks,
+)
+from lm_eval.models.tokenization import TokenPair, TokenRequest, padding_token_id, split_pairs
 
-if TYPE_CHECKING:
-    from torch import Tensor, dtype
+_DEFAULT_WINDOW = 2048
+_NO_LIMIT = 10**20  # a tokenizer without a limit reports 1e30
+_UNCALLED_HOOKS = (
+    *("_create_model", "_create_tokenizer", "_get_backend", "_get_config", "_select_cont_toks"),
+)
+# These change replies, so they are in the identity. The rest change the pace, or are in the prompt.
+_ATTRIBUTES = (
+    *("add_bos_token", "backend", "max_gen_toks", "max_length", "prefix_token_id"),
+    *("softmax_dtype", "think_end_token", "truncation"),
+)
+_OPTIONS = ("fast", "mixed_precision_dtype")
+# The journal knows which corrections were on. These keys keep 0.5.0's replies within its reach.
+_SWITCHES = ("exact_boundary", "keep_output_head", "strict_reasoning")
 
 
 class _NoModelError(UsageError, TypeError):
     """Upstream's `pretrained` is required, and wrappers catch the TypeError of leaving it out."""
 
 
-class HFLM(Backend, TemplateLM):
+class HFLM(TokenBackend, TemplateLM):
     """`pretrained` is a name on the hub, a folder or a loaded model, which is left as it is.
 
     A subclass that overrides a list method, or one of the hooks at the end of this class, is run
@@ -53,26 +72,24 @@ class HFLM(Backend, TemplateLM):
 
     # On the class, because subclasses in the wild skip `__init__`.
     AUTO_MODEL_CLASS: Any = None
-    add_bos_token: bool | None = None
-    corrections = Corrections()
-    custom_prefix_token_id: int | None = None
     max_batch_size = 64
     revision = "main"
-    softmax_dtype: "dtype | None" = None
-    think_end_token: str | int | None = None
+    softmax_dtype: torch.dtype | None = None
     truncation: bool | None = False
     _batch_size: int | str = "auto"
     _checkpoint: Checkpoint | None = None
     _config: Any = None
     _max_length: int | None = None
-    _options = Options(softmax_dtype=torch.float32)
+    _options = HfOptions(softmax_dtype=torch.float32)
     _patch_at_load: str | None = None
 
     def __init__(self, pretrained: Any = None, backend: str = "default", **arguments: Any) -> None:
-        refuse_uncalled_overrides(self)
+        advice = "Build the model and the tokenizer, and pass them as `pretrained` and `tokenizer`."
+        refuse_uncalled_hooks(type(self), _UNCALLED_HOOKS, advice)
         self.corrections = Corrections.take_from(arguments)
         self._exact_boundary = self.corrections.on("exact_boundary")
-        self._options = options = read_options({"backend": backend, **arguments})
+        self._options = options = HfOptions.read({"backend": backend, **arguments})
+        super().__init__(options)
         if options.softmax_dtype is None and self.corrections.on("float32_scores"):
             self._options = options.model_copy(update={"softmax_dtype": torch.float32})
         self.pretrained = pretrained
@@ -85,65 +102,61 @@ class HFLM(Backend, TemplateLM):
             self._checkpoint = Checkpoint(str(pretrained), options)
             self._config = self._checkpoint.config
         else:
-            refuse_unknown_arguments(options)
+            options.check_for_loaded_model()
             self._model = pretrained
             self._device = getattr(pretrained, "device", None) or choose_device(options.device)
             self._config = getattr(pretrained, "config", None)
-        self.backend = find_backend(self._config, options)
+        self.backend = _backend_for(self._config) if options.backend == "default" else backend
         self.tokenizer = open_tokenizer(self._checkpoint or pretrained, options)
-        self.add_bos_token = options.add_bos_token
-        self.custom_prefix_token_id = options.prefix_token_id
         self.max_batch_size = options.max_batch_size or self.max_batch_size
         self.revision = options.revision
         self.softmax_dtype = options.softmax_dtype
-        self.think_end_token = options.think_end_token
         self.truncation = options.truncation
         self._batch_size = options.batch_size or "auto"
         self._max_length = options.max_length
 
-    def stream(self, requests: Sequence[Request]) -> Iterator[tuple[Request, Reply]]:
-        weights = self._weights
-        is_ours = weights.module is not None and not weights.shared
-        if is_ours and find_patch(weights.module) != self._patch_at_load:
-            weights.hand_out()  # its path was chosen before the patch
-        for request, reply in Execution(self, overridden(self)).stream(requests):
-            rows = self._touched_by(request)
-            yield request, replace(reply, caveats=reply.caveats + rows) if rows else reply
-
-    def check_requests(self, requests: Sequence[Request]) -> None:
-        scored = {request.id.task for request in requests if request.kind == "loglikelihood"}
-        if scored and self._options.enable_thinking:
-            raise UsageError(
-                "With enable_thinking=True the model must reason before it answers, so the "
-                f"log-likelihoods of bare choices mean nothing ({', '.join(sorted(scored))}). "
-                "Use generative tasks, or enable_thinking=False."
-            )
-        for generation in {request.generation for request in requests if request.generation}:
-            if "_model_generate" not in overridden(self):
-                check_settings(generation)
-            if self.backend == "causal":
-                check_budget(rules.generation_rules(self).budget(generation), self.max_length)
-
     def identity(self) -> Mapping[str, Any] | None:
         unknown = self._weights.shared or self._options.allow_missing_weights
-        if self._checkpoint is None or unknown or overridden(self):
+        if not self._checkpoint or unknown or overridden(self):
             return None
         if find_patched_library(self._config):
             return None
-        return info.identity(self, self._checkpoint)
+        described = {
+            "class": type(self).__qualname__,
+            # A release of any of these may fix a fault, or change the arithmetic.
+            "versions": {
+                "lm_eval": REPLIES_VERSION,
+                "torch": torch.__version__,
+                "transformers": transformers.__version__,
+            },
+            "checkpoint": self._checkpoint.fingerprint(),
+            "arguments": self._checkpoint.arguments,
+            "tokenizer": _tokenizer_digest(self.tokenizer),
+            "dtype": self._configured_dtype(),
+            "device": torch.device(self.device).type,
+            **{name: getattr(self, name) for name in _ATTRIBUTES},
+            **{name: getattr(self._options, name) for name in _OPTIONS},
+            **{name: self.corrections.asked_for(name) for name in _SWITCHES},
+            "use_generation_config": not self.corrections.asked_for("task_generation_settings"),
+        }
+        return cast(dict[str, Any], json.loads(json.dumps(described, default=str)))
 
     def would_correct(self, request: Request, reply: Reply) -> bool:
-        if rules.generation_rules(self).would_correct(request, reply):
+        if super().would_correct(request, reply):
             return True
         if request.generation:
-            return rules.would_generate_otherwise(self, request.generation, reply)
+            builder = self._job_builder()
+            # Markers that are special tokens left no trace in the saved text.
+            shown = [marker for marker in builder.markers if marker in builder.rules.chat_template]
+            is_lost = any(self.tok_decode(self.tok_encode(text, False)) != text for text in shown)
+            return is_lost or builder.would_correct(request.generation, reply)
         is_widened = self._options.softmax_dtype != self.softmax_dtype
-        dtype = self._options.mixed_precision_dtype or info.dtype_of(self)
+        dtype = self._options.mixed_precision_dtype or self._configured_dtype()
         return is_widened and not str(dtype).endswith("float32")
 
     def effective_generation(self, generation: Generation) -> Mapping[str, Any]:
         plan = self._job_builder().plan(generation)
-        values = dict(plan.settings.values)
+        values = dict(plan.settings)
         return {
             "until": list(generation.stops),
             "max_gen_toks": values.pop("max_new_tokens", plan.budget or "auto"),
@@ -152,29 +165,25 @@ class HFLM(Backend, TemplateLM):
             **values,
         }
 
-    def count_tokens(self, requests: Sequence[Request]) -> list[int] | None:
-        texts = [cast(str, request.prompt) + request.continuation for request in requests]
-        encode = rules.scoring_rules(self, self._options, overridden(self)).encode
-        return [len(tokens) for tokens in encode(texts, None)]
-
-    def render_chat(self, chat: Chat, *, template: str | None, now: datetime) -> Prompt:
-        if overridden(self, ["apply_chat_template"]):
-            return super().render_chat(chat, template=template, now=now)
-        return self._chat.render_chat(chat, template, now)
-
-    def apply_chat_template(
-        self, chat_history: list[dict[str, str]], add_generation_prompt: bool = True
-    ) -> str:
-        return self._chat.render(chat_history, add_generation_prompt)
-
     def get_model_info(self) -> Mapping[str, Any]:
-        return info.model_info(self)
-
-    def get_tokenizer_info(self) -> Mapping[str, Any]:
-        return info.tokenizer_info(self)
+        weights, checkpoint = self._weights, self._checkpoint
+        if weights.dtype is None and checkpoint:
+            count = int(checkpoint.build_empty(self._auto_class()).num_parameters())
+            dtype = self._configured_dtype()
+        else:
+            count = weights.parameter_count or -1
+            dtype = str(getattr(weights.module, "dtype", weights.dtype or ""))
+        added = {"peft": checkpoint.adapter, "delta": checkpoint.delta} if checkpoint else {}
+        return {
+            "model_num_parameters": count,
+            "model_dtype": dtype,
+            "model_revision": self.revision,
+            "model_sha": (checkpoint and checkpoint.commit) or "",
+            **{f"{kind}_sha": files.commit or "" for kind, files in added.items() if files},
+        }
 
     def get_execution_info(self) -> Mapping[str, Any]:
-        return {"device": str(self.device), **self._tally.summary()}
+        return {"device": str(self.device), **self._stats.summary()}
 
     def close(self) -> None:
         self._weights.release()
@@ -189,21 +198,8 @@ class HFLM(Backend, TemplateLM):
         return getattr(self._weights.module, "config", self._config)
 
     @property
-    def eot_token_id(self) -> int:
-        return cast(int, self.tokenizer.eos_token_id)
-
-    @property
-    def prefix_token_id(self) -> int:
-        candidates = (self.custom_prefix_token_id, getattr(self.tokenizer, "bos_token_id", None))
-        return next((token for token in candidates if token is not None), self.eot_token_id)
-
-    @property
-    def max_length(self) -> int:
-        return self._max_length or rules.find_window(self.config, self.tokenizer)
-
-    @property
-    def max_gen_toks(self) -> int:
-        return DEFAULT_MAX_TOKENS
+    def max_length(self) -> int:  # type: ignore[override]
+        return self._max_length or _find_window(self.config, self.tokenizer)
 
     @property
     def batch_size(self) -> int | str:
@@ -212,6 +208,8 @@ class HFLM(Backend, TemplateLM):
     @property
     def tokenizer_name(self) -> str:
         return str(getattr(self.tokenizer, "name_or_path", "")).replace("/", "__")
+
+    # The weights.
 
     @property
     def _model(self) -> Any:
@@ -223,41 +221,153 @@ class HFLM(Backend, TemplateLM):
 
     @cached_property
     def _weights(self) -> Weights:
-        def load() -> Any:
-            if self._checkpoint is None:
-                return None
-            keep = self.corrections.on("keep_output_head")
-            model = self._checkpoint.load(
-                self._auto_class(), self._device, len(self.tokenizer), keep_output_head=keep
-            )
-            self._patch_at_load = find_patch(model)
-            return model
+        return Weights(self._model_from_checkpoint)
 
-        return Weights(load)
-
-    @cached_property
-    def _tally(self) -> Tally:
-        return Tally()
-
-    @cached_property
-    def _chat(self) -> ChatRenderer:
-        return ChatRenderer(self.tokenizer, self._options.template_arguments, self.corrections)
+    def _model_from_checkpoint(self) -> Any:
+        if self._checkpoint is None:
+            return None
+        keep = self.corrections.on("keep_output_head")
+        model = self._checkpoint.load(
+            self._auto_class(), self._device, len(self.tokenizer), keep_output_head=keep
+        )
+        self._patch_at_load = find_patch(model)
+        return model
 
     def _auto_class(self) -> Any:
-        return self.AUTO_MODEL_CLASS or auto_class(self.backend)
+        causal, seq2seq = transformers.AutoModelForCausalLM, transformers.AutoModelForSeq2SeqLM
+        return self.AUTO_MODEL_CLASS or (causal if self.backend == "causal" else seq2seq)
 
-    def _job_builder(self) -> JobBuilder:
-        owner = self._checkpoint if self._weights.module is None else self._weights.module
-        return rules.job_builder(self, getattr(owner, "generation_config", None))
+    def _configured_dtype(self) -> str:
+        return str(self._options.dtype or getattr(self._config, "dtype", None) or "auto")
 
-    def _touched_by(self, request: Request) -> tuple[str, ...]:
+    def _drop_stale_engine(self) -> None:
+        """An engine chose its path for the model as it was, and others may have changed that."""
+        weights = self._weights
+        if weights.module is None:
+            return
+        if weights.shared or find_patch(weights.module) != self._patch_at_load:
+            weights.hand_out()
+
+    def _inference_engine(self) -> Engine:
+        is_fixed = str(self.batch_size).isdecimal()
+        return self._weights.engine(
+            self._options,
+            self.device,
+            batch=int(self.batch_size) if is_fixed else self.max_batch_size,
+            # Unless the user sets a size, only memory bounds the pool.
+            window=self.max_length if is_fixed or self._options.max_batch_size else None,
+            seq2seq=self.backend == "seq2seq",
+        )
+
+    # Requests go to the engine, or through a subclass's overrides.
+
+    @cached_property
+    def _stats(self) -> ExecutionStats:
+        return ExecutionStats()
+
+    def _answer_requests(self, requests: Sequence[Request]) -> Iterator[RoutedReply]:
+        self._drop_stale_engine()
+        for request, reply, route in super()._answer_requests(requests):
+            if route:
+                self._stats.routes[route] += 1
+            if request.generation:
+                self._stats.generated_tokens += reply.tokens_out or 0
+            yield request, reply, route
+
+    def _score_pairs(
+        self, requests: Sequence[TokenRequest]
+    ) -> Iterator[tuple[int, Score, Route | None]]:
+        if not overridden(self, ["_loglikelihood_tokens"]):
+            yield from super()._score_pairs(requests)
+            return
+        # Requests share their lists, and an override may change them.
+        own = [(texts, list(context), list(tail)) for texts, context, tail in requests]
+        results = self._loglikelihood_tokens(own, disable_tqdm=True)
+        route = Route("plain", why_overridden(self))
+        for index, (logprob, is_greedy) in zip(range(len(requests)), results, strict=True):
+            yield index, Score(float(logprob), bool(is_greedy)), route
+
+    def _run_scoring(self, jobs: Sequence[ScoringJob]) -> Iterator[tuple[ScoringJob, Score, Route]]:
+        self._stats.distinct_positions += count_distinct(job.packed for job in jobs)
+        if self.backend != "causal":
+            self._stats.distinct_positions += sum(len(job.targets) for job in jobs)
+        if overridden(self):
+            return HookRunner(self).score(jobs)
+        engine = self._inference_engine()
+        return self._stats.run(engine.score(jobs), engine.runner.model, engine)
+
+    def _answer_generation(self, requests: Sequence[Request]) -> Iterator[RoutedReply]:
+        builder = self._job_builder()
+        if overridden(self):
+            return HookRunner(self).generate(requests, builder)
+        return builder.answer(requests, self._run_generation)
+
+    def _run_generation(
+        self, jobs: Sequence[GenerationJob]
+    ) -> Iterator[tuple[GenerationJob, Route]]:
+        self._stats.distinct_positions += count_distinct(pack(job.prompt) for job in jobs)
+        engine = self._inference_engine()
+        for job, route in self._stats.run(engine.generate(jobs), engine.runner.model, engine):
+            self._stats.distinct_positions += len(job.generated[:-1])
+            yield job, route
+
+    def _caveats_for(self, request: Request) -> tuple[str, ...]:
         """The corrections that the loaded weights call for."""
         head = ("keep_output_head",) if self._checkpoint and self._checkpoint.has_own_head else ()
         dtype = self._options.mixed_precision_dtype or self._weights.dtype
         is_rounded = dtype != torch.float32 and not (request.generation or self.softmax_dtype)
         return (*head, "float32_scores") if is_rounded else head
 
-    # Upstream's hooks.
+    # The rules of tokenising and generating, which overrides can change too.
+
+    def _scoring_window(self) -> ScoringWindow:
+        return ScoringWindow(self.max_length, self.backend == "causal")
+
+    def _encode_texts(self, texts: Sequence[str], special: bool | None = None) -> list[list[int]]:
+        encode = self._encode_each if overridden(self, ["tok_encode"]) else super()._encode_texts
+        return encode(texts, special)
+
+    def _encode_prompts(self, texts: Sequence[str]) -> list[list[int]]:
+        encoder, causal = self._text_encoder(), self.backend == "causal"
+        return encoder.encode_prompts(texts) if causal else encoder.encode_many(texts, True)
+
+    def _decode_tokens(self, tokens: list[int], skip_special: bool = False) -> str:
+        return self.tok_decode(tokens, skip_special_tokens=skip_special)
+
+    def _split_pairs(self, pairs: Sequence[tuple[str, str]]) -> list[TokenPair]:
+        rules: dict[str, Any] = {"decode": self.tok_decode, "causal": self.backend == "causal"}
+        rules["exact_boundary"] = self.corrections.on("exact_boundary")
+        if overridden(self, ["tok_encode"]):
+            rules |= {"encode": self._encode_each, "prefix_token_id": self.prefix_token_id}
+            split = partial(split_pairs, **rules)
+        else:
+            split = partial(self._text_encoder().split_pairs, **rules)
+        if not overridden(self, ["_encode_pair"]):
+            return split(pairs)
+        # Upstream never shows this hook an empty context.
+        return [TokenPair(*self._encode_pair(*p)) if p[0] else split([p])[0] for p in pairs]
+
+    def _check_generation(self, generation: Generation) -> None:
+        if not overridden(self, ["_model_generate"]):
+            check_settings(generation)
+        super()._check_generation(generation)
+
+    def _job_builder(self) -> JobBuilder:
+        rules = self._generation_rules()
+        owner = self._checkpoint if self._weights.module is None else self._weights.module
+        return JobBuilder(
+            rules,
+            self._encode_prompts,
+            self._decode_tokens,
+            self.max_length,
+            causal=self.backend == "causal",
+            keep_first=min(self.tokenizer.model_max_length, 2**62) if self.truncation else None,
+            generation_config=getattr(owner, "generation_config", None),
+            markers=kept_markers(rules, end_is_token_id=isinstance(self.think_end_token, int)),
+            count_tokens=lambda text: len(self._text_encoder().encode_many([text], False)[0]),
+        )
+
+    # Upstream's hooks, for a subclass that leaves them alone or calls `super()`.
 
     def tok_encode(
         self,
@@ -266,7 +376,7 @@ class HFLM(Backend, TemplateLM):
         left_truncate_len: int | None = None,
         **ignored: Any,
     ) -> list[int]:
-        (tokens,) = rules.encoder(self).encode_many([string], add_special_tokens)
+        (tokens,) = self._text_encoder().encode_many([string], add_special_tokens)
         return tokens[-left_truncate_len:] if left_truncate_len else tokens
 
     def tok_batch_encode(
@@ -275,30 +385,75 @@ class HFLM(Backend, TemplateLM):
         padding_side: str = "left",
         left_truncate_len: int | None = None,
         truncation: bool | None = False,
-    ) -> tuple["Tensor", "Tensor"]:
+    ) -> tuple[Tensor, Tensor]:
         """Padded tokens, and their attention mask."""
-        return defaults.batch_encode(self, strings, padding_side, left_truncate_len, truncation)
+        end = min(self.tokenizer.model_max_length, 2**62) if truncation else None
+        start = -(left_truncate_len or 0)
+        encoded = [tokens[:end][start:] for tokens in self._encode_prompts(strings)]
+        shape = len(encoded), max(map(len, encoded))
+        inputs = torch.full(shape, padding_token_id(self.tokenizer) or 0)
+        mask = torch.zeros_like(inputs)
+        for row, tokens in enumerate(encoded):
+            columns = slice(-len(tokens), None) if padding_side == "left" else slice(len(tokens))
+            inputs[row, columns], mask[row, columns] = torch.tensor(tokens), 1
+        return inputs, mask
 
     def tok_decode(self, tokens: Any, skip_special_tokens: bool = True) -> str:
         return cast(str, self.tokenizer.decode(tokens, skip_special_tokens=skip_special_tokens))
 
     def _model_call(
-        self, inps: "Tensor", attn_mask: "Tensor | None" = None, labels: "Tensor | None" = None
-    ) -> "Tensor":
+        self, inps: Tensor, attn_mask: Tensor | None = None, labels: Tensor | None = None
+    ) -> Tensor:
         """Logits for a right-padded batch. Only a seq2seq model gets the mask and labels."""
-        return defaults.model_call(self, inps, attn_mask, labels)
+        arguments = {} if labels is None else {"attention_mask": attn_mask, "labels": labels}
+        with torch.no_grad(), arithmetic(inps.device, self._options.mixed_precision_dtype):
+            return cast(Tensor, self.model(inps, **arguments).logits)
 
     def _model_generate(
-        self, context: "Tensor", max_length: int, stop: list[str], **generation_kwargs: Any
-    ) -> "Tensor":
+        self, context: Tensor, max_length: int, stop: list[str], **generation_kwargs: Any
+    ) -> Tensor:
         """The prompts, followed by the new tokens."""
-        return defaults.model_generate(self, context, max_length, stop, generation_kwargs)
+        settings = {k: v for k, v in generation_kwargs.items() if k in SETTING_NAMES}
+        others = {k: v for k, v in generation_kwargs.items() if k not in SETTING_NAMES}
+        plan = self._job_builder().plan(Generation.from_kwargs({**settings, "until": stop}))
+        start = context.shape[1] if self.backend == "causal" else 1
+        prompts = map(self._decode_tokens, context.tolist())
+        tests = [partial(plan.stop_rule.is_hit, prompt) for prompt in prompts]
+        sampling = bool(plan.decoding.temperature)
+        arguments = generate_arguments(self.model, plan.decoding, sampling=sampling) | {
+            "max_length": None,
+            "max_new_tokens": generation_kwargs.get("max_new_tokens") or max_length - start,
+            "stopping_criteria": [StopWhen(start, tests)],
+        }
+        with arithmetic(context.device, self._options.mixed_precision_dtype):
+            return cast(Tensor, self.model.generate(input_ids=context, **(arguments | others)))
 
     def _loglikelihood_tokens(
         self, requests: list[TokenRequest], disable_tqdm: bool = False, **ignored: Any
     ) -> list[tuple[float, bool]]:
-        scored = Execution(self, overridden(self)).score_tokens(requests)
+        self._drop_stale_engine()
+        scored = super()._score_pairs(requests)
         scores = [score for _, score, _ in sorted(scored, key=lambda result: result[0])]
         if error := next((score.error for score in scores if score.error), None):
             raise EvalError(error)
         return [(score.logprob, score.is_greedy) for score in scores]
+
+
+def _backend_for(config: Any) -> str:
+    family = getattr(config, "model_type", None)
+    return "seq2seq" if family in MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES else "causal"
+
+
+def _find_window(config: Any, tokenizer: Any) -> int:
+    config = getattr(config, "text_config", None) or config
+    names = ("n_positions", "max_position_embeddings", "n_ctx")
+    limits = [getattr(config, name, None) for name in names]
+    limits.append(getattr(tokenizer, "model_max_length", None))
+    return next((int(n) for n in limits if n and n < _NO_LIMIT), _DEFAULT_WINDOW)
+
+
+def _tokenizer_digest(tokenizer: Any) -> str:
+    backend = getattr(tokenizer, "backend_tokenizer", None)
+    rules = backend.to_str() if backend else sorted(tokenizer.get_vocab().items())
+    described = (type(tokenizer).__name__, tokenizer.special_tokens_map, rules)
+    return hashlib.sha256(repr(described).encode()).hexdigest()

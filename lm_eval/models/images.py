@@ -1,29 +1,27 @@
 """Placing, limiting and resizing images, for every backend that takes them. See docs/models.md."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
-from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
+from pydantic import PositiveInt, model_validator
 
 from lm_eval.core.errors import UsageError, require
 from lm_eval.core.format import some_of
 from lm_eval.core.images import IMAGE_MARKER, as_png, open_image
 from lm_eval.core.records import EncodedImage, Request
+from lm_eval.models.options import ModelOptions, first_line
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-IMAGES_LEFT_OUT = "max_images left some of the prompt's images out"
+IMAGES_LEFT_OUT = "images_left_out"
 
-SomeRules = TypeVar("SomeRules", bound="ImageRules")
 # A turn's content: texts, and the places of images in the request's list.
 Parts = list[str | int]
 
 
-class ImageRules(BaseModel):
+class ImageRules(ModelOptions):
     """The model arguments about images."""
-
-    model_config = ConfigDict(frozen=True)
 
     interleave: bool = True
     max_images: PositiveInt | None = None
@@ -31,20 +29,11 @@ class ImageRules(BaseModel):
     image_height: PositiveInt | None = None
     image_max_side: PositiveInt | None = None
 
-    @classmethod
-    def take_from(cls: type[SomeRules], arguments: dict[str, Any]) -> SomeRules:
-        """Removes them from `arguments`."""
-        given = {name: arguments.pop(name) for name in cls.model_fields if name in arguments}
-        try:
-            rules = cls(**{name: value for name, value in given.items() if value is not None})
-        except ValidationError as error:
-            problem = error.errors()[0]
-            raise UsageError(
-                f"Bad model argument {problem['loc'][0]}={problem['input']!r}: {problem['msg']}."
-            ) from error
-        if rules.image_max_side and (rules.image_width or rules.image_height):
+    @model_validator(mode="after")
+    def _check_sizes(self) -> "ImageRules":
+        if self.image_max_side and (self.image_width or self.image_height):
             raise UsageError("Give image_max_side, or image_width and image_height, not both.")
-        return rules
+        return self
 
     def added_to(self, identity: Mapping[str, Any]) -> Mapping[str, Any]:
         changed = self.model_dump(exclude_defaults=True)
@@ -114,11 +103,16 @@ def load_processor(name: str, **options: Any) -> Any:
     try:
         processor = transformers.AutoProcessor.from_pretrained(name, **options)
     except (ImportError, OSError, ValueError) as error:
-        cause = str(error).strip().partition("\n")[0]
-        raise UsageError(f"Can't load the processor of {name!r}: {cause}") from error
+        raise UsageError(f"Can't load the processor of {name!r}: {first_line(error)}") from error
     if isinstance(processor, transformers.PreTrainedTokenizerBase):
         raise UsageError(f"{name!r} has no image processor. For text alone, use hf or vllm.")
     return processor
+
+
+def has_second_bos(tokenizer: Any, text: str) -> bool:
+    """Whether the tokenizer would add a BOS to the one that the chat template wrote."""
+    adds_bos = tokenizer("")["input_ids"][:1] == [tokenizer.bos_token_id]
+    return bool(adds_bos) and text.startswith(tokenizer.bos_token)
 
 
 class PartsTemplate:

@@ -17,11 +17,14 @@ from lm_eval.core.corrections import Corrections, TouchedChat
 from lm_eval.core.errors import UsageError, did_you_mean, require
 from lm_eval.core.records import Chat
 from lm_eval.models.cuts import Cuts, find_cuts
+from lm_eval.models.options import first_line
 
 # Texts and `add_special_tokens` (None: the model's own rule) to one list of tokens for each.
 EncodeMany = Callable[[Sequence[str], bool | None], list[list[int]]]
+# Upstream's form: the two texts (None for a rolling window), and the tokens of each.
+TokenRequest = tuple[tuple[str, str] | None, list[int], list[int]]
 
-ALTERED_AT_JOIN = "the tokenizer can't start a continuation there without altering the text"
+ALTERED_AT_JOIN = "altered_at_join"
 _DATE_CALL = re.compile(r"""\bstrftime_now\(\s*(["'])(?P<format>[^"'\\]*)\1\s*\)""")
 _TEXTS_AT_ONCE = 512  # enough to fill the tokenizer's threads, without holding every encoding
 _WORTH_CUTTING = 100_000  # characters; with fewer, reading the tokenizer's rules takes longer
@@ -44,9 +47,9 @@ def load_tokenizer(name: str, *, add_bos_token: bool | None = None, **options: A
     try:
         return transformers.AutoTokenizer.from_pretrained(name, **options)
     except (OSError, ValueError, ImportError) as error:
-        cause = str(error).strip().partition("\n")[0]
         raise UsageError(
-            f"Can't load the tokenizer of {name!r}: {cause} Name another with tokenizer=..."
+            f"Can't load the tokenizer of {name!r}: {first_line(error)} "
+            "Name another with tokenizer=..."
         ) from error
 
 
@@ -257,11 +260,22 @@ def check_budget(budget: int | None, window: int) -> None:
         )
 
 
-def fit_prompt(tokens: list[int], budget: int | None, window: int) -> FittedPrompt:
-    """Keep the prompt's end, to leave room for the budget. None takes the room that is left."""
+def fit_prompt(
+    tokens: list[int],
+    budget: int | None,
+    window: int,
+    longest: int | None = None,
+    cut: str = "left",
+) -> FittedPrompt:
+    """Cut the prompt to leave room for the budget. A budget of None takes the room that is left.
+
+    `longest` is a limit of the model's on the prompt alone. `cut` is left, middle or right.
+    """
     check_budget(budget, window)
-    room = max(window - (budget or 1), 1)
-    kept = tokens[-room:] if len(tokens) > room else tokens
+    room, kept = max(min(window - (budget or 1), longest or window), 1), tokens
+    if len(tokens) > room:
+        head = {"left": 0, "middle": room // 2, "right": room}[cut]
+        kept = tokens[:head] + tokens[len(tokens) - (room - head) :]
     return FittedPrompt(kept, budget or max(window - len(kept), 1), len(kept) < len(tokens))
 
 

@@ -1,38 +1,56 @@
-"""The `vllm` backend. See docs/scaling.md."""
+"""The `vllm` backend, which drives vLLM step by step. See docs/scaling.md."""
 
 import dataclasses
 import inspect
-import logging
+import json
 import os
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
-from typing import Any, cast
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, cast
 
 from pydantic import PositiveInt
 
 from lm_eval.core.backend import Capabilities
-from lm_eval.core.corrections import Corrections, TouchedChat
-from lm_eval.core.errors import UsageError
-from lm_eval.core.records import Chat, Prompt, Request
-from lm_eval.models.engines.backend import EngineBackend, explained
-from lm_eval.models.engines.engine import Engine
-from lm_eval.models.engines.files import adapter_targets
-from lm_eval.models.engines.generation import Dialect
-from lm_eval.models.engines.options import Location, Options, read_options, refuse_unknown
-from lm_eval.models.engines.vllm_engine import Shortcuts, VllmEngine
+from lm_eval.core.corrections import TouchedChat
+from lm_eval.core.errors import EvalError, UsageError
+from lm_eval.core.notices import notify
+from lm_eval.core.records import Chat, FinishReason, Prompt, Request
+from lm_eval.inference.jobs import TOKEN_BYTES, Score, ScoringJob, pack, unpack
+from lm_eval.models.engine import (
+    Completion,
+    EngineCall,
+    EngineUsage,
+    Refusal,
+    ServingEngine,
+    failed,
+    whole_sequence,
+)
+from lm_eval.models.engine_backend import (
+    ADAPTER_CONFIG,
+    Dialect,
+    EngineBackend,
+    EngineOptions,
+    Location,
+    explained,
+    hub_file,
+)
 from lm_eval.models.tokenization import ChatRenderer
 
-logger = logging.getLogger(__name__)
-
-_ALIASES = {"max_length": "max_model_len", "model": "pretrained"}
 _PASSED_ON = {
     *("max_model_len", "revision", "seed", "tokenizer", "tokenizer_mode", "tokenizer_revision"),
     "trust_remote_code",
 }
+_SCORING = {"temperature": 0.0, "max_tokens": 1, "detokenize": False}
+_MOST_CANDIDATES = 128  # of `logprob_token_ids`
+_CALL_OVERHEAD = 32  # what one more call costs, in tokens computed
 
 
-class VllmOptions(Options):
+class VllmOptions(EngineOptions):
+    aliases: ClassVar[Mapping[str, str]] = {"max_length": "max_model_len", "model": "pretrained"}
+
     tokenizer: Location | None = None
     tokenizer_revision: str | None = None
     data_parallel_size: PositiveInt = 1
@@ -45,36 +63,14 @@ class VLLM(EngineBackend):
     capabilities = Capabilities(is_engine=True, workers_argument="data_parallel_size")
     package = "vllm"
     oldest_version = "0.18"
+    options_class = VllmOptions
     pace_arguments = frozenset(
         {"data_parallel_size", "device", "disable_log_stats", "distributed_executor_backend"}
         | {"download_dir", "gpu_memory_utilization", "hf_token", "kv_cache_memory_bytes"}
         | {"max_num_batched_tokens", "max_num_seqs", "swap_space"}
     )
     _options: VllmOptions
-
-    def __init__(self, pretrained: Any = None, **arguments: Any) -> None:
-        self.corrections = Corrections.take_from(arguments)
-        options = read_options(VllmOptions, {"pretrained": pretrained, **arguments}, _ALIASES)
-        if options.data_parallel_size > 1:
-            raise UsageError(
-                "One object is one engine. For data_parallel_size above 1, pass "
-                'model="vllm" and model_args to simple_evaluate, which starts the workers.'
-            )
-        if options.device:
-            logger.warning("vLLM ignores `device`. Choose its GPUs with CUDA_VISIBLE_DEVICES.")
-        os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
-        super().__init__(options)
-        from vllm import envs
-
-        with explained(f"set vLLM up for {options.pretrained!r}"):
-            self._config = self._read_model_config()
-            self._tokenizer_source = str(self._config.tokenizer), self._config.tokenizer_revision
-            self.tokenizer = self._load_tokenizer()
-        self.max_length = int(self._config.max_model_len)
-        self._longest_prompt = self.max_length - 1  # even scoring generates one token
-        self._dtype = str(self._config.dtype)
-        most_stops = getattr(envs, "VLLM_MAX_STOP_STRINGS", None)
-        self._dialect = Dialect("max_tokens", "seed", most_stops, stops_in_reasoning=False)
+    _most_running: ClassVar[int | None] = None  # where `batch_size` doesn't say
 
     def check_requests(self, requests: Sequence[Request]) -> None:
         super().check_requests(requests)
@@ -89,45 +85,32 @@ class VLLM(EngineBackend):
         is_same = other.render_chat(chat, template, now) == text
         return text if is_same else TouchedChat.by("template_thinking", cast(str, text))
 
-    @cached_property
-    def _chat(self) -> ChatRenderer:
-        return self._renderer(as_upstream=not self.corrections.on("template_thinking"))
+    def _before_import(self) -> None:
+        if self._options.data_parallel_size > 1:
+            raise UsageError(
+                "One object is one engine. For data_parallel_size above 1, pass "
+                'model="vllm" and model_args to simple_evaluate, which starts the workers.'
+            )
+        if self._options.device:
+            notify("vllm_ignores_device")
+        os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
 
-    def _renderer(self, *, as_upstream: bool) -> ChatRenderer:
-        arguments = {"enable_thinking": None} if as_upstream else {}
-        arguments |= self._options.template_arguments
-        return ChatRenderer(self._chat_tokenizer, arguments, self.corrections)
+    def _read_checkpoint(self) -> None:
+        from vllm import LLM, EngineArgs, envs
 
-    def _check_scoring(self) -> None:
-        mode = self._options.for_engine.get("logprobs_mode", "raw_logprobs")
-        if mode != "raw_logprobs":
-            raise UsageError(f"With logprobs_mode={mode}, vLLM gives no log-likelihoods. Drop it.")
-        adapter = self._options.lora_local_path
-        with explained(f"read the adapter {adapter!r}"):
-            if adapter and "lm_head" in adapter_targets(adapter):
-                raise UsageError(
-                    "vLLM can't apply an adapter's lm_head to a prompt's log-probabilities, so "
-                    "the scores would be wrong. Merge the adapter into the model."
-                )
-
-    def _engine_arguments(self) -> dict[str, Any]:
-        options = self._options
-        return {
-            "model": options.pretrained,
-            **options.model_dump(include=_PASSED_ON, exclude_none=True),
-            **({"max_num_seqs": options.max_batch_size} if options.max_batch_size else {}),
-            **options.for_engine,
-            **({"enable_lora": True} if options.lora_local_path else {}),
-        }
-
-    def _read_model_config(self) -> Any:
-        """vLLM's own reading of the checkpoint, which needs no weights."""
-        from vllm import LLM, EngineArgs
-
-        fields = {field.name for field in dataclasses.fields(EngineArgs)}
-        refuse_unknown(self._options, {*fields, *inspect.signature(LLM).parameters})
-        arguments = {k: v for k, v in self._engine_arguments().items() if k in fields}
-        return EngineArgs(**arguments).create_model_config()
+        with explained(f"set vLLM up for {self._options.pretrained!r}"):
+            fields = {field.name for field in dataclasses.fields(EngineArgs)}
+            taken = {*fields, *inspect.signature(LLM).parameters}
+            self._options.refuse_unknown(self._options.others, taken)
+            arguments = {k: v for k, v in self._engine_arguments().items() if k in fields}
+            self._config = EngineArgs(**arguments).create_model_config()
+            self._tokenizer_source = str(self._config.tokenizer), self._config.tokenizer_revision
+            self.tokenizer = self._load_tokenizer()
+        self.max_length = int(self._config.max_model_len)
+        self._longest_prompt = self.max_length - 1  # even scoring generates one token
+        self._dtype = str(self._config.dtype)
+        most_stops = getattr(envs, "VLLM_MAX_STOP_STRINGS", None)
+        self._dialect = Dialect("max_tokens", "seed", most_stops, stops_in_reasoning=False)
 
     def _load_tokenizer(self) -> Any:
         from transformers import PreTrainedTokenizerBase
@@ -142,8 +125,44 @@ class VLLM(EngineBackend):
         if isinstance(tokenizer, PreTrainedTokenizerBase):
             return tokenizer
         # Mistral's own can't read the special tokens in a rendered chat back from text.
-        logger.warning("Prompts are encoded by the Hugging Face tokenizer of %s.", name)
+        notify("vllm_tokenizer_replaced", name=name)
         return get_tokenizer(name, tokenizer_mode="hf", revision=revision, **given)
+
+    def _engine_arguments(self) -> dict[str, Any]:
+        options = self._options
+        return {
+            "model": options.pretrained,
+            **options.model_dump(include=_PASSED_ON, exclude_none=True),
+            **({"max_num_seqs": options.max_batch_size} if options.max_batch_size else {}),
+            **options.others,
+            **({"enable_lora": True} if options.lora_local_path else {}),
+        }
+
+    def _start_engine(self) -> ServingEngine:
+        options = self._options
+        shortcuts = _Shortcuts(
+            candidates=options.fast and not self._is_older_than("0.20"),
+            late_start=options.fast and not self._is_older_than("0.34"),
+        )
+        most_running, arguments = options.batch_size or self._most_running, self._engine_arguments()
+        return _VllmEngine(self._usage, most_running, arguments, options.lora_local_path, shortcuts)
+
+    def _check_parameters(self, parameters: Mapping[str, Any]) -> None:
+        from vllm import SamplingParams
+
+        SamplingParams(**parameters)
+
+    def _check_scoring(self) -> None:
+        mode = self._options.others.get("logprobs_mode", "raw_logprobs")
+        if mode != "raw_logprobs":
+            raise UsageError(f"With logprobs_mode={mode}, vLLM gives no log-likelihoods. Drop it.")
+        adapter = self._options.lora_local_path
+        with explained(f"read the adapter {adapter!r}"):
+            if adapter and "lm_head" in _adapter_targets(adapter):
+                raise UsageError(
+                    "vLLM can't apply an adapter's lm_head to a prompt's log-probabilities, so "
+                    "the scores would be wrong. Merge the adapter into the model."
+                )
 
     @cached_property
     def _chat_tokenizer(self) -> Any:
@@ -156,19 +175,197 @@ class VLLM(EngineBackend):
             )
         return self.tokenizer
 
-    def _check_parameters(self, parameters: Mapping[str, Any]) -> None:
-        from vllm import SamplingParams
+    def _chat_renderer(self) -> ChatRenderer:
+        return self._renderer(as_upstream=not self.corrections.on("template_thinking"))
 
-        SamplingParams(**parameters)
+    def _renderer(self, *, as_upstream: bool) -> ChatRenderer:
+        arguments = {"enable_thinking": None} if as_upstream else {}
+        arguments |= self._options.template_arguments
+        return ChatRenderer(self._chat_tokenizer, arguments, self.corrections)
 
-    def _start_engine(self) -> Engine:
-        return self._open(VllmEngine, self._options.batch_size)
 
-    def _open(self, engine: type[VllmEngine], most_running: int | None) -> Engine:
-        options = self._options
-        shortcuts = Shortcuts(
-            candidates=options.fast and not self._is_older_than("0.20"),
-            late_start=options.fast and not self._is_older_than("0.34"),
-        )
-        arguments = self._engine_arguments()
-        return engine(self._usage, most_running, arguments, options.lora_local_path, shortcuts)
+class _Shortcuts(NamedTuple):
+    """`prompt_logprobs` alone skips the prefix cache. These two read it."""
+
+    candidates: bool  # `logprob_token_ids`: chosen tokens' scores at the position after the prompt
+    # `prompt_logprob_start`, with cache hits capped there. Older versions accept a hit beyond
+    # it, and return uninitialised memory as those positions' scores.
+    late_start: bool
+
+
+class _ScoredTokens(NamedTuple):
+    """The tokens of one job that one call scores."""
+
+    job: int
+    tokens: Sequence[int]
+
+
+class _VllmEngine(ServingEngine):
+    """Scores in the cheapest way that is safe in the installed version."""
+
+    def __init__(
+        self,
+        usage: EngineUsage,
+        most_running: int | None,
+        arguments: Mapping[str, Any],
+        lora_path: str | None,
+        shortcuts: _Shortcuts,
+    ) -> None:
+        import vllm
+        from vllm.lora.request import LoRARequest
+
+        super().__init__(usage, most_running)
+        self._vllm = vllm
+        self._lora = LoRARequest("adapter", 1, lora_path) if lora_path else None
+        self._shortcuts = shortcuts
+        self._refused: list[tuple[int, Any]] = []
+        self._llm = vllm.LLM(**arguments)
+        self._config = self._llm.llm_engine.vllm_config
+
+    def score(self, jobs: Sequence[ScoringJob]) -> Iterator[tuple[int, Score]]:
+        calls, uses = self._plan(jobs)
+        expected = Counter(use.job for of_call in uses for use in of_call)
+        parts: defaultdict[int, list[Score]] = defaultdict(list)
+        for index, output in self._run(calls, wait_for_prefixes=True):
+            for job, tokens in uses[index]:
+                parts[job].append(_read_score(output, calls[index], tokens))
+                if len(parts[job]) == expected[job]:
+                    yield job, _total(parts.pop(job))
+
+    def close(self) -> None:
+        self._llm.llm_engine.engine_core.shutdown()
+        del self._llm
+
+    def _plan(
+        self, jobs: Sequence[ScoringJob]
+    ) -> tuple[list[EngineCall], list[list[_ScoredTokens]]]:
+        calls, uses = [], []
+        sharing = Counter(map(_context, jobs))
+        following: defaultdict[bytes, list[_ScoredTokens]] = defaultdict(list)
+        for number, job in enumerate(jobs):
+            if self._goes_token_by_token(job, sharing[_context(job)] > 1):
+                for done, token in enumerate(job.targets):
+                    following[_context(job) + pack(job.targets[:done])].append(
+                        _ScoredTokens(number, [token])
+                    )
+            else:
+                calls.append(EngineCall(whole_sequence(job), self._prompt_scoring(job)))
+                uses.append([_ScoredTokens(number, job.targets)])
+        for prefix, wanted in following.items():
+            for start in range(0, len(wanted), _MOST_CANDIDATES):
+                uses.append(wanted[start : start + _MOST_CANDIDATES])
+                candidates = sorted({use.tokens[0] for use in uses[-1]})
+                calls.append(EngineCall(prefix, {**_SCORING, "logprob_token_ids": candidates}))
+        return calls, uses
+
+    def _goes_token_by_token(self, job: ScoringJob, shares_context: bool) -> bool:
+        # Not every version's speculative sampler reports candidates.
+        if not self._shortcuts.candidates or self._config.speculative_config:
+            return False
+        if len(job.targets) == 1:
+            return True
+        cache = self._config.cache_config
+        # A model with recurrent layers is cached in far coarser steps than its block size says.
+        model = self._config.model_config
+        hits = cache.enable_prefix_caching and not (model.is_hybrid or model.is_attention_free)
+        if self._shortcuts.late_start or not (hits and shares_context):
+            return False
+        # Each call computes its last, partial block again.
+        return bool(len(job.targets) * (cache.block_size + _CALL_OVERHEAD) < job.first_scored)
+
+    def _prompt_scoring(self, job: ScoringJob) -> dict[str, Any]:
+        parameters = {**_SCORING, "prompt_logprobs": 1}
+        if self._shortcuts.late_start:
+            parameters["prompt_logprob_start"] = job.first_scored
+            parameters["skip_reading_prefix_cache"] = False
+        return parameters
+
+    def _submit(self, index: int, call: EngineCall) -> None:
+        from vllm.exceptions import VLLMValidationError
+        from vllm.sampling_params import RequestOutputKind
+
+        engine = self._llm.llm_engine
+        refusals: tuple[type[Exception], ...] = (ValueError, VLLMValidationError)
+        try:
+            prompt = {"type": "token", "prompt_token_ids": unpack(call.packed).tolist()}
+            if call.build_prompt:
+                # These two are how it says that the prompt has no place for an image.
+                refusals += (AssertionError, RuntimeError)
+                (prompt,) = engine.renderer.render_cmpl([call.build_prompt()])
+            parameters = self._vllm.SamplingParams(
+                **call.parameters, output_kind=RequestOutputKind.FINAL_ONLY
+            )
+            engine.add_request(str(index), prompt, parameters, lora_request=self._lora)
+        except refusals as error:
+            self._refused.append((index, Refusal(f"vLLM refused the request: {error}")))
+
+    def _collect(self) -> list[tuple[int, Any]]:
+        if self._refused:  # a step would wait for ever if nothing else is running
+            refused, self._refused = self._refused, []
+            return refused
+        try:
+            outputs = self._llm.llm_engine.step()
+        except Exception as error:
+            raise EvalError(
+                f"vLLM failed: {error} If its log above says that memory ran out, lower "
+                "gpu_memory_utilization or max_num_batched_tokens."
+            ) from error
+        return [(int(out.request_id), _unless_aborted(out)) for out in outputs if out.finished]
+
+    def _completion(self, output: Any) -> Completion:
+        (choice,) = output.outputs
+        reason: FinishReason = "stop" if choice.finish_reason == "stop" else "length"
+        by_string = isinstance(choice.stop_reason, str) and choice.finish_reason == "stop"
+        tokens_in = len(output.prompt_token_ids)
+        return Completion(choice.text, tokens_in, len(choice.token_ids), reason, by_string)
+
+    def _prompt_counts(self, output: Any) -> tuple[int, int]:
+        return len(output.prompt_token_ids), int(output.num_cached_tokens or 0)
+
+
+def _adapter_targets(name: str) -> str:
+    """The text of a LoRA adapter's `target_modules`. Empty where its config can't be had."""
+    path = Path(name, ADAPTER_CONFIG) if Path(name).exists() else hub_file(name, ADAPTER_CONFIG)
+    return str(json.loads(path.read_bytes()).get("target_modules")) if path else ""
+
+
+def _context(job: ScoringJob) -> bytes:
+    return job.packed[: TOKEN_BYTES * (job.first_scored + 1)]
+
+
+def _unless_aborted(output: Any) -> Any:
+    reason = output.outputs[0].finish_reason
+    return Refusal(f"vLLM ended the request: {reason}") if reason in ("abort", "error") else output
+
+
+def _read_score(output: Any, call: EngineCall, tokens: Sequence[int]) -> Score:
+    if isinstance(output, Refusal):
+        return failed(output.reason)
+    if "logprob_token_ids" in call.parameters:
+        rows = output.outputs[0].logprobs or []
+    else:
+        rows = (output.prompt_logprobs or [])[-len(tokens) :]
+        if (output.num_cached_tokens or 0) >= len(call.packed) // TOKEN_BYTES - len(tokens):
+            raise EvalError(
+                "vLLM read scored positions from its prefix cache, so their scores can't be "
+                "trusted. Add fast=False,enable_prefix_caching=False to --model_args."
+            )
+    pairs = list(zip(rows, tokens, strict=False))
+    if len(rows) != len(tokens) or any(token not in (row or ()) for row, token in pairs):
+        return failed("vLLM gave no log-probability for a token; try fast=False")
+    # Each row holds the likeliest token too. Its `rank` is wrong for a candidate, and for a tie.
+    return _total(
+        [
+            Score(row[token].logprob, row[token].logprob >= max(v.logprob for v in row.values()))
+            for row, token in pairs
+        ]
+    )
+
+
+def _total(parts: Sequence[Score]) -> Score:
+    # Sorted, so that the sum doesn't depend on the order in which calls finished.
+    return Score(
+        sum(sorted(part.logprob for part in parts)),
+        all(part.is_greedy for part in parts),
+        next((part.error for part in parts if part.error), None),
+    )

@@ -5,9 +5,8 @@ from lm_eval.core.corrections import Corrections
 from lm_eval.core.errors import EvalError, IncompleteRunError
 from lm_eval.evaluator import simple_evaluate
 from lm_eval.models import MODELS
-from lm_eval.models.adapter import as_backend
+from lm_eval.models.adapter import TemplateLM, as_backend
 from lm_eval.models.dummy import DummyLM
-from lm_eval.models.template import TemplateLM
 from tests.models.hf_support import ask, build_tokenizer, scoring
 from tests.support import run_cli, write_task
 

@@ -17,9 +17,8 @@ from lm_eval.core.errors import UsageError
 from lm_eval.core.records import Generation, Message, Reply
 from lm_eval.evaluator import evaluate
 from lm_eval.inference import cpu_linear as linear
-from lm_eval.models.hf.execution import Execution
+from lm_eval.models.adapter import TemplateLM
 from lm_eval.models.huggingface import HFLM
-from lm_eval.models.template import TemplateLM
 from lm_eval.tasks import get_task_dict
 from tests.inference import tiny
 from tests.models.hf_support import (
@@ -55,7 +54,7 @@ def weightless(folder, tmp_path):
 )
 def test_only_a_size_that_the_user_gave_bounds_the_pool(folder, size, tokens):
     lm = HFLM(folder, max_length=4096, **size)
-    assert Execution(lm, ())._engine.limits.cache_tokens == tokens
+    assert lm._inference_engine().limits.cache_tokens == tokens
 
 
 def test_everything_but_answering_works_without_weights(weightless):
@@ -159,7 +158,7 @@ def test_identity_follows_what_changes_replies_and_not_the_pace(tmp_path):
 def test_identity_changes_with_each_librarys_version(folder, monkeypatch, version):
     lm = HFLM(folder)
     before = lm.identity()
-    monkeypatch.setattr(f"lm_eval.models.hf.info.{version}", "99.0")
+    monkeypatch.setattr(f"lm_eval.models.huggingface.{version}", "99.0")
     assert lm.identity() != before
 
 

@@ -6,8 +6,7 @@ import torch
 
 from lm_eval.core.errors import UsageError
 from lm_eval.inference.architectures import find_support
-from lm_eval.models.hf import placement
-from lm_eval.models.hf.options import read_options
+from lm_eval.models.hf.options import HfOptions, placement_arguments
 from lm_eval.models.huggingface import HFLM
 from tests.inference import tiny
 from tests.models.checkpoint_support import PLAIN, assert_behaves_as, assert_differ, scores_of
@@ -150,9 +149,11 @@ def test_a_model_on_several_devices_declines_the_fast_path(places):
 
 
 def test_data_parallel_processes_divide_a_machines_gpus(monkeypatch):
-    monkeypatch.setattr(placement, "get_max_memory", lambda: {0: 9, 1: 9, 2: 9, 3: 9, "cpu": 50})
+    monkeypatch.setattr(
+        "lm_eval.models.hf.options.get_max_memory", lambda: {0: 9, 1: 9, 2: 9, 3: 9, "cpu": 50}
+    )
     for name, value in {"RANK": 1, "WORLD_SIZE": 2, "LOCAL_RANK": 1, "LOCAL_WORLD_SIZE": 2}.items():
         monkeypatch.setenv(name, str(value))
-    options = read_options({"parallelize": True, "max_memory_per_gpu": "2KB"})
-    arguments = placement.placement_arguments(options, torch.device("cpu"))
+    options = HfOptions.read({"parallelize": True, "max_memory_per_gpu": "2KB"})
+    arguments = placement_arguments(options, torch.device("cpu"))
     assert arguments["max_memory"] == {1: 2000, 3: 2000, "cpu": 50}

@@ -4,7 +4,6 @@ import pytest
 
 from lm_eval.core.records import Generation
 from lm_eval.inference.jobs import Route
-from lm_eval.models.hf.generation import answer_generation
 from lm_eval.models.huggingface import HFLM
 from tests.inference import tiny
 from tests.models.hf_support import build_tokenizer, generating
@@ -24,7 +23,7 @@ def reply_to(script, until=(), budget=100, prompt="a", tokenizer=None, **options
         yield job, Route("decoder")
 
     request = generating(prompt, until=list(until), max_gen_toks=budget)
-    ((_, reply, _),) = answer_generation([request], lm._job_builder(), run)
+    ((_, reply, _),) = lm._job_builder().answer([request], run)
     return reply
 
 

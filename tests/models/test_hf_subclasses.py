@@ -169,7 +169,7 @@ def spy_on(monkeypatch, owner, name):
     [
         "lm_eval.models.huggingface:HFLM._model_call",
         "lm_eval.models.huggingface:HFLM._model_generate",
-        "lm_eval.models.template:TemplateLM._encode_pair",
+        "lm_eval.models.adapter:TemplateLM._encode_pair",
         "transformers.models.llama.modeling_llama:LlamaAttention.forward",
         "transformers.models.llama.modeling_llama.apply_rotary_pos_emb",
         "transformers.cache_utils:DynamicLayer.update",

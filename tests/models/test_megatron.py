@@ -10,7 +10,7 @@ import torch
 from lm_eval.core.errors import UsageError
 from lm_eval.models import MODELS
 from lm_eval.models.huggingface import HFLM
-from lm_eval.models.megatron.replicas import Replicas
+from lm_eval.models.megatron_lm import Replicas
 from tests.inference import tiny
 from tests.models import fake_megatron
 from tests.models.hf_support import (

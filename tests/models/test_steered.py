@@ -165,3 +165,10 @@ def test_a_bad_table_is_refused_at_once(base, table, row, message):
 def test_steering_that_does_not_fit_the_output_stops_the_run(base, saved, entry, message):
     with pytest.raises(UsageError, match=message):
         scores_of(SteeredModel(base, saved(**entry)))
+
+
+def test_a_model_that_is_loaded_again_after_a_close_is_steered_once(base, saved):
+    lm = SteeredModel(base, saved())
+    before = scores_of(lm)
+    lm.close()
+    assert scores_of(lm) == pytest.approx(before, abs=1e-4)

@@ -8,7 +8,7 @@ import transformers
 from lm_eval.core.backend import Instance
 from lm_eval.core.corrections import Corrections
 from lm_eval.core.errors import UsageError
-from lm_eval.models.template import TemplateLM
+from lm_eval.models.adapter import TemplateLM
 from lm_eval.models.tokenization import (
     ALTERED_AT_JOIN,
     ChatRenderer,
@@ -157,5 +157,5 @@ def test_template_lm_scores_through_its_subclasss_tokens():
 
 
 def test_importing_the_rules_does_not_import_torch():
-    code = "import sys, lm_eval.models.template; sys.exit('torch' in sys.modules)"
+    code = "import sys, lm_eval.models.adapter; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

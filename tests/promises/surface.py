@@ -32,11 +32,11 @@ SETTINGS = {
     "run": "lm_eval.config.run:RunConfig",
     "models entry": "lm_eval.config.run:ModelEntry",
     "search": "lm_eval.config.autobench:SearchConfig",
-    "hf": "lm_eval.models.hf.options:Options",
+    "hf": "lm_eval.models.hf.options:HfOptions",
     "API": "lm_eval.models.remote.endpoint:ApiOptions",
     "vllm": "lm_eval.models.vllm_causallms:VllmOptions",
     "sglang": "lm_eval.models.sglang_causallms:SglangOptions",
-    "megatron_lm": "lm_eval.models.megatron.options:Options",
+    "megatron_lm": "lm_eval.models.megatron_lm:MegatronOptions",
 }
 
 

@@ -1,4 +1,4 @@
-"""The parts of the `hf` backend."""
+"""The parts of the `hf` backend. Importing this imports PyTorch and transformers, quickly."""
 
 import gc
 from collections.abc import Iterator

@@ -1,100 +1,265 @@
-"""One call of `stream`: requests go to the engine, or through a subclass's overrides."""
+"""What runs an `HFLM`'s model: its weights and engine, or a subclass's overrides."""
 
-from collections.abc import Iterator, Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+import gc
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from typing import Any, TypeVar, cast
+from weakref import WeakSet
+
+import torch
+from torch import Tensor
 
 from lm_eval.core.records import Reply, Request
+from lm_eval.inference.architectures import generates_in_batches, packages_of
 from lm_eval.inference.engine import Engine
-from lm_eval.inference.jobs import GenerationJob, Route, Score, count_distinct, pack
-from lm_eval.inference.model_runner import evaluation_mode
-from lm_eval.models.hf.generation import answer_generation
-from lm_eval.models.hf.hooks import HookRunner
-from lm_eval.models.hf.rules import scoring_rules
-from lm_eval.models.hf.scoring import Answered, ScoringRules, answer_scoring
-from lm_eval.models.template import TokenRequest
+from lm_eval.inference.fallback import CausalScorer, Seq2SeqScorer, replay, seeded
+from lm_eval.inference.jobs import OUT_OF_MEMORY, Route, Score, ScoringJob
+from lm_eval.inference.memory import BatchLimits, choose_limits, run_in_batches
+from lm_eval.inference.model_runner import ModelRunner, evaluation_mode
+from lm_eval.inference.tuning import Choices
+from lm_eval.models.hf.generation import GenerationPlan, JobBuilder
+from lm_eval.models.hf.options import HfOptions
+from lm_eval.models.token_backend import RoutedReply
 
-if TYPE_CHECKING:
-    from lm_eval.models.huggingface import HFLM
+T = TypeVar("T")
+
+_HOOKS = (
+    *("loglikelihood", "loglikelihood_rolling", "generate_until", "_loglikelihood_tokens"),
+    *("model", "_model_call", "_model_generate"),
+    *("_encode_pair", "tok_batch_encode", "tok_decode", "tok_encode"),
+)
+_UNSIZED_BATCH_TOKENS = 2048  # hooks return logits for every position, so stay small
 
 
-class Execution:
-    def __init__(self, lm: "HFLM", overrides: Sequence[str]) -> None:
-        self._lm = lm
-        self._overrides = overrides
-        self._reason = f"{type(lm).__name__} overrides {', '.join(overrides)}"
-        self._tally = lm._tally
+class Weights:
+    """The model object: loaded when first needed, and ours to tune while no one else has it."""
 
-    def stream(self, requests: Sequence[Request]) -> Iterator[tuple[Request, Reply]]:
-        for request, reply, route in self._answer(requests):
-            if route:
-                self._tally.routes[route] += 1
-            if request.generation:
-                self._tally.generated_tokens += reply.tokens_out or 0
-            yield request, reply
+    def __init__(self, load: Callable[[], Any]) -> None:
+        self._load = load
+        self._engine: Engine | None = None
+        self.module: Any = None
+        self.shared = False  # someone else can change it, so it has no identity
+        self.parameter_count: int | None = None
+        self.dtype: torch.dtype | None = None  # as loaded; known after a release too
 
-    def score_tokens(self, requests: Sequence[TokenRequest]) -> Iterator[tuple[int, Score, Route]]:
-        indices = {job: i for i, job in enumerate(self._scoring.jobs(requests))}
-        self._tally.distinct_positions += count_distinct(job.packed for job in indices)
-        if not self._scoring.causal:
-            self._tally.distinct_positions += sum(len(job.targets) for job in indices)
-        runner = self._hooks if self._overrides else self._engine
-        for job, score, route in self._watched(runner.score(list(indices))):
-            yield indices[job], score, route
+    @classmethod
+    def lent(cls, module: Any) -> "Weights":
+        weights = cls(lambda: module)
+        weights.hand_out()
+        return weights
 
-    def _answer(self, requests: Sequence[Request]) -> Iterator[Answered]:
-        if scored := [request for request in requests if request.kind != "generate_until"]:
-            replaced = "_loglikelihood_tokens" in self._overrides
-            score = self._score_through_override if replaced else self.score_tokens
-            yield from answer_scoring(scored, self._scoring, score)
-        if generated := [request for request in requests if request.kind == "generate_until"]:
-            builder = self._lm._job_builder()
-            if self._overrides:
-                yield from self._watched(self._hooks.generate(generated, builder))
-            else:
-                yield from answer_generation(generated, builder, self._generate)
+    def untuned(self) -> Any:
+        """The model as transformers made it, for our own use."""
+        if self._engine:
+            self._engine.disown()
+        return self._loaded()
 
-    def _score_through_override(
-        self, requests: Sequence[TokenRequest]
-    ) -> Iterator[tuple[int, Score, Route]]:
-        # Requests share their lists, and an override may change them.
-        own = [(texts, list(context), list(tail)) for texts, context, tail in requests]
-        results = self._lm._loglikelihood_tokens(own, disable_tqdm=True)
-        for index, (logprob, is_greedy) in zip(range(len(requests)), results, strict=True):
-            yield index, Score(float(logprob), bool(is_greedy)), Route("plain", self._reason)
+    def hand_out(self) -> Any:
+        """The same for a caller, who may move or change it. So the next engine is a new one."""
+        self.shared = True
+        model, self._engine = self.untuned(), None
+        return model
 
-    def _generate(self, jobs: Sequence[GenerationJob]) -> Iterator[tuple[GenerationJob, Route]]:
-        self._tally.distinct_positions += count_distinct(pack(job.prompt) for job in jobs)
-        for job, route in self._watched(self._engine.generate(jobs)):
-            self._tally.distinct_positions += len(job.generated[:-1])
-            yield job, route
-
-    def _watched(self, results: Iterator[Any]) -> Iterator[Any]:
-        """Run the model with dropout off, and keep the tally up to date with each result."""
-        runner = None if self._overrides else self._engine.runner
-        with evaluation_mode(runner.model if runner else self._hooks.model):
-            for result in self._tally.timed(results):
-                if runner and (runner.positions or runner.logit_rows):  # a pass gives hundreds
-                    self._tally.collect(self._engine)
-                yield result
-
-    @cached_property
-    def _scoring(self) -> ScoringRules:
-        return scoring_rules(self._lm, self._lm._options, self._overrides)
-
-    @cached_property
-    def _hooks(self) -> HookRunner:
-        return HookRunner(self._lm, self._reason, self._tally)
-
-    @cached_property
-    def _engine(self) -> Engine:
-        lm = self._lm
-        is_fixed = str(lm.batch_size).isdecimal()
-        return lm._weights.engine(
-            lm._options,
-            lm.device,
-            batch=int(lm.batch_size) if is_fixed else lm.max_batch_size,
-            # Unless the user sets a size, only memory bounds the pool.
-            window=lm.max_length if is_fixed or lm._options.max_batch_size else None,
-            seq2seq=lm.backend == "seq2seq",
+    def engine(
+        self,
+        options: HfOptions,
+        device: torch.device,
+        *,
+        batch: int,
+        window: int | None,
+        seq2seq: bool,
+    ) -> Engine:
+        if self._engine:
+            return self._engine
+        model = self._loaded()
+        own = torch.device(getattr(model, "device", device))
+        device = torch.device(device or "cpu") if own.type == "meta" else own  # it is offloaded
+        runner = ModelRunner(model, device, options.mixed_precision_dtype, options.softmax_dtype)
+        limits = choose_limits(
+            device,
+            weight_bytes=(self.parameter_count or 0) * runner.dtype.itemsize,
+            hidden_size=getattr(runner.config, "hidden_size", None) or 4096,
+            vocabulary=getattr(runner.config, "vocab_size", None) or 2**17,
+            batch=batch,
+            window=window,
         )
+        self._engine = Engine(
+            runner,
+            limits,
+            seq2seq=seq2seq,
+            plain_because=None if options.fast else "fast=False",
+            owned=not self.shared,
+            choices=Choices(options.engine == "reference", options.compile_layers),
+        )
+        return self._engine
+
+    def release(self) -> None:
+        """Free a model that is ours alone. It is loaded again when next needed."""
+        if self.module is not None and not self.shared:
+            layers = WeakSet(self.module.modules())
+            self.module = self._engine = None
+            if layers:  # a cycle holds them; otherwise this would scan all of PyTorch for nothing
+                gc.collect()
+            torch.cuda.empty_cache()
+
+    def _loaded(self) -> Any:
+        if self.module is None:
+            self.module = self._load()
+            self.dtype = getattr(self.module, "dtype", None)
+            if hasattr(self.module, "num_parameters"):
+                self.parameter_count = self.module.num_parameters()
+            elif isinstance(self.module, torch.nn.Module):
+                self.parameter_count = sum(p.numel() for p in self.module.parameters())
+        return self.module
+
+
+@dataclass(slots=True)
+class ExecutionStats:
+    """How all the requests so far were run. It outlasts the weights."""
+
+    routes: Counter[Route] = field(default_factory=Counter)
+    positions: int = 0
+    distinct_positions: int = 0
+    logit_rows: int = 0
+    generated_tokens: int = 0
+    seconds: float = 0.0
+    speed_ups: dict[str, Any] = field(default_factory=dict)
+
+    def run(self, results: Iterator[T], model: Any, engine: Engine | None = None) -> Iterator[T]:
+        """Make the results with dropout off. The time that their reader takes isn't counted."""
+        with evaluation_mode(model):
+            start = time.perf_counter()
+            for result in results:
+                self.seconds += time.perf_counter() - start
+                # One pass gives hundreds of results.
+                if engine and (engine.runner.positions or engine.runner.logit_rows):
+                    self.take_counts(engine.runner)
+                    self.speed_ups = engine.describe()
+                yield result
+                start = time.perf_counter()
+
+    def take_counts(self, runner: ModelRunner) -> None:
+        self.positions += runner.positions
+        self.logit_rows += runner.logit_rows
+        runner.positions = runner.logit_rows = 0
+
+    def summary(self) -> dict[str, Any]:
+        paths: Counter[str] = Counter()
+        reasons: Counter[str] = Counter()
+        for route, count in self.routes.items():
+            paths[route.path] += count
+            if route.reason:
+                reasons[route.reason] += count
+        return {
+            "paths": dict(paths),
+            "why_not_fast": dict(reasons),
+            "positions_computed": self.positions,
+            "distinct_positions": self.distinct_positions,
+            "logit_rows": self.logit_rows,
+            "generated_tokens": self.generated_tokens,
+            "model_seconds": round(self.seconds, 3),
+            "positions_per_second": round(self.positions / self.seconds, 1) if self.seconds else 0,
+            "matmul_kernel": "default",
+            **self.speed_ups,
+        }
+
+
+def overridden(lm: object, names: Sequence[str] = _HOOKS) -> list[str]:
+    """The hooks that a subclass replaces, or that were patched onto this object or its class."""
+    return [
+        name
+        for name in names
+        if name in vars(lm) or {*packages_of(getattr(type(lm), name, None))} - {"lm_eval"}
+    ]
+
+
+def why_overridden(lm: object) -> str:
+    return f"{type(lm).__name__} overrides {', '.join(overridden(lm))}"
+
+
+class HookRunner:
+    """The plain path through the overrides of an `HFLM`, called as upstream calls them."""
+
+    def __init__(self, lm: Any) -> None:
+        self._lm, self._model, self._stats = lm, lm.model, cast(ExecutionStats, lm._stats)
+        self._reason = why_overridden(lm)
+        if str(lm.batch_size).isdecimal():
+            self._limits = BatchLimits(int(lm.batch_size), 2**62, 2**62)
+        else:
+            self._limits = BatchLimits(lm.max_batch_size, *[_UNSIZED_BATCH_TOKENS] * 2)
+
+    def score(self, jobs: Sequence[ScoringJob]) -> Iterator[tuple[ScoringJob, Score, Route]]:
+        dtype = self._lm.softmax_dtype or self._lm._options.softmax_dtype
+        scorer = (
+            CausalScorer(self._model, lambda inputs, keep: self._call(inputs), self._limits, dtype)
+            if self._lm.backend == "causal"
+            else Seq2SeqScorer(self._call_seq2seq, self._limits, dtype)
+        )
+        for job, score in self._stats.run(scorer.score(jobs), self._model):
+            yield job, score, Route("plain", self._reason)
+
+    def generate(self, requests: Sequence[Request], builder: JobBuilder) -> Iterator[RoutedReply]:
+        for plan, group in builder.group(requests):
+            replies = self._generate_group(group, plan, builder)
+            for request, reply in self._stats.run(replies, self._model):
+                yield request, reply or Reply(error=OUT_OF_MEMORY), Route("generate", self._reason)
+
+    def _call(self, inputs: Tensor, **arguments: Tensor) -> Tensor:
+        self._stats.positions += inputs.numel()
+        device = self._lm.device
+        arguments = {name: tensor.to(device) for name, tensor in arguments.items()}
+        with torch.no_grad():
+            return cast(Tensor, self._lm._model_call(inputs.to(device), **arguments))
+
+    def _call_seq2seq(self, inputs: Tensor, mask: Tensor, labels: Tensor) -> Tensor:
+        return self._call(inputs, attn_mask=mask, labels=labels)
+
+    def _generate_group(
+        self, requests: list[Request], plan: GenerationPlan, builder: JobBuilder
+    ) -> Iterator[tuple[Request, Reply | None]]:
+        decoding = plan.decoding
+        # A hook draws from the global generator, so a seed can serve only one request at a time.
+        alone = decoding.temperature or decoding.other or not generates_in_batches(self._model)
+        # Where a budget depends on its prompt, the longest of each may not fit in one window.
+        uneven = plan.budget is None or plan.settings.keys() & {"max_length", "max_new_tokens"}
+        return run_in_batches(
+            sorted(requests, key=lambda request: -len(request.prompt)),
+            lambda batch: 1 if alone or uneven else len(batch),
+            lambda batch: self._generate_batch(batch, plan, builder),
+            self._limits.rows if str(self._lm.batch_size).isdecimal() else 8,
+        )
+
+    def _generate_batch(
+        self, requests: Sequence[Request], plan: GenerationPlan, builder: JobBuilder
+    ) -> list[Reply]:
+        lm, decoding = self._lm, plan.decoding
+        texts = [cast(str, request.prompt) for request in requests]
+        inputs, mask = lm.tok_batch_encode(texts, truncation=lm.truncation)
+        prompts = [row[seen.bool()].tolist() for row, seen in zip(inputs, mask, strict=True)]
+        fitted = [builder.fit(prompt, plan) for prompt in prompts]
+        width = max(len(prompt.tokens) for prompt in fitted)
+        start = width if builder.causal else 1
+        generation = requests[0].generation
+        arguments = {**plan.overruling, **generation.extra} if generation else {}
+        arguments |= {"do_sample": bool(decoding.temperature), "temperature": decoding.temperature}
+        arguments["max_length"] = start + max(prompt.budget for prompt in fitted)
+        device = torch.device(lm.device or "cpu")
+        randomness = seeded(requests[0].seed, device) if decoding.temperature else nullcontext()
+        with torch.no_grad(), randomness:
+            output = lm._model_generate(
+                context=inputs[:, -width:].to(device),
+                attention_mask=mask[:, -width:].to(device),
+                stop=plan.stop_rule.stops,
+                **arguments,
+            )
+        self._stats.positions += output.numel()
+        replies = []
+        rows = output[:, start:].tolist()
+        for request, prompt, tokens in zip(requests, fitted, rows, strict=True):
+            job = plan.job(request, prompt)
+            replay(job, tokens)
+            replies.append(builder.reply(request, job, plan, prompt.truncated))
+        return replies

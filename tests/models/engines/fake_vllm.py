@@ -138,7 +138,7 @@ class LLMEngine:
         self._log.finished += 1
         output = SimpleNamespace(request_id=request_id, finished=True, num_cached_tokens=cached)
         output.outputs = [self._complete(model, tokens, params)]
-        output.prompt_logprobs = None
+        output.prompt_token_ids, output.prompt_logprobs = tokens, None
         if params.prompt_logprobs is not None:
             rows, start = model.logprobs(tokens), params.prompt_logprob_start or 0
             output.prompt_logprobs = [None] * (start + 1) + [

@@ -2,13 +2,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lm_eval.inference.jobs import pack
-from lm_eval.models.engines.schedule import WORTH_WAITING, Schedule
+from lm_eval.models.engine import WORTH_WAITING, PrefixSchedule
 
 SHOTS, FIRST, SECOND = ([token] * WORTH_WAITING for token in (1, 2, 3))
 
 
 def waves(sequences, most_running=100, most_new_tokens=10_000):
-    schedule, started = Schedule(list(map(pack, sequences)), most_running, most_new_tokens), []
+    schedule, started = (
+        PrefixSchedule(list(map(pack, sequences)), most_running, most_new_tokens),
+        [],
+    )
     while not schedule.is_done:
         started.append(list(schedule.take()))
         assert started[-1], "stuck"

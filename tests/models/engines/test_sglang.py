@@ -8,7 +8,7 @@ import threading
 import pytest
 
 from lm_eval.core.errors import EvalError, UsageError
-from lm_eval.models.engines.sglang_engine import read_score
+from lm_eval.models.sglang_causallms import read_score
 from tests.models.hf_support import ask, build_tokenizer, generating, logprobs, scoring
 
 CHOICES = [scoring(letter * 100, choice) for letter in "abcd" for choice in ("ij", "kl", "m")]
@@ -39,7 +39,7 @@ def test_upstreams_arguments_reach_the_engine_by_its_names(build, log, checkpoin
 
 @pytest.mark.parametrize("argument", ["lora_paths", "allow_auto_truncate"])
 def test_arguments_that_would_mislead_are_refused(build, argument):
-    with pytest.raises(UsageError, match=f"doesn't take {argument}"):
+    with pytest.raises(UsageError, match=f"doesn't support {argument}"):
         build(**{argument: True})
 
 

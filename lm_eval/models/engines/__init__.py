@@ -1,1 +1,0 @@
-"""What the `vllm` and `sglang` backends share, and how each engine is driven."""

@@ -1,0 +1,274 @@
+"""The base of the backends that tokenise prompts themselves: hf, vLLM, SGLang and Megatron."""
+
+import math
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
+from typing import Any, Literal, NamedTuple, cast
+
+from lm_eval.core.backend import Backend
+from lm_eval.core.corrections import Corrections
+from lm_eval.core.errors import UsageError
+from lm_eval.core.format import some_of
+from lm_eval.core.records import DEFAULT_MAX_TOKENS, Chat, Generation, Prompt, Reply, Request
+from lm_eval.inference.jobs import NOT_A_NUMBER, TOKEN_BYTES, Route, Score, ScoringJob, pack
+from lm_eval.models.generation import GenerationRules
+from lm_eval.models.options import TokenOptions
+from lm_eval.models.tokenization import (
+    ChatRenderer,
+    Encoder,
+    TokenPair,
+    TokenRequest,
+    check_budget,
+    rolling_windows,
+    select_chat_template,
+    special_token_info,
+)
+
+RoutedReply = tuple[Request, Reply, Route | None]  # only `hf` has a choice of routes
+
+
+class TokenBackend(Backend):
+    """Turns requests into tokens, and scores into replies. A subclass runs the tokens.
+
+    Attributes are read at each use, since callers replace `tokenizer` or `max_length` on a built
+    object. Their defaults are on the class, since subclasses in the wild skip `__init__`.
+    """
+
+    tokenizer: Any
+    max_length: int
+    add_bos_token: bool | None = None
+    corrections = Corrections()
+    custom_prefix_token_id: int | None = None
+    max_gen_toks: int | Literal["auto"] = DEFAULT_MAX_TOKENS  # for a task that gives no budget
+    think_end_token: str | int | None = None
+    _token_options = TokenOptions()
+
+    def __init__(self, options: TokenOptions) -> None:
+        self._token_options = options
+        self.add_bos_token = options.add_bos_token
+        self.custom_prefix_token_id = options.prefix_token_id
+        self.think_end_token = options.think_end_token
+
+    @abstractmethod
+    def _run_scoring(
+        self, jobs: Sequence[ScoringJob]
+    ) -> Iterator[tuple[ScoringJob, Score, Route | None]]:
+        """Yield each job with its score, in any order."""
+
+    @abstractmethod
+    def _answer_generation(self, requests: Sequence[Request]) -> Iterator[RoutedReply]:
+        """Yield each `generate_until` request with its reply, in any order."""
+
+    def stream(self, requests: Sequence[Request]) -> Iterator[tuple[Request, Reply]]:
+        for request, reply, _ in self._answer_requests(requests):
+            caveats = self._caveats_for(request)
+            yield request, replace(reply, caveats=reply.caveats + caveats) if caveats else reply
+
+    def check_requests(self, requests: Sequence[Request]) -> None:
+        scored = sorted({r.id.task for r in requests if r.kind == "loglikelihood"})
+        if scored and self._token_options.enable_thinking:
+            raise UsageError(
+                "With enable_thinking=True the model must reason before it answers, so the "
+                f"log-likelihoods of bare choices mean nothing ({some_of(scored)}). "
+                "Use generative tasks, or enable_thinking=False."
+            )
+        for generation in {request.generation for request in requests if request.generation}:
+            self._check_generation(generation)
+
+    def would_correct(self, request: Request, reply: Reply) -> bool:
+        return self._generation_rules().would_correct(request, reply)
+
+    def count_tokens(self, requests: Sequence[Request]) -> list[int]:
+        texts = [cast(str, request.prompt) + request.continuation for request in requests]
+        return [len(tokens) for tokens in self._encode_texts(texts)]
+
+    def render_chat(self, chat: Chat, *, template: str | None, now: datetime) -> Prompt:
+        if getattr(self.apply_chat_template, "__func__", None) is not _OWN_APPLY_CHAT_TEMPLATE:
+            return super().render_chat(chat, template=template, now=now)
+        return self._chat_renderer().render_chat(chat, template, now)
+
+    def apply_chat_template(
+        self, chat_history: list[dict[str, str]], add_generation_prompt: bool = True
+    ) -> str:
+        return self._chat_renderer().render(chat_history, add_generation_prompt)
+
+    def chat_template(self, chat_template: bool | str = False) -> str | None:
+        name = chat_template if isinstance(chat_template, str) else None
+        return select_chat_template(self._chat_tokenizer, name) if chat_template else None
+
+    def get_tokenizer_info(self) -> Mapping[str, Any]:
+        # A subclass may bring a tokenizer that is not one of transformers'.
+        has_special_tokens = hasattr(self.tokenizer, "special_tokens_map")
+        special = special_token_info(self.tokenizer) if has_special_tokens else {}
+        return {**special, "eot_token_id": self.eot_token_id, "max_length": self.max_length}
+
+    @property
+    def eot_token_id(self) -> int:
+        return cast(int, self.tokenizer.eos_token_id)
+
+    @property
+    def prefix_token_id(self) -> int:
+        candidates = (self.custom_prefix_token_id, getattr(self.tokenizer, "bos_token_id", None))
+        return next((token for token in candidates if token is not None), self.eot_token_id)
+
+    def _answer_requests(self, requests: Sequence[Request]) -> Iterator[RoutedReply]:
+        if scored := [request for request in requests if request.kind != "generate_until"]:
+            yield from self._answer_scoring(scored)
+        if generated := [request for request in requests if request.kind == "generate_until"]:
+            yield from self._answer_generation(generated)
+
+    def _answer_scoring(self, requests: Sequence[Request]) -> Iterator[RoutedReply]:
+        window, pairs = self._scoring_window(), self._tokenise_requests(requests)
+        owners: list[Request] = []
+        token_requests: list[TokenRequest] = []
+        for request, own in pairs.items():
+            if not own:  # an empty text has probability 1
+                yield request, Reply(0.0, tokens_in=0, tokens_out=0), None
+            elif problem := window.problem(own[0].continuation):
+                yield request, Reply(error=problem), None
+            else:
+                texts = _texts(request) if request.kind == "loglikelihood" else None
+                token_requests += [(texts, pair.context, pair.continuation) for pair in own]
+                owners += [request] * len(own)
+        arrived: dict[Request, list[Score]] = defaultdict(list)
+        for index, score, route in self._score_pairs(token_requests) if token_requests else ():
+            request = owners[index]
+            arrived[request].append(score)
+            if len(arrived[request]) == len(pairs[request]):
+                yield request, _reply(request, window, pairs[request], arrived.pop(request)), route
+
+    def _tokenise_requests(self, requests: Sequence[Request]) -> dict[Request, list[TokenPair]]:
+        """One pair for a plain request, and one for each window of a rolling one."""
+        plain = [request for request in requests if request.kind == "loglikelihood"]
+        rolling = [request for request in requests if request.kind == "loglikelihood_rolling"]
+        split = self._split_pairs([_texts(request) for request in plain])
+        pairs = {request: [pair] for request, pair in zip(plain, split, strict=True)}
+        encoded = self._encode_texts([cast(str, request.prompt) for request in rolling])
+        prefix, size = self.prefix_token_id, self._scoring_window().size
+        for request, tokens in zip(rolling, encoded, strict=True):
+            pairs[request] = list(rolling_windows(tokens, prefix, size))
+        return pairs
+
+    def _score_pairs(
+        self, requests: Sequence[TokenRequest]
+    ) -> Iterator[tuple[int, Score, Route | None]]:
+        """Yield each one's index with its score, in any order."""
+        indices = {job: i for i, job in enumerate(self._scoring_window().jobs(requests))}
+        for job, score, route in self._run_scoring(list(indices)):
+            yield indices[job], score, route
+
+    # A subclass overrides these where its model differs.
+
+    def _scoring_window(self) -> "ScoringWindow":
+        return ScoringWindow(self.max_length)
+
+    def _text_encoder(self) -> Encoder:
+        return Encoder(self.tokenizer, self.add_bos_token, self.prefix_token_id)
+
+    def _encode_texts(self, texts: Sequence[str], special: bool | None = None) -> list[list[int]]:
+        return self._text_encoder().encode_many(texts, special)
+
+    def _decode_tokens(self, tokens: list[int], skip_special: bool = False) -> str:
+        return str(self.tokenizer.decode(tokens, skip_special_tokens=skip_special))
+
+    def _split_pairs(self, pairs: Sequence[tuple[str, str]]) -> list[TokenPair]:
+        exact = self.corrections.on("exact_boundary")
+        decode = self.tokenizer.decode
+        return self._text_encoder().split_pairs(pairs, decode=decode, exact_boundary=exact)
+
+    def _generation_rules(self) -> GenerationRules:
+        eos, think_end = (
+            self._decode_tokens([token]) if isinstance(token, int) else token
+            for token in (self.eot_token_id, self.think_end_token)
+        )
+        template = str(getattr(self.tokenizer, "chat_template", ""))
+        return GenerationRules(self.corrections, self.max_gen_toks, eos, think_end, template)
+
+    def _check_generation(self, generation: Generation) -> None:
+        if self._scoring_window().causal:
+            check_budget(self._generation_rules().budget(generation), self.max_length)
+
+    def _caveats_for(self, request: Request) -> tuple[str, ...]:
+        """Those that follow from the model and the request, whatever the reply."""
+        return ()
+
+    @property
+    def _chat_tokenizer(self) -> Any:
+        """The tokenizer, or a stand-in, that holds the chat template."""
+        return self.tokenizer
+
+    def _chat_renderer(self) -> ChatRenderer:
+        arguments = self._token_options.template_arguments
+        return ChatRenderer(self._chat_tokenizer, arguments, self.corrections)
+
+
+_OWN_APPLY_CHAT_TEMPLATE = TokenBackend.apply_chat_template  # to tell an override or a patch
+
+
+def refuse_uncalled_hooks(model_class: type, names: Iterable[str], advice: str) -> None:
+    """Upstream calls these methods and we don't, so an override would be ignored without a word."""
+    if hook := next((name for name in names if hasattr(model_class, name)), None):
+        raise UsageError(f"{model_class.__name__}.{hook} would never be called. {advice}")
+
+
+class ScoringWindow(NamedTuple):
+    """How many tokens a model is fed at once. The start of a longer context is dropped."""
+
+    size: int
+    causal: bool = True
+
+    def problem(self, continuation: Sequence[int]) -> str | None:
+        if not continuation:
+            return "the continuation is empty, so there is nothing to score"
+        if len(continuation) > self.size:
+            return (
+                f"the continuation has {len(continuation)} tokens, and the model's window "
+                f"only {self.size}; raise max_length"
+            )
+        return None
+
+    def room(self, continuation: Sequence[int]) -> int:
+        """The most tokens of context that fit, if there is no `problem`."""
+        # A causal model is never fed the last token, and an encoder has a window to itself.
+        return self.size + 1 - len(continuation) if self.causal else self.size
+
+    def jobs(self, requests: Sequence[TokenRequest]) -> Iterator[ScoringJob]:
+        previous, packed = None, b""
+        for _, context, continuation in requests:
+            if problem := self.problem(continuation):
+                raise ValueError(problem)
+            if context is not previous:  # a document's choices share one list
+                previous, packed = context, pack(context)
+            kept = packed[-self.room(continuation) * TOKEN_BYTES :]
+            yield ScoringJob(kept + pack(continuation[:-1]) if self.causal else kept, continuation)
+
+
+def _texts(request: Request) -> tuple[str, str]:
+    return cast(str, request.prompt), request.continuation
+
+
+def _reply(
+    request: Request, window: ScoringWindow, pairs: list[TokenPair], scores: list[Score]
+) -> Reply:
+    for score in scores:
+        if score.error:
+            return Reply(error=score.error)
+    # Sorted, so that the sum doesn't depend on the order in which windows finished.
+    total = sum(sorted([score.logprob for score in scores]))
+    if math.isnan(total):
+        return Reply(error=NOT_A_NUMBER)
+    tokens, truncated = 0, False
+    for context, continuation, *_ in pairs:
+        room = window.room(continuation)
+        tokens += min(len(context), room) + len(continuation)
+        truncated |= len(context) > room
+    return Reply(
+        (total, scores[0].is_greedy) if request.kind == "loglikelihood" else total,
+        truncated=truncated,
+        tokens_in=tokens,
+        tokens_out=0,
+        caveats=pairs[0].caveats,
+    )
