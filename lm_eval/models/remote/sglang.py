@@ -2,21 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
+
 from lm_eval.core.records import Reply
 from lm_eval.models.openai_completions import LocalCompletionsAPI
-from lm_eval.models.remote import GenerationQuery
-from lm_eval.models.remote import HttpCall
-from lm_eval.models.remote import Json
-from lm_eval.models.remote import PartialResponse
+from lm_eval.models.remote import GenerationQuery, HttpCall, Json, PartialResponse
 from lm_eval.models.remote.client import ApiClient
-from lm_eval.models.remote.failures import CallFailure
-from lm_eval.models.remote.failures import FailureKind
+from lm_eval.models.remote.failures import CallFailure, FailureKind
 from lm_eval.models.remote.replies import blank_replies
-from lm_eval.models.sglang_causallms import MOST_STOPS
-from lm_eval.models.sglang_causallms import read_score
-from lm_eval.models.sglang_causallms import scoring_fields
+from lm_eval.models.sglang_causallms import MOST_STOPS, read_score, scoring_fields
 from lm_eval.models.tokenization import TokenPair
-from typing import Any
 
 
 class SGLangGenerateAPI(LocalCompletionsAPI):
