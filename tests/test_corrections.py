@@ -11,6 +11,7 @@ from lm_eval.compat.manager import TaskManager
 from lm_eval.core.backend import LM
 from lm_eval.core.corrections import CORRECTIONS, Corrections
 from lm_eval.core.errors import IncompleteRunError, UsageError
+from lm_eval.core.notices import Notice
 from lm_eval.core.records import Reply
 from lm_eval.evaluator import evaluate, simple_evaluate
 from lm_eval.models import MODELS
@@ -217,7 +218,7 @@ def test_rescoring_sets_aside_the_reasoning_in_older_replies(
 
 def test_a_score_of_text_that_the_tokenizer_altered_is_no_score(tmp_path):
     task = write_task(tmp_path, output_type="loglikelihood")
-    with pytest.raises(IncompleteRunError, match=ALTERED_AT_JOIN):
+    with pytest.raises(IncompleteRunError, match=str(Notice(ALTERED_AT_JOIN))):
         ask(task, lambda _: Reply((-1.0, True), caveats=(ALTERED_AT_JOIN,)))
 
 

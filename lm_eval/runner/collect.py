@@ -10,6 +10,7 @@ from itertools import chain
 
 from lm_eval.core.backend import Backend
 from lm_eval.core.errors import EvalError
+from lm_eval.core.notices import Notice
 from lm_eval.core.records import Reply, Request
 from lm_eval.core.secrets import redact
 from lm_eval.models.tokenization import ALTERED_AT_JOIN
@@ -96,5 +97,5 @@ def _checked(reply: Reply) -> Reply:
         # NaN loses every comparison, so the first choice would always win.
         return Reply(error="the model gave a log-probability of NaN")
     if ALTERED_AT_JOIN in reply.caveats:
-        return Reply(error=ALTERED_AT_JOIN)
+        return Reply(error=str(Notice(ALTERED_AT_JOIN)))
     return reply

@@ -208,3 +208,10 @@ def test_smolvlm_names_the_colour_of_a_picture(tmp_path, capsys):
     assert run_cli(capsys, "run", *model, "--tasks", task, *options).status == 0
     replies = [sample["resps"][0][0] for sample in read_samples(tmp_path / "out")]
     assert [reply.strip(" .").lower() for reply in replies] == list(COLOURS)
+
+
+def test_a_model_keeps_its_identity_after_images(tmp_path, build):
+    model = build()
+    before = model.identity()
+    samples(model, write_colour_task(tmp_path, **SHORT))
+    assert model.identity() == before is not None

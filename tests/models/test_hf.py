@@ -18,6 +18,7 @@ from lm_eval.core.records import Generation, Message, Reply
 from lm_eval.evaluator import evaluate
 from lm_eval.inference import cpu_linear as linear
 from lm_eval.models.adapter import TemplateLM
+from lm_eval.models.hf.checkpoint import Checkpoint
 from lm_eval.models.huggingface import HFLM
 from lm_eval.tasks import get_task_dict
 from tests.inference import tiny
@@ -384,3 +385,19 @@ def test_a_seq2seq_model_scores_and_generates_as_one_request_at_a_time_would():
         assert text == tokenizer.decode(tokens[:4], skip_special_tokens=True) != ""
         (longer,) = values(upstream, generating(pair[0], max_gen_toks=3))
         assert longer == tokenizer.decode(tokens, skip_special_tokens=True) != text
+
+
+def test_the_weights_stay_loaded_between_streams_and_the_counts_outlast_them(folder, monkeypatch):
+    loads, load = [], Checkpoint.load
+    monkeypatch.setattr(Checkpoint, "load", lambda *a, **k: loads.append(1) or load(*a, **k))
+    lm, requests = HFLM(folder), [scoring("a", " cat"), generating("so")]
+    first, engine, once = values(lm, *requests), lm._inference_engine(), lm.get_execution_info()
+    assert values(lm, *requests) == first
+    assert (len(loads), lm._inference_engine()) == (1, engine)
+    lm.close()
+    assert values(lm, *requests) == first
+    assert len(loads) == 2
+    thrice = lm.get_execution_info()
+    assert thrice["paths"] == {"tree": 3, "decoder": 3}
+    for key in ("positions_computed", "distinct_positions", "generated_tokens"):
+        assert thrice[key] == 3 * once[key] > 0

@@ -155,3 +155,12 @@ def test_replicas_share_the_rows_keep_in_step_and_all_learn_the_results(model, m
     assert first == second
     assert (first[0], first[1]) == (pytest.approx(scores, abs=1e-4), texts)
     assert len(first[2]) < len(shapes)
+
+
+def test_the_model_stays_loaded_between_streams_and_loads_again_after_a_close(build, megatron):
+    lm, request = build(), scoring("a", "b")
+    assert logprobs(lm, request) == logprobs(lm, request)
+    assert megatron.loads == 1
+    lm.close()
+    assert logprobs(lm, request)[0] < 0
+    assert megatron.loads == 2

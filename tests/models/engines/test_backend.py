@@ -120,6 +120,7 @@ def test_one_engine_serves_every_call_until_it_is_closed_or_dropped(build, log):
     lm.close()
     assert log.shutdowns == 1
     ask(lm, generating("a"))
+    assert lm.get_execution_info()["engine_requests"] == 3
     del lm
     assert (len(log.starts), log.shutdowns) == (2, 2)
 
