@@ -16,6 +16,9 @@ from lm_eval.core.format import printable
 from lm_eval.core.secrets import redact
 from lm_eval.core.version import __version__
 
+if TYPE_CHECKING:
+    from lm_eval.results.table import Table
+
 log = logging.getLogger("lm_eval")
 
 COMMANDS = {
@@ -32,7 +35,13 @@ COMMANDS = {
     "autobench": "Search for a new benchmark, written by a model",
 }
 # A command is the `main` of the module of its name, unless it is listed here.
-_SHARED_MODULES = {"clean": "ls.clean", "init": "validate.init"}
+_SHARED_MODULES = {
+    "compare": "compare.compare",
+    "report": "compare.report",
+    "clean": "ls.clean",
+    "init": "validate.init",
+}
+_LEVELS = ("DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL")
 _HELP = """\
 usage: lm-eval COMMAND [options]
 
@@ -54,7 +63,7 @@ def main(arguments: Sequence[str]) -> int:
     if arguments[0] == "--version":
         print(f"lm_eval {__version__}")
         return ExitStatus.COMPLETE
-    set_up_output()
+    _set_up_output()
     try:
         return _dispatch(list(arguments))
     except EvalError as error:
@@ -70,13 +79,6 @@ def main(arguments: Sequence[str]) -> int:
         # Through the log, which keeps secrets out of the traceback.
         log.exception("Unexpected failure.")
         return ExitStatus.FAILED
-
-
-def _dispatch(arguments: list[str]) -> int:
-    name = "run" if arguments[0].startswith("-") else arguments.pop(0)
-    if name not in COMMANDS:
-        raise UsageError(f"Unknown command {name!r}.{did_you_mean(name, COMMANDS)}")
-    return load_command(name)(arguments)
 
 
 def load_command(name: str) -> Callable[[Sequence[str]], int]:
@@ -143,21 +145,7 @@ class Parser(argparse.ArgumentParser):
             )
 
 
-if TYPE_CHECKING:
-    from lm_eval.results.table import Table
-
-_LEVELS = ("DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL")
-
-
-class _Handler(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        label = f"{record.levelname.capitalize()}: " if record.levelno > logging.INFO else ""
-        # Looked up each time, since a progress bar replaces it to print above itself.
-        print(label + printable(redact(self.format(record))), file=sys.stderr)
-
-
-def set_up_output() -> None:
-    log = logging.getLogger("lm_eval")
+def _set_up_output() -> None:
     log.handlers, log.propagate = [_Handler()], False
     log.setLevel(logging.INFO)
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -170,16 +158,7 @@ def set_verbosity(level: str | None) -> None:
     level = (level or os.environ.get("LMEVAL_LOG_LEVEL") or "INFO").upper()
     if level not in _LEVELS:
         raise UsageError(f"The verbosity is one of {', '.join(_LEVELS)}, not {level!r}.")
-    logging.getLogger("lm_eval").setLevel(level)
-
-
-def save_text(path: Path, text: str) -> None:
-    try:
-        with write_atomically(path) as file:
-            file.write(text.encode("utf-8", "backslashreplace"))
-    except OSError as error:
-        raise UsageError(f"Can't write {path}: {error.strerror}.") from error
-    logging.getLogger("lm_eval").info("Saved %s", path)
+    log.setLevel(level)
 
 
 def print_text(text: str) -> None:
@@ -210,3 +189,26 @@ def print_table(table: "Table") -> None:
     if table.numeric:  # a narrow terminal must not break a task's or metric's name in two
         console.width = console.measure(drawn, options=console.options.update_width(1000)).maximum
     console.print(drawn)
+
+
+def save_text(path: Path, text: str) -> None:
+    try:
+        with write_atomically(path) as file:
+            file.write(text.encode("utf-8", "backslashreplace"))
+    except OSError as error:
+        raise UsageError(f"Can't write {path}: {error.strerror}.") from error
+    log.info("Saved %s", path)
+
+
+def _dispatch(arguments: list[str]) -> int:
+    name = "run" if arguments[0].startswith("-") else arguments.pop(0)
+    if name not in COMMANDS:
+        raise UsageError(f"Unknown command {name!r}.{did_you_mean(name, COMMANDS)}")
+    return load_command(name)(arguments)
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        label = f"{record.levelname.capitalize()}: " if record.levelno > logging.INFO else ""
+        # Looked up each time, since a progress bar replaces it to print above itself.
+        print(label + printable(redact(self.format(record))), file=sys.stderr)

@@ -17,9 +17,9 @@ from lm_eval.core.errors import UsageError
 from lm_eval.core.records import Generation, Message, Reply
 from lm_eval.evaluator import evaluate
 from lm_eval.inference import cpu_linear as linear
-from lm_eval.models.hf.execution import Execution
+from lm_eval.models.adapter import TemplateLM
+from lm_eval.models.hf.checkpoint import Checkpoint
 from lm_eval.models.huggingface import HFLM
-from lm_eval.models.template import TemplateLM
 from lm_eval.tasks import get_task_dict
 from tests.inference import tiny
 from tests.models.hf_support import (
@@ -55,7 +55,7 @@ def weightless(folder, tmp_path):
 )
 def test_only_a_size_that_the_user_gave_bounds_the_pool(folder, size, tokens):
     lm = HFLM(folder, max_length=4096, **size)
-    assert Execution(lm, ())._engine.limits.cache_tokens == tokens
+    assert lm._inference_engine().limits.cache_tokens == tokens
 
 
 def test_everything_but_answering_works_without_weights(weightless):
@@ -159,7 +159,7 @@ def test_identity_follows_what_changes_replies_and_not_the_pace(tmp_path):
 def test_identity_changes_with_each_librarys_version(folder, monkeypatch, version):
     lm = HFLM(folder)
     before = lm.identity()
-    monkeypatch.setattr(f"lm_eval.models.hf.info.{version}", "99.0")
+    monkeypatch.setattr(f"lm_eval.models.huggingface.{version}", "99.0")
     assert lm.identity() != before
 
 
@@ -385,3 +385,19 @@ def test_a_seq2seq_model_scores_and_generates_as_one_request_at_a_time_would():
         assert text == tokenizer.decode(tokens[:4], skip_special_tokens=True) != ""
         (longer,) = values(upstream, generating(pair[0], max_gen_toks=3))
         assert longer == tokenizer.decode(tokens, skip_special_tokens=True) != text
+
+
+def test_the_weights_stay_loaded_between_streams_and_the_counts_outlast_them(folder, monkeypatch):
+    loads, load = [], Checkpoint.load
+    monkeypatch.setattr(Checkpoint, "load", lambda *a, **k: loads.append(1) or load(*a, **k))
+    lm, requests = HFLM(folder), [scoring("a", " cat"), generating("so")]
+    first, engine, once = values(lm, *requests), lm._inference_engine(), lm.get_execution_info()
+    assert values(lm, *requests) == first
+    assert (len(loads), lm._inference_engine()) == (1, engine)
+    lm.close()
+    assert values(lm, *requests) == first
+    assert len(loads) == 2
+    thrice = lm.get_execution_info()
+    assert thrice["paths"] == {"tree": 3, "decoder": 3}
+    for key in ("positions_computed", "distinct_positions", "generated_tokens"):
+        assert thrice[key] == 3 * once[key] > 0

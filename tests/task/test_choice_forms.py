@@ -52,13 +52,13 @@ def test_separate_divides_by_tokens_and_ties_share_the_credit(tmp_path, blue, sc
     model = WordCounting(lambda request: {" red": -2.0, " a pale blue": blue}[request.continuation])
     results = simple_evaluate(model, tasks=choice_task(tmp_path, "separate"))
     assert results["results"]["toy"]["acc,none"] == score
-    assert results["diagnostics"]["toy"]["caveats"] == {}
+    assert results["diagnostics"]["toy"]["notices"] == {}
 
 
 def test_without_a_tokenizer_separate_says_that_it_counts_characters(tmp_path):
     results, _ = ask(choice_task(tmp_path, "separate"))
     assert results["results"]["toy"]["acc,none"] == 1
-    assert results["diagnostics"]["toy"]["caveats"] == {PER_CHARACTER: 1}
+    assert results["diagnostics"]["toy"]["notices"] == {PER_CHARACTER: 1}
 
 
 def test_calibrated_takes_away_the_score_after_a_blank_question(tmp_path):
