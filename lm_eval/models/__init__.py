@@ -21,7 +21,7 @@ MODELS: Registry[type[LM]] = Registry(
         "openai-chat-completions": "lm_eval.models.openai_completions:OpenAIChatCompletion",
         "openai-completions": "lm_eval.models.openai_completions:OpenAICompletionsAPI",
         "sglang": "lm_eval.models.sglang_causallms:SGLangLM",
-        "sglang-generate": "lm_eval.models.remote.sglang:SGLangGenerateAPI",
+        "sglang-generate": "lm_eval.models.sglang_generate_API:SGLangGenerateAPI",
         "steered": "lm_eval.models.hf_steered:SteeredModel",
         "textsynth": "lm_eval.models.textsynth:TextSynthLM",
         "vllm": "lm_eval.models.vllm_causallms:VLLM",

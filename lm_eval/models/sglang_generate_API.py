@@ -35,13 +35,13 @@ class SGLangGenerateAPI(LocalCompletionsAPI):
         field = "text" if isinstance(prompt, str) else "input_ids"
         return {field: prompt, "sampling_params": parameters}
 
-    def read(self, event: Json, draft: PartialResponse) -> None:
-        meta, choice = event["meta_info"], draft.choices[0]
+    def read(self, event: Json, response: PartialResponse) -> None:
+        meta, choice = event["meta_info"], response.choices[0]
         if meta["finish_reason"]["type"] == "abort":
             raise CallFailure(FailureKind.REJECTED, "The server aborted the request.")
         choice.text, choice.finish = event["text"], meta["finish_reason"]["type"]
         choice.logprobs = meta
-        draft.tokens_in, draft.tokens_out = meta["prompt_tokens"], meta["completion_tokens"]
+        response.tokens_in, response.tokens_out = meta["prompt_tokens"], meta["completion_tokens"]
 
     async def _score(self, batch: Sequence[TokenPair | None], client: ApiClient) -> list[Reply]:
         (pair,) = batch
@@ -51,10 +51,12 @@ class SGLangGenerateAPI(LocalCompletionsAPI):
             )
         ids = pair.context + pair.continuation
         body = self._body({"input_ids": ids, **scoring_fields(len(pair.context) - 1)})
-        draft, timing = await client.post(HttpCall(self.endpoint.url, body, self.read, 1, len(ids)))
-        logprob, is_greedy, error = read_score(draft.choices[0].logprobs, pair.continuation)
+        response, timing = await client.post(
+            HttpCall(self.endpoint.url, body, self.read, 1, len(ids))
+        )
+        logprob, is_greedy, error = read_score(response.choices[0].logprobs, pair.continuation)
         if error:
             raise CallFailure(FailureKind.REJECTED, error)
-        (blank,) = blank_replies(draft, timing, [len(ids)])
+        (blank,) = blank_replies(response, timing, [len(ids)])
         value = logprob, is_greedy
         return [replace(blank, value=value, truncated=pair.truncated, caveats=pair.caveats)]
