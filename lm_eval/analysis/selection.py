@@ -247,9 +247,9 @@ def _reasons(selection: ModelChoice, write: Callable[[float], str]) -> Iterator[
             yield f"{scored[candidate.label]} {tie} {choice.label}{_advantages(candidate, choice)}."
         rivals = [c for c in candidates if c is not choice and c.label in scored and c.meets_limits]
         if rivals and not tied:
-            yield f"Its lead over {scored[rivals[0].label]} is significant."
-    if gaps := [f"{c.label} {c.unscored:,}" for c in candidates if c.unscored]:
-        yield f"Unscored documents ({some_of(gaps)}) are in no score, and may hide a gap."
+            yield f"The lead of {choice.label} over {scored[rivals[0].label]} is significant."
+    if gaps := [f"{c.unscored:,} in {c.label}" for c in candidates if c.unscored]:
+        yield f"Some documents are unscored ({some_of(gaps)}), which may hide a gap."
 
 
 def _decision(

@@ -28,9 +28,9 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda character: ascii(character[0])[1:-1], text)
 
 
-def decimal(value: float | None) -> str:
-    """A score with four decimal places, as upstream's table has them."""
-    return "" if value is None else f"{value:.4f}"
+def decimal(value: float | None, places: int = 4) -> str:
+    """Upstream's table of scores has four places."""
+    return "" if value is None else f"{value:.{places}f}"
 
 
 def figure(value: float | None) -> str:

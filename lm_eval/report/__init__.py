@@ -13,7 +13,7 @@ from jinja2.utils import htmlsafe_json_dumps
 from markupsafe import Markup, escape
 
 from lm_eval.analysis.analyse import Analysis
-from lm_eval.analysis.comparison import key_label
+from lm_eval.analysis.comparison import Scope, key_label
 from lm_eval.analysis.runs import blame_file
 from lm_eval.core.format import count, dollars, printable, some_of
 from lm_eval.core.notices import Notice, notice
@@ -128,8 +128,8 @@ def build_report(analysis: Analysis, *, no_text: bool) -> ReportContents:
     by_label = {run.label: run for run in analysis.runs}
     models = models_named([candidate.label for candidate in analysis.selection.candidates])
     runs = {model: by_label[label] for label, model in models.items()}
-    keys, scenarios = _task_keys(analysis), _scenarios(analysis)
-    tasks = list(keys)
+    keys = _task_keys(analysis)
+    tasks, scenarios = list(keys), _scenarios(analysis.scope, keys)
     return ReportContents(
         runs=runs,
         keys=keys,
@@ -160,23 +160,20 @@ def build_report(analysis: Analysis, *, no_text: bool) -> ReportContents:
 def _task_keys(analysis: Analysis) -> dict[str, ScoreKey | None]:
     """A task in a group goes by the group's metric."""
     keys: dict[str, ScoreKey | None] = {}
-    ranked = {
-        t: c.key for c in analysis.scope.columns for r in analysis.runs for t in r.leaves(c.name)
-    }
-    for name in analysis.scope.names:
-        if having := [run for run in analysis.runs if name in run.tasks]:
+    runs, scope = analysis.runs, analysis.scope
+    ranked = {task: c.key for c in scope.columns for run in runs for task in run.leaves(c.name)}
+    for name in scope.names:
+        if having := [run for run in runs if name in run.tasks]:
             own = [key for run in having for key in run.scores(name)]
             keys[name] = ranked[name] if ranked.get(name) in own else next(iter(own), None)
     return keys
 
 
-def _scenarios(analysis: Analysis) -> dict[str, ScoreKey | None]:
+def _scenarios(scope: Scope, keys: Mapping[str, ScoreKey | None]) -> dict[str, ScoreKey | None]:
     """The ranking's columns, and the tasks that have no score to make one."""
-    scenarios: dict[str, ScoreKey | None] = {c.name: c.key for c in analysis.scope.columns}
-    known = scenarios.keys() | analysis.scope.members
-    return scenarios | {
-        task: key for task, key in _task_keys(analysis).items() if task not in known
-    }
+    scenarios: dict[str, ScoreKey | None] = {c.name: c.key for c in scope.columns}
+    known = scenarios.keys() | scope.members
+    return scenarios | {task: key for task, key in keys.items() if task not in known}
 
 
 def _scope(analysis: Analysis, scenarios: Sequence[str], tasks: Sequence[str]) -> Iterator[str]:
@@ -229,9 +226,8 @@ def _cautions(analysis: Analysis, tasks: Sequence[str]) -> list[str]:
         if (labels := candidates_among(judge, analysis.runs))
     ]
     notices = [*self_judging, *analysis.warnings, *(each.notice for each in analysis.prompts)]
-    return list(
-        dict.fromkeys([*map(of_runs.__getitem__, partial), *sentences(notices), *of_runs.values()])
-    )
+    first = [of_runs[line] for line in partial]
+    return list(dict.fromkeys([*first, *sentences(notices), *of_runs.values()]))
 
 
 def _differences(analysis: Analysis, labels: Sequence[str], no_text: bool) -> Table:

@@ -11,7 +11,7 @@ from os.path import commonprefix
 from typing import Any, NamedTuple
 
 from lm_eval.analysis.runs import Document, align, blame_file, documents_of, prompts_of, text_of
-from lm_eval.core.format import count, some_of
+from lm_eval.core.format import count, milliseconds, some_of
 from lm_eval.core.notices import Notice, notice
 from lm_eval.report.charts import ModelBadge, has_wider_scale
 from lm_eval.report.text import sentences
@@ -341,7 +341,7 @@ def _one_verdict(verdict: VerdictRecord) -> str:
 def _facts(reply: ReplyRecord) -> str:
     timing, ending = reply.get("timing"), reply.get("finish_reason")
     facts = (
-        timing and f"{timing['with_retries'] * 1000:,.0f} ms",
+        timing and milliseconds(timing["with_retries"] * 1000),
         reply.get("truncated") and "prompt truncated",
         ending == "length" and "cut off by the token budget",
         ending == "blocked" and "blocked by the provider",

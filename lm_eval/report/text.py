@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from lm_eval.analysis.analyse import Analysis, PromptDifference
 from lm_eval.analysis.comparison import Comparison, key_label
 from lm_eval.analysis.gate import Gate
-from lm_eval.analysis.ranking import Rank, Ranking, ScoreCell
+from lm_eval.analysis.ranking import Rank, Ranking
 from lm_eval.analysis.selection import CandidateRun, ModelChoice
 from lm_eval.core.format import (
     count,
@@ -62,7 +62,7 @@ def one_screen(analysis: Analysis, gate: Gate | None) -> Iterator[TextSection]:
     settings = sorted(analysis.settings, key=lambda setting: not setting.tasks)
     names = [*("prompts" for _ in analysis.prompts), *(s.name.partition(".")[0] for s in settings)]
     if names:
-        notes.append(f"The runs differ in: {', '.join(dict.fromkeys(names))}.")
+        notes.append(f"Settings that differ: {', '.join(dict.fromkeys(names))}.")
     yield _paragraph([*notes, "Add --details for every pair of runs, metric and setting."])
 
 
@@ -116,7 +116,8 @@ def _unchecked(gate: Gate) -> list[str]:
 def _overview_table(analysis: Analysis) -> Table:
     """A row for each run. It has the tasks' scores too if they fit, and no other table will."""
     ranking, limits = analysis.ranking, analysis.selection.limits
-    name = "Mean win rate" if ranking.by == "mean_win_rate" else "Score"
+    name = "Mean score" if len(ranking.board.common) > 1 else "Score"
+    name = "Mean win rate" if ranking.by == "mean_win_rate" else name
     rows, with_tasks = [], []
     for standing, candidate in analysis.entrants:
         latency, cells = candidate.latency, standing.cells
@@ -124,10 +125,10 @@ def _overview_table(analysis: Analysis) -> Table:
             "Rank": _rank(ranking.rank(standing)),
             "Run": standing.label,
             name: figure(candidate.score),
-            "95% interval": " to ".join(map(figure, ranking.interval(standing) or ())),
+            "95% interval": _span(ranking.interval(standing)),
             "P95": milliseconds(latency.p95_ms if latency else None),
             "P99": milliseconds(latency.p99_ms if latency and limits.max_p99_ms else None),
-            "$ a request": dollars(candidate.cost_per_request),
+            "Cost per request": dollars(candidate.cost_per_request),
             "Limits": _worst_state(candidate),
         }
         scores = {c.name: figure(cells[c.name].value) for c in ranking.columns if c.name in cells}
@@ -276,7 +277,7 @@ def _ranking_table(ranking: Ranking) -> Table:
         {
             "Run": standing.label,
             "Mean score": figure(standing.mean_score.value) if standing.mean_score else "",
-            "95% interval": _interval(standing.mean_score),
+            "95% interval": _span(standing.mean_score.interval if standing.mean_score else None),
             "Rank by score": _rank(standing.rank_by_score),
             "Mean win rate": figure(standing.mean_win_rate),
             "Rank by win rate": _rank(standing.rank_by_win_rate),
@@ -286,8 +287,8 @@ def _ranking_table(ranking: Ranking) -> Table:
     return _table(rows, ("Run",))
 
 
-def _interval(cell: ScoreCell | None) -> str:
-    return f"{figure(cell.low)} to {figure(cell.high)}" if cell and cell.low is not None else ""
+def _span(interval: tuple[float, float] | None) -> str:
+    return " to ".join(map(figure, interval or ()))
 
 
 def _rank(rank: Rank | None) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
-from lm_eval.core.format import printable
+from lm_eval.core.format import decimal, printable
 
 _ARROWS = {True: "↑", False: "↓"}
 # An underscore inside a word marks nothing, so `acc_norm` stays as scripts expect it.
@@ -98,11 +98,11 @@ def _which_draws(
 
 
 def _number(value: Any) -> str:
-    return f"{value:.4f}" if isinstance(value, Real) else str(value)
+    return decimal(float(value)) if isinstance(value, Real) else str(value)
 
 
 def leaderboard_table(scores: Mapping[str, float]) -> Table:
-    return Table(list(scores), [[f"{score:.2f}" for score in scores.values()]], list(scores))
+    return Table(list(scores), [[decimal(score, 2) for score in scores.values()]], list(scores))
 
 
 def as_markdown(table: Table) -> str:

@@ -1,9 +1,12 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
+from typing_extensions import is_typeddict
 
 from lm_eval.core.errors import UsageError
+from lm_eval.results import schema
 from lm_eval.results.read import find_run, read_results, stream_samples
 from lm_eval.results.schema import WITHHELD, TaskRecord, Trait, has_trait, redacted
 
@@ -84,3 +87,15 @@ def test_redacted_results_hold_no_key_and_no_withheld_text():
     assert "QUESTION" not in json.dumps(found)
     assert found["diagnostics"]["t"]["notices"] == {"run_not_listed": 1, WITHHELD: 2}
     assert json.dumps(results) == before
+
+
+def test_every_key_that_analysis_and_report_get_is_in_the_schema():
+    """mypy refuses a misspelt `record["key"]`, but lets `record.get("key")` pass."""
+    records = [each for each in vars(schema).values() if is_typeddict(each)]
+    known = {key for record in records for key in record.__annotations__}
+    # These are in parts whose keys the schema leaves open.
+    known |= {"sample_len", "metric", "aggregation", "perturbed", "scorer", "rescale"}
+    package = Path(schema.__file__).parents[1]
+    for path in (*package.glob("analysis/*.py"), *package.glob("report/*.py")):
+        keys = re.findall(r"""\.get\(["']([\w-]+)["']""", path.read_text(encoding="utf-8"))
+        assert set(keys) <= known, path

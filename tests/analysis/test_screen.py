@@ -1,0 +1,91 @@
+"""What `compare` prints without --details."""
+
+import sys
+
+import pytest
+
+from tests.analysis.saved import right
+from tests.support import run_cli
+
+NAMES = [f"acme/model-{size}-instruct" for size in ("70b", "32b", "8b", "1b")]
+
+
+@pytest.fixture
+def four(save):
+    """The best is slow, and the next two are tied."""
+    return [
+        save(
+            f"run{i}",
+            {task: right(n) for task in ("arc_easy", "gsm8k", "hellaswag")},
+            seconds=[seconds] * 100,
+            cost=seconds / 100,
+            extra={"model_name": NAMES[i], "n-shot": {"gsm8k": 5 * bool(i)}},
+        )
+        for i, (n, seconds) in enumerate([(95, 2.0), (80, 0.8), (79, 0.3), (40, 0.1)])
+    ]
+
+
+@pytest.mark.parametrize("is_terminal", [False, True])
+@pytest.mark.parametrize(("flags", "choice"), [([], 0), (["--max_p95_ms", 1000], 1)])
+def test_four_models_fit_a_screen_under_the_decision(
+    four, compare, monkeypatch, is_terminal, flags, choice
+):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: is_terminal)
+    outcome = compare(*four, *flags)
+    lines = outcome.out.splitlines()
+    assert lines[0].startswith(f"Choose {NAMES[choice]}")
+    assert len(lines) <= 24
+    assert max(map(len, lines)) <= 100
+    assert "Settings that differ: shots." in lines
+
+
+def test_details_also_open_with_the_decision_and_say_it_once(four, compare):
+    out = compare(*four, "--details").out
+    assert out.startswith("Choose ")
+    assert out.count("Choose ") == 1
+    assert "Ranking by mean score over 3 tasks" in out
+
+
+def test_the_markdown_file_has_the_details_without_the_flag(four, compare, tmp_path):
+    compare(*four, "-o", tmp_path / "out.md")
+    assert "Detects" in (tmp_path / "out.md").read_text(encoding="utf-8")
+
+
+def test_a_task_on_which_the_choice_loses_is_named(save, compare):
+    scores = {"a": (90, 40), "b": (30, 70), "c": (20, 20)}
+    runs = [save(name, {"x": right(x), "y": right(y)}) for name, (x, y) in scores.items()]
+    assert "b is significantly better than a on y." in compare(*runs).out
+
+
+def test_a_gate_opens_with_its_verdict_and_its_worst_check(save, compare):
+    old = save("old", {f"t{i}": right(80) for i in range(10)})
+    new = save("new", {f"t{i}": right(20 if i == 9 else 80) for i in range(10)})
+    outcome = compare(new, "--baseline", old, "--tolerance", "0.1")
+    assert outcome.said.startswith(
+        "The gate failed. Checks against old: 1 failed, 9 passed. Failed: new on t9 (acc)"
+    )
+    assert "… and 4 more checks." in outcome.out
+
+
+def test_warnings_are_shown_even_if_the_reader_has_gone(save, compare, monkeypatch):
+    def closed(text):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("lm_eval.cli.compare.print_text", closed)
+    outcome = compare(save("a", {"t": [1, 0, None]}), save("b", {"t": [1, 0, 1]}))
+    assert outcome.notices == ["run_has_unscored"]
+
+
+def test_runs_of_different_tasks_are_told_which_each_has(save, compare):
+    outcome = compare(save("a", {"x": right(5)}), save("b", {"y": right(5)}))
+    assert outcome.status == 2
+    assert "No two runs share a task: a ran x, b ran y." in outcome.err
+
+
+def test_files_with_different_questions_are_not_called_tasks(capsys, compare, tmp_path):
+    for week in ("week1", "week3"):
+        (tmp_path / f"{week}.csv").write_text(f"question,answer,response\n{week}?,yes,yes\n")
+        run_cli(capsys, "run", "--data", tmp_path / f"{week}.csv", "--name", week)
+    outcome = compare("week1", "week3")
+    assert outcome.status == 2
+    assert "were made from files that share no questions" in outcome.err
