@@ -114,7 +114,7 @@ def _unchecked(gate: Gate) -> list[str]:
 
 
 def _overview_table(analysis: Analysis) -> Table:
-    """A row for each run. It has the tasks' scores too if they fit, and no other table will."""
+    """A row for each run, with its interval and its score on each task if there is room."""
     ranking, limits = analysis.ranking, analysis.selection.limits
     name = "Mean score" if len(ranking.board.common) > 1 else "Score"
     name = "Mean win rate" if ranking.by == "mean_win_rate" else name
@@ -133,11 +133,15 @@ def _overview_table(analysis: Analysis) -> Table:
         }
         scores = {c.name: figure(cells[c.name].value) for c in ranking.columns if c.name in cells}
         rows.append(row)
+        # The space keeps a task's name apart from the other headings.
         with_tasks.append(row | {f"{c.name} ": scores.get(c.name, "") for c in ranking.columns})
-    wide = _table(with_tasks, ("Rank", "Run", "Limits"))
-    fits = as_markdown(wide).index("\n") <= _SCREEN_WIDTH
-    is_wanted = len(ranking.columns) > 1 and len(analysis.runs) != 2
-    return wide if fits and is_wanted else _table(rows, ("Rank", "Run", "Limits"))
+    # Two runs have a table of their own for the tasks.
+    widest_first = [with_tasks] if len(ranking.columns) > 1 and len(analysis.runs) != 2 else []
+    widest_first += [rows, [row | {"95% interval": ""} for row in rows]]
+    tables = [_table(each, ("Rank", "Run", "Limits")) for each in widest_first]
+    # A terminal's columns are one space further apart than Markdown's.
+    fitting = (t for t in tables if as_markdown(t).index("\n") + len(t.header) <= _SCREEN_WIDTH)
+    return next(fitting, tables[-1])
 
 
 def _main_gaps(comparisons: Sequence[Comparison]) -> TextSection:

@@ -1,5 +1,6 @@
 """What `compare` prints without --details."""
 
+import re
 import sys
 
 import pytest
@@ -32,7 +33,7 @@ def test_four_models_fit_a_screen_under_the_decision(
 ):
     monkeypatch.setattr(sys.stdout, "isatty", lambda: is_terminal)
     outcome = compare(*four, *flags)
-    lines = outcome.out.splitlines()
+    lines = re.sub(r"\x1b\[\d*m", "", outcome.out).splitlines()
     assert lines[0].startswith(f"Choose {NAMES[choice]}")
     assert len(lines) <= 24
     assert max(map(len, lines)) <= 100
@@ -67,7 +68,7 @@ def test_a_gate_opens_with_its_verdict_and_its_worst_check(save, compare):
     assert "… and 4 more checks." in outcome.out
 
 
-def test_warnings_are_shown_even_if_the_reader_has_gone(save, compare, monkeypatch):
+def test_warnings_are_shown_even_if_printing_is_cut_short(save, compare, monkeypatch):
     def closed(text):
         raise KeyboardInterrupt
 

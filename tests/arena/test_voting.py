@@ -1,5 +1,6 @@
 import json
 from collections import Counter
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -9,6 +10,7 @@ from lm_eval.arena import read_votes_file
 from lm_eval.arena.pairs import gather, turns_of
 from lm_eval.core.errors import UsageError
 from lm_eval.core.records import Reply
+from lm_eval.results.read import SavedRun
 from tests.arena.contest import SPEAKERS, ballot_box_of, save_run, save_runs
 from tests.support import ROWS, write_task
 
@@ -88,7 +90,7 @@ def test_a_chat_templates_marks_and_its_name_for_the_model_are_not_shown(start, 
     def asked(name):
         chat = [("system", f"You are {name}."), *turns]
         prompt = "".join(start.format(role) + text + end for role, text in chat)
-        run = SimpleNamespace(lookup=lambda key, *_: key == "chat_template")
+        run = SavedRun({"chat_template": "a template"}, {}, Path())
         return run, SimpleNamespace(prompt=f"<s>{prompt}{start.format('assistant')}", doc={})
 
     assert turns_of("toy", [asked("one"), asked("two")]) == tuple(turns)
