@@ -25,13 +25,11 @@ from lm_eval.task.scores import ScoreKey
 from lm_eval.uploads.outgoing import Outgoing, SentSample
 
 _UNITS = {"word_perplexity": "words", "byte_perplexity": "bytes", "bits_per_byte": "bytes"}
-
 _WANDB_COLUMNS = ["Version", "Filter", "num_fewshot", "Metric", "Value", "Stderr"]
 _WANDB_TABLES = {
     "results": ("evaluation/eval_results", "Tasks"),
     "groups": ("evaluation/group_eval_results", "Groups"),
 }
-
 _TRACES_A_CALL = 200
 
 _Row = dict[str, Any]
@@ -93,12 +91,9 @@ class WandbLogger(_TrackerRun):
     def log_eval_samples(self, samples: Mapping[str, Iterable[Mapping[str, Any]]]) -> None:
         for task, of_task in samples.items():
             sent = list(self._outgoing.samples(task, of_task))
+            kind = {"output_type": self._output_type(task)}
             rows = [
-                {
-                    "id": s["doc_id"],
-                    "filter": s.get("filter"),
-                    "output_type": self._output_type(task),
-                }
+                {"id": s["doc_id"], "filter": s.get("filter"), **kind}
                 | sample_text(s)
                 | _sample_scores(s)
                 for s in sent

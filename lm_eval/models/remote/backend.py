@@ -5,6 +5,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 from lm_eval.core.backend import Backend, Capabilities
@@ -50,7 +51,7 @@ from lm_eval.models.remote.replies import (
     open_turn,
     with_answer,
 )
-from lm_eval.models.remote.tokens import load_window
+from lm_eval.models.remote.tokens import ContextWindow, load_window
 from lm_eval.models.remote.transport import finish_reason
 
 DEFAULT_SEED = 1234
@@ -119,6 +120,12 @@ class RemoteBackend(Backend):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_dispatcher": None}  # a copy opens its own connection
+
+    @cached_property
+    def window(self) -> ContextWindow | None:
+        """The tokenizer that the user named, if any. A chat API uses it only to count tokens."""
+        is_chat = self.capabilities.chat_only
+        return load_window(self.options, self.corrections, guess=False) if is_chat else None
 
     @abstractmethod
     def payload(self, query: GenerationQuery) -> Json:
@@ -222,9 +229,9 @@ class RemoteBackend(Backend):
         return without(settings, refused)
 
     def count_tokens(self, requests: Sequence[Request]) -> list[int] | None:
-        is_chat = self.capabilities.chat_only
-        window = load_window(self.options, self.corrections, guess=False) if is_chat else None
-        return window.count_chats([request.prompt for request in requests]) if window else None
+        if not self.window:
+            return None
+        return self.window.count_chats([request.prompt for request in requests])
 
     def cost(self, tokens_in: int, tokens_out: int) -> float | None:
         price_in, price_out = self.options.price_in, self.options.price_out
