@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear, pad
+from torch.nn.functional import linear
 
 from lm_eval.inference.attention import Replacement
 from lm_eval.inference.cpu_kernels import address, load_library
@@ -57,18 +57,16 @@ class NativeLinear(Kernel):
 
     def __init__(self, layer: nn.Linear, memory: Tensor | None = None) -> None:
         super().__init__(layer)
-        weight, self._library = layer.weight.detach(), load_library("linear", layer.weight.dtype)
-        self._outputs, self._width = weight.shape
-        self.padded = _pad_to_panels(layer)
-        extra = self.padded - self._outputs
-        rows = pad(weight, (0, 0, 0, extra)) if extra else weight
-        panels = rows.reshape(-1, self._library.panel_width(), self._width).mT
-        memory = weight.new_empty(panels.numel()) if memory is None else memory
-        self.panels = memory.view(panels.shape).copy_(panels)
-        self._bias = torch.zeros(self.padded, dtype=torch.float32, device="cpu")
-        self._bias[: self._outputs] = 0 if layer.bias is None else layer.bias.detach()
+        weight, padded = layer.weight.detach().contiguous(), _pad_to_panels(layer)
+        self._library = load_library("linear", weight.dtype)
+        self.out_features, self._width = weight.shape
+        self._sizes = c_int64(self._width), c_int64(self.out_features)
+        memory = weight.new_empty(padded * self._width) if memory is None else memory
+        self.panels = memory.view(-1, self._width, self._library.panel_width())
+        self._library.pack(address(weight), address(memory), *self._sizes, torch.get_num_threads())
+        self._bias = torch.zeros(padded, dtype=torch.float32, device="cpu")
+        self._bias[: self.out_features] = 0 if layer.bias is None else layer.bias.detach()
         self._weights = address(self.panels), address(self._bias)
-        self._sizes = c_int64(self._width), c_int64(len(self.panels))
         layer.weight.data = weight.new_empty(0)
 
     @classmethod
@@ -79,20 +77,18 @@ class NativeLinear(Kernel):
         return map(cls, layers, memory.split(sizes))  # type: ignore[no-untyped-call]
 
     def forward(self, inputs: Tensor, output: Tensor | None = None) -> Tensor:
-        """`output` is float32, and has rows of `padded` values."""
+        """`output` is float32 and contiguous."""
         if inputs.shape[-1] != self._width:
             raise RuntimeError(f"a layer of width {self._width} got {tuple(inputs.shape)}")
         wide = inputs.float().contiguous()
-        output = wide.new_empty(*wide.shape[:-1], self.padded) if output is None else output
+        output = wide.new_empty(*wide.shape[:-1], self.out_features) if output is None else output
         if rows := wide.numel() // self._width:
             arguments = address(wide), *self._weights, address(output), c_int64(rows), *self._sizes
             self._library.linear(*arguments, torch.get_num_threads())
-        if self.padded > self._outputs:
-            output = output[..., : self._outputs].contiguous()
         return output.to(inputs.dtype)
 
     def restore(self) -> nn.Module:
-        self.layer.weight.data = self.panels.mT.flatten(0, 1)[: self._outputs].contiguous()
+        self.layer.weight.data = self.panels.mT.flatten(0, 1)[: self.out_features].contiguous()
         return self.layer
 
 
@@ -251,7 +247,7 @@ _WORDS_AT_ONCE = 2048  # with few rows, the product is faster over weights that 
 def buffer_logits(head: Any, kernel: type[Kernel] | None) -> list[Replacement]:
     """Every pass writes its logits to one buffer. A new one would be faulted in, page by page."""
     if isinstance(head, NativeLinear):
-        return [Replacement(head, "forward", _Buffered(head.forward, head.padded))]
+        return [Replacement(head, "forward", _Buffered(head.forward, head.out_features))]
     if not is_bare(head, nn.Linear) or head.weight.dtype != torch.float32:
         return []
     # Its weight is the embedding's too, so oneDNN gets it unpacked.

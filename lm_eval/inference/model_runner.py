@@ -4,7 +4,7 @@ import inspect
 import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -125,6 +125,7 @@ class ModelRunner:
 
 Replay = Callable[[], object]
 
+_LAST_BLOCKS = ("self_attn.q_proj", "self_attn.o_proj", "mlp", "feed_forward")
 _CAPTURING = "cuda"
 _TRIES = 2  # for each size, since the first step may wait only because it compiles
 _COMPARED_LOGITS = 1024  # of each row
@@ -282,7 +283,7 @@ class Setup:
     compiled: Sequence[Replacement] = ()  # a `forward` for each layer
     fused: Sequence[Replacement] = ()  # for parts of a model on a CPU
     graphs: bool = False
-    last_feed_forward: torch.nn.Module | None = None  # set if it may be cut short
+    last_blocks: Sequence[nn.Module] = ()  # only rows whose logits are wanted need these
     layers: list[Layer] = field(default_factory=list)
     bytes_per_seat: int = 0
 
@@ -342,10 +343,10 @@ class PagedRunner:
             tokens = torch.cat([self._newest.index_select(0, seats), tokens[len(seats) :]])
         recurrent = RecurrentPass(self.states, seats, chunk) if self.states else None
         packed = PackedPass(self.cache, plan, recurrent)
-        block = setup.last_feed_forward if len(kept) < len(tokens) else None
-        shortcut = nullcontext() if block is None else only_at_rows(block, kept, len(tokens))
+        blocks = setup.last_blocks if len(kept) < len(tokens) else ()
+        shortcut = _only_at_rows(blocks, kept, len(tokens))
         # A single row would be compiled apart, and the shortcut's hooks not at all.
-        compiled = setup.compiled[: None if block is None else -1] if len(tokens) > 1 else ()
+        compiled = setup.compiled[: -1 if blocks else None] if len(tokens) > 1 else ()
         with packed.running_in(self._runner.model), replaced([*setup.fused, *compiled]), shortcut:
             output = self._runner.forward(
                 tokens[None],
@@ -357,16 +358,18 @@ class PagedRunner:
         return logits
 
 
-def find_last_feed_forward(model: Any, layers: int) -> nn.Module | None:
-    modules = model.get_decoder().named_modules()
-    endings = tuple(f".{layers - 1}.{name}" for name in ("mlp", "feed_forward"))
-    found = [module for name, module in modules if name.endswith(endings)]
-    return found[0] if len(found) == 1 else None
+def find_last_blocks(model: Any) -> list[nn.Module]:
+    """The last layer's blocks that no key or value depends on. Later positions read only those."""
+    last, modules = text_config(model).num_hidden_layers - 1, model.get_decoder().named_modules()
+    endings = tuple(f".{last}.{name}" for name in _LAST_BLOCKS)
+    found = {name: module for name, module in modules if name.endswith(endings)}
+    layers = {name.rpartition(f".{last}.")[0] for name in found}
+    return list(found.values()) if len(layers) == 1 else []
 
 
 @contextmanager
-def only_at_rows(block: nn.Module, rows: Tensor, length: int) -> Iterator[None]:
-    """Run a position-wise block on these rows of its input, and let it output zeros elsewhere."""
+def _only_at_rows(blocks: Sequence[nn.Module], rows: Tensor, length: int) -> Iterator[None]:
+    """Run position-wise blocks on these rows of their input, and let them give zeros elsewhere."""
 
     def narrow(module: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         return inputs[0].index_select(1, rows), *inputs[1:]
@@ -376,5 +379,8 @@ def only_at_rows(block: nn.Module, rows: Tensor, length: int) -> Iterator[None]:
             return widen(module, inputs, output[0]), *output[1:]
         return output.new_zeros(1, length, output.shape[2]).index_copy_(1, rows, output)
 
-    with block.register_forward_pre_hook(narrow), block.register_forward_hook(widen):
+    with ExitStack() as hooks:
+        for block in blocks:
+            hooks.enter_context(block.register_forward_pre_hook(narrow))
+            hooks.enter_context(block.register_forward_hook(widen))
         yield

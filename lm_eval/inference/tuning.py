@@ -28,7 +28,7 @@ from lm_eval.inference.model_runner import (
     ModelRunner,
     PagedRunner,
     Setup,
-    find_last_feed_forward,
+    find_last_blocks,
     layer_tolerance,
     model_tolerance,
 )
@@ -65,13 +65,15 @@ class Tuner:
 
     def replace_layers(self) -> None:
         """Speed-ups that reach into the model, so never for one that is someone else's."""
-        runner, setup, model = self._runner, self._setup, self._runner.model
-        setup.last_feed_forward = find_last_feed_forward(model, runner.config.num_hidden_layers)
-        if runner.device.type != "cpu":
-            return
+        runner = self._runner
         # Adapters and quantisers read the weights of the layers that they wrap.
-        if is_wrapped(model) or runner.mixed_precision or self._choices.compile_layers:
-            return
+        is_bare = not (is_wrapped(runner.model) or runner.mixed_precision)
+        if runner.device.type == "cpu" and is_bare and not self._choices.compile_layers:
+            self._install_cpu_kernels()
+        self._setup.last_blocks = find_last_blocks(runner.model)
+
+    def _install_cpu_kernels(self) -> None:
+        runner, setup, model = self._runner, self._setup, self._runner.model
         self.linear = linear.fastest_kernel(runner.dtype)
         if self.linear:
             linear.install(model, self.linear, runner.dtype)
@@ -84,8 +86,8 @@ class Tuner:
     def restore_layers(self) -> None:
         if self.linear:
             linear.uninstall(self._runner.model)
-        self.linear = self._setup.last_feed_forward = None
-        self._setup.fused = ()
+        self.linear = None
+        self._setup.fused = self._setup.last_blocks = ()
 
     def choose_kernel(self, sample: Tokens) -> None:
         if self._runner.device.type in ("cpu", "cuda") and not self._choices.reference:

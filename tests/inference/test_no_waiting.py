@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves
 from lm_eval.inference import memory
 from lm_eval.inference.engine import decode, score_tree
 from lm_eval.inference.jobs import Decoding, GenerationJob
-from lm_eval.inference.model_runner import ModelRunner, Setup, find_last_feed_forward
+from lm_eval.inference.model_runner import ModelRunner, Setup, find_last_blocks
 from tests.inference import tiny
 from tests.inference.test_families import families
 
@@ -75,7 +75,7 @@ def on_the_device(name):
     list(engine.score(tiny.scoring_jobs(0, count=2)))
     layers = engine.setup.layers
     setup = Setup(cuda.TritonAttention(layers, cuda.Chip(132, 232448)), graphs=True, layers=layers)
-    setup.last_feed_forward = find_last_feed_forward(model, model.config.num_hidden_layers)
+    setup.last_blocks = find_last_blocks(model)
     return ModelRunner(model.to(DEVICE), DEVICE), setup
 
 

@@ -1,4 +1,4 @@
-// Attention over the pool on a CPU. `reference.py` defines the result, and `pages.py` the lists.
+// Attention over the pool on a CPU. `attention.py` defines the result, and `scheduler.py` the lists.
 //
 // A task is one block of queries and one key head. Neighbouring pages that the same queries see
 // form a run, which meets only those queries, so a shared prefix is a matrix product and no
@@ -9,7 +9,7 @@
 
 #include "vectors.h"
 
-enum { PAGE = 16, RUN = 16 * PAGE, UNFILLED = 1 << 30 };
+enum { PAGE = 16, RUN = 16 * PAGE, UNFILLED = 1 << 30, STEP = 8 };
 static const float LOWEST = -1e30f;
 
 typedef struct { int32_t page, keys, position, first, stop; } Entry;
@@ -41,27 +41,35 @@ typedef struct {
 // The running softmax of a task's rows. Scores are in base 2.
 typedef struct { float *query, *output, *top, *total; int32_t *position; } State;
 
+INLINE void score_lane(int rows, vector sums[][VECTORS], const float **queries, const element **keys, int lane) {
+    vector loaded[VECTORS];
+    UNROLL for (int v = 0; v < VECTORS; v++) loaded[v] = load(keys[v * LANES / PAGE] + v * LANES % PAGE + lane * PAGE);
+    accumulate(rows, VECTORS, sums, queries, lane, loaded);
+}
+
 // The first rows to meet a run read it from memory. They fetch its values while they score its keys.
 INLINE void score(int rows, const float *query, const Pool *pool, const Run *run, int length, int cold,
                   float *scores) {
     int64_t width = pool->key_width;
     for (int at = 0; at < length; at += TILE) {
-        const element *keys[VECTORS];
-        UNROLL for (int v = 0; v < VECTORS; v++)
-            keys[v] = run->keys[(at + v * LANES) / PAGE] + v * LANES % PAGE;
+        const float *queries[TILE_ROWS];
+        const element *keys[TILE / PAGE];
+        UNROLL for (int r = 0; r < rows; r++) queries[r] = query + r * width;
+        UNROLL for (int page = 0; page < TILE / PAGE; page++) keys[page] = run->keys[at / PAGE + page];
         vector sums[TILE_ROWS][VECTORS] = {0};
-        int next = MIN(at + TILE, RUN - TILE) / PAGE;
-        _Pragma("GCC unroll 4") for (int64_t d = 0; d < width; d++) {
-            if (cold) UNROLL for (int page = 0; page < TILE / PAGE; page++) {
-                __builtin_prefetch(run->keys[next + page] + d * PAGE, 0, 2);
-                __builtin_prefetch(run->values[at / PAGE + page] + d * PAGE, 0, 2);
+        int64_t d = 0, next = MIN(at + TILE, RUN - TILE) / PAGE;
+        for (; d + STEP <= width; d += STEP) {
+            UNROLL for (int lane = 0; lane < STEP; lane++) {
+                if (cold) UNROLL for (int page = 0; page < TILE / PAGE; page++) {
+                    __builtin_prefetch(run->keys[next + page] + (d + lane) * PAGE, 0, 2);
+                    __builtin_prefetch(run->values[at / PAGE + page] + (d + lane) * PAGE, 0, 2);
+                }
+                score_lane(rows, sums, queries, keys, lane);
             }
-            vector key[VECTORS];
-            UNROLL for (int v = 0; v < VECTORS; v++) key[v] = load(keys[v] + d * PAGE);
-            UNROLL for (int r = 0; r < rows; r++)
-                UNROLL for (int v = 0; v < VECTORS; v++)
-                    sums[r][v] = multiply_add(splat(query[r * width + d]), key[v], sums[r][v]);
+            UNROLL for (int page = 0; page < TILE / PAGE; page++) keys[page] += STEP * PAGE;
+            advance(rows, queries, STEP);
         }
+        for (int lane = 0; d + lane < width; lane++) score_lane(rows, sums, queries, keys, lane);
         UNROLL for (int r = 0; r < rows; r++)
             UNROLL for (int v = 0; v < VECTORS; v++) AT(scores + r * RUN + at)[v] = sums[r][v];
     }
@@ -103,10 +111,16 @@ INLINE void mix(int rows, int vectors, const float *weights, const float *shrink
         UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = AT(output + r * width + column)[v] * shrink[r];
     for (int page = 0; page < pages; page++, weights += PAGE) {
         const element *values = run->values[page] + column;
-        int64_t key = 0, filled = run->filled[page];  // an unfilled slot may hold NaN
-        for (; key + 4 <= filled; key += 4)
-            UNROLL for (int k = 0; k < 4; k++, values += width) accumulate(rows, vectors, sums, weights + key + k, RUN, values);
-        for (; key < filled; key++, values += width) accumulate(rows, vectors, sums, weights + key, RUN, values);
+        const float *by_row[TILE_ROWS];
+        UNROLL for (int r = 0; r < rows; r++) by_row[r] = weights + r * RUN;
+        int filled = run->filled[page];  // an unfilled slot may hold NaN
+        if (filled == PAGE)
+            UNROLL for (int key = 0; key < PAGE; key++, values += width) {
+                OPAQUE(values);
+                accumulate_from(rows, vectors, sums, by_row, key, values);
+            }
+        else
+            for (int key = 0; key < filled; key++, values += width) accumulate_from(rows, vectors, sums, by_row, key, values);
     }
     UNROLL for (int r = 0; r < rows; r++)
         UNROLL for (int v = 0; v < vectors; v++) AT(output + r * width + column)[v] = sums[r][v];

@@ -4,12 +4,26 @@
 // rows of a decoding step that first read would take as long as the arithmetic, so the next panel
 // is fetched while this one is in use.
 
+#include <string.h>
+
+#define ANY_TILE_WIDTH
 #include "vectors.h"
 
-enum { DEPTH = 768, BAND = 16 * TILE_ROWS };  // inputs and rows that are taken at once
-enum { STEP = 4, LINE = 64, FETCHED = VECTORS };  // a turn of the loop takes inputs, and fetches lines
+enum { DEPTH = 288, BAND = 96 };  // inputs and rows that are taken at once
+enum { STEP = 8 };  // inputs in one turn of the loop
+// The cache lines that a turn fetches. With many tiles of rows, each has little of the panel to fetch.
+enum { LINE = 64, FEW_LINES = VECTORS / 2, MANY_LINES = 2 * VECTORS };
 
 int panel_width(void) { return TILE; }
+
+// From `[outputs, width]`. The last panel is filled up with zeros.
+void pack(const element *weight, element *panels, int64_t width, int64_t outputs, int threads) {
+#pragma omp parallel for num_threads(threads)
+    for (int64_t first = 0; first < outputs; first += TILE)
+        for (int64_t k = 0; k < width; k++)
+            UNROLL for (int i = 0; i < TILE; i++)
+                panels[first * width + k * TILE + i] = first + i < outputs ? weight[(first + i) * width + k] : 0;
+}
 
 typedef struct {
     const float *inputs;
@@ -18,49 +32,77 @@ typedef struct {
     int64_t input_stride, output_stride, depth, fetch_step;
 } Product;
 
-INLINE void multiply(int rows, Product *product, const float *start, int64_t start_stride, float *output) {
-    const float *inputs = product->inputs, *end = inputs + product->depth;
+INLINE void multiply(int rows, int lines, Product *product, const float *start, int64_t start_stride, float *output) {
+    const float *inputs[TILE_ROWS];
     const element *weights = product->weights;
     const char *upcoming = product->upcoming;
-    int64_t stride = product->input_stride, step = product->fetch_step;
+    int64_t left = product->depth, step = product->fetch_step;
     vector sums[TILE_ROWS][VECTORS];
-    UNROLL for (int r = 0; r < rows; r++)
+    UNROLL for (int r = 0; r < rows; r++) {
+        inputs[r] = product->inputs + r * product->input_stride;
         UNROLL for (int v = 0; v < VECTORS; v++) sums[r][v] = AT(start + r * start_stride)[v];
-    for (; inputs + STEP <= end; inputs += STEP, weights += STEP * TILE, upcoming += step) {
-        OPAQUE(inputs);
-        UNROLL for (int line = 0; line < FETCHED; line++) __builtin_prefetch(upcoming + line * LINE, 0, 2);
-        UNROLL for (int k = 0; k < STEP; k++) accumulate(rows, VECTORS, sums, inputs + k, stride, weights + k * TILE);
     }
-    for (; inputs < end; inputs++, weights += TILE) accumulate(rows, VECTORS, sums, inputs, stride, weights);
+    for (; left >= STEP; left -= STEP, weights += STEP * TILE, upcoming += step) {
+        UNROLL for (int line = 0; line < lines; line++) __builtin_prefetch(upcoming + line * LINE, 0, 2);
+        UNROLL for (int k = 0; k < STEP; k++) accumulate_from(rows, VECTORS, sums, inputs, k, weights + k * TILE);
+        advance(rows, inputs, STEP);
+    }
+    for (int k = 0; k < left; k++) accumulate_from(rows, VECTORS, sums, inputs, k, weights + k * TILE);
     UNROLL for (int r = 0; r < rows; r++)
         UNROLL for (int v = 0; v < VECTORS; v++) AT(output + r * product->output_stride)[v] = sums[r][v];
-    product->inputs += rows * stride;
+    product->inputs += rows * product->input_stride;
     product->upcoming = upcoming;
 }
 
-// `bias` and the rows of `output` are padded to whole panels.
+// Each size is a function of its own, so that its loop has all the registers. It returns its rows.
+#define MULTIPLY(name, rows, lines)                                                                  \
+    __attribute__((noinline)) static int name(Product *product, const float *start, int64_t stride, \
+                                              float *output) {                                      \
+        multiply(rows, lines, product, start, stride, output);                                       \
+        return rows;                                                                                 \
+    }
+MULTIPLY(multiply_one_of_many_tiles, TILE_ROWS, FEW_LINES)
+MULTIPLY(multiply_tile, TILE_ROWS, MANY_LINES)
+MULTIPLY(multiply_four, 4, MANY_LINES)
+MULTIPLY(multiply_three, 3, MANY_LINES)
+MULTIPLY(multiply_two, 2, MANY_LINES)
+MULTIPLY(multiply_one, 1, MANY_LINES)
+
+static void multiply_rows(Product *product, int64_t count, const float *start, int64_t start_stride, float *output) {
+    int is_many = product->fetch_step <= FEW_LINES * LINE + 1;
+    for (int64_t row = 0; row < count;) {
+        int64_t left = count - row;
+        // Two rows can't keep the multipliers busy, so 8 is 4 + 4 and not 6 + 2, and 6 is not 4 + 2.
+        int is_whole = left >= TILE_ROWS && left != TILE_ROWS + 2;
+        __typeof__(multiply_tile) *next = is_whole                 ? (is_many ? multiply_one_of_many_tiles : multiply_tile)
+                                          : left == 6 || left == 3 ? multiply_three
+                                          : left >= 4              ? multiply_four
+                                          : left == 2              ? multiply_two
+                                                                   : multiply_one;
+        row += next(product, start + row * start_stride, start_stride, output + row * product->output_stride);
+    }
+}
+
+// `weights` and `bias` are padded to whole panels.
 void linear(const float *inputs, const element *weights, const float *bias, float *output,
-            int64_t rows, int64_t width, int64_t panels, int threads) {
-    int64_t bands = (rows + BAND - 1) / BAND, stride = panels * TILE;
+            int64_t rows, int64_t width, int64_t outputs, int threads) {
+    int64_t bands = (rows + BAND - 1) / BAND, panels = (outputs + TILE - 1) / TILE;
     int64_t band = ((rows + bands - 1) / bands + TILE_ROWS - 1) / TILE_ROWS * TILE_ROWS;
 #pragma omp parallel for num_threads(threads) schedule(guided)
     for (int64_t task = 0; task < bands * panels; task++) {
-        int64_t panel = task % panels, first = task / panels * band, count = MIN(band, rows - first);
+        int64_t column = task % panels * TILE, first = task / panels * band, count = MIN(band, rows - first);
+        float padded[BAND * TILE] ALIGNED, *target = output + first * outputs + column;
+        int is_padded = column + TILE > outputs;
+        float *sums = is_padded ? padded : target;
         for (int64_t k = 0; k < width && count > 0; k += DEPTH) {
-            Product product = {inputs + first * width + k, weights + (panel * width + k) * TILE};
-            product.input_stride = width, product.output_stride = stride, product.depth = MIN(DEPTH, width - k);
+            Product product = {inputs + first * width + k, weights + column * width + k * TILE};
+            product.input_stride = width, product.output_stride = is_padded ? TILE : outputs;
+            product.depth = MIN(DEPTH, width - k);
             product.upcoming = (const char *)(product.weights + product.depth * TILE);
-            product.fetch_step = MIN(STEP * TILE * sizeof(element) * TILE_ROWS / count + 1, FETCHED * LINE);
-            for (int64_t row = 0, taken; row < count; row += taken) {
-                float *tile = output + (first + row) * stride + panel * TILE;
-                const float *start = k ? tile : bias + panel * TILE;
-                int64_t left = count - row, step = k ? stride : 0;
-                // Fewer than four rows can't keep the multipliers busy, so 8 is 4 + 4, not 6 + 2.
-                if (left >= TILE_ROWS && left != 8) multiply(taken = TILE_ROWS, &product, start, step, tile);
-                else if (left >= 4) multiply(taken = 4, &product, start, step, tile);
-                else if (left >= 2) multiply(taken = 2, &product, start, step, tile);
-                else multiply(taken = 1, &product, start, step, tile);
-            }
+            product.fetch_step = MIN(STEP * TILE * sizeof(element) * TILE_ROWS / count + 1, MANY_LINES * LINE);
+            multiply_rows(&product, count, k ? sums : bias + column, k ? product.output_stride : 0, sums);
         }
+        for (int64_t row = 0; is_padded && row < count; row++)
+            memcpy(target + row * outputs, padded + row * TILE, (outputs - column) * sizeof(float));
     }
 }

@@ -3,21 +3,24 @@
 
 #include <stdint.h>
 
-// A tile of TILE_ROWS by VECTORS sums stays in registers.
+// A tile of TILE_ROWS by VECTORS sums stays in registers. Loads count as much as products, since a
+// cloud's core runs two threads, and each gets half of its instructions.
 #if defined(__AVX512F__)
-enum { LANES = 16, VECTORS = 4 };
+enum { LANES = 16, VECTORS = 4, TILE_ROWS = 6 };
+#elif defined(__AVX2__) && defined(ANY_TILE_WIDTH) && defined(FLOAT32)
+enum { LANES = 8, VECTORS = 3, TILE_ROWS = 4 };  // one load fewer, but half precision would widen more
 #elif defined(__AVX2__)
-enum { LANES = 8, VECTORS = 2 };
+enum { LANES = 8, VECTORS = 2, TILE_ROWS = 6 };
 #else
-enum { LANES = 4, VECTORS = 4 };
+enum { LANES = 4, VECTORS = 4, TILE_ROWS = 6 };
 #endif
-enum { TILE_ROWS = 6, TILE = VECTORS * LANES };
+enum { TILE = VECTORS * LANES };
 
 static const float LOG2_E = 1.44269504f;
 
 #define INLINE static inline __attribute__((always_inline))
 #define ALIGNED __attribute__((aligned(64)))
-#define UNROLL _Pragma("GCC unroll 8")
+#define UNROLL _Pragma("GCC unroll 16")
 #define VECTOR_OF(type) type __attribute__((vector_size(LANES * sizeof(type)), aligned(sizeof(type)), may_alias))
 #define AT(floats) ((vector *)(floats))
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
@@ -64,13 +67,28 @@ INLINE vector multiply_add(vector a, vector b, vector sum) {
 #endif
 }
 
-// Adds the product of a column of numbers, `stride` apart, and a row of vectors to a tile.
-INLINE void accumulate(int rows, int vectors, vector sums[][VECTORS], const float *column, int64_t stride,
-                       const element *row) {
+// Adds to a tile the product of one column of its input rows and a row of vectors.
+INLINE void accumulate(int rows, int vectors, vector sums[][VECTORS], const float **inputs, int column,
+                       const vector *row) {
+    UNROLL for (int r = 0; r < rows; r++) {
+        vector input = splat(inputs[r][column]);
+        UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = multiply_add(input, row[v], sums[r][v]);
+    }
+}
+
+// The same for a row that is in memory.
+INLINE void accumulate_from(int rows, int vectors, vector sums[][VECTORS], const float **inputs, int column,
+                            const element *row) {
     vector loaded[VECTORS];
     UNROLL for (int v = 0; v < vectors; v++) loaded[v] = load(row + v * LANES);
-    UNROLL for (int r = 0; r < rows; r++)
-        UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = multiply_add(splat(column[r * stride]), loaded[v], sums[r][v]);
+    accumulate(rows, vectors, sums, inputs, column, loaded);
+}
+
+INLINE void advance(int rows, const float **inputs, int columns) {
+    UNROLL for (int r = 0; r < rows; r++) {
+        inputs[r] += columns;
+        OPAQUE(inputs[r]);
+    }
 }
 
 INLINE vector choose(integers condition, vector yes, vector no) {
