@@ -90,7 +90,7 @@ def detached(value: Any) -> Any:
     return list(map(detached, value)) if isinstance(value, list) else value
 
 
-class ObjectConfig(TaskConfig):
+class _ObjectConfig(TaskConfig):
     """The keys of a task, with its object's own methods and data standing in for some."""
 
     _object: UserTask = PrivateAttr()
@@ -101,7 +101,7 @@ class ObjectConfig(TaskConfig):
         return ((key, self._replaced.get(key, value)) for key, value in super().__iter__())
 
 
-def with_object(config: TaskConfig, own: UserTask, source: Source) -> ObjectConfig:
+def with_object(config: TaskConfig, own: UserTask, source: Source) -> TaskConfig:
     """The config for which `build_task` gives a task that calls this object."""
     if ignored := [name for name in _NEVER_CALLED if own._overrides(name)]:
         cause = f"{config.task} has its own {', '.join(ignored)}, which a run can't honour."
@@ -109,7 +109,7 @@ def with_object(config: TaskConfig, own: UserTask, source: Source) -> ObjectConf
     own = own._for_run({key: getattr(config, key) for key in _RUN_OPTIONS})
     changes = {name: getattr(own, name) for name in _METHODS_THAT_ARE_KEYS if own._overrides(name)}
     changes |= _data_keys(config, own)
-    adapted = ObjectConfig.model_construct(config.model_fields_set, **{**dict(config), **changes})
+    adapted = _ObjectConfig.model_construct(config.model_fields_set, **{**dict(config), **changes})
     adapted._object, adapted._replaced = own, {key: getattr(config, key) for key in changes}
     adapted._build_task = _build_task
     adapted._switched = {
@@ -134,7 +134,7 @@ def _data_keys(config: TaskConfig, own: UserTask) -> dict[str, Any]:
 
 
 def _build_task(
-    config: ObjectConfig, source: Source, documents: Documents, *, as_letters: bool
+    config: _ObjectConfig, source: Source, documents: Documents, *, as_letters: bool
 ) -> Task:
     builds_requests = any(map(config._object._overrides, _REQUEST_METHODS))
     if config.adaptation:
@@ -154,7 +154,8 @@ def _build_task(
 class ObjectAdapter:
     """Joins an object to its `Task`. The object's stock methods call it, and it calls the rest."""
 
-    def __init__(self, config: ObjectConfig, source: Source, documents: Documents) -> None:
+    def __init__(self, config: TaskConfig, source: Source, documents: Documents) -> None:
+        assert isinstance(config, _ObjectConfig)
         self._config, self._source, self._object = config, source, config._object
         self.task = Task(config, source, documents)
         self._seed = self.task.default_fewshot_seed = self._object._fewshot_seed

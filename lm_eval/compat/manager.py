@@ -1,6 +1,7 @@
 """Upstream's `TaskManager` and groups: the index as Python callers use it."""
 
 import fnmatch
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -32,6 +33,8 @@ class IndexEntry(NamedTuple):
 
 @dataclass(eq=False)
 class Group:
+    """A group as callers hold it, with its tasks and subgroups as objects."""
+
     name: str
     config: GroupConfig = field(repr=False)
     children: "dict[str, TaskObject | Group]" = field(default_factory=dict, repr=False)
@@ -129,9 +132,7 @@ class TaskManager:
     def _roots(self, task_list: Any) -> list[TaskObject | Group]:
         written, objects = _split(task_list)
         selection = select(written, self._index)
-        built: dict[str, TaskObject | Group] = {
-            n: self._build(s) for n, s in selection.tasks.items()
-        }
+        built: dict[str, Any] = {name: self._build(spec) for name, spec in selection.tasks.items()}
         for name, group in selection.groups.items():
             children = {child: built[child] for child in group.children}
             built[name] = Group(name, group.config, children, group.source)
@@ -166,9 +167,8 @@ def pattern_match(patterns: str | Iterable[str], source_list: Iterable[str]) -> 
 def selection_of(task_dict: Mapping[Any, Any]) -> Selection:
     """From either form of task dict, with whatever the caller has added or taken out."""
     selection = Selection()
-    if task_dict.keys() <= {"tasks", "groups", "group_map"} and isinstance(
-        task_dict.get("tasks"), Mapping
-    ):
+    is_flat = task_dict.keys() <= {"tasks", "groups", "group_map"}
+    if is_flat and isinstance(task_dict.get("tasks"), Mapping):
         _add_nested(selection, task_dict["tasks"])
         for group in (task_dict.get("groups") or {}).values():
             _add_group_of_known_tasks(selection, group)
@@ -218,9 +218,8 @@ def _add_group_of_known_tasks(selection: Selection, group: Group) -> None:
 
 
 def _add_group(selection: Selection, group: Group, children: list[str]) -> str:
-    name = group.name
-    selection.groups[name] = GroupSpec(name, group.config, group.source, tuple(children))
-    return name
+    selection.groups[group.name] = GroupSpec(group.name, group.config, group.source, (*children,))
+    return group.name
 
 
 def _split(task_list: Any) -> tuple[list[Any], list[TaskObject | Group]]:
@@ -232,8 +231,6 @@ def _split(task_list: Any) -> tuple[list[Any], list[TaskObject | Group]]:
 
 
 def _check_distinct(names: Iterable[str]) -> None:
-    seen: set[str] = set()
-    for name in names:
-        if name in seen:
+    for name, times in Counter(names).items():
+        if times > 1:
             raise UsageError(f"Two different tasks are named {name}. Run the two apart.")
-        seen.add(name)

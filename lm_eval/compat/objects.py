@@ -8,14 +8,7 @@ from functools import cached_property
 from itertools import islice
 from typing import Any
 
-from lm_eval.compat.adapter import (
-    ChatTemplate,
-    LiveConfig,
-    ObjectAdapter,
-    ObjectConfig,
-    detached,
-    with_object,
-)
+from lm_eval.compat.adapter import ChatTemplate, LiveConfig, ObjectAdapter, detached, with_object
 from lm_eval.config.loader import Settings, Source, resolve_functions
 from lm_eval.config.run import RunConfig, Seeds, TaskOptions
 from lm_eval.config.task import TaskConfig
@@ -26,15 +19,9 @@ from lm_eval.core.records import Doc
 from lm_eval.data.splits import DataLoader, Split, process_split, serve_helpers_from_mirror
 from lm_eval.data.templates import prompt_fields
 from lm_eval.scoring.metrics import build_metrics
+from lm_eval.task import reader
 from lm_eval.task.documents import Documents, load_splits
 from lm_eval.task.prompts import PromptStyle
-from lm_eval.task.reader import (
-    DocField,
-    index_list_or_text,
-    index_or_text,
-    list_of_choices,
-    list_or_text,
-)
 from lm_eval.task.selection import TaskSpec
 from lm_eval.task.settings import (
     effective_config,
@@ -89,10 +76,8 @@ class TaskData:
         values["dataset_path"] = values["dataset_path"] or self.DATASET_PATH
         if isinstance(dataset_kwargs, Mapping):
             values["dataset_kwargs"] = dataset_kwargs
-        splits = load_splits(
-            TaskConfig.model_construct(**values), self._config_source, DataLoader()
-        )
-        vars(self)["dataset"] = splits
+        config = TaskConfig.model_construct(**values)
+        vars(self)["dataset"] = load_splits(config, self._config_source, DataLoader())
 
     def has_training_docs(self) -> bool:
         return bool(self.config.training_split)
@@ -174,9 +159,8 @@ class TaskObject(TaskData):
             "target_delimiter": self._target_delimiter,
         }
         given = [*declared.items(), *(self.CONFIG or {}).items(), *(config or {}).items()]
-        own = self._config = LiveConfig(
-            **{k: v for k, v in given if v is not None and k != "class"}
-        )
+        values = {key: value for key, value in given if value is not None and key != "class"}
+        own = self._config = LiveConfig(**values)
         self.DATASET_PATH, self.DATASET_NAME = own.dataset_path, own.dataset_name
         self.OUTPUT_TYPE, self.VERSION = own.output_type, own.metadata.get("version", self.VERSION)
         if own.output_type == "generate_until":
@@ -195,16 +179,17 @@ class TaskObject(TaskData):
         self._fewshot_seed, self._built = seed, None
 
     def doc_to_text(self, doc: Doc, doc_to_text: Any = None) -> Any:
-        convert = str if self.config.doc_to_choice is None else index_or_text
+        convert = str if self.config.doc_to_choice is None else reader.index_or_text
         return self._read_field("doc_to_text", doc, convert, doc_to_text)
 
     def doc_to_target(self, doc: Doc, doc_to_target: Any = None) -> Any:
-        convert = list_or_text if self.config.doc_to_choice is None else index_list_or_text
+        has_choices = self.config.doc_to_choice is not None
+        convert = reader.index_list_or_text if has_choices else reader.list_or_text
         is_text = self.config.target_is_text
         return self._read_field("doc_to_target", doc, str if is_text else convert, doc_to_target)
 
     def doc_to_choice(self, doc: Doc, doc_to_choice: Any = None) -> Any:
-        return self._read_field("doc_to_choice", doc, list_of_choices, doc_to_choice)
+        return self._read_field("doc_to_choice", doc, reader.list_of_choices, doc_to_choice)
 
     def doc_to_prefix(self, doc: Doc) -> Any:
         return self._read_field("gen_prefix", doc, str)
@@ -225,9 +210,8 @@ class TaskObject(TaskData):
 
     def construct_requests(self, doc: Doc, ctx: Any, **kwargs: Any) -> Instance | list[Instance]:
         metadata = kwargs.get("metadata", (None, None, None))
-        return self._adapter().construct_requests(
-            doc, ctx, bool(kwargs.get("apply_chat_template")), metadata
-        )
+        chat = bool(kwargs.get("apply_chat_template"))
+        return self._adapter().construct_requests(doc, ctx, chat, metadata)
 
     def build_all_requests(
         self,
@@ -286,13 +270,13 @@ class TaskObject(TaskData):
         return running
 
     @classmethod
-    def _config_for_run(cls, spec: TaskSpec, run: RunConfig) -> tuple[ObjectConfig, list[Notice]]:
+    def _config_for_run(cls, spec: TaskSpec, run: RunConfig) -> tuple[TaskConfig, list[Notice]]:
         """What `effective_config` gives for a task with the key `class`."""
         task = object_of(spec, run_metadata(run))
         config, overruled = effective_config(replace(spec, settings=task._settings(spec.name)), run)
         return with_object(config, task, spec.settings.source), overruled
 
-    def _effective(self) -> ObjectConfig:
+    def _effective(self) -> TaskConfig:
         spec = TaskSpec(self.task_name, Settings({"class": self}, self._config_source))
         return self._config_for_run(spec, _OUTSIDE_A_RUN)[0]
 
@@ -313,7 +297,7 @@ class TaskObject(TaskData):
     ) -> Any:
         if spec is None:
             spec = prompt_fields(self.config, self._config_source).get(key, self.config[key])
-        return DocField(self._resolved(spec), doc, self._config_source, key, convert)(doc)
+        return reader.DocField(self._resolved(spec), doc, self._config_source, key, convert)(doc)
 
 
 class ConfigurableTask(TaskObject):
@@ -336,8 +320,7 @@ def object_of(spec: TaskSpec, metadata: Mapping[str, Any]) -> TaskObject:
     with source.blame("class"):
         values["metadata"] = {**(values.get("metadata") or {}), **metadata}
         takes_config = "config" in inspect.signature(found).parameters
-        task: TaskObject = (
-            found(config=resolve_functions(values, metadata)) if takes_config else found()
-        )
+        arguments = {"config": resolve_functions(values, metadata)} if takes_config else {}
+        task: TaskObject = found(**arguments)
         task.config["task"], task._config_source = spec.name, source
     return task

@@ -37,7 +37,7 @@ def compile_template(source: str) -> Template:
     return template
 
 
-NOT_APPLICABLE = "the PromptSource template gives no prompt and target"
+NOT_APPLICABLE = "template_not_applicable"
 _BASIC = {
     "question-newline-answer": "Question: {{question}}\nAnswer:",
     "q-newline-a": "Q: {{question}}\nA:",

@@ -25,7 +25,7 @@ from lm_eval.task.prompts import (
 from lm_eval.task.reader import AnswerKey, DocReader
 
 _SINGLE_SPACE = "single_space"
-_TWO_SPACES = "the task ends its prompt with a space, and starts what is scored with another"
+_TWO_SPACES = "two_spaces"
 
 
 def is_chat(config: TaskConfig, run: RunConfig) -> bool:

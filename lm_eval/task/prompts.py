@@ -18,7 +18,7 @@ from lm_eval.task.documents import Documents
 from lm_eval.task.reader import AnswerKey, last_user_turn
 
 OWN_SHOT = "exclude_own_shot"
-FEW_SHOTS = "there are fewer shots than were asked for, so the prompt has them all"
+FEW_SHOTS = "few_shots"
 _CACHED_SHOTS = 20_000  # a pool may be as large as the evaluated split
 
 

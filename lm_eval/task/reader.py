@@ -24,18 +24,13 @@ from lm_eval.core.records import Chat, Doc, EncodedImage
 from lm_eval.data.conversations import read_chat
 from lm_eval.data.templates import compile_template
 
-BAD_TARGET = "the target names none of the choices"
-KNOWN_BAD_TARGET = "the target names none of the choices, a known flaw of the data"
-NULL_TARGET = "the target is null"
-AMBIGUOUS_TARGET = (
-    "the target could be a choice's text or its index (a column is read as text, a template as "
-    "an index)"
-)
+# Caveats about a document's target.
+BAD_TARGET = "bad_target"
+KNOWN_BAD_TARGET = "known_bad_target"
+NULL_TARGET = "null_target"
+AMBIGUOUS_TARGET = "ambiguous_target"
 TARGET_IS_TEXT = "target_is_text"
-LOOKS_LIKE_ALTERNATIVES = (
-    "the target looks like a list, but the data holds it as text, so it is one answer "
-    "(`target_is_text: false` reads it as alternatives)"
-)
+LOOKS_LIKE_ALTERNATIVES = "target_looks_like_alternatives"
 
 _ONE_VARIABLE = re.compile(r"\{\{\s*(\w+)\s*\}\}")
 _QUOTED_ITEMS = re.compile(r"""\[ *['"]""")
@@ -278,7 +273,10 @@ class DocReader:
         return text if _holds(doc, text) else None
 
     def _choices(self, doc: Doc) -> Sequence[str]:
-        choices = self.choices(doc)
+        # To render `{{column}}` and parse the list again would take most of a document's time.
+        choices = doc.get(self.choices.column) if self.choices.column else None
+        if type(choices) is not list:
+            choices = self.choices(doc)
         if not isinstance(choices, list | tuple) or not choices:
             raise self.choices.error(f"expected a list of choices, not {choices!r:.80}.")
         if all(isinstance(choice, str) for choice in choices):

@@ -7,6 +7,7 @@ from string import ascii_uppercase
 from typing import Any
 
 from lm_eval.core.errors import UsageError
+from lm_eval.core.notices import Notice
 from lm_eval.core.records import Doc, Reply, Request
 from lm_eval.data.templates import NOT_APPLICABLE
 from lm_eval.scoring.filters import (
@@ -81,9 +82,9 @@ class Scorer:
     def missing_target(self, doc: Doc, key: AnswerKey) -> str | None:
         check = self.config.doc_to_caveat if self.config.use_prompt else None
         if check and check(doc) == NOT_APPLICABLE:
-            return NOT_APPLICABLE
+            return str(Notice(NOT_APPLICABLE))
         if caveat := self.reader.target_problem(key):
-            return caveat
+            return str(Notice(caveat))
         if "numeric_match" in self.metrics and not any(map(numbers_in, _as_texts(key))):
             return "the reference holds no number for numeric_match"
         return None

@@ -38,9 +38,8 @@ def effective_config(spec: TaskSpec, run: RunConfig) -> tuple[TaskConfig, list[N
     serve_helpers_from_mirror()
     if "class" in settings.values:
         _check_allowed(spec, run, unsafe=bool(settings.values.get("unsafe_code")))
-        found: tuple[TaskConfig, list[Notice]]
-        found = task_class(spec, run_metadata(run))._config_for_run(spec, run)
-        return found
+        config, overruled = task_class(spec, run_metadata(run))._config_for_run(spec, run)
+        return config, overruled
     written = parse_settings(TaskConfig, settings)
     _check_allowed(spec, run, unsafe=written.unsafe_code or _uses_code_eval(settings.values))
     if written.doc_to_audio:

@@ -51,7 +51,7 @@ class TaskChecker:
         if "class" in spec.settings.values:  # its keys are its own affair
             self._functions.check(spec.settings, findings)
             plan = self._check_data(spec, None, findings)
-            return plan and Reported.by(plan.task), plan
+            return Reported.by(plan.task) if plan else None, plan
         task, plan = WrittenTask(spec.name, spec.settings, findings), None
         config, source = task.config, task.source
         task.check(self._functions.check(task.settings, findings))
@@ -113,7 +113,7 @@ class TaskChecker:
             if name:
                 with findings.collect():
                     check_split_name(name, splits, source, place)
-        if splits and config.evaluated_split not in map(str, splits):  # guess which was meant
+        if splits and config.evaluated_split not in list(map(str, splits)):  # guess which was meant
             config = config.model_copy(update={"test_split": str(list(splits)[-1])})
         split = Documents(config, source, splits, seed).evaluated
         docs = take_rows(split, range(len(split)))

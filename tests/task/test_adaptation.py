@@ -6,6 +6,7 @@ from statistics import stdev
 import pytest
 
 from lm_eval.core.errors import IncompleteRunError, UsageError
+from lm_eval.core.notices import Notice
 from lm_eval.core.records import Reply
 from lm_eval.evaluator import simple_evaluate
 from lm_eval.task.prompts import (
@@ -103,7 +104,7 @@ def test_a_document_is_never_its_own_shot(tmp_path):
 def test_a_small_pool_gives_all_its_shots_and_says_so(tmp_path):
     results, model = ask(adapted(tmp_path, train=TRAIN[:2]))
     assert sorted(shots_in(model.prompts[0])) == [0, 1]
-    assert results["diagnostics"]["toy"]["caveats"] == {FEW_SHOTS: 4}
+    assert results["diagnostics"]["toy"]["caveats"] == {str(Notice(FEW_SHOTS)): 4}
 
 
 def test_only_a_chat_gets_the_line_on_the_answers_form(tmp_path):
@@ -210,7 +211,10 @@ def test_rescoring_keeps_the_warnings_about_shots_and_documents(tmp_path, capsys
     task = adapted(tmp_path, train=TRAIN[:2], keys=keys)
     run_cli(capsys, "--model", "dummy", "--tasks", task, "-o", tmp_path / "a")
     assert run_cli(capsys, "rescore", tmp_path / "a", "-o", tmp_path / "b").status == 0
-    assert read_results(tmp_path / "b")["diagnostics"]["toy"]["caveats"] == {FEW_SHOTS: 4, "odd": 1}
+    assert read_results(tmp_path / "b")["diagnostics"]["toy"]["caveats"] == {
+        str(Notice(FEW_SHOTS)): 4,
+        "odd": 1,
+    }
 
 
 class Windowed(Scripted):

@@ -1,6 +1,7 @@
 import pytest
 
 from lm_eval.core.errors import UsageError
+from lm_eval.tasks import TaskManager
 from tests.support import ask, write_task
 
 TURNS = [("user", "Hi {{x}}"), ("assistant", "Hello"), ("user", "2 + 2?")]
@@ -39,3 +40,19 @@ def test_our_instruction_joins_the_conversations_own(tmp_path):
 def test_what_cannot_be_sent_is_refused(tmp_path, turns, keys, message):
     with pytest.raises(UsageError, match=f"doc_to_messages: .*{message}"):
         ask(task_of(tmp_path, turns, **keys))
+
+
+def test_a_conversations_choices_can_be_asked_as_letters(tmp_path):
+    task = task_of(tmp_path, TURNS, output_type="multiple_choice", doc_to_choice=["3", "4"])
+    results, model = ask(task, lambda request: "B", choices_as_letters=True)
+    [(*history, asked)] = model.prompts
+    assert history == TURNS[:2]
+    assert asked.content.startswith("2 + 2?\nA. 3\nB. 4\n")
+    assert results["results"]["toy"]["letter_acc,none"] == 1
+
+
+def test_a_conversation_runs_as_an_object_but_has_no_plain_context(tmp_path):
+    task = TaskManager().load(task_of(tmp_path, TURNS))["tasks"]["toy"]
+    assert ask([task])[1].prompts == [tuple(TURNS)]
+    with pytest.raises(UsageError, match="can't give a conversation"):
+        task.fewshot_context(task.eval_docs[0], 0)

@@ -1,6 +1,7 @@
 import pytest
 
 from lm_eval.core.errors import IncompleteRunError, UsageError
+from lm_eval.core.notices import Notice
 from lm_eval.task.reader import AMBIGUOUS_TARGET, BAD_TARGET, LOOKS_LIKE_ALTERNATIVES, NULL_TARGET
 from tests.support import ask, write_task
 
@@ -19,12 +20,12 @@ def test_a_column_is_a_choices_text_and_a_template_its_index(tmp_path, target, r
     task = choice_task(tmp_path, "2", ["2", "11", "40"], doc_to_target=target)
     results, _ = ask(task, prefers(right))
     assert results["results"]["toy"]["acc,none"] == 1
-    assert results["diagnostics"]["toy"]["caveats"] == {AMBIGUOUS_TARGET: 1}
+    assert results["diagnostics"]["toy"]["caveats"] == {str(Notice(AMBIGUOUS_TARGET)): 1}
 
 
 def test_a_task_with_no_usable_target_is_refused_unless_nothing_is_scored(tmp_path):
     task = choice_task(tmp_path, "1", ["two", "ten"])
-    with pytest.raises(UsageError, match=f"No document of toy can be scored: {BAD_TARGET}"):
+    with pytest.raises(UsageError, match=f"No document of toy can be scored: {Notice(BAD_TARGET)}"):
         ask(task, pytest.fail)
     assert ask(task, predict_only=True)[0]["complete"]
 
@@ -51,14 +52,20 @@ def test_a_rendered_list_is_still_alternatives(tmp_path, template):
 
 def test_quoted_items_in_a_text_are_pointed_out(tmp_path):
     task = write_task(tmp_path, [{"q": "q", "a": "['x', 'y']"}], doc_to_target="{{a}}")
-    assert ask(task)[0]["diagnostics"]["toy"]["caveats"] == {LOOKS_LIKE_ALTERNATIVES: 1}
+    assert ask(task)[0]["diagnostics"]["toy"]["caveats"] == {
+        str(Notice(LOOKS_LIKE_ALTERNATIVES)): 1
+    }
 
 
 @pytest.mark.parametrize(
     ("keys", "metric", "reason"),
     [
-        ({}, "exact_match,none", NULL_TARGET),
-        ({"output_type": "multiple_choice", "doc_to_choice": ["x", "y"]}, "acc,none", BAD_TARGET),
+        ({}, "exact_match,none", str(Notice(NULL_TARGET))),
+        (
+            {"output_type": "multiple_choice", "doc_to_choice": ["x", "y"]},
+            "acc,none",
+            str(Notice(BAD_TARGET)),
+        ),
     ],
 )
 def test_a_document_without_a_target_is_unscored(tmp_path, caplog, keys, metric, reason):
