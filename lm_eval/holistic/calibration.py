@@ -23,8 +23,9 @@ from lm_eval.scoring.aggregations import Array, Estimate, Resampled, SampleScore
 from lm_eval.scoring.metrics import ScoredChoices
 from lm_eval.task.draws import takes_single_draws
 from lm_eval.task.plan import Example, TaskPlan
+from lm_eval.task.reader import AnswerKey
 from lm_eval.task.scores import ScoreKey, TaskScores
-from lm_eval.task.task import AnswerKey, Task
+from lm_eval.task.task import Task
 
 _SMALLEST_PROBABILITY = 1e-12
 

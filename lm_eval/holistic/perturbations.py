@@ -28,7 +28,8 @@ from lm_eval.holistic.words import (
     swap_words,
 )
 from lm_eval.task.plan import Example, TaskPlan, plan_questions
-from lm_eval.task.task import AnswerKey, Task
+from lm_eval.task.reader import AnswerKey
+from lm_eval.task.task import Task
 
 # The keys that lead to some text. It goes through lists, so ("choices", "text") is every choice.
 Field = tuple[str, ...]

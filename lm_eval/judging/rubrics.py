@@ -31,8 +31,9 @@ from lm_eval.runner.client import ParsedRequest
 from lm_eval.scoring.metrics import metric_name
 from lm_eval.task.draws import scores_each_draw, takes_single_draws
 from lm_eval.task.plan import Example, TaskPlan
+from lm_eval.task.reader import AnswerKey
 from lm_eval.task.scores import TaskScores
-from lm_eval.task.task import AnswerKey, Task
+from lm_eval.task.task import Task
 
 _UNSEEN_IMAGE = "\n[an image, not shown here]\n"
 

@@ -28,11 +28,11 @@ from lm_eval.results.write import SavedDocument, read_samples
 from lm_eval.runner.preflight import TaskPreview
 from lm_eval.runner.run import assess
 from lm_eval.task.documents import Documents, load_splits
-from lm_eval.task.formats import choice_form
+from lm_eval.task.formats import asks_as_letters, choice_form
 from lm_eval.task.plan import Example, TaskPlan, check_scoring
 from lm_eval.task.prompts import FEW_SHOTS, OWN_SHOT
 from lm_eval.task.selection import Selection, TaskSpec
-from lm_eval.task.settings import asks_as_letters, effective_config
+from lm_eval.task.settings import effective_config
 from lm_eval.task.task import Task, build_task
 from lm_eval.task.truncation import (
     ALL_SHOTS_DROPPED,

@@ -16,11 +16,11 @@ from lm_eval.data.downloads import use_mirrored_nltk_data
 from lm_eval.data.questions import with_data_record
 from lm_eval.data.splits import DataLoader, take_rows
 from lm_eval.task.documents import Documents, load_splits
-from lm_eval.task.prompts import Query
-from lm_eval.task.reader import BAD_TARGET, KNOWN_BAD_TARGET
+from lm_eval.task.prompts import Query, Question
+from lm_eval.task.reader import BAD_TARGET, KNOWN_BAD_TARGET, AnswerKey
 from lm_eval.task.selection import Selection, TaskSpec, chosen_ids, eligible_ids
 from lm_eval.task.settings import SCORING_KEYS, check_confinement, effective_config
-from lm_eval.task.task import AnswerKey, Question, Task, build_task
+from lm_eval.task.task import Task, build_task
 
 
 class Example(NamedTuple):
