@@ -1,45 +1,36 @@
 """Rubrics: which metrics are judged, and the prompt that a judge gets for a reply."""
 
-from collections.abc import Callable
-from collections.abc import Iterable
-from collections.abc import Iterator
-from collections.abc import Mapping
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from dataclasses import field
+from dataclasses import dataclass, field
 from functools import cached_property
-from jinja2 import TemplateError
-from jinja2 import UndefinedError
-from lm_eval.config.loader import describe
-from lm_eval.config.loader import function_name
-from lm_eval.config.rubric import Download
-from lm_eval.config.rubric import NamedRubric
-from lm_eval.config.rubric import Scale
-from lm_eval.config.rubric import read_rubric
-from lm_eval.config.rubric import rubric_at
-from lm_eval.config.rubric import rubric_of_entry
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jinja2 import TemplateError, UndefinedError
+
+from lm_eval.config.loader import describe, function_name
+from lm_eval.config.rubric import (
+    Download,
+    NamedRubric,
+    Scale,
+    read_rubric,
+    rubric_at,
+    rubric_of_entry,
+)
 from lm_eval.core.errors import UsageError
 from lm_eval.core.images import IMAGE_MARKER
-from lm_eval.core.records import Doc
-from lm_eval.core.records import Message
+from lm_eval.core.records import Doc, Message
 from lm_eval.data.downloads import download
 from lm_eval.data.templates import compile_template
-from lm_eval.judging.verdicts import CustomForm
-from lm_eval.judging.verdicts import ExtraValue
-from lm_eval.judging.verdicts import Verdict
-from lm_eval.judging.verdicts import VerdictForm
-from lm_eval.judging.verdicts import fenced
+from lm_eval.judging.verdicts import CustomForm, ExtraValue, Verdict, VerdictForm, fenced
 from lm_eval.runner.client import ParsedRequest
 from lm_eval.scoring.metrics import metric_name
 from lm_eval.task.plan import TaskPlan
 from lm_eval.task.reader import AnswerKey
 from lm_eval.task.sample import Sample
 from lm_eval.task.task import Task
-from pathlib import Path
-from typing import Any
-from typing import NamedTuple
-import re
 
 DEFAULT_METRIC = "llm_judge"
 _PLACEHOLDER = "[the candidate's reply]"

@@ -1,70 +1,54 @@
 """Scores a saved run's replies again, with today's task files."""
 
-from collections.abc import Mapping
-from collections.abc import Sequence
+import time
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
 from lm_eval.config.run import RunConfig
 from lm_eval.config.task import TaskConfig
-from lm_eval.core.corrections import CORRECTIONS
-from lm_eval.core.corrections import Corrections
-from lm_eval.core.corrections import MATCH_UPSTREAM
+from lm_eval.core.corrections import CORRECTIONS, MATCH_UPSTREAM, Corrections
 from lm_eval.core.errors import UsageError
 from lm_eval.core.notices import code_of
-from lm_eval.core.records import Doc
-from lm_eval.core.records import Generation
-from lm_eval.core.records import Reply
-from lm_eval.core.records import Request
-from lm_eval.core.records import RequestId
-from lm_eval.core.records import RequestKind
-from lm_eval.core.records import reply_from_json
+from lm_eval.core.records import (
+    Doc,
+    Generation,
+    Reply,
+    Request,
+    RequestId,
+    RequestKind,
+    reply_from_json,
+)
 from lm_eval.core.secrets import without_secrets
 from lm_eval.core.version import __version__
-from lm_eval.data.questions import with_data_record
-from lm_eval.data.questions import with_saved_record
-from lm_eval.data.splits import DataLoader
-from lm_eval.data.splits import take_rows
-from lm_eval.data.splits import use_mirrored_nltk_data
-from lm_eval.models.generation import find_think_end
-from lm_eval.models.generation import split_answer
+from lm_eval.data.questions import with_data_record, with_saved_record
+from lm_eval.data.splits import DataLoader, take_rows, use_mirrored_nltk_data
+from lm_eval.models.generation import find_think_end, split_answer
 from lm_eval.results.encoding import to_json
-from lm_eval.results.read import SavedRun
-from lm_eval.results.read import map_samples
+from lm_eval.results.read import SavedRun, map_samples
 from lm_eval.results.remarks import corrections_on
-from lm_eval.results.schema import RequestRecord
-from lm_eval.results.schema import Results
-from lm_eval.results.schema import SampleRecord
-from lm_eval.results.schema import Trait
-from lm_eval.results.schema import has_trait
+from lm_eval.results.schema import RequestRecord, Results, SampleRecord, Trait, has_trait
 from lm_eval.results.write import Output
 from lm_eval.runner.extension import Extension
 from lm_eval.runner.preflight import TaskPreview
 from lm_eval.runner.run import Evaluation
-from lm_eval.task.documents import Documents
-from lm_eval.task.documents import load_splits
-from lm_eval.task.formats import asks_as_letters
-from lm_eval.task.formats import choice_form
-from lm_eval.task.plan import TaskPlan
-from lm_eval.task.plan import check_scoring
-from lm_eval.task.plan import missing_target
-from lm_eval.task.prompts import FEW_SHOTS
-from lm_eval.task.prompts import OWN_SHOT
+from lm_eval.task.documents import Documents, load_splits
+from lm_eval.task.formats import asks_as_letters, choice_form
+from lm_eval.task.plan import TaskPlan, check_scoring, missing_target
+from lm_eval.task.prompts import FEW_SHOTS, OWN_SHOT
 from lm_eval.task.reader import AnswerKey
-from lm_eval.task.sample import Sample
-from lm_eval.task.sample import Samples
-from lm_eval.task.sample import Variant
-from lm_eval.task.selection import Selection
-from lm_eval.task.selection import TaskSpec
+from lm_eval.task.sample import Sample, Samples, Variant
+from lm_eval.task.selection import Selection, TaskSpec
 from lm_eval.task.settings import effective_config
-from lm_eval.task.task import Task
-from lm_eval.task.task import build_task
-from lm_eval.task.truncation import ALL_SHOTS_DROPPED
-from lm_eval.task.truncation import BOTH_ENDS
-from lm_eval.task.truncation import MIDDLE_CUT
-from lm_eval.task.truncation import PER_CHARACTER
-from lm_eval.task.truncation import SHOTS_DROPPED
-from pathlib import Path
-from typing import Any
-import time
+from lm_eval.task.task import Task, build_task
+from lm_eval.task.truncation import (
+    ALL_SHOTS_DROPPED,
+    BOTH_ENDS,
+    MIDDLE_CUT,
+    PER_CHARACTER,
+    SHOTS_DROPPED,
+)
 
 PROMPT_CHANGED = "prompt_changed"
 _FIND_REASONING = "find_reasoning"

@@ -1,53 +1,26 @@
 """Everything that a run will ask, worked out and checked before any model loads."""
 
-from collections.abc import Callable
-from collections.abc import Iterable
-from collections.abc import Iterator
-from collections.abc import Mapping
-from collections.abc import Sequence
-from dataclasses import dataclass
-from dataclasses import field
-from dataclasses import replace
+import random
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
-from lm_eval.config.loader import ConfigError
-from lm_eval.config.loader import Problem
-from lm_eval.config.loader import describe
+
+from lm_eval.config.loader import ConfigError, Problem, describe
 from lm_eval.config.run import RunConfig
 from lm_eval.config.task import TaskConfig
-from lm_eval.core.errors import UsageError
-from lm_eval.core.errors import did_you_mean
+from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.format import some_of
 from lm_eval.core.notices import Notice
-from lm_eval.core.records import Doc
-from lm_eval.core.records import Prompt
-from lm_eval.core.records import Request
-from lm_eval.core.records import RequestId
-from lm_eval.core.records import drawn_seed
-from lm_eval.core.records import request_seed
+from lm_eval.core.records import Doc, Prompt, Request, RequestId, drawn_seed, request_seed
 from lm_eval.data.questions import with_data_record
-from lm_eval.data.splits import DataLoader
-from lm_eval.data.splits import iter_rows
-from lm_eval.data.splits import use_mirrored_nltk_data
-from lm_eval.task.documents import Documents
-from lm_eval.task.documents import load_splits
+from lm_eval.data.splits import DataLoader, iter_rows, use_mirrored_nltk_data
+from lm_eval.task.documents import Documents, load_splits
 from lm_eval.task.prompts import Question
-from lm_eval.task.reader import AnswerKey
-from lm_eval.task.reader import BAD_TARGET
-from lm_eval.task.reader import KNOWN_BAD_TARGET
-from lm_eval.task.sample import Sample
-from lm_eval.task.sample import SampleStore
-from lm_eval.task.sample import Samples
-from lm_eval.task.sample import Variant
-from lm_eval.task.selection import Selection
-from lm_eval.task.selection import TaskSpec
-from lm_eval.task.selection import chosen_ids
-from lm_eval.task.selection import eligible_ids
-from lm_eval.task.settings import SCORING_KEYS
-from lm_eval.task.settings import check_confinement
-from lm_eval.task.settings import effective_config
-from lm_eval.task.task import Task
-from lm_eval.task.task import build_task
-import random
+from lm_eval.task.reader import BAD_TARGET, KNOWN_BAD_TARGET, AnswerKey
+from lm_eval.task.sample import Sample, Samples, SampleStore, Variant
+from lm_eval.task.selection import Selection, TaskSpec, chosen_ids, eligible_ids
+from lm_eval.task.settings import SCORING_KEYS, check_confinement, effective_config
+from lm_eval.task.task import Task, build_task
 
 NEEDS_TARGET = "needs_target"
 
