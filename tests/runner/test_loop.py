@@ -122,7 +122,7 @@ def two_tasks(folder):
         [],
         ["--num_fewshot", 2, "--apply_chat_template"],
         ["--num_fewshot", 1, "--trials", 2, "--holistic", "calibration,efficiency"],
-        ["--perturb", "lowercase", "--judge", "dummy"],
+        ["--perturb", "case", "--judge", "dummy"],
     ],
     ids=["plain", "chat", "trials", "judged"],
 )
