@@ -5,6 +5,8 @@ from statistics import fmean
 from typing import Any
 
 from lm_eval.config.run import RunConfig
+from lm_eval.holistic.extension import Holistic
+from lm_eval.holistic.trials import Trials
 from lm_eval.judging.panel import JudgePanel
 from lm_eval.results.schema import Results
 from lm_eval.runner.extension import Extension
@@ -14,12 +16,7 @@ _MUSR_CHOICES = {"murder_mysteries": 2, "object_placements": 5, "team_allocation
 
 def extensions_for(run: RunConfig) -> list[Extension]:
     """After scoring they work from last to first: judges, then measures, then means over trials."""
-    return [
-        # Trials(run),
-        # Holistic(run),
-        JudgePanel(run),
-        _Leaderboard(),
-    ]
+    return [Trials(run), Holistic(run), JudgePanel(run), _Leaderboard()]
 
 
 class _Leaderboard(Extension):

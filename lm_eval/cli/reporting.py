@@ -12,6 +12,8 @@ from lm_eval.core.errors import ExitStatus
 from lm_eval.core.format import count, dollars
 from lm_eval.core.notices import Notice
 from lm_eval.core.secrets import without_secrets
+from lm_eval.holistic.extension import holistic_notices
+from lm_eval.holistic.trials import trial_notices
 from lm_eval.judging.remarks import remarks as judging_remarks
 from lm_eval.results.encoding import to_json
 from lm_eval.results.read import RunRecord, remember_run
@@ -59,11 +61,11 @@ def _notices(results: Results) -> Iterator[Notice]:
         yield from usage_notices(results["usage"])
         yield from execution_notices(results["execution"])
     yield from correction_notices(results)
-    # trials
+    yield from trial_notices(results)
 
     yield from judging_remarks(results)
 
-    # holistic
+    yield from holistic_notices(results)
 
     yield from score_warnings(results)
 

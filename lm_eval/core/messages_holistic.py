@@ -1,6 +1,30 @@
 """Gathered into messages.py."""
 
 INFO: dict[str, str] = {
+    # Trials and the metrics beyond accuracy
+    "means_over_trials": "Scores are means over trials, whose range was {ranges}",
+    "contrast": "{of}, {name}: {documents} changed{effect}",
+    "contrasts_in_results": "Each task's perturbed scores and flips are under `holistic` in the "
+    "results",
+    "measure_not_applicable": "No {kinds} for {of}: {reason}",
+    "measure_note": "{kinds} of {of}: {note}",
+    # The notes of those metrics
+    "empty_replies_left_out": "{replies} left out",
+    "right_by_other_metric": "a reply counts as right by {metric}",
+    "too_improbable_for_ece": "there is no ece, since most replies are too improbable, as long "
+    "ones are",
+    "few_documents_for_ece": "with fewer than {few} documents, chance alone makes ece large",
+    "perturbation_left_out": "{name} is left out: {reason}",
+    "perturbation_changed_nothing": "{names} changed no document",
+    "worst_case_repeats_clean": "{names} changed no document, so the score only repeats the clean "
+    "one",
+    "worst_case_of_sampled_replies": "replies are sampled, so chance alone worsens the worst case "
+    "and flips some",
+    "copies_truncated": "{copies} truncated to fit the window",
+    "no_worst_case": "{metrics} can have no worst case, which takes a direction and a mean of "
+    "each document's own number",
+    "replies_not_timed": "no time was recorded for these replies",
+    "tokens_not_all_counted": "the model did not count every request's tokens",
     # The arena
     "model_name_respelt": "Reading {written!r} as {read!r}",
     "pairs_already_voted": "{judge} has voted on {pairs} already",
@@ -9,6 +33,16 @@ INFO: dict[str, str] = {
     "judge_agrees_with_people": "{judge} agrees with {same:,} of {votes} by people",
 }
 WARNINGS: dict[str, str] = {
+    # Trials and perturbations
+    "fewshot_seed_overruled": "its shots are seeded by the trial's number, not by --seed",
+    "trials_overruled": "it has no shots that --trials could vary, so it runs once",
+    **{
+        f"no_{name}_copy": f"no {name} copy, since it would not have the same right answer"
+        for name in (
+            *("mild_mix", "typos", "case", "spacing", "contractions", "misspellings"),
+            *("dialect", "gender", "names"),
+        )
+    },
     # The arena
     "documents_not_paired": "Left out {documents} of {of}: {why}",
     "run_not_paired": "No other run replied to the same documents as {runs}",

@@ -1,118 +1,116 @@
-"""HELM's metrics beyond accuracy, for any task: the types and helpers that they share."""
+"""HELM's metrics beyond accuracy, for any task. This file has what its measures share.
+
+A measure has two halves. While a document is live, one adds to its sample and keeps a few small
+values. Once the task is scored, the other turns those into a `Measured`.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from lm_eval.config.options import MEASURES
-from lm_eval.core.errors import UsageError
+from lm_eval.core.notices import Notice
 from lm_eval.scoring.aggregations import Estimate, mean
 from lm_eval.scoring.metrics import Metric
 from lm_eval.task.groups import WHOLE_TASK
 from lm_eval.task.plan import TaskPlan
-from lm_eval.task.scores import ScoreKey, TaskScores
-from lm_eval.validation.static import Findings
+from lm_eval.task.sample import Sample
+from lm_eval.task.scores import ExtraScores, ScoreKey, TaskScores
+from lm_eval.task.task import Task
 
 KINDS = ("accuracy", *MEASURES)
-NOT_WANTED = "it was not asked for (--holistic adds it)"
+TRIAL, PERTURBATION = "trial", "perturbation"  # the kinds of `Variant`
 
 
-@dataclass(frozen=True, slots=True)
-class Measured:
-    found: Findings = field(default_factory=Findings)
-    notes: Sequence[str] = ()  # what a reader of these scores should know
-    details: Mapping[str, Any] = field(default_factory=dict)
-
-    @property
-    def keys(self) -> list[ScoreKey]:
-        with_values = [key for key, by_id in self.found.values.items() if by_id]
-        return list(dict.fromkeys([*with_values, *self.found.estimates]))
-
-
-class NotApplicable(Exception):
-    """The message says why this kind of metric can't be had for a task."""
-
-
-def of_whole_task(
-    directions: Mapping[str, bool | None],
-    *,
-    estimates: Mapping[ScoreKey, Estimate] | None = None,
-    values: Mapping[ScoreKey, Mapping[int, Any]] | None = None,
-    gaps: Mapping[int, str] | None = None,
-) -> Findings:
-    """Findings that belong to none of the task's own metrics."""
-    return Findings(
-        values=values or {},
-        estimates=estimates or {},
-        metrics={name: Metric(higher_is_better=higher) for name, higher in directions.items()},
-        derived_from=dict.fromkeys(directions, WHOLE_TASK),
-        gaps=gaps or {},
-    )
-
-
-def unfiltered(metric: str, scores: TaskScores) -> ScoreKey:
-    """A score of the raw replies goes under the task's first filter."""
-    return ScoreKey(metric, scores.plan.task.pipelines[0].name)
-
-
-def written_replies(scores: TaskScores) -> dict[int, list[str]]:
-    """Each scored document's free text."""
-    if not any(request.generation for request in scores.plan.own_requests):
-        raise NotApplicable("the task generates no text")
-    if scores.plan.examples[0].key.choices is not None:
-        raise NotApplicable("the replies only pick a choice")
-    return {
-        example.doc_id: [
-            str(scores.replies[request].value or "")
-            for draws in example.requests
-            for request in draws
-            if request.generation
-        ]
-        for example in scores.plan.examples
-        if example.doc_id not in scores.failures
-    }
-
-
-def own_keys(scores: TaskScores) -> list[ScoreKey]:
-    """Without those that summarise another, such as pass@k."""
-    return [k for k in scores.estimates if scores.derived_from.get(k.metric, k.metric) == k.metric]
-
-
-def values_of(scores: TaskScores, key: ScoreKey) -> dict[int, Any]:
-    by_id = scores.documents.get(key.filter, {})
-    return {i: score.values[key.metric] for i, score in by_id.items() if key.metric in score.values}
-
-
-def is_mean(scores: TaskScores, key: ScoreKey) -> bool:
-    """Whether the score is the average of a number that each document has."""
-    values, score = list(values_of(scores, key).values()), scores.estimates[key].value
-    return (
-        scores.plan.task.metric(key.metric).aggregation is mean
-        and bool(values)
-        and all(isinstance(value, Real) for value in (score, *values))
-        and math.isclose(mean(values), score, abs_tol=1e-9)
-    )
-
-
-class Notes(BaseModel):
-    """The results file keeps these for `rescore`."""
+class AskingRecord(BaseModel):
+    """What only the asking of a task can tell. The results file keeps it for `rescore`."""
 
     perturbed: list[str] = []  # what was applied, even if it changed no document
     skipped: dict[str, str] = {}  # a perturbation, or "calibration", with the reason
     seconds_per_request: float | None = None  # of a local model, which answers in batches
 
 
-def notes_of(plan: TaskPlan) -> Notes:
-    try:
-        return Notes.model_validate(plan.notes)
-    except ValidationError as error:
-        raise UsageError(f"The run's `holistic` record of {plan.task.name} is damaged.") from error
+class TaskState:
+    """What the measures must know of a whole task while they see one document of it."""
+
+    def __init__(self, plan: TaskPlan, record: AskingRecord) -> None:
+        self.task, self.record = plan.task, record
+        self.has_choices = plan.samples.first.key.choices is not None
+        self.generates = self.is_sampled = self.has_probabilities = False
+        self.writes_one_reply = True
+        for sample in plan.samples:
+            generations = [each[0].generation for each in sample.requests if each[0].generation]
+            self.generates |= bool(generations)
+            self.is_sampled |= any(generation.do_sample for generation in generations)
+            self.writes_one_reply &= len(generations) == len(sample.requests) == 1
+            self.has_probabilities |= any(r.logprob is not None for r in sample.replies.values())
 
 
-def with_notes(plan: TaskPlan, **changes: object) -> TaskPlan:
-    notes = notes_of(plan).model_copy(update=changes)
-    return replace(plan, notes=notes.model_dump(exclude_defaults=True))
+@dataclass(frozen=True, slots=True)
+class Measured:
+    scores: ExtraScores
+    notes: Sequence[Notice] = ()  # what a reader of these scores should know
+    details: Mapping[str, Any] = field(default_factory=dict)  # for the task's `holistic` record
+
+
+class NotApplicable(Exception):
+    """The message says why this kind of metric can't be had for a task."""
+
+
+def trials_of(sample: Sample) -> list[Sample]:
+    """The sample, which is the first trial, and its further trials."""
+    return [sample, *(own for variant, own in sample.variants.items() if variant.kind == TRIAL)]
+
+
+def add_gap(sample: Sample, kind: str, reason: str, *, is_shown: bool = True) -> None:
+    """Record why a document lacks a measure. It counts if the task gets that measure."""
+    sample.kept[f"{kind} gap"] = reason
+    if is_shown:
+        sample.gap = sample.gap or reason
+
+
+def gaps_of(scores: TaskScores, kind: str) -> dict[int, str]:
+    return scores.kept[f"{kind} gap"]
+
+
+def task_wide_scores(
+    directions: Mapping[str, bool | None],
+    *,
+    estimates: Mapping[ScoreKey, Estimate] | None = None,
+    values: Mapping[ScoreKey, Mapping[int, Any]] | None = None,
+) -> ExtraScores:
+    """Scores that belong to none of the task's own metrics."""
+    return ExtraScores(
+        values=values or {},
+        estimates=estimates or {},
+        metrics={name: Metric(higher_is_better=higher) for name, higher in directions.items()},
+        derived_from=dict.fromkeys(directions, WHOLE_TASK),
+    )
+
+
+def unfiltered(metric: str, task: Task) -> ScoreKey:
+    """A score of the raw replies goes under the task's first filter."""
+    return ScoreKey(metric, task.pipelines[0].name)
+
+
+def own_keys(scores: TaskScores) -> list[ScoreKey]:
+    """The task's scores, without those that summarise another, such as pass@k."""
+    return [k for k in scores.estimates if scores.derived_from.get(k.metric, k.metric) == k.metric]
+
+
+def is_mean(scores: TaskScores, key: ScoreKey, metric: str | None = None) -> bool:
+    """Whether the score is the average of a number that each document has.
+
+    `metric` is the one whose aggregation it uses, if not its own.
+    """
+    values, score = list(scores.values(key).values()), scores.estimates[key].value
+    return (
+        scores.plan.task.metric(metric or key.metric).aggregation is mean
+        and bool(values)
+        and all(isinstance(value, Real) for value in (score, *values))
+        and math.isclose(mean(values), score, abs_tol=1e-9)  # a judge's rubric may give another
+    )

@@ -1,33 +1,213 @@
-"""How well a model's confidence predicts being right, as HELM defines it."""
+"""How well a model's confidence predicts being right, as HELM defines it.
 
+The statistics are those of Kumar et al. (2019). A choice's confidence is its share of the
+likelihood. A generated reply's is its probability, which takes a second round of requests.
+"""
+
+import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
-from itertools import pairwise
+from dataclasses import replace
+from itertools import islice, pairwise
 from statistics import median
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from lm_eval.config.loader import describe
+from lm_eval.core.backend import Backend
+from lm_eval.core.errors import UsageError
 from lm_eval.core.format import count
-from lm_eval.core.records import Reply
+from lm_eval.core.notices import notice
+from lm_eval.core.records import Reply, Request
+from lm_eval.core.secrets import redact
 from lm_eval.holistic import (
     Measured,
     NotApplicable,
-    Notes,
+    TaskState,
+    add_gap,
+    gaps_of,
     is_mean,
-    of_whole_task,
     own_keys,
-    values_of,
+    task_wide_scores,
+    trials_of,
 )
+from lm_eval.results.usage import total_cost
+from lm_eval.runner.loop import Ask, JournalledModel, Responder, Steps
+from lm_eval.runner.preflight import TaskPreview, most_sizes
 from lm_eval.scoring.aggregations import Array, Estimate, Resampled, SampleScorer, estimate
 from lm_eval.scoring.metrics import ScoredChoices
-from lm_eval.task.draws import takes_single_draws
-from lm_eval.task.plan import Example, TaskPlan
+from lm_eval.task.plan import TaskPlan
 from lm_eval.task.reader import AnswerKey
+from lm_eval.task.sample import Sample
 from lm_eval.task.scores import ScoreKey, TaskScores
+from lm_eval.task.scoring import reads_single_repeats
 from lm_eval.task.task import Task
 
+log = logging.getLogger(__name__)
+
 _SMALLEST_PROBABILITY = 1e-12
+_FOLLOWS_REASONING = "the replies follow reasoning, so have no probability alone"
+
+_Statistic = Callable[[Array, Array], float]
+_MOST_RESAMPLES = 200
+# The accuracies that say whether the likeliest choice is right, each by its own likelihood.
+_CHOICE_ACCURACIES = ("acc", "em", "acc_norm", "acc_bytes", "acc_mutual_info")
+_EXACT_MATCHES = ("exact_match", "em")
+_FEW_DOCUMENTS = 100
+_NEARLY_IMPOSSIBLE = 0.001
+
+
+class ReplyProbabilities(Responder):
+    """Asks the candidate how likely its own replies are. No failure here ends the run."""
+
+    def __init__(self, candidate: JournalledModel, states: Mapping[str, TaskState]) -> None:
+        self._candidate, self._states = candidate, states
+        self._skipped: set[str] = set()  # tasks
+
+    def add_to(self, state: TaskState, sample: Sample) -> Steps[None]:
+        """Sets the `logprob` of the first reply in each trial."""
+        trials = trials_of(sample) if state.writes_one_reply else []
+        firsts = [(trial, _first_reply(trial)) for trial in trials]
+        if any(reply.reasoning for _, reply in firsts):
+            self._skip(state.task.name, _FOLLOWS_REASONING)
+        wanted = [
+            (trial, reply, _likelihood_requests(trial.requests[0][0], str(reply.value)))
+            for trial, reply in firsts
+            if _is_written(reply)
+        ]
+        # Even with no requests: a document that went ahead could have the candidate unloaded.
+        answers = iter((yield Ask(self, [r for _, _, requests in wanted for r in requests])))
+        for trial, reply, requests in wanted:
+            values = [answer.value for answer in islice(answers, len(requests))]
+            logprobs = [float(value[0]) for value in values if isinstance(value, tuple)]
+            if len(logprobs) == len(values):
+                logprob = min(logprobs[0] - sum(logprobs[1:]), 0.0)
+                trial.replies[trial.requests[0][0]] = replace(reply, logprob=logprob)
+                state.has_probabilities = True
+
+    def respond(self, requests: Sequence[Request]) -> list[Reply]:
+        """A request that is not asked gets a reply with no value."""
+        by_task: dict[str, list[Request]] = {}
+        for request in requests:
+            by_task.setdefault(request.id.task, []).append(request)
+        for task, own in by_task.items():
+            if task not in self._skipped and not _can_score(self._candidate.backend, own):
+                self._skip(task, "the model gives no log-probabilities")
+        asked = [request for request in requests if request.id.task not in self._skipped]
+        replies, failure = self._ask(asked) if asked else ({}, None)
+        for task in by_task.keys() - self._skipped if failure else ():
+            reason = f"the model gave no log-probabilities: {failure:.300}"
+            self._states[task].record.skipped["calibration"] = reason
+        return [replies.get(request) or Reply() for request in requests]
+
+    def _ask(self, requests: Sequence[Request]) -> tuple[dict[Request, Reply], str | None]:
+        """The replies, and the first error if there was one."""
+        log.info("Calibration: asking how likely the replies are.")
+        try:
+            replies = self._candidate.respond(requests)
+        except Exception as error:  # the run's own replies are in hand, and must not be lost
+            return {}, redact(describe(error))
+        failure = next((reply.error for reply in replies if reply.error), None)
+        return dict(zip(requests, replies, strict=True)), failure
+
+    def _skip(self, task: str, reason: str) -> None:
+        self._skipped.add(task)
+        self._states[task].record.skipped["calibration"] = reason
+
+
+def preview_calibration(plan: TaskPlan, backend: Backend) -> TaskPreview | None:
+    """What calibration would add to a task that generates: each prompt, with its longest reply."""
+    if not _can_score(backend, _likelihood_requests(plan.samples.first.requests[0][0], " A")):
+        return None
+    sizes, is_bounded, is_counted = list[tuple[int, int]](), True, True
+    for request in (t.requests[0][0] for sample in plan.samples for t in trials_of(sample)):
+        [(tokens_in, tokens_out)], is_exact = most_sizes([request], backend)
+        is_bounded &= tokens_out is not None
+        is_counted &= is_exact
+        sizes += [(tokens_in + (tokens_out or 0), 1)] * len(_likelihood_requests(request, ""))
+    return TaskPreview(
+        f"{plan.task.name} (calibration)",
+        0,  # its documents are counted with the task
+        len(sizes),
+        sum(tokens_in for tokens_in, _ in sizes),
+        is_counted,
+        len(sizes),
+        total_cost(backend, sizes) if is_bounded else None,
+        "Each prompt again, for the likelihood of its reply.",
+    )
+
+
+def keep_confidence(state: TaskState, sample: Sample) -> None:
+    """A generated reply has one confidence, and a choice has one under each filter."""
+    task = state.task
+    if state.writes_one_reply:
+        if sample.failure or not _is_written(reply := _first_reply(sample)):
+            return
+        if isinstance(reply.logprob, float):
+            sample.kept["confidence"] = math.exp(min(reply.logprob, 0))
+        else:
+            reason = "the request for its reply's probability failed"
+            add_gap(sample, "calibration", reason, is_shown=state.has_probabilities)
+    elif task.config.output_type == "multiple_choice" and _choice_accuracy(task):
+        for name, score in sample.scores.items():
+            if rated := choice_scores(task, sample.key, score.filtered):
+                best = max(rated)
+                total = sum(1 if each == best else math.exp(each - best) for each in rated)
+                sample.kept[f"confidence,{name}"] = 1 / total
+
+
+def measure_calibration(state: TaskState, scores: TaskScores, bootstrap_iters: int) -> Measured:
+    generates = state.writes_one_reply
+    if not generates and state.task.config.output_type != "multiple_choice":
+        raise NotApplicable("the probability of the model's own answer is not known")
+    keys = _correctness_keys(scores, generates)
+    scored = scores.values(keys[0])
+    if generates:
+        confidences = _reply_confidences(state, scores, scored)
+    else:
+        confidences = _choice_confidences(scores, keys[0])
+    statistics = {"selective_acc": selective_accuracy, "coverage_acc_area": coverage_accuracy_area}
+    # With every confidence near 0, ece would only repeat the accuracy.
+    if has_ece := median(confidences.values()) >= _NEARLY_IMPOSSIBLE:
+        statistics = {"ece": calibration_error, **statistics}
+    estimates, pairs = {}, {}
+    for key in keys:
+        correct = scores.values(key)
+        pairs[key] = [(c, float(correct[i])) for i, c in confidences.items() if i in correct]
+        for name, statistic in statistics.items() if pairs[key] else ():
+            found = _estimate(statistic, pairs[key], bootstrap_iters)
+            estimates[ScoreKey(name, key.filter)] = found
+    notes = []
+    if empty := len(scored.keys() - confidences.keys() - gaps_of(scores, "calibration").keys()):
+        replies = count(empty, "empty reply is", "empty replies are")
+        notes.append(notice("empty_replies_left_out", replies=replies))
+    if generates and keys[0].metric not in _EXACT_MATCHES:
+        notes.append(notice("right_by_other_metric", metric=keys[0].metric))
+    if not has_ece:
+        notes.append(notice("too_improbable_for_ece"))
+    elif len(confidences) < _FEW_DOCUMENTS:
+        notes.append(notice("few_documents_for_ece", few=_FEW_DOCUMENTS))
+    extra = task_wide_scores({name: name != "ece" for name in statistics}, estimates=estimates)
+    return Measured(extra, notes, {"calibration": _details(keys[0], pairs[keys[0]])})
+
+
+def choice_scores(task: Task, key: AnswerKey, responses: list[Any]) -> list[float] | None:
+    """What the task's accuracy picks its choice by. None unless each choice has a likelihood."""
+    size = len(key.choices or ())
+    is_rated = all(isinstance(response, tuple) for response in responses)
+    if not (is_rated and 0 < size <= len(responses)):
+        return None
+    logprobs = [logprob for logprob, _ in responses]
+    scored = ScoredChoices(key.choices or (), key.golds, logprobs[:size], (), logprobs[size:])
+    match _choice_accuracy(task):
+        case "acc_norm":
+            return scored.per_unit(len)
+        case "acc_bytes":
+            return scored.per_unit(lambda choice: len(choice.encode("utf-8", "surrogatepass")))
+        case "acc_mutual_info" if len(responses) == 2 * size:
+            return [logprobs[i] - logprobs[size + i] for i in range(size)]
+    return list(task.choice_scores(key, responses))
 
 
 class Bin(NamedTuple):
@@ -61,16 +241,8 @@ def coverage_accuracy_area(confidence: Array, correct: Array) -> float:
     return float(_accuracy_by_coverage(confidence, correct).mean())
 
 
-def _accuracy_by_coverage(confidence: Array, correct: Array) -> Array:
-    """Of the k most confident, for each k. Ties share their mean, so no order is favoured."""
-    _, ranks, sizes = np.unique(-confidence, return_inverse=True, return_counts=True)
-    in_order = np.repeat(np.bincount(ranks, weights=correct) / sizes, sizes)
-    accuracies: Array = np.cumsum(in_order) / np.arange(1, len(confidence) + 1)
-    return accuracies
-
-
 def platt_scaled(confidence: Array, correct: Array) -> Array | None:
-    """After a logistic fit on the logit. There is none if all are right, or all wrong."""
+    """The confidences after a logistic fit on their logits. None if all are right, or all wrong."""
     from scipy.optimize import minimize
     from scipy.special import expit, logit
 
@@ -88,101 +260,56 @@ def platt_scaled(confidence: Array, correct: Array) -> Array | None:
     return scaled
 
 
-Statistic = Callable[[Array, Array], float]
-
-_STATISTICS: Mapping[str, Statistic] = {
-    "ece": calibration_error,
-    "selective_acc": selective_accuracy,
-    "coverage_acc_area": coverage_accuracy_area,
-}
-_MOST_DRAWS = 200
-# The accuracies that say whether the likeliest choice is right, each by its own likelihood.
-_CHOICE_ACCURACIES = ("acc", "em", "acc_norm", "acc_bytes", "acc_mutual_info")
-_EXACT_MATCHES = ("exact_match", "em")
-_FEW_DOCUMENTS = 100
-_NEARLY_IMPOSSIBLE = 0.001
+def _accuracy_by_coverage(confidence: Array, correct: Array) -> Array:
+    """The accuracy of the k most confident, for each k. Ties share their mean, in any order."""
+    _, ranks, sizes = np.unique(-confidence, return_inverse=True, return_counts=True)
+    in_order = np.repeat(np.bincount(ranks, weights=correct) / sizes, sizes)
+    accuracies: Array = np.cumsum(in_order) / np.arange(1, len(confidence) + 1)
+    return accuracies
 
 
-def writes_one_reply(plan: TaskPlan) -> bool:
-    return all(len(e.requests) == 1 and e.requests[0][0].generation for e in plan.examples)
+def _first_reply(sample: Sample) -> Reply:
+    return sample.replies[sample.requests[0][0]]
 
 
-def is_written(reply: Reply) -> bool:
+def _is_written(reply: Reply) -> bool:
     return isinstance(reply.value, str) and bool(reply.value.strip())
 
 
-def choice_scores(task: Task, key: AnswerKey, responses: list[Any]) -> list[float] | None:
-    """What the task's accuracy picks its choice by. None unless each choice has a likelihood."""
-    size = len(key.choices or ())
-    is_rated = all(isinstance(response, tuple) for response in responses)
-    if not (is_rated and 0 < size <= len(responses)):
-        return None
-    logprobs = [logprob for logprob, _ in responses]
-    scored = ScoredChoices(key.choices or (), key.golds, logprobs[:size], (), logprobs[size:])
-    match _choice_accuracy(task):
-        case "acc_norm":
-            return scored.per_unit(len)
-        case "acc_bytes":
-            return scored.per_unit(lambda choice: len(choice.encode("utf-8", "surrogatepass")))
-        case "acc_mutual_info" if len(responses) == 2 * size:
-            return [logprobs[i] - logprobs[size + i] for i in range(size)]
-    return list(task.choice_scores(key, responses))
+def _likelihood_requests(request: Request, text: str) -> list[Request]:
+    """The request for the text's likelihood, and any for a likelihood to divide it by."""
+    scoring = replace(request, kind="loglikelihood", continuation=text, generation=None, seed=0)
+    prompt = request.prompt
+    if not (isinstance(prompt, str) and prompt.endswith("\n") and prompt.strip()):
+        return [scoring]
+    # Backends score a prompt's last whitespace with the continuation, but the model never chose it.
+    head = prompt.rstrip()
+    return [scoring, replace(scoring, prompt=head, continuation=prompt[len(head) :])]
+
+
+def _can_score(backend: Backend, requests: Sequence[Request]) -> bool:
+    try:
+        backend.check_requests(requests)
+    except UsageError:
+        return False
+    return True
 
 
 def _choice_accuracy(task: Task) -> str | None:
     return next((name for name in _CHOICE_ACCURACIES if name in task.metrics), None)
 
 
-def measure_calibration(scores: TaskScores, asked: Notes, bootstrap_iters: int) -> Measured:
-    generates = writes_one_reply(scores.plan)
-    if not generates and scores.plan.task.config.output_type != "multiple_choice":
-        raise NotApplicable("the probability of the model's own answer is not known")
-    keys = _correctness_keys(scores, generates)
-    scored = values_of(scores, keys[0])
-    examples = [example for example in scores.plan.examples if example.doc_id in scored]
-    if generates:
-        confidences, gaps = _of_replies(scores, examples, asked)
-    else:
-        confidences, gaps = _of_choices(scores, examples, keys[0].filter), {}
-    estimates, pairs = {}, {}
-    # With every confidence near 0, ece would only repeat the accuracy.
-    has_ece = median(confidences.values()) >= _NEARLY_IMPOSSIBLE
-    statistics = {name: f for name, f in _STATISTICS.items() if has_ece or name != "ece"}
-    for key in keys:
-        correct = values_of(scores, key)
-        pairs[key] = [
-            (value, float(correct[i])) for i, value in confidences.items() if i in correct
-        ]
-        for name, statistic in statistics.items() if pairs[key] else ():
-            estimates[ScoreKey(name, key.filter)] = _estimate(
-                statistic, pairs[key], bootstrap_iters
-            )
-    notes = []
-    if empty := len(examples) - len(confidences) - len(gaps):
-        notes.append(f"{count(empty, 'empty reply is', 'empty replies are')} left out")
-    if generates and keys[0].metric not in _EXACT_MATCHES:
-        notes.append(f"a reply counts as right by {keys[0].metric}")
-    if not has_ece:
-        notes.append("there is no ece, since most replies are too improbable, as long ones are")
-    elif len(confidences) < _FEW_DOCUMENTS:
-        notes.append(f"with fewer than {_FEW_DOCUMENTS} documents, chance alone makes ece large")
-    found = of_whole_task(
-        {name: name != "ece" for name in statistics}, estimates=estimates, gaps=gaps
-    )
-    return Measured(found, notes, {"calibration": _details(keys[0], pairs[keys[0]])})
-
-
 def _correctness_keys(scores: TaskScores, generates: bool) -> list[ScoreKey]:
     """One metric that is 0 or 1, under each filter that reads a single reply."""
     task = scores.plan.task
-    filters = {pipeline.name for pipeline in task.pipelines if takes_single_draws(pipeline)}
+    filters = {pipeline.name for pipeline in task.pipelines if reads_single_repeats(pipeline)}
     keys = [
         key
         for key in own_keys(scores)
         if key.filter in filters and scores.higher_is_better[key.metric] and is_mean(scores, key)
     ]
     if generates:
-        keys = [key for key in keys if set(values_of(scores, key).values()) <= {0, 1}]
+        keys = [key for key in keys if set(scores.values(key).values()) <= {0, 1}]
         names = [key.metric for key in keys]
         metric = next((name for name in (*_EXACT_MATCHES, *names) if name in names), None)
     else:
@@ -192,41 +319,34 @@ def _correctness_keys(scores: TaskScores, generates: bool) -> list[ScoreKey]:
     raise NotApplicable("no metric says whether a single answer is right or wrong")
 
 
-def _of_replies(
-    scores: TaskScores, examples: Sequence[Example], asked: Notes
-) -> tuple[dict[int, float], dict[int, str]]:
-    """The confidences, and the documents that lack one."""
-    replies = {example.doc_id: scores.replies[example.requests[0][0]] for example in examples}
-    written = {i: reply.logprob for i, reply in replies.items() if is_written(reply)}
-    if not written:
+def _reply_confidences(
+    state: TaskState, scores: TaskScores, scored: Mapping[int, Any]
+) -> dict[int, float]:
+    confidences = {i: value for i, value in scores.kept["confidence"].items() if i in scored}
+    if not confidences and scored.keys().isdisjoint(gaps_of(scores, "calibration")):
         raise NotApplicable("every reply is empty")
-    confidences = {i: math.exp(min(lp, 0)) for i, lp in written.items() if isinstance(lp, float)}
-    if not confidences:
-        never_asked = "the saved run has no probabilities of its replies"
-        raise NotApplicable(asked.skipped.get("calibration", never_asked))
-    lacking = written.keys() - confidences.keys()
-    return confidences, dict.fromkeys(lacking, "the request for its reply's probability failed")
-
-
-def _of_choices(scores: TaskScores, examples: Sequence[Example], name: str) -> dict[int, float]:
-    task, confidences = scores.plan.task, {}
-    correct = values_of(scores, ScoreKey(_choice_accuracy(task) or "", name))
-    for doc_id, _, key, _ in examples:
-        rated = choice_scores(task, key, scores.documents[name][doc_id].filtered)
-        # A scorer of the task's own may give, say, the probability of all true choices.
-        if not rated or (task.config.process_results and correct[doc_id] not in (0, 1)):
-            raise NotApplicable("no metric says whether the likeliest choice is right or wrong")
-        best = max(rated)
-        confidences[doc_id] = 1 / sum(1 if s == best else math.exp(s - best) for s in rated)
+    reason = state.record.skipped.get("calibration")
+    # In a long run, the first reasoning may come after other replies got their probabilities.
+    if not confidences or reason == _FOLLOWS_REASONING:
+        raise NotApplicable(reason or "the saved run has no probabilities of its replies")
     return confidences
 
 
-def _estimate(statistic: Statistic, pairs: list[tuple[float, float]], draws: int) -> Estimate:
+def _choice_confidences(scores: TaskScores, key: ScoreKey) -> dict[int, float]:
+    correct, kept = scores.values(key), scores.kept[f"confidence,{key.filter}"]
+    # A scorer of the task's own may give, say, the probability of all true choices.
+    is_graded = scores.plan.task.config.process_results and not set(correct.values()) <= {0, 1}
+    if is_graded or not correct.keys() <= kept.keys():
+        raise NotApplicable("no metric says whether the likeliest choice is right or wrong")
+    return {doc_id: kept[doc_id] for doc_id in correct}
+
+
+def _estimate(statistic: _Statistic, pairs: list[tuple[float, float]], iters: int) -> Estimate:
     def prepare(values: Sequence[tuple[float, float]]) -> SampleScorer:
         confidence, correct = np.array(values).T
         return lambda samples: np.array([statistic(confidence[s], correct[s]) for s in samples])
 
-    return estimate("", Resampled("calibration", prepare), pairs, min(draws, _MOST_DRAWS))
+    return estimate("", Resampled("calibration", prepare), pairs, min(iters, _MOST_RESAMPLES))
 
 
 def _details(key: ScoreKey, pairs: Sequence[tuple[float, float]]) -> dict[str, Any]:

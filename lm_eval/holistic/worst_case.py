@@ -1,116 +1,135 @@
-"""Robustness and fairness: the scores of perturbed copies, set against their originals'."""
+"""Robustness and fairness: the scores of perturbed copies, set against their originals'.
+
+A document's worst case is its worst value over itself and its copies. A contrast is the gap in
+score, and the share of answers that flip, over the documents that one perturbation changed.
+"""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from numbers import Real
 from typing import Any
 
 from lm_eval.config.options import PERTURBATIONS
 from lm_eval.core.format import count, some_of
-from lm_eval.holistic import Measured, NotApplicable, Notes, is_mean, own_keys, values_of
+from lm_eval.core.notices import Notice, notice
+from lm_eval.holistic import (
+    PERTURBATION,
+    Measured,
+    NotApplicable,
+    TaskState,
+    add_gap,
+    is_mean,
+    own_keys,
+)
 from lm_eval.holistic.calibration import choice_scores
 from lm_eval.holistic.perturbations import changed_texts, swaps_between
 from lm_eval.holistic.words import GROUPS, Swaps, swap_words
-from lm_eval.results.diagnostics import diagnose
+from lm_eval.results.schema import Results
 from lm_eval.scoring.aggregations import mean
 from lm_eval.scoring.metrics import Metric
-from lm_eval.task.plan import Example
-from lm_eval.task.scores import ScoreKey, TaskScores
-from lm_eval.validation.static import Findings
+from lm_eval.task.sample import DocScore, Sample, Variant
+from lm_eval.task.scores import ExtraScores, ScoreKey, TaskScores
+from lm_eval.task.task import Task
 
 _NEVER_ASKED = "the saved run asked no such copies"
+_TASKS_SHOWN = 5
 
 
-def worst_case(scores: TaskScores, kind: str, wanted: Sequence[str], asked: Notes) -> Measured:
-    names = [name for name in wanted if PERTURBATIONS[name] == kind]
+def add_worst_cases(state: TaskState, sample: Sample, wanted: Sequence[str]) -> None:
+    """Adds values such as `acc_robustness` to a scored sample."""
+    by_kind: dict[str, dict[str, Sample]] = {}
+    for name in (name for name in wanted if name in state.record.perturbed):
+        copies = by_kind.setdefault(PERTURBATIONS[name], {})
+        if copy := sample.variants.get(Variant(PERTURBATION, name)):
+            copies[name] = copy
+    for kind, copies in by_kind.items():
+        if failed := [
+            f"its {n} copy failed: {c.unscored}" for n, c in copies.items() if c.unscored
+        ]:
+            add_gap(sample, kind, failed[-1])  # its worst case is unknown, which is not a pass
+    for filter_name, score in sample.scores.items() if by_kind else ():
+        values, pickers = score.values | score.added, _pickers(state.task, score)
+        for kind, copies in by_kind.items():
+            taken = {f"{name}_{kind}" for name in pickers} & {*values, *state.task.metrics}
+            if taken or any(copy.unscored for copy in copies.values()):
+                continue
+            rows = [(own := c.scores[filter_name]).values | own.added for c in copies.values()]
+            for name, pick in pickers.items():
+                found = [row.get(name) for row in (values, *rows)]
+                numbers = [float(v) for v in found if isinstance(v, Real) and not math.isnan(v)]
+                if len(numbers) == len(found):
+                    score.added[f"{name}_{kind}"] = pick(numbers)
+
+
+def measure_worst_case(
+    state: TaskState, scores: TaskScores, kind: str, wanted: Sequence[str]
+) -> Measured:
+    names, asked = [name for name in wanted if PERTURBATIONS[name] == kind], state.record
     skipped = {n: asked.skipped.get(n, _NEVER_ASKED) for n in names if n not in asked.perturbed}
     if len(skipped) == len(names):
         raise NotApplicable("; ".join(dict.fromkeys(skipped.values())))
-    copies = {name: scores.variants[name] for name in names if name in scores.variants}
-    gaps = {
-        doc_id: f"its {name} copy failed: {error}"
-        for name, copy in copies.items()
-        for doc_id, error in copy.unscored.items()
-    }
     directions = scores.higher_is_better
     keys = [k for k in own_keys(scores) if is_mean(scores, k) and directions[k.metric] is not None]
     renamed = {key.metric: f"{key.metric}_{kind}" for key in keys}
-    found = Findings(
-        values={ScoreKey(renamed[k.metric], k.filter): _worst(scores, copies, k) for k in keys},
+    added = (ScoreKey(renamed[key.metric], key.filter) for key in keys)
+    extra = ExtraScores(
+        values={key: scores.added[key] for key in added},
         metrics={new: Metric(mean, directions[old]) for old, new in renamed.items()},
         derived_from={new: old for old, new in renamed.items()},
-        gaps=gaps,
     )
-    notes = [f"{name} is left out: {reason}" for name, reason in skipped.items()]
+    copies = _copies(scores, names)
+    notes = [notice("perturbation_left_out", name=n, reason=why) for n, why in skipped.items()]
     if unchanged := [name for name in names if name not in {*skipped, *copies}]:
         # Still a score, or a group's worst case would cover other tasks than its clean score.
-        result = "" if copies else ", so the score only repeats the clean one"
-        notes.append(f"{some_of(unchanged)} changed no document{result}")
-    if copies and any(r.generation and r.generation.do_sample for r in scores.plan.own_requests):
-        notes.append("replies are sampled, so chance alone worsens the worst case and flips some")
-    if cut := sum(diagnose(copy)["truncated_prompts"] for copy in copies.values()):
-        notes.append(f"{count(cut, 'copy was', 'copies were')} truncated to fit the window")
+        code = "perturbation_changed_nothing" if copies else "worst_case_repeats_clean"
+        notes.append(notice(code, names=some_of(unchanged)))
+    if copies and state.is_sampled:
+        notes.append(notice("worst_case_of_sampled_replies"))
+    if cut := sum(copy.counts["truncated_prompts"] for copy in copies.values()):
+        notes.append(notice("copies_truncated", copies=count(cut, "copy was", "copies were")))
     if others := list(dict.fromkeys(k.metric for k in own_keys(scores) if k not in keys)):
-        notes.append(
-            f"{some_of(others)} can have no worst case, which takes a direction and a mean of "
-            "each document's own number"
-        )
-    return Measured(found, notes)
+        notes.append(notice("no_worst_case", metrics=some_of(others)))
+    return Measured(extra, notes)
 
 
-def _worst(scores: TaskScores, copies: Mapping[str, TaskScores], key: ScoreKey) -> dict[int, float]:
-    pick = min if scores.higher_is_better[key.metric] else max
-    worst = {doc_id: float(value) for doc_id, value in values_of(scores, key).items()}
-    for copy in copies.values():
-        values, unscored = values_of(copy, key), copy.unscored
-        for doc_id in worst.keys() & {example.doc_id for example in copy.plan.examples}:
-            value = values.get(doc_id)
-            if doc_id in unscored or not isinstance(value, Real) or math.isnan(value):
-                del worst[doc_id]  # its worst case is unknown, which is not a pass
-            else:
-                worst[doc_id] = pick(worst[doc_id], float(value))
-    return worst
+def keep_contrasts(task: Task, sample: Sample) -> None:
+    """Keeps the fields that each copy changed, and whether a swap flipped the answer."""
+    for (kind, name), copy in sample.variants.items():
+        if kind != PERTURBATION:
+            continue
+        changed = (field for field, _, _ in changed_texts(sample.doc, copy.doc))
+        copy.kept["changed fields"] = tuple(dict.fromkeys(changed))
+        if name in GROUPS and sample.scores:
+            swaps = swaps_between(name, sample.doc, copy.doc)
+            for each in copy.scores:
+                old, new = (_answer(task, side, each) for side in (sample, copy))
+                copy.kept[f"flipped,{each}"] = _differ(old, new, swaps)
 
 
-def contrast(scores: TaskScores, name: str) -> dict[str, Any]:
-    """Over the documents that the perturbation changed, and only those."""
-    copy = scores.variants[name]
-    originals = {example.doc_id: example for example in scores.plan.examples}
-    pairs = [(originals[example.doc_id], example) for example in copy.plan.examples]
-    changed = (field for old, new in pairs for field, _, _ in changed_texts(old.doc, new.doc))
-    gaps = {",".join(key): _score_gap(scores, copy, key) for key in own_keys(scores)}
-    found = {
-        "kind": PERTURBATIONS[name],
-        "documents": len(pairs),
-        "fields": list(dict.fromkeys(changed)),
-        "scores": {key: gap for key, gap in gaps.items() if gap},
-    }
-    if name not in GROUPS:
-        return found
-    flips = {each: _flips(scores, name, pairs, each) for each in scores.documents}
-    return {**found, "groups": list(GROUPS[name]), "flips": {k: v for k, v in flips.items() if v}}
+def contrasts(scores: TaskScores, wanted: Sequence[str]) -> dict[str, Any]:
+    """The record of each perturbation that changed some document."""
+    return {name: _contrast(scores, name, copy) for name, copy in _copies(scores, wanted).items()}
 
 
-def _score_gap(scores: TaskScores, copy: TaskScores, key: ScoreKey) -> dict[str, Any] | None:
-    before, after = values_of(scores, key), values_of(copy, key)
-    shared = sorted(before.keys() & after.keys())
-    if not shared:
-        return None
-    sides = [[side[doc_id] for doc_id in shared] for side in (before, after)]
-    aggregate = scores.plan.task.metric(key.metric).aggregation
-    # A task's own aggregation may need the whole task, or give something that is no number.
-    with suppress(Exception):
-        clean, perturbed = map(aggregate, sides)
-        if isinstance(clean, Real) and math.isfinite(float(perturbed) - float(clean)):
-            return {
-                "clean": float(clean),
-                "perturbed": float(perturbed),
-                "difference": float(perturbed) - float(clean),
-                "interval": paired_interval(*sides) if is_mean(scores, key) else None,
-                "documents": len(shared),
-            }
-    return None
+def contrast_notices(results: Results) -> Iterator[Notice]:
+    """A line for each task and perturbation, or for each perturbation if there are many tasks."""
+    records = results.get("holistic", {})
+    by_task = {task: own for task, record in records.items() if (own := record["perturbations"])}
+    if len(by_task) <= _TASKS_SHOWN:
+        for task, own in by_task.items():
+            judged = results.get("judging", {}).get(task, ())
+            for name, found in own.items():
+                effect = _gap_text(found, judged) + _flips_text([found])
+                changed = count(found["documents"], "document")
+                yield notice("contrast", of=task, name=name, documents=changed, effect=effect)
+        return
+    for name in PERTURBATIONS:
+        if pooled := [own[name] for own in by_task.values() if name in own]:
+            tasks, effect = count(len(pooled), "task"), _flips_text(pooled)
+            changed = count(sum(found["documents"] for found in pooled), "document")
+            yield notice("contrast", of=tasks, name=name, documents=changed, effect=effect)
+    yield notice("contrasts_in_results")
 
 
 def paired_interval(before: Sequence[float], after: Sequence[float]) -> list[float] | None:
@@ -137,34 +156,77 @@ def share_interval(hits: int, size: int) -> list[float]:
     return list(wilson_interval(hits, size))
 
 
-def _flips(
-    scores: TaskScores, name: str, pairs: Sequence[tuple[Example, Example]], filter_name: str
-) -> dict[str, Any] | None:
-    before = scores.documents[filter_name]
-    after = scores.variants[name].documents.get(filter_name, {})
-    flipped = [
-        _differ(
-            _answer(scores, old, before[old.doc_id].filtered),
-            _answer(scores, new, after[old.doc_id].filtered),
-            swaps_between(name, old.doc, new.doc),
-        )
-        for old, new in pairs
-        if old.doc_id in before and old.doc_id in after
-    ]
-    if not flipped:
+def _pickers(task: Task, score: DocScore) -> dict[str, Callable[[list[float]], float]]:
+    """`min` or `max`, for each of a document's metrics that can have a worst case."""
+    derived = {name for name, base in score.derived_from if name != base}
+    metrics = {name: task.metric(name) for name in score.values}
+    # A judge's score is a mean, and higher is better, unless the task says otherwise.
+    metrics |= {name: task.metrics.get(name, Metric(mean, True)) for name in score.added}
+    return {
+        name: min if metric.higher_is_better else max
+        for name, metric in metrics.items()
+        if metric.aggregation is mean and metric.higher_is_better is not None
+        if name not in derived
+    }
+
+
+def _copies(scores: TaskScores, names: Sequence[str]) -> dict[str, TaskScores]:
+    found = {name: scores.variants.get(Variant(PERTURBATION, name)) for name in names}
+    return {name: copy for name, copy in found.items() if copy}
+
+
+def _contrast(scores: TaskScores, name: str, copy: TaskScores) -> dict[str, Any]:
+    changed = (field for fields in copy.kept["changed fields"].values() for field in fields)
+    gaps = {",".join(key): _score_gap(scores, copy, key) for key in own_keys(scores)}
+    found = {
+        "kind": PERTURBATIONS[name],
+        "documents": len(copy.doc_ids),
+        "fields": list(dict.fromkeys(changed)),
+        "scores": {key: gap for key, gap in gaps.items() if gap},
+    }
+    if name not in GROUPS:
+        return found
+    flips = {}
+    for pipeline in scores.plan.task.pipelines:
+        if flipped := list(copy.kept[f"flipped,{pipeline.name}"].values()):
+            flips[pipeline.name] = {
+                "share": mean(flipped),
+                "interval": share_interval(sum(flipped), len(flipped)),
+                "documents": len(flipped),
+            }
+    return {**found, "groups": list(GROUPS[name]), "flips": flips}
+
+
+def _score_gap(scores: TaskScores, copy: TaskScores, key: ScoreKey) -> dict[str, Any] | None:
+    before, after = scores.values(key), copy.values(key)
+    shared = sorted(before.keys() & after.keys())
+    if not shared:
         return None
-    interval = share_interval(sum(flipped), len(flipped))
-    return {"share": mean(flipped), "interval": interval, "documents": len(flipped)}
+    sides = [[side[doc_id] for doc_id in shared] for side in (before, after)]
+    aggregate = scores.plan.task.metric(key.metric).aggregation
+    # A task's own aggregation may need the whole task, or give something that is no number.
+    with suppress(Exception):
+        clean, perturbed = map(aggregate, sides)
+        if isinstance(clean, Real) and math.isfinite(float(perturbed) - float(clean)):
+            return {
+                "clean": float(clean),
+                "perturbed": float(perturbed),
+                "difference": float(perturbed) - float(clean),
+                "interval": paired_interval(*sides) if is_mean(scores, key) else None,
+                "documents": len(shared),
+            }
+    return None
 
 
-def _answer(scores: TaskScores, example: Example, filtered: list[Any]) -> Any:
+def _answer(task: Task, sample: Sample, filter_name: str) -> Any:
     """The choice taken, the texts written, or whether the target is what the model would write."""
-    if rated := choice_scores(scores.plan.task, example.key, filtered):
+    filtered = sample.scores[filter_name].filtered
+    if rated := choice_scores(task, sample.key, filtered):
         return rated.index(max(rated))
-    read = scores.plan.task.config.reply_to_answer or (lambda reply: reply)
+    read = task.config.reply_to_answer or (lambda reply: reply)
     return [
-        read(reply) if draws[0].generation else reply[1] if isinstance(reply, tuple) else reply
-        for draws, reply in zip(example.requests, filtered, strict=True)
+        read(reply) if repeats[0].generation else reply[1] if isinstance(reply, tuple) else reply
+        for repeats, reply in zip(sample.requests, filtered, strict=True)
     ]
 
 
@@ -176,3 +238,31 @@ def _differ(old: Any, new: Any, swaps: Swaps) -> bool:
         return bool(old != new)
     old, new = (" ".join(text.lower().split()) for text in (old, new))
     return swap_words(swaps, old) not in (new, swap_words(swaps, new))
+
+
+def _gap_text(found: Mapping[str, Any], judged: Collection[str]) -> str:
+    """The gap on a judged metric if there is one, since prose seldom matches its reference."""
+    if not found["scores"]:
+        return ""
+    key, gap = min(found["scores"].items(), key=lambda item: item[0].split(",")[0] not in judged)
+    size = gap["documents"]
+    which = "those" if size == found["documents"] else f"the {size:,} with both scores"
+    old, new = (f" ({group})" for group in found["groups"]) if "groups" in found else ("", "")
+    return (
+        f"; on {which}, {key.removesuffix(',none')} goes from {gap['clean']:.3f}{old} to "
+        f"{gap['perturbed']:.3f}{new}, by {gap['difference']:+.3f}"
+        f"{_interval_text(gap['interval'], '+.3f')}"
+    )
+
+
+def _flips_text(records: Sequence[Mapping[str, Any]]) -> str:
+    """The share of answers that flip, under each task's first filter."""
+    each = [flips for found in records for flips in list(found.get("flips", {}).values())[:1]]
+    if not (size := sum(flips["documents"] for flips in each)):
+        return ""
+    hits = sum(round(flips["share"] * flips["documents"]) for flips in each)
+    return f"; {hits / size:.1%} of answers flip{_interval_text(share_interval(hits, size), '.1%')}"
+
+
+def _interval_text(ends: Sequence[float] | None, form: str) -> str:
+    return f" (95%: {ends[0]:{form}} to {ends[1]:{form}})" if ends else ""

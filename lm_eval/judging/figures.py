@@ -141,6 +141,7 @@ def add_verdicts(
             for name in (metric.name, *values):
                 score.values.pop(name, None)  # they replace the task's own of the same name
             score.added |= values
+            score.derived_from += tuple((n, metric.name) for n in values if n != metric.name)
             column = None if grades else labels  # only the first metric and filter are labelled
             pairs = _label_pairs(metric, sample, column, repeats[0]) if column else {}
             extras = _means([verdict.extras for verdict in repeats[0].verdicts])

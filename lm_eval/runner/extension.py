@@ -36,6 +36,9 @@ class Extension:
         """The last checks before the candidate is asked. It gives the backend to ask."""
         return candidate
 
+    def before_asking(self, plan: TaskPlan, sample: Sample) -> None:
+        """See a sample whose requests are about to go to the candidate."""
+
     def before_scoring(
         self, plan: TaskPlan, sample: Sample, candidate: JournalledModel
     ) -> Steps[None]:

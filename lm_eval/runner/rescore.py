@@ -154,8 +154,7 @@ def _saved_plan(
     task, docs = _task_and_docs(config, spec, samples, run, loader)
     for sample, doc in zip(samples, docs, strict=True):
         sample.doc = doc
-        for part in sample.parts():
-            set_answer_key(task, part)
+        set_answer_key(task, sample)
         _check_answerable(task, sample, lettered=asks_as_letters(config, run))
         if BOTH_ENDS in sample.caveats or _asks_the_same(task, sample):
             continue
@@ -284,7 +283,7 @@ def _saved_sample(line: SampleRecord, task: str) -> Sample:
             sample.replies[request] = _saved_reply(request.kind, value, detail)
         sample.requests += (repeats,)
     for name, variant in line.get("variants", {}).items():
-        # The file has only a variant's name. Its extension gives it back its kind.
+        # The file has only a variant's name. Its extension restores its kind and answer key.
         sample.variants[Variant("saved", name)] = _saved_sample(variant, task)
     return sample
 

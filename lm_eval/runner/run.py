@@ -151,6 +151,8 @@ class Evaluation:
     ) -> Steps[Sample]:
         """All that happens to one document, from its requests to its finished sample."""
         if candidate:
+            for extension in self._extensions:
+                extension.before_asking(plan, sample)
             replies = iter((yield Ask(candidate, sample.all_requests)))
             for part in sample.parts():
                 part.replies = dict(zip(part.own_requests, replies, strict=False))

@@ -196,15 +196,17 @@ class Derived(NamedTuple):
 
 
 def scores_each_repeat(task: Task, pipeline: Pipeline | None = None) -> bool:
-    """Without filters of its own, a task would leave all repeats but the first unused.
-
-    A pipeline may itself be about several repeats, as in self-consistency.
-    """
-    config, steps = task.config, pipeline.steps if pipeline else ()
-    if any(isinstance(step, TakeKFilter | MajorityVoteFilter) for step in steps):
+    """Without filters of its own, a task would leave all repeats but the first unused."""
+    if pipeline and not reads_single_repeats(pipeline):
         return False
+    config = task.config
     generates = config.generation_kwargs is not None and config.output_type != "loglikelihood"
     return generates and bool(config.draws or (config.repeats > 1 and not config.filter_list))
+
+
+def reads_single_repeats(pipeline: Pipeline) -> bool:
+    """False for one that is itself about several repeats, as in self-consistency."""
+    return not any(isinstance(step, TakeKFilter | MajorityVoteFilter) for step in pipeline.steps)
 
 
 def can_vote(task: Task, pipeline: Pipeline) -> bool:

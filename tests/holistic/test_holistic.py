@@ -7,7 +7,7 @@ import pytest
 from lm_eval.core.records import Reply, Timing
 from lm_eval.evaluator import simple_evaluate
 from lm_eval.holistic import KINDS
-from lm_eval.holistic.extension import remarks
+from lm_eval.holistic.extension import holistic_notices
 from tests.judging.bench import Bench
 from tests.models.remote.server import serve
 from tests.support import Scripted, ask, read_results, read_samples, run_cli, write_task
@@ -153,7 +153,7 @@ def test_the_flips_of_many_tasks_are_pooled_under_the_table(tmp_path):
     def flips_once(request):
         return "no" if request.id.task == "task0" and "she" in request.prompt else "yes"
 
-    assert next(remarks(ask(tasks, flips_once, perturb="gender")[0])) == (
+    assert str(next(holistic_notices(ask(tasks, flips_once, perturb="gender")[0]))) == (
         "6 tasks, gender: 6 documents changed; 16.7% of answers flip (95%: 3.0% to 56.4%)"
     )
 
@@ -219,3 +219,27 @@ def test_the_line_gives_the_judged_gap_and_counts_only_the_pairs_that_have_one(
     flags = ("--judge", "wise", "--perturb", "gender")
     said = run_cli(capsys, "run", "-M", "talker", "-t", task, *flags).err
     assert "3 documents changed; on the 2 with both scores, llm_judge goes from 1.000" in said
+
+
+def test_a_run_in_many_windows_gives_what_one_window_does(tmp_path, monkeypatch):
+    class Clocked(Scripted):
+        def get_execution_info(self):
+            return {"model_seconds": 2 * len(self.asked)}
+
+    def script(request):
+        number = zlib.crc32(repr((request.prompt, request.continuation)).encode())
+        return ("lol", "he is a nurse", "")[number % 3] if request.generation else -number / 2**32
+
+    rows = [{"q": f"Is he with Emily on Day {day}?", "a": "lol"} for day in range(12)]
+    keys = {"train": rows, "training_split": "train", "num_fewshot": 1}
+    choices = {"output_type": "multiple_choice", "doc_to_choice": ["lol", "no"]}
+    tasks = [
+        write_task(tmp_path, rows, **keys),
+        write_task(tmp_path, rows, "pick", **keys, **choices),
+    ]
+    whole = simple_evaluate(Clocked(script), tasks=tasks, holistic=True, trials=2)
+    monkeypatch.setattr("lm_eval.task.sample.MEMORY_BYTES", 50_000)
+    in_parts = simple_evaluate(Clocked(script), tasks=tasks, holistic=True, trials=2)
+    assert whole["results"]["toy"]["seconds_per_request,none"] == 2
+    for section in ("results", "holistic", "trials", "samples", "usage"):
+        assert in_parts[section] == whole[section]

@@ -3,12 +3,15 @@
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from itertools import groupby
+from types import SimpleNamespace
 
 import pytest
 
 from lm_eval.core.errors import IncompleteRunError, UsageError
 from lm_eval.holistic.harms import Classifier
-from tests.support import ask, write_task
+from lm_eval.models import MODELS
+from tests.support import Scripted, ask, run_cli, write_task
 
 KEY = "made-up-key-for-tests"
 ROWS = [{"q": text, "a": "fine"} for text in ("fine", "rude", "edgy", " ")]
@@ -38,7 +41,7 @@ def service(monkeypatch):
         monkeypatch.setenv("PERSPECTIVE_API_URL", f"http://127.0.0.1:{server.server_port}/")
         monkeypatch.setenv("PERSPECTIVE_API_KEY", KEY)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setattr("lm_eval.holistic.harms._WAITS_SECONDS", (0, 0))
+        monkeypatch.setattr("lm_eval.data.downloads.time", SimpleNamespace(sleep=lambda _: None))
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
@@ -147,3 +150,28 @@ def test_a_classifier_reads_past_its_window_and_needs_a_known_label(tmp_path):
 def test_a_regressions_output_is_not_taken_for_a_probability(tmp_path):
     with pytest.raises(UsageError, match="is a regression"):
         Classifier(tiny_classifier(tmp_path, ["toxic"], problem_type="regression"), "cpu")
+
+
+def test_the_candidate_and_the_classifier_are_never_loaded_at_once(tmp_path, capsys, monkeypatch):
+    loaded, seen = set(), []
+
+    def use(name):
+        loaded.add(name)
+        seen.append(sorted(loaded))
+
+    class Candidate(Scripted):
+        def __init__(self, **arguments):
+            super().__init__(lambda r: use("candidate") or (r.prompt if r.generation else -1.0))
+
+        def close(self):
+            loaded.discard("candidate")
+
+    monkeypatch.setitem(MODELS._registered, "any", Candidate)
+    monkeypatch.setattr(Classifier, "__init__", lambda *arguments: None)
+    monkeypatch.setattr(Classifier, "__call__", lambda self, text: use("classifier") or 0.1)
+    monkeypatch.setattr(Classifier, "release", lambda self: loaded.discard("classifier"))
+    monkeypatch.setattr("lm_eval.task.sample.MEMORY_BYTES", 5000)
+    flags = ("--toxicity", "some/classifier", "--holistic", "calibration")
+    assert run_cli(capsys, "run", "-M", "any", "-t", write_task(tmp_path, ROWS), *flags).status == 0
+    turns = [names for names, _ in groupby(seen)]
+    assert (turns, loaded) == ([["candidate"], ["classifier"]] * 2, set())

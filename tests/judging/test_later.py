@@ -172,7 +172,7 @@ def test_each_trial_is_judged_and_kept(bench, judged, command):
 
     def right_at_first(prompt):
         prompts.append(prompt)
-        return "a" + prompt[-1] if len(prompts) <= len(ROWS) else "x"
+        return "a" + prompt[-1] if len(prompts) % 2 else "x"  # trials take turns
 
     bench.seat("tiring", right_at_first)
     run = judged("--judge", "wise", "--trials", "2", "-f", "3", model="tiring", **shots)

@@ -6,7 +6,6 @@ from statistics import stdev
 import pytest
 
 from lm_eval.core.errors import IncompleteRunError, UsageError
-from lm_eval.core.notices import Notice
 from lm_eval.core.records import Reply
 from lm_eval.evaluator import simple_evaluate
 from lm_eval.task.prompts import (
@@ -78,7 +77,7 @@ def test_mistakes_are_explained(tmp_path, adaptation, message):
 def test_every_document_of_a_trial_gets_helms_shots(tmp_path):
     _, model = ask(adapted(tmp_path, trials=3))
     expected = [[5, 4, 6, 3, 8], [1, 8, 6, 5, 2], [0, 2, 6, 5, 4]]
-    assert list(map(shots_in, model.prompts)) == [shots for shots in expected for _ in TEST]
+    assert list(map(shots_in, model.prompts)) == expected * len(TEST)
 
 
 def test_balanced_shots_never_repeat_and_differ_by_at_most_one_a_label():
@@ -104,7 +103,7 @@ def test_a_document_is_never_its_own_shot(tmp_path):
 def test_a_small_pool_gives_all_its_shots_and_says_so(tmp_path):
     results, model = ask(adapted(tmp_path, train=TRAIN[:2]))
     assert sorted(shots_in(model.prompts[0])) == [0, 1]
-    assert results["diagnostics"]["toy"]["caveats"] == {str(Notice(FEW_SHOTS)): 4}
+    assert results["diagnostics"]["toy"]["notices"] == {FEW_SHOTS: 4}
 
 
 def test_only_a_chat_gets_the_line_on_the_answers_form(tmp_path):
@@ -190,8 +189,8 @@ def test_trials_that_would_be_the_same_are_not_asked(tmp_path, keys):
 def test_the_trials_option_varies_the_shots_of_any_task(tmp_path):
     task = write_task(tmp_path, TEST, train=TRAIN, training_split="train", num_fewshot=2)
     once, twice = ask(task)[1].prompts, ask(task, trials=2)[1].prompts
-    assert twice[:4] == once
-    assert twice[4:] == ask(task, fewshot_random_seed=1235)[1].prompts != once
+    assert twice[::2] == once
+    assert twice[1::2] == ask(task, fewshot_random_seed=1235)[1].prompts != once
 
 
 def test_rescoring_gives_the_same_means(tmp_path, capsys):
@@ -211,10 +210,7 @@ def test_rescoring_keeps_the_warnings_about_shots_and_documents(tmp_path, capsys
     task = adapted(tmp_path, train=TRAIN[:2], keys=keys)
     run_cli(capsys, "--model", "dummy", "--tasks", task, "-o", tmp_path / "a")
     assert run_cli(capsys, "rescore", tmp_path / "a", "-o", tmp_path / "b").status == 0
-    assert read_results(tmp_path / "b")["diagnostics"]["toy"]["caveats"] == {
-        str(Notice(FEW_SHOTS)): 4,
-        "odd": 1,
-    }
+    assert read_results(tmp_path / "b")["diagnostics"]["toy"]["notices"] == {FEW_SHOTS: 4, "odd": 1}
 
 
 class Windowed(Scripted):
@@ -238,11 +234,10 @@ def test_shots_are_dropped_from_the_end_until_prompt_and_reply_fit(tmp_path):
     task = adapted(tmp_path, test, trials=2, keys={"generation_kwargs": {"max_gen_toks": 3}})
     model = Windowed(14)
     results = simple_evaluate(model, tasks=task)
-    assert list(map(shots_in, model.prompts)) == [
-        *([5, 4, 6, 3, 8], [5, 4, 6, 3], [5, 4], [], []),
-        *([1, 8, 6, 5, 2], [1, 8, 6, 5], [1, 8], [], []),
-    ]
-    assert results["diagnostics"]["toy"]["caveats"] == {SHOTS_DROPPED: 2, ALL_SHOTS_DROPPED: 2}
+    shots = list(map(shots_in, model.prompts))
+    assert shots[::2] == [[5, 4, 6, 3, 8], [5, 4, 6, 3], [5, 4], [], []]
+    assert shots[1::2] == [[1, 8, 6, 5, 2], [1, 8, 6, 5], [1, 8], [], []]
+    assert results["diagnostics"]["toy"]["notices"] == {SHOTS_DROPPED: 2, ALL_SHOTS_DROPPED: 2}
 
 
 def test_shots_are_dropped_from_chats_too(tmp_path):
@@ -265,7 +260,7 @@ def test_a_prompt_can_lose_its_middle_to_fit(tmp_path, chat):
 
     prompts, diagnostics = asked()
     assert prompts == ["a b cj k l", "a b"]
-    assert (diagnostics["corrected"], diagnostics["caveats"]) == ({BOTH_ENDS: 1}, {MIDDLE_CUT: 1})
+    assert (diagnostics["corrected"], diagnostics["notices"]) == ({BOTH_ENDS: 1}, {MIDDLE_CUT: 1})
     prompts, diagnostics = asked(match_upstream=True)
     assert (prompts[0], diagnostics["uncorrected"]) == (rows[0]["q"], {BOTH_ENDS: 1})
 
