@@ -1,6 +1,7 @@
 """The client for a model other than the candidate: a judge, a voter or a writer."""
 
 import gc
+import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -33,6 +34,8 @@ from lm_eval.runner.loop import Ask, JournalledModel, Responder, Steps, run_docu
 from lm_eval.runner.preflight import most_tokens
 from lm_eval.runner.resume import RunJournal, open_journal
 from lm_eval.runner.same_model import UnknownModelError, Verdict, compare_model
+
+log = logging.getLogger(__name__)
 
 ATTEMPTS = 3
 _RETRY_TEMPERATURE = 0.7
@@ -192,6 +195,8 @@ class ModelClient(Responder):
         return run_documents(map(self.ask, requests))
 
     def respond(self, attempts: Sequence[Attempt]) -> list[Reply]:
+        if self.role == "judge" and attempts[0].draw:  # a judge's draws are its retries
+            log.info("Asking %s again: %s unreadable.", self, f"{len(attempts):,}")
         with self._blamed():
             journal, model, distinct = self._journal, self._loaded(), dict.fromkeys(attempts)
             requests = [self._request(attempt, journal.started) for attempt in distinct]
