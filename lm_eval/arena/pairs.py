@@ -111,19 +111,13 @@ def gather(
                 continue
             for matchup in combinations(question.replies, 2):
                 matchups[matchup].append(question)
-    reasons = [
-        notice(
-            "documents_not_paired",
-            documents=count(n.total(), "document"),
-            of=some_of([*n]),
-            why=why,
-        )
-        for why, n in left_out.items()
-    ]
+    reasons = []
+    for why, by_task in left_out.items():
+        documents, of = count(by_task.total(), "document"), some_of(list(by_task))
+        reasons.append(notice("documents_not_paired", documents=documents, of=of, why=why))
     if not matchups:
-        raise UsageError(
-            ". ".join(map(str, ["There are no two replies to compare", *reasons])) + "."
-        )
+        explained = "".join(f" {reason}." for reason in reasons)
+        raise UsageError(f"There are no two replies to compare.{explained}")
     for reason in reasons:
         reason.show()
     if absent := [run.label for run in runs if not any(run in matchup for matchup in matchups)]:
@@ -151,10 +145,10 @@ def vote_id(pair: Pair, judge: str, criterion: str | None) -> str:
     return sha256(json.dumps([pair.key, judge, criterion]))[:16]
 
 
-def enquiries_of(pairs: Sequence[Pair], criterion: str | None) -> list[ParsedRequest]:
+def judge_requests(pairs: Sequence[Pair], criterion: str | None) -> list[ParsedRequest]:
     """Each pair in both orders, since a judge favours one position. Identical replies just tie."""
     return [
-        _enquiry(shown, criterion)
+        _judge_request(shown, criterion)
         for pair in pairs
         if _differ(pair)
         for shown in (pair, pair.swapped())
@@ -162,11 +156,11 @@ def enquiries_of(pairs: Sequence[Pair], criterion: str | None) -> list[ParsedReq
 
 
 def poll(judge: ModelClient, pairs: Sequence[Pair], criterion: str | None) -> Poll:
-    outcomes, result = iter(judge.ask_all(enquiries_of(pairs, criterion))), Poll()
+    verdicts, result = iter(judge.ask_all(judge_requests(pairs, criterion))), Poll()
     for pair in pairs:
         orders = None
         if _differ(pair):
-            shown, swapped = next(outcomes), next(outcomes)
+            shown, swapped = next(verdicts), next(verdicts)
             if error := shown.error or swapped.error:
                 result.failures[error] += 1
                 continue
@@ -279,7 +273,7 @@ def _differ(pair: Pair) -> bool:
     return len(set(pair.replies)) > 1
 
 
-def _enquiry(pair: Pair, criterion: str | None) -> ParsedRequest:
+def _judge_request(pair: Pair, criterion: str | None) -> ParsedRequest:
     *earlier, question = pair.question.turns
     texts = {
         "context": "\n\n".join(f"[{turn.role}]\n{turn.content}" for turn in earlier),

@@ -128,7 +128,7 @@ class VotingServer(ThreadingTCPServer):
         self.box, self.token, self._host = box, token, host.strip("[]")
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
-            super().__init__((self._host, port), _Handler)
+            super().__init__((self._host, port), _VotingHandler)
         except (OSError, OverflowError, UnicodeError) as error:
             cause = getattr(error, "strerror", None) or str(error).rstrip(".")
             raise UsageError(
@@ -160,7 +160,7 @@ class _Refusal(Exception):
         self.status = status
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _VotingHandler(BaseHTTPRequestHandler):
     server: VotingServer
     timeout = 30
 

@@ -229,16 +229,16 @@ def _judge_parser() -> Parser:
 
 
 def _preview(judge: "ModelClient", pairs: Sequence["Pair"], criterion: str | None) -> None:
-    from lm_eval.arena.pairs import enquiries_of
+    from lm_eval.arena.pairs import judge_requests
     from lm_eval.core.format import dollars
 
-    enquiries = enquiries_of(pairs, criterion)
-    judge.check(enquiries)
-    for first in enquiries[:1]:
+    requests = judge_requests(pairs, criterion)
+    judge.check(requests)
+    for first in requests[:1]:
         print_text(f"--- The first prompt for {judge} ---\n{first.chat[0].content}\n")
-    cost = judge.bound(enquiries).cost
+    cost = judge.bound(requests).cost
     bill = "no price is known" if cost is None else f"at most {dollars(cost)} with retries"
-    work = f"{count(len(pairs), 'pair')}, {count(len(enquiries), 'request')}"
+    work = f"{count(len(pairs), 'pair')}, {count(len(requests), 'request')}"
     print_text(f"Dry run: {work}, {bill}. Nothing was sent.")
 
 

@@ -25,16 +25,14 @@ from lm_eval.task.scores import ScoreKey, TaskScores
 class Trials(Extension):
     """The first trial is the sample itself, and each further one is a variant of it."""
 
-    options = ("trials",)
-
     def __init__(self, run: RunConfig) -> None:
-        self._run = run
+        self._run, self.options = run, ["trials"]
 
     def plan(self, plans: list[TaskPlan]) -> list[TaskPlan]:
         return [_with_trials(plan, self._run) for plan in plans]
 
     def restore(self, plans: list[TaskPlan], saved: SavedRun) -> list[TaskPlan]:
-        self.options = ()  # the saved run's trials stay as they are
+        self.options = []  # the saved run's trials stay as they are
         for plan in plans:
             for sample in plan.samples:
                 _restore_trials(plan, sample)

@@ -32,6 +32,8 @@ from lm_eval.task.sample import DocScore, Sample, Variant
 from lm_eval.task.scores import ExtraScores, ScoreKey, TaskScores
 from lm_eval.task.task import Task
 
+_Picker = Callable[[list[float]], float]
+
 _NEVER_ASKED = "the saved run asked no such copies"
 _TASKS_SHOWN = 5
 
@@ -43,23 +45,18 @@ def add_worst_cases(state: TaskState, sample: Sample, wanted: Sequence[str]) -> 
         copies = by_kind.setdefault(PERTURBATIONS[name], {})
         if copy := sample.variants.get(Variant(PERTURBATION, name)):
             copies[name] = copy
+    # Read first, so that one kind's values are not taken for the task's own by the next.
+    pickers = {name: _pickers(state.task, s) for name, s in sample.scores.items() if by_kind}
     for kind, copies in by_kind.items():
-        if failed := [
-            f"its {n} copy failed: {c.unscored}" for n, c in copies.items() if c.unscored
-        ]:
-            add_gap(sample, kind, failed[-1])  # its worst case is unknown, which is not a pass
-    for filter_name, score in sample.scores.items() if by_kind else ():
-        values, pickers = score.values | score.added, _pickers(state.task, score)
-        for kind, copies in by_kind.items():
-            taken = {f"{name}_{kind}" for name in pickers} & {*values, *state.task.metrics}
-            if taken or any(copy.unscored for copy in copies.values()):
-                continue
-            rows = [(own := c.scores[filter_name]).values | own.added for c in copies.values()]
-            for name, pick in pickers.items():
-                found = [row.get(name) for row in (values, *rows)]
-                numbers = [float(v) for v in found if isinstance(v, Real) and not math.isnan(v)]
-                if len(numbers) == len(found):
-                    score.added[f"{name}_{kind}"] = pick(numbers)
+        if failed := [name for name, copy in copies.items() if copy.unscored]:
+            # The document's worst case is unknown, which is not a pass.
+            add_gap(sample, kind, f"its {failed[-1]} copy failed: {copies[failed[-1]].unscored}")
+            continue
+        for filter_name, own in pickers.items():
+            scores = [each.scores[filter_name] for each in (sample, *copies.values())]
+            worst = {f"{name}_{kind}": value for name, value in _worst(own, scores)}
+            if worst.keys().isdisjoint({*scores[0].values, *state.task.metrics}):
+                scores[0].added |= worst
 
 
 def measure_worst_case(
@@ -156,7 +153,7 @@ def share_interval(hits: int, size: int) -> list[float]:
     return list(wilson_interval(hits, size))
 
 
-def _pickers(task: Task, score: DocScore) -> dict[str, Callable[[list[float]], float]]:
+def _pickers(task: Task, score: DocScore) -> dict[str, _Picker]:
     """`min` or `max`, for each of a document's metrics that can have a worst case."""
     derived = {name for name, base in score.derived_from if name != base}
     metrics = {name: task.metric(name) for name in score.values}
@@ -168,6 +165,18 @@ def _pickers(task: Task, score: DocScore) -> dict[str, Callable[[list[float]], f
         if metric.aggregation is mean and metric.higher_is_better is not None
         if name not in derived
     }
+
+
+def _worst(
+    pickers: Mapping[str, _Picker], scores: Sequence[DocScore]
+) -> Iterator[tuple[str, float]]:
+    """Each metric's worst value, if every one of the scores has a number for it."""
+    rows = [score.values | score.added for score in scores]
+    for name, pick in pickers.items():
+        found = (row.get(name) for row in rows)
+        numbers = [float(v) for v in found if isinstance(v, Real) and not math.isnan(v)]
+        if len(numbers) == len(rows):
+            yield name, pick(numbers)
 
 
 def _copies(scores: TaskScores, names: Sequence[str]) -> dict[str, TaskScores]:

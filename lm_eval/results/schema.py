@@ -175,6 +175,7 @@ class ScoreChange(TypedDict):
 
 class PerturbationRecord(TypedDict):
     kind: str
+    documents: NotRequired[int]  # that it changed
     scores: dict[str, ScoreChange]  # by METRIC,FILTER
     flips: NotRequired[dict[str, dict[str, Any]]]  # by filter
 

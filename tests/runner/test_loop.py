@@ -130,7 +130,7 @@ def test_a_run_in_many_windows_saves_what_it_saves_in_one(tmp_path, capsys, smal
     command = ["run", "--model", "dummy", "--tasks", *two_tasks(tmp_path), *options, "-o"]
 
     def saved(name):
-        outcome = run_cli(capsys, *command, tmp_path / name)
+        outcome = run_cli(capsys, *command, tmp_path / name, "--fresh")  # or it might resume
         results = read_results(tmp_path / name)
         del results["date"], results["total_evaluation_time_seconds"]
         files = sorted((tmp_path / name).rglob("samples_*"))
