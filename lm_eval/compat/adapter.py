@@ -175,7 +175,7 @@ class ObjectAdapter:
         seed, positions = style.fewshot_seed, count()
         self._seed, self._shots = self._seed if seed is None else seed, {}
 
-        def build(doc: Doc) -> Question:
+        def build(doc: Doc, original: None = None) -> Question:  # it can have no copies
             template = _defer_chat if style.chat else None
             with self._source.blame("class"):
                 instances = self.own_instances(doc, next(positions), style, template)
