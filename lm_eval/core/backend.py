@@ -26,6 +26,9 @@ from lm_eval.core.records import (
 
 SomeLM = TypeVar("SomeLM", bound="LM")
 
+# Qwen2-VL's limit and patch, which give more tokens than most models' do.
+_MOST_IMAGE_TOKENS, _SMALLEST_PATCH = 16_384, 28
+
 
 @dataclass
 class Instance:
@@ -61,6 +64,8 @@ class CacheHook:
 
 
 class LM(ABC):
+    """Upstream's contract: a list of requests in, and a list of results out."""
+
     # On the class, because subclasses in the wild skip `super().__init__()`.
     _rank = 0
     _world_size = 1
@@ -124,10 +129,6 @@ class LM(ABC):
     @property
     def device(self) -> Any:
         return self._device
-
-
-# Qwen2-VL's limit and patch, which give more tokens than most models' do.
-_MOST_IMAGE_TOKENS, _SMALLEST_PATCH = 16_384, 28
 
 
 @dataclass(frozen=True, slots=True)

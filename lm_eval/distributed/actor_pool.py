@@ -130,7 +130,7 @@ class RayBackend(ReplicatedBackend):
 
 
 class ChunkQueue:
-    """The chunks still to answer, for all the workers' threads. Who takes one must finish it."""
+    """The chunks still to answer. A worker's thread that takes one must call `finish`."""
 
     def __init__(self, chunks: Iterable[Chunk]) -> None:
         self._waiting = deque(chunks)

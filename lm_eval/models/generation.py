@@ -82,7 +82,7 @@ def continued_text(prompt: Prompt) -> str:
 
 @dataclass(frozen=True, slots=True)
 class GenerationRules:
-    """A `prompt` below is the text that the reply continues, as far as it is known."""
+    """One model's rules. A `prompt` is the known part of the text that the reply continues."""
 
     corrections: Corrections = field(default_factory=Corrections)
     max_gen_toks: int | Literal["auto"] | None = None  # for a task that gives no budget

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from os import PathLike
 from typing import Any, cast
@@ -335,13 +335,14 @@ class HFLM(TokenBackend, TemplateLM):
         return self.tok_decode(tokens, skip_special_tokens=skip_special)
 
     def _split_pairs(self, pairs: Sequence[tuple[str, str]]) -> list[TokenPair]:
-        rules: dict[str, Any] = {"decode": self.tok_decode, "causal": self.backend == "causal"}
-        rules["exact_boundary"] = self.corrections.on("exact_boundary")
+        split: Callable[..., list[TokenPair]]
         if overridden(self, ["tok_encode"]):
-            rules |= {"encode": self._encode_each, "prefix_token_id": self.prefix_token_id}
-            split = partial(split_pairs, **rules)
+            prefix = self.prefix_token_id
+            split = partial(split_pairs, encode=self._encode_each, prefix_token_id=prefix)
         else:
-            split = partial(self._text_encoder().split_pairs, **rules)
+            split = self._text_encoder().split_pairs
+        causal, exact = self.backend == "causal", self.corrections.on("exact_boundary")
+        split = partial(split, decode=self.tok_decode, causal=causal, exact_boundary=exact)
         if not overridden(self, ["_encode_pair"]):
             return split(pairs)
         # Upstream never shows this hook an empty context.

@@ -1,4 +1,4 @@
-"""From `--model` and its arguments to a backend."""
+"""Builds a backend from a run's options, and sets up the process that it runs in."""
 
 import inspect
 import os
@@ -86,6 +86,23 @@ def random_state_kept(seeds: Seeds) -> Iterator[None]:
         yield
 
 
+class Place(NamedTuple):
+    """Where this process stands among those that `torchrun` or `accelerate launch` started."""
+
+    rank: int
+    size: int
+    local_rank: int  # among the processes of this machine
+
+
+def launched() -> Place | None:
+    """None for a lone process. Some schedulers set RANK alone, for jobs that are independent."""
+    numbers = [os.environ.get(name, "") for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK")]
+    if not all(map(str.isdecimal, numbers)):
+        return None
+    place = Place(*map(int, numbers))
+    return place if place.size > 1 else None
+
+
 def _keep_torch_state(stack: ExitStack) -> None:
     if (torch := sys.modules.get("torch")) is None:
         # The run may import it, and must not leave it with a seed that the caller never chose.
@@ -121,18 +138,3 @@ def _check_arguments(model_class: type[LM], name: str, arguments: dict[str, Any]
         unknown = [key for key in arguments if key not in signature.parameters]
         hint = "".join(did_you_mean(key, signature.parameters) for key in unknown)
         raise UsageError(f"--model_args for {name}: {error}.{hint}") from error
-
-
-class Place(NamedTuple):
-    rank: int
-    size: int
-    local_rank: int  # among the processes of this machine
-
-
-def launched() -> Place | None:
-    """None for a lone process. Some schedulers set RANK alone, for jobs that are independent."""
-    numbers = [os.environ.get(name, "") for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK")]
-    if not all(map(str.isdecimal, numbers)):
-        return None
-    place = Place(*map(int, numbers))
-    return place if place.size > 1 else None

@@ -15,7 +15,6 @@ from lm_eval.config.run import RunConfig
 from lm_eval.core.records import Message
 from lm_eval.distributed import open_backend
 from lm_eval.distributed.ray_cluster import kept_private
-from tests.distributed.plugins import stream_often
 
 
 def start_two_nodes(stack):
@@ -27,6 +26,9 @@ def start_two_nodes(stack):
 
 
 def many_streams(address):
+    # Not at the top, since another run imports that file by its path.
+    from tests.distributed.plugins import stream_often
+
     plugins = ["tests.distributed.plugins"]
     run = RunConfig(model="counting", workers=2, ray_address=address, plugins=plugins)
     with closing(open_backend(run, None, None)) as backend:
