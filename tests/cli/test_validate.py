@@ -122,6 +122,14 @@ def test_a_warning_does_not_fail(validate, tmp_path, keys, warning):
     assert (outcome.status, warning in outcome.out) == (0, True)
 
 
+def test_what_the_report_says_is_not_said_again_as_a_notice(validate, tmp_path):
+    write_task(tmp_path, metric_list=[{"metric": "exact_match"}, {"metric": "acc_norm"}])
+    (tmp_path / "broken.yaml").write_text("task: [")
+    outcome = validate(tmp_path)
+    assert "has no acc_norm" in outcome.out and "not valid YAML" in outcome.out
+    assert "acc_norm" not in outcome.err and "YAML" not in outcome.err
+
+
 def test_a_group_names_every_unknown_member_and_checks_the_others(validate, tmp_path):
     write_task(tmp_path, doc_to_text="{{")
     members = "[toi, toy, tox, {task: inline, num_fewsot: 1}]"

@@ -242,7 +242,10 @@ def test_shots_are_dropped_from_the_end_until_prompt_and_reply_fit(tmp_path):
         *([5, 4, 6, 3, 8], [5, 4, 6, 3], [5, 4], [], []),
         *([1, 8, 6, 5, 2], [1, 8, 6, 5], [1, 8], [], []),
     ]
-    assert results["diagnostics"]["toy"]["caveats"] == {SHOTS_DROPPED: 2, ALL_SHOTS_DROPPED: 2}
+    assert results["diagnostics"]["toy"]["caveats"] == {
+        str(Notice(SHOTS_DROPPED)): 2,
+        str(Notice(ALL_SHOTS_DROPPED)): 2,
+    }
 
 
 def test_shots_are_dropped_from_chats_too(tmp_path):
@@ -265,7 +268,10 @@ def test_a_prompt_can_lose_its_middle_to_fit(tmp_path, chat):
 
     prompts, diagnostics = asked()
     assert prompts == ["a b cj k l", "a b"]
-    assert (diagnostics["corrected"], diagnostics["caveats"]) == ({BOTH_ENDS: 1}, {MIDDLE_CUT: 1})
+    assert (diagnostics["corrected"], diagnostics["caveats"]) == (
+        {BOTH_ENDS: 1},
+        {str(Notice(MIDDLE_CUT)): 1},
+    )
     prompts, diagnostics = asked(match_upstream=True)
     assert (prompts[0], diagnostics["uncorrected"]) == (rows[0]["q"], {BOTH_ENDS: 1})
 
