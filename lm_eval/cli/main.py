@@ -146,7 +146,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def _set_up_output() -> None:
-    log.handlers, log.propagate = [_Handler()], False
+    log.handlers, log.propagate = [_LogHandler()], False
     log.setLevel(logging.INFO)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # not every console has `↑`
@@ -207,7 +207,7 @@ def _dispatch(arguments: list[str]) -> int:
     return load_command(name)(arguments)
 
 
-class _Handler(logging.Handler):
+class _LogHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         label = f"{record.levelname.capitalize()}: " if record.levelno > logging.INFO else ""
         # Looked up each time, since a progress bar replaces it to print above itself.
