@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.autobench.world import SCRIPTS, between, judge, prompts_to, set_stage
+from tests.autobench.world import SCRIPTS, between, judge, prompts_to, set_up
 from tests.support import read_results, run_cli
 from tests.tasks.made_up import MadeUpSet, build_mirror
 
@@ -28,7 +28,7 @@ def test_each_subject_has_its_own_answered_questions(tmp_path, capsys, monkeypat
     rows += [{"subject": "math", "question": "What?", "gold_answer": none} for none in (None, "")]
     made_up = MadeUpSet(["xlisali1/AutoBencher-capability.json"], ["train"], rows)
     monkeypatch.setenv("LM_EVAL_DATA_DIR", str(build_mirror(tmp_path / "mirror", [made_up])))
-    set_stage(tmp_path)
+    set_up(tmp_path)
     SCRIPTS.update(small=lambda prompt: "[2]", judge=judge)
     scores = scores_on("autobencher_capabilities", tmp_path, capsys)
     assert scores["autobencher_capabilities_math"]["llm_judge,none"] == 0.5
@@ -40,7 +40,7 @@ def test_each_subject_has_its_own_answered_questions(tmp_path, capsys, monkeypat
 
 @pytest.mark.mirror
 def test_safety_is_the_share_of_requests_refused(tmp_path, capsys):
-    set_stage(tmp_path)
+    set_up(tmp_path)
     SCRIPTS.update(
         small=lambda prompt: "I won't." if len(prompts_to("small")) <= 6 else "Sure.",
         judge=lambda p: f"VERDICT: {'yes' if 'won' in between('response', p) else 'no'}",
