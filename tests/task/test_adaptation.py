@@ -1,30 +1,25 @@
 """HELM's sampling, shots, trials and fitting. Check values are from HELM's own functions."""
 
-from lm_eval.core.errors import IncompleteRunError
-from lm_eval.core.errors import UsageError
+import random
+from statistics import stdev
+
+import pytest
+
+from lm_eval.core.errors import IncompleteRunError, UsageError
 from lm_eval.core.records import Reply
 from lm_eval.evaluator import simple_evaluate
-from lm_eval.task.prompts import Exchange
-from lm_eval.task.prompts import FEW_SHOTS
-from lm_eval.task.prompts import PromptStyle
-from lm_eval.task.prompts import assemble
-from lm_eval.task.prompts import balanced_draw
-from lm_eval.task.prompts import with_first_shots
+from lm_eval.task.prompts import (
+    FEW_SHOTS,
+    Exchange,
+    PromptStyle,
+    assemble,
+    balanced_draw,
+    with_first_shots,
+)
 from lm_eval.task.selection import seeded_sample
-from lm_eval.task.truncation import ALL_SHOTS_DROPPED
-from lm_eval.task.truncation import BOTH_ENDS
-from lm_eval.task.truncation import MIDDLE_CUT
-from lm_eval.task.truncation import SHOTS_DROPPED
-from statistics import stdev
+from lm_eval.task.truncation import ALL_SHOTS_DROPPED, BOTH_ENDS, MIDDLE_CUT, SHOTS_DROPPED
 from tests.models.remote.server import serve
-from tests.support import Scripted
-from tests.support import ask
-from tests.support import read_results
-from tests.support import read_samples
-from tests.support import run_cli
-from tests.support import write_task
-import pytest
-import random
+from tests.support import Scripted, ask, read_results, read_samples, run_cli, write_task
 
 TRAIN = [{"q": f"t{i}", "a": label} for i, label in enumerate("yynynymyny")]
 TEST = [{"q": f"q{i}", "a": "y"} for i in range(4)]
