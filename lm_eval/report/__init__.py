@@ -206,7 +206,7 @@ def _cautions(analysis: Analysis, tasks: Sequence[str]) -> list[str]:
     partial: list[str] = []
     for run in analysis.runs:
         saved: Mapping[str, Any] = run.summary
-        chosen: dict[str, Any] = {
+        chosen: Any = {
             key: {task: saved[key][task] for task in tasks if task in saved.get(key, ())}
             for key in ("diagnostics", "n-samples", "configs")
         }
@@ -214,7 +214,7 @@ def _cautions(analysis: Analysis, tasks: Sequence[str]) -> list[str]:
             for line in score_warnings(chosen):
                 by_line.setdefault(str(line), []).append(run.label)
             # That a run is partial matters more than any count of its replies.
-            partial += map(str, score_warnings({**chosen, "diagnostics": {}}))
+            partial += map(str, score_warnings(chosen | {"diagnostics": {}}))
     of_runs = {
         line: f"{line}." if len(labels) == len(analysis.runs) else f"{some_of(labels)}: {line}."
         for line, labels in by_line.items()

@@ -89,7 +89,7 @@ def together(documents: Iterable[Steps[T]], loaded: Sequence[Responder] = ()) ->
     model = None
     while waiting:
         # Stay with one model while it is wanted, since to change may mean to load weights.
-        if model not in waiting:
+        if model is None or model not in waiting:
             model = next((each for each in loaded if each in waiting), next(iter(waiting)))
         asking = sorted(waiting.pop(model), key=lambda each: each[0])
         replies = iter((yield Ask(model, [r for _, _, requests in asking for r in requests])))

@@ -113,11 +113,7 @@ class SampleStore:
         pickled = BytesIO()
         pickler = _Pickler(pickled)
         pickler.dump(samples)
-        return _Written(self._file.append(pickled.getvalue()), pickler.foreign)
-
-    def read(self, chunk: "_Written") -> list[Sample]:
-        samples: list[Sample] = _Unpickler(self._file.read(chunk.span), chunk.foreign).load()
-        return samples
+        return _Written(self._file, self._file.append(pickled.getvalue()), pickler.foreign)
 
 
 class Samples:
@@ -148,7 +144,7 @@ class Samples:
 
     def __iter__(self) -> Iterator[Sample]:
         for chunk in self._chunks:
-            yield from self._read(chunk)
+            yield from _read(chunk)
 
     def replaced_by(self, samples: Iterable[Sample]) -> "Samples":
         """`samples` may be made lazily from these, which are not to be used afterwards."""
@@ -159,7 +155,7 @@ class Samples:
     def take(self) -> Iterator[Sample]:
         """Go through them for the last time, letting go of each."""
         while self._chunks:
-            yield from self._read(self._chunks.pop(0))
+            yield from _read(self._chunks.pop(0))
 
     def _note(self, sample: Sample) -> None:
         if not self._count:
@@ -182,14 +178,19 @@ class Samples:
         if self._store:
             self._store.room -= size
 
-    def _read(self, chunk: "list[Sample] | _Written") -> list[Sample]:
-        return self._store.read(chunk) if self._store and isinstance(chunk, _Written) else chunk
-
 
 @dataclass(frozen=True, slots=True)
 class _Written:
+    file: ScratchFile
     span: tuple[int, int]
     foreign: list[Any]
+
+
+def _read(chunk: list[Sample] | _Written) -> list[Sample]:
+    if isinstance(chunk, list):
+        return chunk
+    samples: list[Sample] = _Unpickler(chunk.file.read(chunk.span), chunk.foreign).load()
+    return samples
 
 
 _OURS = {Sample, Variant, AnswerKey, Request, RequestId, Message, EncodedImage}
