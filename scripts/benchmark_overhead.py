@@ -1,6 +1,11 @@
 #!/usr/bin/env python3
 """Time everything around the model: start-up, and the cost of a document with `dummy`.
 
+    scripts/benchmark_overhead.py                    30,000 to 1,000,000 documents of four choices
+    scripts/benchmark_overhead.py --kind generation --documents 10000 100000
+
+Each figure is for the whole `lm-eval run` process, from its start to its exit.
+
 With --against, time whole benchmarks on a model so narrow that only the host's work is left, for
 this checkout and another in turn. Both run in this environment.
 """
@@ -9,7 +14,6 @@ import argparse
 import json
 import sys
 import tempfile
-from itertools import product
 from pathlib import Path
 
 from benchmark_models import write_checkpoint
@@ -36,7 +40,7 @@ test_split: test
 doc_to_text: "Question: {{{{question}}}}\\nAnswer:"
 doc_to_target: answer
 """
-KINDS = {"generation": "", "four choices": "output_type: multiple_choice\ndoc_to_choice: choices\n"}
+KINDS = {"generation": "", "choices": "output_type: multiple_choice\ndoc_to_choice: choices\n"}
 
 
 def first_run(*arguments: str) -> Usage:
@@ -62,14 +66,22 @@ def time_commands() -> None:
     for arguments in ("--help", "run --help", "ls tasks"):
         seconds = min(first_run(*arguments.split()).seconds for _ in range(3))
         print(f"lm-eval {arguments}: {seconds:.2f} s")
-    with tempfile.TemporaryDirectory() as folder:
-        for kind, documents in product(KINDS, (10_000, 100_000)):
+
+
+def time_documents(kind: str, sizes: list[int]) -> None:
+    print(f"\n| Documents ({kind}) | Seconds | ms each | CPU ms each | Peak MB | ÷ the first's |")
+    print("|--:|--:|--:|--:|--:|--:|", flush=True)
+    peaks = []
+    for documents in sizes:
+        with tempfile.TemporaryDirectory() as folder:
             task = write_task(Path(folder), documents, KINDS[kind])
             seconds, cpu, peak_mb = first_run("run", "--model", "dummy", "--tasks", str(task))
-            print(
-                f"{documents:,} documents, {kind}: {seconds:.1f} s, "
-                f"{1000 * cpu / documents:.2f} ms of CPU each, {peak_mb:,.0f} MB"
-            )
+        peaks.append(peak_mb)
+        print(
+            f"| {documents:,} | {seconds:.1f} | {1000 * seconds / documents:.3f} "
+            f"| {1000 * cpu / documents:.3f} | {peak_mb:,.0f} | {peak_mb / peaks[0]:.2f} |",
+            flush=True,
+        )
 
 
 def outside_the_model(run: Measurement) -> float:
@@ -104,7 +116,11 @@ def compare_checkouts(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--documents", type=int, nargs="+", default=[30_000, 300_000, 1_000_000])
+    parser.add_argument("--kind", choices=KINDS, default="choices", help="of the task for `dummy`")
     parser.add_argument("workloads", nargs="*", help=f"with --against: of {', '.join(WORKLOADS)}")
     parser.add_argument("--against", type=Path, metavar="CHECKOUT", help="the one to compare with")
     parser.add_argument("--tokenizer", default="HuggingFaceTB/SmolLM2-135M")
@@ -114,7 +130,11 @@ def main() -> None:
         parser.error(f"unknown workload {unknown.pop()!r}")
     if options.against and not (options.against / "lm_eval").is_dir():
         parser.error(f"{options.against} is not a checkout")
-    compare_checkouts(options) if options.against else time_commands()
+    if options.against:
+        compare_checkouts(options)
+    else:
+        time_commands()
+        time_documents(options.kind, options.documents)
 
 
 if __name__ == "__main__":

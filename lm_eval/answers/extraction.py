@@ -14,6 +14,8 @@ from lm_eval.scoring.letters import stated_letter
 from lm_eval.scoring.reference_metrics import same_words
 
 _MOST_MARKS = 50
+FENCE = "```"
+_LANGUAGE = re.compile(r"\A(?:python3?|py)[ \t]*\r?\n", re.IGNORECASE)
 
 
 def short_answer(reply: str, marks: str, is_right: Callable[[str], Any]) -> str:
@@ -40,10 +42,6 @@ class StatedLetter(EachReplyFilter):
 
     def filter_reply(self, reply: str, doc: Doc) -> str:
         return stated_letter(reply, len(doc["options"])) or UNEXTRACTED
-
-
-FENCE = "```"
-_LANGUAGE = re.compile(r"\A(?:python3?|py)[ \t]*\r?\n", re.IGNORECASE)
 
 
 def program_in(reply: str, names: Iterable[str]) -> str:

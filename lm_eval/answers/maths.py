@@ -43,6 +43,10 @@ _STATED_EXPRESSION = re.compile(
     r"[* ]*(?:[.!](?![^\s*])|\r?$)",
     re.MULTILINE,
 )
+T = TypeVar("T")
+
+_MATH_VERIFY_SECONDS = 5
+_ONE_AT_A_TIME = threading.Lock()
 
 
 def boxed_answer(text: str) -> str | None:
@@ -152,12 +156,6 @@ def _slash_to_fraction(text: str) -> str | None:
     except ValueError:
         return None
     return rf"\frac{{{top}}}{{{bottom}}}" if text == f"{top}/{bottom}" else text
-
-
-T = TypeVar("T")
-
-_MATH_VERIFY_SECONDS = 5
-_ONE_AT_A_TIME = threading.Lock()
 
 
 class _OutOfTime(BaseException):

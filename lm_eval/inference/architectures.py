@@ -36,6 +36,19 @@ _BATCH_SENSITIVE = frozenset({"llama4_text", "recurrent_gemma", "rwkv"})
 _POSITIONWISE_ADAPTERS = ("LORA", "IA3")  # DoRA is a kind of LoRA
 
 Method = Literal["tree", "copy", "stepwise"]
+# What a stock model is made of, and the libraries that load, place and adapt one for us.
+_KNOWN_PACKAGES = frozenset(
+    {"accelerate", "bitsandbytes", "compressed_tensors", "gptqmodel", "lm_eval", "peft"}
+    | {"causal_conv1d", "einops", "fla", "flash_attn", "kernels", "mamba_ssm"}
+    | {"huggingface_hub", "tokenizers", "torch", "transformers", "typing_extensions"}
+    | sys.stdlib_module_names - {"unittest"}  # a mock is a patch
+)
+# Every model runs through these, besides its own module.
+_SHARED_MODULES = (
+    *("transformers.cache_utils", "transformers.masking_utils"),
+    *("transformers.generation.logits_process", "transformers.generation.utils"),
+    *("transformers.integrations.sdpa_attention", "transformers.modeling_rope_utils"),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -196,23 +209,12 @@ def generates_in_batches(model: Any) -> bool:
     return known or not getattr(model, "_is_stateful", False)
 
 
-# What a stock model is made of, and the libraries that load, place and adapt one for us.
-_KNOWN_PACKAGES = frozenset(
-    {"accelerate", "bitsandbytes", "compressed_tensors", "gptqmodel", "lm_eval", "peft"}
-    | {"causal_conv1d", "einops", "fla", "flash_attn", "kernels", "mamba_ssm"}
-    | {"huggingface_hub", "tokenizers", "torch", "transformers", "typing_extensions"}
-    | sys.stdlib_module_names - {"unittest"}  # a mock is a patch
-)
-# Every model runs through these, besides its own module.
-_SHARED_MODULES = (
-    *("transformers.cache_utils", "transformers.masking_utils"),
-    *("transformers.generation.logits_process", "transformers.generation.utils"),
-    *("transformers.integrations.sdpa_attention", "transformers.modeling_rope_utils"),
-)
-
-
 def find_patch(model: Any) -> str | None:
-    """The name of something that was replaced: on the model, in its classes or around them."""
+    """The name of something that a caller replaced: on the model, in its classes or around them.
+
+    Papers on attention, caches and decoding hook in this way. The fast paths would skip such code,
+    or call it with packed inputs, and the baseline would pass for the new method.
+    """
     modules = list(model.modules())
     for module in modules:
         if name := _foreign_member(vars(module)):

@@ -1,4 +1,8 @@
-"""What all attention layers of a pass share: where its keys go, and which keys each query sees."""
+"""Attention over the pool of keys and values, and how it gets into the model's own code.
+
+A pass is one row that packs many sequences, with no padding. The model does everything but look
+back at other positions, which transformers hands over to us.
+"""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -28,6 +32,38 @@ from lm_eval.inference.scheduler import PAGE, PageTable, Rows
 # A pass's inputs by name, before and after their upload.
 Arrays = dict[Hashable, NDArray[Any]]
 Tensors = Mapping[Hashable, Tensor]
+_PACKED = "lm_eval_packed"
+_WARNS = "warn_if_padding_and_no_attention_mask"
+
+
+class Style(NamedTuple):
+    """What a layer asks of attention, beyond its tensors."""
+
+    scale: float
+    window: int | None = None
+    softcap: float | None = None
+    sinks: Tensor | None = None  # for each head, a score that takes weight and gives no value
+
+
+class Layer(NamedTuple):
+    """An attention layer as a pass finds it, since configs don't reliably tell these."""
+
+    heads: int
+    key_heads: int
+    key_width: int
+    value_width: int
+    style: Style
+
+    @property
+    def group(self) -> int:
+        return self.heads // self.key_heads
+
+
+class Pool(NamedTuple):
+    """One layer's keys and values, in the layout of the kernel that allocated them."""
+
+    keys: Tensor
+    values: Tensor
 
 
 class QueryRange(NamedTuple):
@@ -42,6 +78,8 @@ class QueryRange(NamedTuple):
 
 @dataclass(slots=True)
 class AttentionPlan:
+    """What all layers of a pass share: where its keys go, and which keys each query sees."""
+
     positions: Tensor
     slots: Tensor
     by_window: dict[int | None, list[QueryRange]]
@@ -60,7 +98,7 @@ class Blocks(NamedTuple):
 
 
 class Planner(NamedTuple):
-    """In both methods, the first `decoding` rows decode."""
+    """Makes a plan's arrays on the host, and then the plan. The first `decoding` rows decode."""
 
     blocks: Blocks
     windows: set[int | None]
@@ -94,44 +132,8 @@ class Planner(NamedTuple):
             yield slice(decoding, total), False, self.blocks.chunk
 
 
-class Style(NamedTuple):
-    """What a layer asks of attention, beyond its tensors."""
-
-    scale: float
-    window: int | None = None
-    softcap: float | None = None
-    sinks: Tensor | None = None  # for each head, a score that takes weight and gives no value
-
-
-class Layer(NamedTuple):
-    """An attention layer as a pass finds it, since configs don't reliably tell these."""
-
-    heads: int
-    key_heads: int
-    key_width: int
-    value_width: int
-    style: Style
-
-    @property
-    def group(self) -> int:
-        return self.heads // self.key_heads
-
-
-class Pool(NamedTuple):
-    """One layer's keys and values, in the layout of the kernel that allocated them."""
-
-    keys: Tensor
-    values: Tensor
-
-
-class _Block(NamedTuple):
-    rows: slice
-    slots: Tensor
-    mask: Tensor
-
-
 class Attention:
-    """Gathers each block's keys and masks them, in float32 at least. Kernels override this."""
+    """The reference, for any device, in float32 at least. Kernels override its methods."""
 
     name = "reference"
 
@@ -170,6 +172,12 @@ class Attention:
 def store(key: Tensor, value: Tensor, pool: Pool, plan: AttentionPlan) -> None:
     for states, new in zip(pool, (key, value), strict=True):
         states.index_copy_(1, plan.slots, new.transpose(0, 1))
+
+
+class _Block(NamedTuple):
+    rows: slice
+    slots: Tensor
+    mask: Tensor
 
 
 def _mask_blocks(plan: AttentionPlan, window: int | None, dtype: torch.dtype) -> Iterator[_Block]:
@@ -211,14 +219,6 @@ def _attend_block(
         scores = torch.cat([scores, sinks], dim=-1)
     weights = scores.softmax(-1)[..., : keys.shape[1]]
     return torch.bmm(weights.flatten(1, 2), values).view(heads, group, rows, -1)
-
-
-_PACKED = "lm_eval_packed"
-_WARNS = "warn_if_padding_and_no_attention_mask"
-
-
-class UnpackableError(RuntimeError):
-    """The model doesn't run its attention the way that a packed pass needs."""
 
 
 class KeyValueCache:
@@ -302,6 +302,10 @@ def replaced(replacements: Sequence[Replacement]) -> Iterator[None]:
             del vars(owner)[name]
             if original is not None:
                 vars(owner)[name] = original
+
+
+class UnpackableError(RuntimeError):
+    """The model doesn't run its attention the way that a packed pass needs."""
 
 
 def _attend(

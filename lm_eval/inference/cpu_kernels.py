@@ -1,4 +1,4 @@
-"""Compiles this folder's C files with the machine's own compiler, once, and loads them."""
+"""The C kernels for a CPU: their loader, attention, and fused element-wise steps."""
 
 import ctypes
 import hashlib
@@ -35,9 +35,17 @@ from lm_eval.inference.scheduler import PAGE, pages_for
 _ELEMENTS = {torch.float32: "FLOAT32", torch.bfloat16: "BFLOAT16", torch.float16: "FLOAT16"}
 # Not `-march=native`: the machines that share a home folder may differ.
 _INSTRUCTIONS = {"AVX2": ["-mavx2", "-mfma"], "AVX512": ["-mavx512f", "-mavx512dq", "-mfma"]}
+# Their norms, rotary embedding and gated activation are Llama's.
+FUSED_FAMILIES = frozenset(
+    {"granite", "lfm2", "llama", "ministral3", "mistral", "mixtral", "qwen2", "qwen3", "qwen3_moe"}
+    | {"smollm3"}
+)
+_ROTARY = "apply_rotary_pos_emb"
+_WIDEST_VECTOR = 16
 
 
 def load_library(name: str, dtype: torch.dtype) -> ctypes.CDLL:
+    """Compile a file of `csrc` with the machine's own compiler, once, and load it."""
     if dtype not in _ELEMENTS:
         raise TypeError(f"it is not written for {dtype}")
     return _load(name, _ELEMENTS[dtype], torch.backends.cpu.get_cpu_capability())
@@ -98,6 +106,8 @@ class _Section(ctypes.Structure):
 
 
 class NativeAttention(Attention):
+    """Through `attention.c`, whose structures are mirrored above."""
+
     name = "native"
 
     def __init__(self, layers: Sequence[Layer], dtype: torch.dtype) -> None:
@@ -151,20 +161,15 @@ def _rows(tensor: Tensor) -> _Rows:
     return _Rows(address(tensor), *tensor.stride()[:2])
 
 
-# Their code for these three is Llama's.
-FUSED_FAMILIES = frozenset(
-    {"granite", "lfm2", "llama", "ministral3", "mistral", "mixtral", "qwen2", "qwen3", "qwen3_moe"}
-    | {"smollm3"}
-)
-_ROTARY = "apply_rotary_pos_emb"
-_WIDEST_VECTOR = 16
-
-
 def fused_steps(model: Any) -> list[Replacement]:
-    config, code = text_config(model), modelling_code(model)
-    if config.model_type not in FUSED_FAMILIES or not hasattr(code, _ROTARY):
+    """Norms, rotary embedding and gated activations through `fused.c`, for Llama's relatives.
+
+    `torch.compile` would fuse them for any family, but takes longer than most runs on a CPU save.
+    They stand in during packed passes only, so the start-up probe compares them with the model's.
+    """
+    library, code = load_library("fused", torch.float32), modelling_code(model)
+    if text_config(model).model_type not in FUSED_FAMILIES or not hasattr(code, _ROTARY):
         return []
-    library = load_library("fused", torch.float32)
     found = [Replacement(code, _ROTARY, partial(_rotate, library, getattr(code, _ROTARY)))]
     for module in model.modules():
         name = type(module).__name__
@@ -173,6 +178,16 @@ def fused_steps(model: Any) -> list[Replacement]:
         elif name.endswith("MLP") and _is_plain_silu(getattr(module, "act_fn", None)):
             found.append(Replacement(module, "forward", partial(_feed_forward, library, module)))
     return found
+
+
+def score_targets(logits: Tensor, rows: Tensor, targets: Tensor) -> Tensor:
+    """The result of `TokenScores.pick` in float32, without writing the whole softmax out."""
+    logits = logits.contiguous()
+    best, totals = rows.new_empty(len(logits)), logits.new_empty(len(logits))
+    sizes = *map(c_int64, logits.shape), torch.get_num_threads()
+    load_library("fused", torch.float32).log_totals(*map(address, (logits, best, totals)), *sizes)
+    logprobs = logits[rows, targets] - logits[rows, best[rows]] - totals[rows]
+    return torch.stack([logprobs, best[rows] == targets])
 
 
 def _is_plain_silu(activation: Any) -> bool:

@@ -26,6 +26,7 @@ _TRIMMED_EVERY = 2**26  # bytes of replaced weights
 # A thread's own time leaves out other processes' turns, but Windows counts it too coarsely.
 _clock = time.perf_counter if sys.platform == "win32" else time.thread_time
 _WIDENED_AT_ONCE = 2**20  # weights, so that the float32 copy stays in the CPU's cache
+_WORDS_AT_ONCE = 2048  # with few rows, the product is faster over weights that stay in the cache
 
 
 def onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -239,9 +240,6 @@ def _children(model: nn.Module) -> Iterator[tuple[nn.Module, str, Any]]:
     for parent in list(model.modules()):
         for name, child in list(parent.named_children()):
             yield parent, name, child
-
-
-_WORDS_AT_ONCE = 2048  # with few rows, the product is faster over weights that stay in the cache
 
 
 def buffer_logits(head: Any, kernel: type[Kernel] | None) -> list[Replacement]:

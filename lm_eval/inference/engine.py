@@ -1,14 +1,17 @@
-"""Sends each job down the fastest path that is right for it, and the rest down the plain one."""
+"""The engine: sends each job down the fastest path that is right for it.
 
-import logging
+Scoring walks one prefix tree of all inputs. In generation, each pass decodes every live sequence
+and prefills the next prompts. The jobs that neither can take go to `fallback.py`.
+"""
+
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-import torch
 
+from lm_eval.core.notices import notify
 from lm_eval.inference.architectures import Support, find_support, is_hybrid
 from lm_eval.inference.fallback import BatchGenerator, CausalScorer, CopyingScorer, Seq2SeqScorer
 from lm_eval.inference.jobs import GenerationJob, Indices, Route, Score, ScoringJob, Tokens, unpack
@@ -26,10 +29,9 @@ from lm_eval.inference.sampling import NO_TOKEN, Sampler, TokenScores
 from lm_eval.inference.scheduler import Batch, PageTable, PrefixTree, Scheduler, pages_for
 from lm_eval.inference.tuning import Choices, Tuner
 
-logger = logging.getLogger(__name__)
-
 _GAVE_UP = "the fast path ran out of memory or met NaN"
 _PROBE_LENGTH = 12
+_SLOTS_A_POSITION = 4  # of a chunk, since each branch starts a page however short it is
 
 
 class Engine:
@@ -70,7 +72,7 @@ class Engine:
         else:
             route, scored = Route("cache_copy", support.reason), self._score_by_copying(eligible)
         for job, score in scored:
-            # One sequence's NaN can reach its neighbours, so the plain path has the last word.
+            # One sequence's NaN can reach its neighbours, so the plain path scores it again.
             if not math.isnan(score.logprob):
                 del remaining[job]
                 yield job, score, route
@@ -141,7 +143,7 @@ class Engine:
                 self.tuner.replace_layers()
             with self.runner.uncounted():
                 if fault := self._probe(sample):
-                    logger.warning("The fast path is off: %s.", fault)
+                    notify("fast_path_off", reason=fault)
                     self.disown()
                     self._support = Support(None, fault)
                 elif is_tree:
@@ -149,7 +151,7 @@ class Engine:
         return self._support
 
     def _probe(self, sample: Tokens) -> str | None:
-        """A tripwire for a model whose code has changed: compare with the plain path on a fork.
+        """Compare with the plain path on two forked inputs, in case the model's code has changed.
 
         It uses a real request's tokens, since a model may be recording its inputs to calibrate.
         """
@@ -175,23 +177,12 @@ class Engine:
         if self._support.method == "tree":
             tree, limits = ScoringTree(jobs), self.limits._replace(chunk=2 * _PROBE_LENGTH)
             paged = PagedRunner(self.runner, self.setup, tree.page_table(limits, 1))
-            yield from walk_tree(tree, paged, limits, self.runner.softmax_dtype)
+            yield from _walk_tree(tree, paged, limits)
             self.setup.layers = paged.cache.layers
-            self.setup.bytes_per_seat = paged.states.bytes_per_seat if paged.states else 0
+            self.setup.bytes_per_seq = paged.states.bytes_per_seq if paged.states else 0
         else:
             stepwise = self._support.method == "stepwise"
             yield from CopyingScorer(self.runner, stepwise=stepwise, pass_cost=1).score(jobs)
-
-
-def _why_not_decoder(job: GenerationJob, support: Support) -> str | None:
-    if support.method != "tree" or len(job.prompt) + job.budget > support.limit:
-        return support.reason
-    if job.decoding.other:
-        return f"the decoder doesn't implement {', '.join(sorted(job.decoding.other))}"
-    return None
-
-
-_SLOTS_A_POSITION = 4  # of a chunk, since each branch starts a page however short it is
 
 
 class ScoringTree:
@@ -255,19 +246,16 @@ class ScoringTree:
 def score_tree(
     runner: ModelRunner, setup: Setup, jobs: Sequence[ScoringJob], limits: Limits
 ) -> Iterator[tuple[ScoringJob, Score]]:
-    """Yield scores as they finish."""
+    """Compute each distinct position once, and yield scores as they finish."""
     tree = ScoringTree(jobs)
     table = tree.page_table(limits, setup.bytes_per_page(runner.dtype))
-    return walk_tree(tree, PagedRunner(runner, setup, table), limits, runner.softmax_dtype)
+    return _walk_tree(tree, PagedRunner(runner, setup, table), limits)
 
 
-def walk_tree(
-    tree: ScoringTree,
-    paged: PagedRunner,
-    limits: Limits,
-    softmax_dtype: torch.dtype | None,
+def _walk_tree(
+    tree: ScoringTree, paged: PagedRunner, limits: Limits
 ) -> Iterator[tuple[ScoringJob, Score]]:
-    scores = TokenScores(tree.targets, softmax_dtype)
+    scores = TokenScores(tree.targets, paged.runner.softmax_dtype, paged.setup.score_kernel)
     downloads: Downloads[tuple[slice, int]] = Downloads()
     finished = 0
     for start, batch in tree.chunks(paged.table, limits):
@@ -291,15 +279,17 @@ def decode(
 ) -> Iterator[tuple[GenerationJob, None]]:
     """Yield jobs as they finish, but not those that met NaN. Each goes on from where it is."""
     while jobs:
-        by_memory = limits.cache_bytes // 2 // max(setup.bytes_per_seat, 1)
-        seats = max(min(len(jobs), limits.sequences, by_memory), 1)
-        pool_bytes = limits.cache_bytes - seats * setup.bytes_per_seat
+        by_memory = limits.cache_bytes // 2 // max(setup.bytes_per_seq, 1)
+        max_seqs = max(min(len(jobs), limits.sequences, by_memory), 1)
+        pool_bytes = limits.cache_bytes - max_seqs * setup.bytes_per_seq
         pages = pool_bytes // setup.bytes_per_page(runner.dtype)
         pages = min(pages, pages_for(limits.cache_tokens))
-        scheduler = Scheduler(jobs, pages=pages, seats=seats, recurrent=is_hybrid(runner.model))
+        scheduler = Scheduler(
+            jobs, pages=pages, max_seqs=max_seqs, recurrent=is_hybrid(runner.model)
+        )
         # Replacing the last runner frees its pool, and a new one allocates in its first pass.
-        paged = PagedRunner(runner, setup, scheduler.table, seats)
-        for job in run_steps(scheduler, paged, Sampler(seats), limits):
+        paged = PagedRunner(runner, setup, scheduler.table, max_seqs)
+        for job in run_steps(scheduler, paged, Sampler(max_seqs), limits):
             yield job, None
         jobs = [job for job in scheduler.outgrown if job.finish_reason is None]
 
@@ -314,9 +304,9 @@ def run_steps(
         if step:
             logits = paged.logits(step.batch, step.rows)
             jobs = [scheduler.jobs[rank] for rank in step.ranks.tolist()]
-            newcomers = len(step.batch.seated)
-            picked = sampler.pick(logits, jobs, step.seats, step.steps, newcomers)
-            paged.remember(step.seats, picked)
+            newcomers = len(step.batch.admitted)
+            picked = sampler.pick(logits, jobs, step.seq_ids, step.steps, newcomers)
+            paged.remember(step.seq_ids, picked)
             downloads.start(step.ranks, picked)
             del logits
         for ranks, tokens in downloads.collect(leave=limits.passes_ahead if step else 0):
@@ -333,3 +323,11 @@ def run_steps(
                 ending.append(rank)
             ended.update(ending)
             scheduler.finish(ending)
+
+
+def _why_not_decoder(job: GenerationJob, support: Support) -> str | None:
+    if support.method != "tree" or len(job.prompt) + job.budget > support.limit:
+        return support.reason
+    if job.decoding.other:
+        return f"the decoder doesn't implement {', '.join(sorted(job.decoding.other))}"
+    return None

@@ -1,4 +1,7 @@
-"""Scoring in right-padded batches: right for any model, and the reference for the fast paths."""
+"""The paths for what the prefix tree and the decoder can't take.
+
+Scoring in right-padded batches is right for any model, and is the reference for the fast paths.
+"""
 
 import copy
 from collections import defaultdict
@@ -30,13 +33,18 @@ from lm_eval.inference.sampling import sample, score_rows, uniform
 
 # Jobs with the same input, such as one-token choices. They take one row of a batch.
 _Row = list[ScoringJob]
-
-
-def pad_right(sequences: Sequence[Sequence[int] | Tokens]) -> Tensor:
-    padded = np.zeros((len(sequences), max(map(len, sequences))), np.int64)
-    for row, tokens in zip(padded, sequences, strict=True):
-        row[: len(tokens)] = tokens
-    return torch.from_numpy(padded)
+# A forward pass reads all the weights, which costs about as much as this many positions.
+_PASS_COST = 32
+_STATE_NAMES = ("cache", "cache_params", "state", "past_key_values")
+# With these, a row's text would depend on its padding or its neighbours.
+_UNBATCHABLE = frozenset(
+    {"encoder_no_repeat_ngram_size", "encoder_repetition_penalty", "forced_eos_token_id"}
+    | {"min_length", "no_repeat_ngram_size", "num_beams", "num_return_sequences", "penalty_alpha"}
+    | {"prompt_lookup_num_tokens"}
+)
+_TOKEN_IDS = frozenset({"bos_token_id", "decoder_start_token_id", "eos_token_id", "pad_token_id"})
+_PROBE_TOKENS = 4
+_PROBE_PADDING = 12
 
 
 class CausalScorer:
@@ -53,8 +61,7 @@ class CausalScorer:
         self.limits = limits
         self.softmax_dtype = softmax_dtype
         self.rope = rope_switch(model)
-        self._model = model
-        self._pads: bool | None = None  # found out when a batch first needs it
+        self._padding = _PaddingCheck(model, self._probe)
 
     def score(self, jobs: Sequence[ScoringJob]) -> Iterator[tuple[ScoringJob, Score]]:
         by_input: dict[bytes, _Row] = defaultdict(list)
@@ -76,18 +83,13 @@ class CausalScorer:
                 count * width > self.limits.tokens
                 or count * (width - first_scored) > self.limits.logit_rows
                 or (row[0].length > self.rope.length) != is_long
-                or (row[0].length < width and not self._may_pad(rows[0][0].inputs))
+                or (row[0].length < width and not self._padding.allows(rows[0][0].inputs))
             ):
                 return count - 1
         return len(rows)
 
-    def _may_pad(self, sample: Tokens) -> bool:
-        if self._pads is None:
-            self._pads = may_pad(self._model, partial(self._probe, sample))
-        return self._pads
-
     def _probe(self, sample: Tokens, padding: int) -> Tensor:
-        tokens = sample[: min(PROBE_TOKENS, len(sample) - 1)]
+        tokens = sample[: min(_PROBE_TOKENS, len(sample) - 1)]
         # No wider than a real input, since the model's window may be that short.
         inputs = pad_right([tokens, sample[: len(tokens) + padding]])[:1]
         width = inputs.shape[1]
@@ -139,15 +141,13 @@ class Seq2SeqScorer:
         return score_rows(logits.flatten(0, 1), firsts, targets, self.softmax_dtype)
 
 
-# A forward pass reads all the weights, which costs about as much as this many positions.
-PASS_COST = 32
-_STATE_NAMES = ("cache", "cache_params", "state", "past_key_values")
-
-
 class CopyingScorer:
-    """Scores only the jobs that share enough with another to repay an unbatched pass."""
+    """Runs a shared prefix once, and copies its state for each job.
 
-    def __init__(self, runner: ModelRunner, *, stepwise: bool, pass_cost: int = PASS_COST) -> None:
+    It scores only the jobs that share enough with another to repay an unbatched pass.
+    """
+
+    def __init__(self, runner: ModelRunner, *, stepwise: bool, pass_cost: int = _PASS_COST) -> None:
         self._runner = runner
         self._stepwise = stepwise
         self._pass_cost = pass_cost
@@ -214,97 +214,16 @@ class CopyingScorer:
         return torch.cat(logits[-keep:]), state
 
 
-# With these, a row's text would depend on its padding or its neighbours.
-_UNBATCHABLE = frozenset(
-    {"encoder_no_repeat_ngram_size", "encoder_repetition_penalty", "forced_eos_token_id"}
-    | {"min_length", "no_repeat_ngram_size", "num_beams", "num_return_sequences", "penalty_alpha"}
-    | {"prompt_lookup_num_tokens"}
-)
-_TOKEN_IDS = frozenset({"bos_token_id", "decoder_start_token_id", "eos_token_id", "pad_token_id"})
-
-
-def generate_arguments(model: Any, decoding: Decoding, *, sampling: bool) -> dict[str, Any]:
-    """Arguments under which `generate` uses these settings, and none of the checkpoint's own."""
-    blank = transformers.GenerationConfig()
-    defaults = blank._get_default_generation_params()
-    checkpoint = getattr(model, "generation_config", blank).to_diff_dict()
-    arguments = {
-        name: defaults.get(name)
-        for name in checkpoint.keys() & vars(blank).keys() - _TOKEN_IDS
-        if not name.startswith(("_", "transformers_"))
-    }
-    arguments |= {"do_sample": sampling, "repetition_penalty": decoding.repetition_penalty}
-    if sampling:
-        arguments |= {
-            "temperature": decoding.temperature,
-            "top_k": decoding.top_k,
-            "top_p": decoding.top_p,
-            "min_p": decoding.min_p or None,
-        }
-    arguments |= {"use_cache": True, "return_dict_in_generate": False}
-    arguments["eos_token_id"] = sorted(decoding.eos_ids) or None
-    arguments["pad_token_id"] = min(decoding.eos_ids, default=0)
-    return {**arguments, **decoding.other}
-
-
-@contextmanager
-def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Seed PyTorch's global generator for a while, and then give the caller's state back."""
-    devices = [device] if device.type == "cuda" else []
-    with torch.random.fork_rng(devices, device_type="cuda"):
-        # `torch.manual_seed` would reseed every other device too.
-        torch.default_generator.manual_seed(seed)
-        if devices:
-            with torch.cuda.device(device):
-                torch.cuda.manual_seed(seed)
-        yield
-
-
-class StopWhen:
-    """A stopping criterion: each row has a test, on its tokens from column `start` on."""
-
-    def __init__(self, start: int, tests: Sequence[Callable[[list[int]], bool]]) -> None:
-        self._start = start
-        self._tests = tests
-        self._done = [False] * len(tests)
-
-    def __call__(self, input_ids: Tensor, scores: Any, **ignored: Any) -> Tensor:
-        # Under beam search a prompt has several rows, and as in upstream its best one decides.
-        beams = len(input_ids) // len(self._tests)
-        for row, generated in enumerate(input_ids[::beams, self._start :].tolist()):
-            self._done[row] = self._done[row] or self._tests[row](generated)
-        return torch.tensor(self._done, device=input_ids.device).repeat_interleave(beams)
-
-
-class _Picker:
-    """A logits processor that notes NaN and, if asked, samples exactly as the decoder does."""
-
-    def __init__(self, jobs: Sequence[GenerationJob], sampling: bool) -> None:
-        self.met_nan = torch.tensor(False)
-        self._jobs = jobs
-        self._sampling = sampling
-        self._step = 0
-
-    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
-        broken = scores.isnan()
-        self.met_nan = self.met_nan | broken.view(len(self._jobs), -1).any(1)
-        scores = scores.masked_fill(broken, 0)
-        if not self._sampling:
-            return scores
-        draws = uniform([job.seed for job in self._jobs], self._step)
-        self._step += 1
-        picked = sample(scores, self._jobs[0].decoding, draws)
-        return torch.full_like(scores, -torch.inf).scatter_(1, picked[:, None], 0)
-
-
 class BatchGenerator:
+    """Generation through transformers' `generate`."""
+
     def __init__(self, runner: ModelRunner, limits: BatchLimits, *, seq2seq: bool) -> None:
         self._runner = runner
         self._limits = limits
         self._seq2seq = seq2seq
         self._rope = rope_switch(runner.model)
         self._may_batch = generates_in_batches(runner.model)
-        self._pads: bool | None = seq2seq or None  # else found out when a batch first needs it
+        self._padding = _PaddingCheck(runner.model, self._probe)
 
     def generate(self, jobs: Sequence[GenerationJob]) -> Iterator[GenerationJob]:
         groups: dict[Decoding, list[GenerationJob]] = defaultdict(list)
@@ -322,27 +241,21 @@ class BatchGenerator:
     def _count_fitting(self, jobs: Sequence[GenerationJob], reach: int) -> int:
         """`reach` is a length that the model is known to take."""
         decoding, width = jobs[0].decoding, len(jobs[0].prompt)
-        if _samples_by_itself(decoding) or decoding.other.keys() & _UNBATCHABLE:
-            return 1
-        if not self._may_batch:
+        is_unbatchable = _samples_by_itself(decoding) or decoding.other.keys() & _UNBATCHABLE
+        if is_unbatchable or not self._may_batch:
             return 1
         jobs = jobs[: 2 * self._limits.tokens // width]
-        for count, job in enumerate(jobs):
+        for count, job in enumerate(() if self._seq2seq else jobs):
             # Every row runs on from the longest prompt until the largest budget is spent.
-            if not self._seq2seq and width + job.budget > min(reach, self._rope.length):
+            if width + job.budget > min(reach, self._rope.length):
                 return count
-            if len(job.prompt) < width and not self._may_pad(jobs[0].prompt):
+            if len(job.prompt) < width and not self._padding.allows(jobs[0].prompt):
                 return count
         return len(jobs)
 
-    def _may_pad(self, sample: list[int]) -> bool:
-        if self._pads is None:
-            self._pads = may_pad(self._runner.model, partial(self._probe, sample))
-        return self._pads
-
     def _probe(self, sample: list[int], padding: int) -> Tensor:
         """The logits of two steps, from an input no wider than the sample."""
-        tokens = sample[: min(PROBE_TOKENS, len(sample) - 1)]
+        tokens = sample[: min(_PROBE_TOKENS, len(sample) - 1)]
         inputs, mask = self._pad([tokens, sample[: len(tokens) + padding]])
         steps: list[Tensor] = []
 
@@ -397,13 +310,41 @@ class BatchGenerator:
         return torch.tensor([p[:1] * (width - len(p)) + p for p in prompts]), mask.flip(1)
 
 
-def _samples_by_itself(decoding: Decoding) -> bool:
-    """Whether `generate` must do the drawing, from the global generator."""
-    return bool(decoding.temperature and decoding.other)
+def generate_arguments(model: Any, decoding: Decoding, *, sampling: bool) -> dict[str, Any]:
+    """Arguments under which `generate` uses these settings, and none of the checkpoint's own."""
+    blank = transformers.GenerationConfig()
+    defaults = blank._get_default_generation_params()
+    checkpoint = getattr(model, "generation_config", blank).to_diff_dict()
+    arguments = {
+        name: defaults.get(name)
+        for name in checkpoint.keys() & vars(blank).keys() - _TOKEN_IDS
+        if not name.startswith(("_", "transformers_"))
+    }
+    arguments |= {"do_sample": sampling, "repetition_penalty": decoding.repetition_penalty}
+    if sampling:
+        arguments |= {
+            "temperature": decoding.temperature,
+            "top_k": decoding.top_k,
+            "top_p": decoding.top_p,
+            "min_p": decoding.min_p or None,
+        }
+    arguments |= {"use_cache": True, "return_dict_in_generate": False}
+    arguments["eos_token_id"] = sorted(decoding.eos_ids) or None
+    arguments["pad_token_id"] = min(decoding.eos_ids, default=0)
+    return {**arguments, **decoding.other}
 
 
-def _finish_test(job: GenerationJob) -> Callable[[list[int]], bool]:
-    return lambda generated: len(generated) >= job.budget or job.hit_stop(generated)
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed PyTorch's global generator for a while, and then give the caller's state back."""
+    devices = [device] if device.type == "cuda" else []
+    with torch.random.fork_rng(devices, device_type="cuda"):
+        # `torch.manual_seed` would reseed every other device too.
+        torch.default_generator.manual_seed(seed)
+        if devices:
+            with torch.cuda.device(device):
+                torch.cuda.manual_seed(seed)
+        yield
 
 
 def replay(job: GenerationJob, tokens: list[int]) -> None:
@@ -416,23 +357,80 @@ def replay(job: GenerationJob, tokens: list[int]) -> None:
     job.finish_reason = "stop"
 
 
-PROBE_TOKENS = 4
-PROBE_PADDING = 12
+def pad_right(sequences: Sequence[Sequence[int] | Tokens]) -> Tensor:
+    padded = np.zeros((len(sequences), max(map(len, sequences))), np.int64)
+    for row, tokens in zip(padded, sequences, strict=True):
+        row[: len(tokens)] = tokens
+    return torch.from_numpy(padded)
 
 
-def may_pad(model: Any, probe: Callable[[int], Tensor]) -> bool:
-    """`probe(n)` gives a short input's logits when it has `n` tokens of padding."""
-    if not is_causal(model):
-        return False
-    if is_listed(model):
-        return True
-    alone, padded = probe(0), probe(PROBE_PADDING)
-    if alone.shape != padded.shape:
-        return False
-    # A false alarm costs only time, so this is not far above what rounding does.
-    is_half = not {alone.dtype, getattr(model, "dtype", None)}.isdisjoint(
-        {torch.bfloat16, torch.half}
-    )
-    # A banned token is at -inf in both.
-    gaps = torch.where(alone == padded, 0, alone.float() - padded.float()).abs()
-    return bool(gaps.mean() < (0.1 if is_half else 1e-4))
+class StopWhen:
+    """A stopping criterion: each row has a test, on its tokens from column `start` on."""
+
+    def __init__(self, start: int, tests: Sequence[Callable[[list[int]], bool]]) -> None:
+        self._start = start
+        self._tests = tests
+        self._done = [False] * len(tests)
+
+    def __call__(self, input_ids: Tensor, scores: Any, **ignored: Any) -> Tensor:
+        # Under beam search a prompt has several rows, and as in upstream its best one decides.
+        beams = len(input_ids) // len(self._tests)
+        for row, generated in enumerate(input_ids[::beams, self._start :].tolist()):
+            self._done[row] = self._done[row] or self._tests[row](generated)
+        return torch.tensor(self._done, device=input_ids.device).repeat_interleave(beams)
+
+
+class _PaddingCheck:
+    """Whether rows of unequal length may share a batch. Padding must change nothing for any row."""
+
+    def __init__(self, model: Any, probe: Callable[[Any, int], Tensor]) -> None:
+        """`probe(sample, n)` gives a short input's logits when it has `n` tokens of padding."""
+        self._model, self._probe = model, probe
+        self._allowed: bool | None = None  # found out when a batch first needs it
+
+    def allows(self, sample: Sequence[int] | Tokens) -> bool:
+        if self._allowed is None:
+            model = self._model
+            self._allowed = is_causal(model) and (is_listed(model) or self._is_unchanged(sample))
+        return self._allowed
+
+    def _is_unchanged(self, sample: Sequence[int] | Tokens) -> bool:
+        alone, padded = self._probe(sample, 0), self._probe(sample, _PROBE_PADDING)
+        if alone.shape != padded.shape:
+            return False
+        # A false alarm costs only time, so this is not far above what rounding does.
+        dtypes = {alone.dtype, getattr(self._model, "dtype", None)}
+        allowed = 0.1 if dtypes & {torch.bfloat16, torch.half} else 1e-4
+        # A banned token is at -inf in both.
+        gaps = torch.where(alone == padded, 0, alone.float() - padded.float()).abs()
+        return bool(gaps.mean() < allowed)
+
+
+class _Picker:
+    """A logits processor that notes NaN and, if asked, samples exactly as the decoder does."""
+
+    def __init__(self, jobs: Sequence[GenerationJob], sampling: bool) -> None:
+        self.met_nan = torch.tensor(False)
+        self._jobs = jobs
+        self._sampling = sampling
+        self._step = 0
+
+    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
+        broken = scores.isnan()
+        self.met_nan = self.met_nan | broken.view(len(self._jobs), -1).any(1)
+        scores = scores.masked_fill(broken, 0)
+        if not self._sampling:
+            return scores
+        draws = uniform([job.seed for job in self._jobs], self._step)
+        self._step += 1
+        picked = sample(scores, self._jobs[0].decoding, draws)
+        return torch.full_like(scores, -torch.inf).scatter_(1, picked[:, None], 0)
+
+
+def _samples_by_itself(decoding: Decoding) -> bool:
+    """Whether `generate` must do the drawing, from the global generator."""
+    return bool(decoding.temperature and decoding.other)
+
+
+def _finish_test(job: GenerationJob) -> Callable[[list[int]], bool]:
+    return lambda generated: len(generated) >= job.budget or job.hit_stop(generated)

@@ -1,4 +1,4 @@
-"""How much to do at once, and how to tell that it was too much."""
+"""Memory: how much to do at once, what to do when it runs out, and copies to and from a device."""
 
 import ctypes
 import gc
@@ -25,6 +25,11 @@ R = TypeVar("R")
 _MIB = 2**20
 # A small `batch_size` is usually a habit from a slower harness, and this much is seldom a burden.
 _CACHE_TOKENS_FLOOR = 16384
+Job = TypeVar("Job", ScoringJob, GenerationJob)
+
+_MOST_HALVINGS = 4
+_FIRST_PATIENCE = 32  # results, before twice the space is tried again
+_ASYNCHRONOUS = "cuda"
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,50 +68,20 @@ def choose_limits(
         logit_rows = min(max(free // 8 // (4 * vocabulary), 64), 4096)
         sequences, cache_bytes = min(logit_rows, 1024), free * 7 // 10
     else:
-        chunk = 512  # matrix products are at full speed by then
+        # Matrix products are at full speed by 512, but a narrow model's calls still cost time.
+        chunk = 1024 if hidden_size <= 1024 else 512
         logit_rows = max(64 * _MIB // (4 * vocabulary), 128)
         # A step costs little more for 16 sequences than for one, so it pays to fit that many.
         sequences, cache_bytes = 64, max(2048 * _MIB, weight_bytes // 4)
-    cache_tokens = max(batch * window, _CACHE_TOKENS_FLOOR) if window else sys.maxsize
-    padded = BatchLimits(batch, 8 * chunk, 2 * logit_rows)
     ahead = int(device.type == "cuda")
+    cache_tokens = max(batch * window, _CACHE_TOKENS_FLOOR) if window else sys.maxsize
+    padded = BatchLimits(batch, 8 * chunk if ahead else 4096, 2 * logit_rows)
     return Limits(chunk, logit_rows, sequences, cache_bytes, cache_tokens, padded, ahead)
 
 
 def _free_cuda_bytes(device: torch.device) -> int:
     idle = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return torch.cuda.mem_get_info(device)[0] + idle
-
-
-def untouched(shape: tuple[int, ...], like: torch.Tensor, *, huge: bool = False) -> torch.Tensor:
-    """On a CPU, memory straight from the system: free until written, and returned when freed.
-
-    `huge` pages make what is read whole faster to read.
-    """
-    if like.device.type != "cpu":
-        return like.new_empty(shape)
-    try:
-        memory = mmap.mmap(-1, math.prod(shape) * like.itemsize, access=mmap.ACCESS_COPY)
-    except OSError as error:
-        raise MemoryError(str(error)) from error
-    if huge:
-        with suppress(AttributeError, OSError):  # not every system has them
-            memory.madvise(mmap.MADV_HUGEPAGE)
-    return torch.frombuffer(memory, dtype=like.dtype).view(shape)
-
-
-def keep_freed_memory() -> None:
-    """Stop glibc from handing each layer's temporaries back, only to fault them in again.
-
-    It keeps up to twice the largest block yet freed, counting blocks under 32 MiB.
-    """
-    torch.empty(31 * _MIB, dtype=torch.uint8)
-
-
-def return_freed_memory() -> None:
-    """glibc holds on to the holes in its heap, such as those that replaced weights leave."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -151,12 +126,6 @@ def run_in_batches(
             size = min(size + 1, largest)
         yield from zip(batch, results or [None], strict=True)
         done += len(batch)
-
-
-Job = TypeVar("Job", ScoringJob, GenerationJob)
-
-_MOST_HALVINGS = 4
-_FIRST_PATIENCE = 32  # results, before twice the space is tried again
 
 
 def run_with_backoff(
@@ -206,10 +175,39 @@ def _halved(limits: Limits, times: int) -> Limits:
     return limits._replace(**halved)
 
 
-_ASYNCHRONOUS = "cuda"
+def untouched(shape: tuple[int, ...], like: torch.Tensor, *, huge: bool = False) -> torch.Tensor:
+    """On a CPU, memory straight from the system: free until written, and returned when freed.
+
+    `huge` pages make what is read whole faster to read.
+    """
+    if like.device.type != "cpu":
+        return like.new_empty(shape)
+    try:
+        memory = mmap.mmap(-1, math.prod(shape) * like.itemsize, access=mmap.ACCESS_COPY)
+    except OSError as error:
+        raise MemoryError(str(error)) from error
+    if huge:
+        with suppress(AttributeError, OSError):  # not every system has them
+            memory.madvise(mmap.MADV_HUGEPAGE)
+    return torch.frombuffer(memory, dtype=like.dtype).view(shape)
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from handing each layer's temporaries back, only to fault them in again.
+
+    It keeps up to twice the largest block yet freed, counting blocks under 32 MiB.
+    """
+    torch.empty(31 * _MIB, dtype=torch.uint8)
+
+
+def return_freed_memory() -> None:
+    """glibc holds on to the holes in its heap, such as those that replaced weights leave."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def upload(array: NDArray[Any], device: torch.device) -> Tensor:
+    """Like the other copies here, it doesn't make the host wait for the device's queue."""
     tensor = torch.from_numpy(array)
     if device.type != _ASYNCHRONOUS:
         return tensor.to(device)

@@ -1,7 +1,7 @@
 """The recurrent layers of hybrid models, in a pass that packs many sequences.
 
 A short convolution and the gated delta rule are all that looks back in those layers, so only these
-two functions of the model's code are replaced. A decoding sequence has its state in its seat. A
+two functions of the model's code are replaced. A decoding sequence has its state by `seq_id`. A
 segment of the chunk starts from its parent's state, and only the states on the last path are kept.
 """
 
@@ -35,18 +35,19 @@ class Chunk(NamedTuple):
     parents: Indices  # of each segment
     lengths: Indices
     path: Indices  # the nodes to keep for the next chunk
-    seated: Indices  # two rows: the nodes at which prompts end, and their seats
+    admitted: Indices  # two rows: the nodes at which prompts end, and their seq_ids
 
 
 class RecurrentStates:
-    def __init__(self, seats: int) -> None:
-        self._seats = seats + 1  # padding rows take the last
+    def __init__(self, max_seqs: int) -> None:
+        self._rows = max_seqs + 1  # padding rows take the last
         self._path = [(0, -1)]  # where each kept state is, and which ranks share it
-        self._tensors: list[list[Tensor]] = []  # for each call in a pass: by seat, and on the path
+        # For each call in a pass: the states by `seq_id`, and those on the path.
+        self._tensors: list[list[Tensor]] = []
 
     @property
-    def bytes_per_seat(self) -> int:
-        return sum(by_seat[0].nbytes for by_seat, _ in self._tensors)
+    def bytes_per_seq(self) -> int:
+        return sum(by_seq[0].nbytes for by_seq, _ in self._tensors)
 
     def follow(self, batch: Batch) -> Chunk | None:
         if not batch.segments:
@@ -64,24 +65,28 @@ class RecurrentStates:
             stack.append((stop, high, node))
         self._path = [(stop, high) for stop, high, _ in stack]
         lengths = np.array([segment.stop - segment.start for segment in batch.segments])
-        seated = np.array([[kept + i for i in batch.seated], [*batch.seated.values()]], np.int64)
-        return Chunk(kept, np.array(parents), lengths, np.array([s[2] for s in stack]), seated)
+        admitted = np.array(
+            [[kept + i for i in batch.admitted], [*batch.admitted.values()]], np.int64
+        )
+        return Chunk(kept, np.array(parents), lengths, np.array([s[2] for s in stack]), admitted)
 
     def of_call(self, call: int, shape: tuple[int, ...], like: Tensor) -> list[Tensor]:
         if call == len(self._tensors):
-            self._tensors.append([like.new_zeros(self._seats, *shape), like.new_zeros(1, *shape)])
+            self._tensors.append([like.new_zeros(self._rows, *shape), like.new_zeros(1, *shape)])
         return self._tensors[call]
 
 
 class RecurrentPass:
-    def __init__(self, states: RecurrentStates, seats: Tensor, chunk: Chunk | None) -> None:
-        """`seats` are those of the decoding rows, which come first."""
+    def __init__(self, states: RecurrentStates, seq_ids: Tensor, chunk: Chunk | None) -> None:
+        """`seq_ids` are those of the decoding rows, which come first."""
         self.layers_seen = self._calls = 0
-        self._states, self._seats, self._chunk = states, seats, chunk
+        self._states, self._seq_ids, self._chunk = states, seq_ids, chunk
         self._taps: dict[int, tuple[Tensor, Tensor]] = {}
         if chunk:
-            self._path, self._seated = (upload(x, seats.device) for x in (chunk.path, chunk.seated))
-            self._groups = list(_form_groups(chunk, seats.device))
+            self._path, self._admitted = (
+                upload(x, seq_ids.device) for x in (chunk.path, chunk.admitted)
+            )
+            self._groups = list(_form_groups(chunk, seq_ids.device))
 
     def convolve(
         self, conv: nn.Conv1d, inputs: Tensor, *_: Any, activation: str | None = None, **__: Any
@@ -89,12 +94,12 @@ class RecurrentPass:
         """Causal and depthwise, over `[1, channels, rows]`. The state is the latest inputs."""
         self.layers_seen += 1
         rows, weights = inputs[0].T, conv.weight[:, 0].T.float().contiguous()
-        count, width = len(self._seats), len(weights)
+        count, width = len(self._seq_ids), len(weights)
         states = self._next_states((width - 1, rows.shape[1]), rows)
         output = torch.zeros_like(rows, dtype=torch.float32, memory_format=torch.contiguous_format)
         if count:
-            window = torch.cat([states[0].index_select(0, self._seats), rows[:count, None]], 1)
-            states[0].index_copy_(0, self._seats, window[:, 1:])
+            window = torch.cat([states[0].index_select(0, self._seq_ids), rows[:count, None]], 1)
+            states[0].index_copy_(0, self._seq_ids, window[:, 1:])
             output[:count] = (window * weights).sum(1)
         if self._chunk:
             if width not in self._taps:
@@ -120,15 +125,15 @@ class RecurrentPass:
         **_: Any,
     ) -> tuple[Tensor, None]:
         """`scan` is the model's own function, for a batch of sequences."""
-        count, (heads, width) = len(self._seats), value.shape[2:]
+        count, (heads, width) = len(self._seq_ids), value.shape[2:]
         inputs = [x[0] for x in (query, key, value, g, beta)]
         states = self._next_states((heads, key.shape[3], width), g.float())
         output = value.new_empty(value.shape[1] + 1, heads, width)  # padding writes to the last row
         if count:
-            state = states[0].index_select(0, self._seats)
+            state = states[0].index_select(0, self._seq_ids)
             with torch.autocast(state.device.type, enabled=False):
                 output[:count] = _step(state, *(x[:count].float() for x in inputs))
-            states[0].index_copy_(0, self._seats, state)
+            states[0].index_copy_(0, self._seq_ids, state)
         if self._chunk:
             # A row of zeros leaves a state as it is.
             inputs = [torch.cat([x[count:], torch.zeros_like(x[:1])]) for x in inputs]
@@ -157,8 +162,8 @@ class RecurrentPass:
         return self._states.of_call(self._calls - 1, shape, like)
 
     def _keep(self, states: list[Tensor], by_node: Tensor) -> None:
-        nodes, seats = self._seated
-        states[0].index_copy_(0, seats, by_node.index_select(0, nodes))
+        nodes, seq_ids = self._admitted
+        states[0].index_copy_(0, seq_ids, by_node.index_select(0, nodes))
         states[1] = by_node.index_select(0, self._path)
 
 

@@ -1,7 +1,8 @@
-"""The pool of key and value slots, in pages: who holds each, and which queries see it.
+"""Plans passes without touching a tensor: the page table, the prefix tree and the scheduler.
 
 Sequences are sorted, and known by their rank. Those that share a prefix then have consecutive
-ranks, so a page needs only a range of ranks to say whose it is. No tensors here.
+ranks, so a page needs only a range of ranks to say whose it is. A decoding sequence also has a
+`seq_id`, which is reused: its row in what is kept outside the pool, such as the newest tokens.
 """
 
 from collections import deque
@@ -18,6 +19,11 @@ from lm_eval.inference.jobs import GenerationJob, Indices, Tokens, shared_length
 PAGE = 16  # slots
 SCRATCH = 0  # a slot that no query sees, for keys that are not to be kept
 NO_RANK = 2**31 - 1  # for padding, which no page belongs to
+NEWEST = -1  # stands for a token that was picked on the device, and may not be on the host yet
+# Admission leaves this many slots for each live sequence, so that it is seldom undone at once.
+_HEADROOM = 64
+# A pass with prompts can't be replayed from a graph, so they are admitted several at a time.
+_ADMITTED_TOGETHER = 1 / 16
 
 
 class KeyLists(NamedTuple):
@@ -32,6 +38,8 @@ class KeyLists(NamedTuple):
 
 
 class PageTable:
+    """The pool of key and value slots, in pages: who holds each, and which queries see it."""
+
     def __init__(self, pages: int) -> None:
         self.size = pages + 1  # the first page has the scratch slot
         # Of each page: its number, keys, first position, lowest rank, and the rank past its last.
@@ -143,9 +151,6 @@ def pages_for(slots: int) -> int:
     return -(-slots // PAGE)
 
 
-NEWEST = -1  # stands for a token that was picked on the device, and may not be on the host yet
-
-
 class Segment(NamedTuple):
     """Positions of a sequence, without a fork, that the ranks from `rank` up to `high` share."""
 
@@ -156,7 +161,7 @@ class Segment(NamedTuple):
 
 
 class PrefixTree:
-    """Of sorted sequences. `shared[rank]` counts the tokens in common with the one before."""
+    """The tree of sorted sequences. `shared[rank]` counts the tokens in common with the last."""
 
     def __init__(self, sequences: Sequence[Tokens]) -> None:
         self.shared = [0, *(shared_length(a, b) for a, b in pairwise(sequences)), 0]
@@ -201,17 +206,20 @@ class Rows(NamedTuple):
 
 @dataclass(slots=True)
 class Batch:
-    """A seat holds what a decoding sequence has outside the pool, such as its newest token."""
+    """One forward pass: a token of each decoding sequence, then a chunk of a prefix tree.
+
+    The chunk follows the tree depth first, so each distinct position comes once.
+    """
 
     table: PageTable
-    seats: Indices = field(default_factory=lambda: np.arange(0))  # of the decoding rows
+    seq_ids: Indices = field(default_factory=lambda: np.arange(0))  # of the decoding rows
     segments: list[Segment] = field(default_factory=list)
-    seated: dict[int, int] = field(default_factory=dict)  # seats, by the segment ending a prompt
+    admitted: dict[int, int] = field(default_factory=dict)  # seq_ids, by a prompt's last segment
     size: int = 0
     _parts: list[Rows] = field(default_factory=list)
 
-    def decode(self, ranks: Indices, seats: Indices, positions: Indices, slots: Indices) -> None:
-        self.seats = seats
+    def decode(self, ranks: Indices, seq_ids: Indices, positions: Indices, slots: Indices) -> None:
+        self.seq_ids = seq_ids
         self._add(Rows(np.full(len(ranks), NEWEST), positions, slots, ranks))
 
     def prefill(self, segments: Iterator[Segment], tokens: Tokens, cached: int = 0) -> int:
@@ -246,25 +254,25 @@ class Batch:
         self.size += len(rows.slots)
 
 
-# Admission leaves this many slots for each live sequence, so that it is seldom undone at once.
-_HEADROOM = 64
-# A pass with prompts can't be replayed from a graph, so they are admitted several at a time.
-_ADMITTED_TOGETHER = 1 / 16
-
-
 class Step(NamedTuple):
-    """A pass, and for each sequence that gets a token from it: its row, rank, seat and step."""
+    """A pass, and for each sequence that gets a token from it: its row, rank, seq_id and step."""
 
     batch: Batch
     rows: Indices
     ranks: Indices
-    seats: Indices
+    seq_ids: Indices
     steps: Indices  # how many tokens it has generated before this one
 
 
 class Scheduler:
+    """Continuous batching: which sequences each pass decodes, admits or pre-empts.
+
+    Sequences are admitted in order of rank and pre-empted in the reverse order, so every live one
+    ranks below every waiting one. A pass can be planned before the last one's tokens are known.
+    """
+
     def __init__(
-        self, jobs: Sequence[GenerationJob], *, pages: int, seats: int, recurrent: bool = False
+        self, jobs: Sequence[GenerationJob], *, pages: int, max_seqs: int, recurrent: bool = False
     ) -> None:
         """The pool gets up to `pages`, but always enough for the longest job to make progress."""
         # A prompt's last token is never shared, since its logits start the reply.
@@ -276,13 +284,13 @@ class Scheduler:
         self._prompts = np.array([len(job.prompt) for job in self.jobs])
         self._ends = self._prompts + [job.budget for job in self.jobs]
         self._lengths = np.array([job.length for job in self.jobs])  # counting tokens in flight
-        self._last_slots, self._seats = np.zeros((2, len(jobs)), np.int64)
-        self._free_seats = list(reversed(range(seats)))
+        self._last_slots, self._seq_ids = np.zeros((2, len(jobs)), np.int64)
+        self._free_seq_ids = list(reversed(range(max_seqs)))
         self._live = np.arange(0)
         self._waiting = deque(range(len(jobs)))
         self._position: int | None = None  # where the first waiting prompt goes on, once begun
         self._must_leave = 0  # live sequences, before the next admission
-        most = sum(map(self._tree.pages_for, np.sort(self._ends)[-seats - 1 :].tolist()))
+        most = sum(map(self._tree.pages_for, np.sort(self._ends)[-max_seqs - 1 :].tolist()))
         least = self._tree.pages_for(int(np.minimum(2 * self._lengths, self._ends).max()))
         self.table = PageTable(max(min(pages, most), least))
 
@@ -293,13 +301,13 @@ class Scheduler:
         live = self._live
         positions = self._lengths[live] - 1
         self._last_slots[live] = self.table.append(live, self._last_slots[live], positions)
-        batch.decode(live, self._seats[live], positions, self._last_slots[live])
+        batch.decode(live, self._seq_ids[live], positions, self._last_slots[live])
         rows = [*range(len(live)), *self._admit(batch, max(chunk, len(live) + 1))]
         if not batch.size:
             return None
         live = self._live
         steps = self._lengths[live] - self._prompts[live]
-        step = Step(batch, np.array(rows, np.int64), live, self._seats[live], steps)
+        step = Step(batch, np.array(rows, np.int64), live, self._seq_ids[live], steps)
         self._lengths[live] += 1
         self._leave(self._lengths[live] >= self._ends[live])
         return step
@@ -350,7 +358,7 @@ class Scheduler:
                 break
             self._position = None
             self._lengths[rank], self._last_slots[rank] = length, batch.last_slot
-            self._seats[rank] = batch.seated[len(batch.segments) - 1] = self._free_seats.pop()
+            self._seq_ids[rank] = batch.admitted[len(batch.segments) - 1] = self._free_seq_ids.pop()
             self._live = np.append(self._live, self._waiting.popleft())
             rows.append(batch.size - 1)
         return rows
@@ -358,9 +366,9 @@ class Scheduler:
     def _has_room(self, positions: int) -> bool:
         to_come = np.minimum(self._ends[self._live] - self._lengths[self._live], _HEADROOM)
         needed = pages_for(positions + int(to_come.sum()))
-        return bool(self._free_seats) and needed <= self.table.free
+        return bool(self._free_seq_ids) and needed <= self.table.free
 
     def _leave(self, leaving: NDArray[np.bool_]) -> None:
-        self._free_seats += self._seats[self._live[leaving]].tolist()
+        self._free_seq_ids += self._seq_ids[self._live[leaving]].tolist()
         self._must_leave -= int(leaving.sum())
         self._live = self._live[~leaving]

@@ -1,6 +1,9 @@
-"""Chooses the speed-ups for a device and model. One that fails its check is left out."""
+"""Chooses the speed-ups for a device and model, and compares each with its reference at start-up.
 
-import logging
+A check returns what is wrong, or None, and a speed-up that fails is left out. Checks that run the
+model use a real request's tokens, since a model may be recording its inputs to calibrate.
+"""
+
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -11,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lm_eval.core.notices import notify
 from lm_eval.inference import cpu_linear as linear
 from lm_eval.inference.architectures import (
     forward_hooks,
@@ -20,7 +24,7 @@ from lm_eval.inference.architectures import (
     text_config,
 )
 from lm_eval.inference.attention import Attention, Layer, Planner, Replacement
-from lm_eval.inference.cpu_kernels import NativeAttention, fused_steps
+from lm_eval.inference.cpu_kernels import NativeAttention, fused_steps, score_targets
 from lm_eval.inference.cpu_linear import buffer_logits
 from lm_eval.inference.jobs import Decoding, GenerationJob, ScoringJob, Tokens, count_distinct
 from lm_eval.inference.memory import keep_freed_memory, upload
@@ -34,10 +38,13 @@ from lm_eval.inference.model_runner import (
 )
 from lm_eval.inference.scheduler import Scheduler, Step
 
-logger = logging.getLogger(__name__)
-
 KERNEL, COMPILED, GRAPHS = "the attention kernel", "compiled layers", "CUDA graphs"
 _TYPICAL_REPLY = 1024  # tokens, for a budget above that
+_WINDOW = 40  # short enough for the check's sequences to pass it
+# Estimates, for a device that moves 2.5 TB/s. Fusing saves about 100 bytes for each hidden value
+# of a layer, and some 35 launches a layer in each decoding step.
+_SECONDS_A_VALUE, _SECONDS_A_LAYER_STEP = 4e-11, 7e-5
+_SECONDS_TO_COMPILE = 20
 
 
 class Choices(NamedTuple):
@@ -82,11 +89,12 @@ class Tuner:
             setup.fused = buffer_logits(model.get_output_embeddings(), self.linear)
             with suppress(OSError):  # no compiler, which the attention kernel reports
                 setup.fused = [*setup.fused, *fused_steps(model)]
+                setup.score_kernel = score_targets
 
     def restore_layers(self) -> None:
         if self.linear:
             linear.uninstall(self._runner.model)
-        self.linear = None
+        self.linear = self._setup.score_kernel = None
         self._setup.fused = self._setup.last_blocks = ()
 
     def choose_kernel(self, sample: Tokens) -> None:
@@ -96,9 +104,11 @@ class Tuner:
     def prepare_scoring(self, jobs: Sequence[ScoringJob], sample: Tokens) -> None:
         self._compile(sample, lambda: count_distinct(job.packed for job in jobs), steps=0)
 
-    def prepare_decoding(self, jobs: Sequence[GenerationJob], sample: Tokens, seats: int) -> None:
+    def prepare_decoding(
+        self, jobs: Sequence[GenerationJob], sample: Tokens, max_seqs: int
+    ) -> None:
         replies = [min(job.budget, _TYPICAL_REPLY) for job in jobs]
-        steps = max(sum(replies) // seats, max(job.budget for job in jobs) // 2)
+        steps = max(sum(replies) // max_seqs, max(job.budget for job in jobs) // 2)
 
         def count() -> int:
             return count_distinct(job.tokens().tobytes() for job in jobs) + sum(replies)
@@ -136,7 +146,7 @@ class Tuner:
         if self._setup.compiled or wanted is False:
             return
         if wanted or (self._on_cuda and repays_compiling(model, count_positions(), steps)):
-            self._try(COMPILED, sample, lambda: {"compiled": compile_layers(model)})
+            self._try(COMPILED, sample, lambda: {"compiled": _compile_layers(model)})
 
     def _try(self, name: str, sample: Tokens, make: Callable[[], dict[str, Any]]) -> None:
         """Compare the setup with and without these changes, and keep them if nothing differs."""
@@ -153,7 +163,7 @@ class Tuner:
                     )
                 # A pass costs a CPU too much to be spent on a kernel that was just checked.
                 if not fault and (name != KERNEL or self._on_cuda):
-                    fault = check_passes(replace(setup, **changes), setup, runner, sample)
+                    fault = _check_passes(replace(setup, **changes), setup, runner, sample)
         except Exception as error:  # whatever it is, the reference doesn't share it
             fault = _describe(error)
         if fault:
@@ -163,15 +173,8 @@ class Tuner:
             setattr(setup, field, value)
 
     def _leave_out(self, name: str, reason: str) -> None:
-        logger.warning("The run goes on more slowly, without %s: %s", name, reason)
+        notify("speed_up_left_out", name=name, reason=reason.removesuffix("."))
         self.left_out[name] = reason
-
-
-def _describe(error: Exception) -> str:
-    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
-
-
-_WINDOW = 40  # short enough for the check's sequences to pass it
 
 
 @torch.no_grad()
@@ -192,7 +195,9 @@ def check_kernel(
     return None
 
 
-def check_passes(setup: Setup, reference: Setup, runner: ModelRunner, sample: Tokens) -> str | None:
+def _check_passes(
+    setup: Setup, reference: Setup, runner: ModelRunner, sample: Tokens
+) -> str | None:
     """The model's logits over a prefill and a few decoding steps, for the same tokens."""
     (ours, captured), (theirs, _) = (_run_model(s, runner, sample) for s in (setup, reference))
     if setup.graphs and not reference.graphs and not captured:
@@ -204,7 +209,7 @@ def _schedule(tokens: Tokens, chunk: int) -> tuple[Scheduler, Iterator[Step]]:
     """Five sequences that fork at several depths, and end one after another."""
     prompts = [np.concatenate([tokens[: len(tokens) * i // 5], tokens[: i + 1]]) for i in range(5)]
     jobs = [GenerationJob(prompt.tolist(), 3 + i, Decoding()) for i, prompt in enumerate(prompts)]
-    scheduler = Scheduler(jobs, pages=48, seats=len(jobs))
+    scheduler = Scheduler(jobs, pages=48, max_seqs=len(jobs))
     return scheduler, iter(lambda: scheduler.next_step(chunk), None)
 
 
@@ -224,9 +229,9 @@ def _attend_at_random(
             for heads, width in shapes
         )
         query *= 2 / (layer.style.scale * layer.key_width**0.5)  # scores that single out some keys
-        arrays = planner.arrays(scheduler.table, batch.rows(), len(batch.seats))
+        arrays = planner.arrays(scheduler.table, batch.rows(), len(batch.seq_ids))
         tensors = {name: upload(array, device) for name, array in arrays.items()}
-        plan = planner.plan(tensors, len(batch.seats))
+        plan = planner.plan(tensors, len(batch.seq_ids))
         query, key, value = (x.transpose(0, 1) for x in (query, key, value))
         outputs.append(attention.attend(query, key, value, pool, plan, layer.style))
     return torch.cat(outputs)
@@ -241,14 +246,12 @@ def _run_model(setup: Setup, runner: ModelRunner, sample: Tokens) -> tuple[Tenso
     for step in steps:
         logits.append(paged.logits(step.batch, step.rows).clone())
         following = tokens[step.steps + step.ranks].astype(np.int64)
-        paged.remember(step.seats, upload(following, runner.device))
+        paged.remember(step.seq_ids, upload(following, runner.device))
     return torch.cat(logits), paged.graphs.captured if paged.graphs else 0
 
 
-# Estimates, for a device that moves 2.5 TB/s. Fusing saves about 100 bytes for each hidden value
-# of a layer, and some 35 launches a layer in each decoding step.
-_SECONDS_A_VALUE, _SECONDS_A_LAYER_STEP = 4e-11, 7e-5
-_SECONDS_TO_COMPILE = 20
+def _describe(error: Exception) -> str:
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
 
 
 def repays_compiling(model: Any, positions: int, steps: int) -> bool:
@@ -257,8 +260,8 @@ def repays_compiling(model: Any, positions: int, steps: int) -> bool:
     return bool(a_layer * config.num_hidden_layers > _SECONDS_TO_COMPILE)
 
 
-def compile_layers(model: Any) -> list[Replacement]:
-    """The layers' class is compiled, so one compilation serves all of them and every size."""
+def _compile_layers(model: Any) -> list[Replacement]:
+    """Fuses norms, rotary embedding and activations. All layers share one compilation."""
     # Compiled code would run one layer's hooks and wrappers in the others too.
     if is_hybrid(model) or is_wrapped(model) or any(map(is_foreign, forward_hooks(model))):
         raise ValueError("the layers are recurrent, wrapped or hooked")

@@ -1,7 +1,6 @@
 """Runs Python that a model wrote: within limits, and in bubblewrap unless the user waives it."""
 
 import json
-import logging
 import os
 import shutil
 import signal
@@ -17,8 +16,7 @@ from tempfile import TemporaryDirectory, TemporaryFile
 from typing import IO, NamedTuple
 
 from lm_eval.core.errors import EvalError, UsageError
-
-logger = logging.getLogger(__name__)
+from lm_eval.core.notices import notify
 
 _MEGABYTE = 2**20
 # The limit is on processor time, so that a busy machine fails no program. The clock only ends
@@ -34,6 +32,11 @@ _ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
 }
 _may_run_unconfined = False
+_SCRATCH = "/scratch"
+_SYSTEM = ("/usr", "/bin", "/lib", "/lib64", "/nix/store", "/etc/alternatives", "/etc/ld.so.cache")
+# Never a whole prefix: it may be a home folder or a checkout.
+_PYTHON_PARTS = ("bin", "lib", "lib64", "pyvenv.cfg")
+_ISOLATION = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL")
 
 
 class SandboxError(EvalError):
@@ -77,7 +80,7 @@ def run_python(source: str, limits: ProgramLimits, *, module_name: str = "__main
 def check_sandbox() -> None:
     """Raise if no program may run here, and name the limits that can't be applied."""
     if unenforced := _probe(_bwrap()).unenforced:
-        logger.warning("This system can't limit the code's %s.", " or ".join(unenforced))
+        notify("program_limits_unenforced", limits=" or ".join(unenforced))
 
 
 @contextmanager
@@ -232,15 +235,8 @@ def _ending(reported: str, status: int | None) -> Ending:
     return Ending.TOO_MUCH_OUTPUT if number == signal.SIGXFSZ else Ending.EXITED
 
 
-_SCRATCH = "/scratch"
-_SYSTEM = ("/usr", "/bin", "/lib", "/lib64", "/nix/store", "/etc/alternatives", "/etc/ld.so.cache")
-# Never a whole prefix: it may be a home folder or a checkout.
-_PYTHON_PARTS = ("bin", "lib", "lib64", "pyvenv.cfg")
-_ISOLATION = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL")
-
-
 def _bubblewrap_command(executable: str, scratch: Path) -> list[str]:
-    """The words to put before a command, so that it runs isolated with `scratch` as _SCRATCH."""
+    """The words to put before a command so that it sees only the system, Python and `scratch`."""
     python = sorted({str(prefix / part) for prefix in _python_prefixes() for part in _PYTHON_PARTS})
     return [
         executable,

@@ -13,6 +13,7 @@ from lm_eval.scoring.aggregations import pass_at_k
 
 # Below these, right programs fail too.
 _LEAST = {"code_cpu_seconds": 0.1, "code_memory_mb": 64}
+CODE_EVAL_NAMES = ("code_eval", "evaluate-metric/code_eval")
 
 
 def preflight(*, metadata: Mapping[str, Any]) -> None:
@@ -20,7 +21,7 @@ def preflight(*, metadata: Mapping[str, Any]) -> None:
 
 
 def run_tests(programs: Sequence[str], tests: str, metadata: Mapping[str, Any]) -> list[Ending]:
-    """How each program ends when `tests` follow it. Draws often repeat, and are then run once."""
+    """How each program ends when `tests` follow it. Equal programs are run once."""
     limits = _read_limits(metadata)
     # As in the benchmarks' own scorers, a block under `if __name__ == "__main__"` is not run.
     endings = {
@@ -39,28 +40,17 @@ def limit_caveat(endings: Iterable[Ending]) -> dict[str, str]:
     limited = {Ending.OUT_OF_TIME, Ending.OUT_OF_MEMORY, Ending.TOO_MUCH_OUTPUT}
     if limited.isdisjoint(endings):
         return {}
-    return {"caveat": "a program failed by reaching its limit on time, memory or output"}
+    return {"caveat": "program_limit_reached"}
 
 
 def as_draws(filtered: str | Sequence[str]) -> Sequence[str]:
-    """A filter hands over one reply or all of a document's draws."""
+    """A filter hands over one reply or all of a document's repeats."""
     return [filtered] if isinstance(filtered, str) else filtered
 
 
-def _read_limits(metadata: Mapping[str, Any]) -> ProgramLimits:
-    given = {name: metadata[name] for name in _LEAST if name in metadata}
-    for name, value in given.items():
-        if type(value) not in (int, float) or not _LEAST[name] <= value <= 1_000_000:
-            raise UsageError(
-                f"{name} must be a number from {_LEAST[name]} to 1000000, not {value!r}."
-            )
-    return ProgramLimits(**{name.removeprefix("code_"): value for name, value in given.items()})
-
-
-CODE_EVAL_NAMES = ("code_eval", "evaluate-metric/code_eval")
-
-
 class CodeEval:
+    """The `evaluate` library's `code_eval` metric, with its programs run in our sandbox."""
+
     def compute(
         self,
         *,
@@ -70,12 +60,12 @@ class CodeEval:
         num_workers: int = 4,
         timeout: float = 3.0,
     ) -> tuple[dict[str, float], dict[int, list[tuple[int, dict[str, Any]]]]]:
-        """pass@k for each k that every problem has the draws for, and each program's outcome."""
-        if any(isinstance(draws, str) for draws in predictions):
+        """pass@k for each k that every problem has the repeats for, and each program's outcome."""
+        if any(isinstance(repeats, str) for repeats in predictions):
             raise TypeError("code_eval takes a list of programs for each problem, not one text.")
         problems = [
-            [f"{program}\n{tests}" for program in draws]
-            for draws, tests in zip(predictions, references, strict=True)
+            [f"{program}\n{tests}" for program in repeats]
+            for repeats, tests in zip(predictions, references, strict=True)
         ]
 
         def run(source: str) -> Ending:
@@ -88,21 +78,14 @@ class CodeEval:
         sizes = [size for size in k if size <= min(map(len, endings))]
         scores = {f"pass@{size}": fmean(pass_at(size, each) for each in endings) for size in sizes}
         return scores, {
-            problem: [(draw, _outcome(problem, draw, ending)) for draw, ending in enumerate(each)]
+            problem: [(i, _outcome(problem, i, ending)) for i, ending in enumerate(each)]
             for problem, each in enumerate(endings)
         }
 
 
-def _outcome(problem: int, draw: int, ending: Ending) -> dict[str, Any]:
-    words = {Ending.COMPLETED: "passed", Ending.OUT_OF_TIME: "timed out"}
-    result = words.get(ending, f"failed: {ending.value}")
-    passed = ending is Ending.COMPLETED
-    return {"task_id": problem, "completion_id": draw, "passed": passed, "result": result}
-
-
 @contextmanager
 def sandboxed_code_eval() -> Iterator[None]:
-    """Meanwhile, `evaluate.load` gives ours."""
+    """Within this block, `evaluate.load` gives `CodeEval` in place of the library's metric."""
     import evaluate
 
     load = evaluate.load
@@ -112,3 +95,20 @@ def sandboxed_code_eval() -> Iterator[None]:
 
     with patch.object(evaluate, "load", load_ours):
         yield
+
+
+def _read_limits(metadata: Mapping[str, Any]) -> ProgramLimits:
+    given = {name: metadata[name] for name in _LEAST if name in metadata}
+    for name, value in given.items():
+        if type(value) not in (int, float) or not _LEAST[name] <= value <= 1_000_000:
+            raise UsageError(
+                f"{name} must be a number from {_LEAST[name]} to 1000000, not {value!r}."
+            )
+    return ProgramLimits(**{name.removeprefix("code_"): value for name, value in given.items()})
+
+
+def _outcome(problem: int, repeat: int, ending: Ending) -> dict[str, Any]:
+    words = {Ending.COMPLETED: "passed", Ending.OUT_OF_TIME: "timed out"}
+    result = words.get(ending, f"failed: {ending.value}")
+    passed = ending is Ending.COMPLETED
+    return {"task_id": problem, "completion_id": repeat, "passed": passed, "result": result}

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from itertools import zip_longest
-from math import comb
 from os import cpu_count
 from typing import Any
 
@@ -21,6 +20,19 @@ Array = NDArray[Any]
 # Scores samples of the documents: a row of document positions in, one score out.
 SampleScorer = Callable[[Array], Array]
 
+_RESAMPLES_PER_SEED = 1000
+_POSITIONS_AT_ONCE = 250_000
+_FEW_RESAMPLES = {"bleu": 100, "chrf": 100, "chrf++": 100, "ter": 100}
+# With more values, one seed's resamples are all that is drawn. The error is then about 2% off.
+_MOST_VALUES_FOR_ALL_RESAMPLES = 100_000
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    value: Any  # a number, unless a task's own aggregation gives something else
+    stderr: float | None
+    size: int
+
 
 class Resampled:
     """An aggregation that can score many resamples at once, which the bootstrap needs."""
@@ -30,6 +42,64 @@ class Resampled:
 
     def __call__(self, values: Sequence[Any]) -> float:
         return float(self.prepare(values)(np.arange(len(values))[None])[0])
+
+
+def estimate(
+    metric: str, aggregation: Aggregation, values: Sequence[Any], resamples: int
+) -> Estimate:
+    """`resamples` is the size of a bootstrap, and 0 asks for no error at all."""
+    size = len(values)
+    wants_error = resamples > 0 and size > 1
+    if aggregation is mean:
+        value = mean(values)
+        return Estimate(value, _stderr_of_mean(values, value) if wants_error else None, size)
+    if not isinstance(aggregation, Resampled):
+        return Estimate(aggregation(list(values)), None, size)
+    score = aggregation.prepare(values)
+    resamples = min(resamples, _FEW_RESAMPLES.get(metric, resamples))
+    if size > _MOST_VALUES_FOR_ALL_RESAMPLES:
+        resamples = min(resamples, _RESAMPLES_PER_SEED)
+    stderr = _bootstrap(score, size, resamples) if wants_error and resamples > 1 else None
+    return Estimate(float(score(np.arange(size)[None])[0]), stderr, size)
+
+
+def combine(parts: Sequence[Estimate], *, by_size: bool) -> Estimate:
+    """The mean of several tasks' scores."""
+    size, count = sum(part.size for part in parts), len(parts)
+    weights = [part.size if by_size else 1 for part in parts]
+    value = sum(part.value * w for part, w in zip(parts, weights, strict=True)) / sum(weights)
+    errors = [(part.stderr, part.size) for part in parts if part.stderr is not None]
+    if len(errors) < count:
+        return Estimate(value, None, size)
+    if not by_size:
+        return Estimate(value, math.sqrt(sum(error**2 for error, _ in errors)) / count, size)
+    pooled_variance = sum((n - 1) * n * error**2 for error, n in errors) / (size - count)
+    return Estimate(value, math.sqrt(pooled_variance / size), size)
+
+
+def _stderr_of_mean(values: Sequence[Any], centre: float) -> float:
+    errors = np.fromiter(values, float, len(values))
+    with np.errstate(invalid="ignore", over="ignore"):
+        errors -= centre
+        # A running sum adds in upstream's order, so the last digits are the same too.
+        total = np.square(errors, out=errors).cumsum(out=errors)[-1]
+    return math.sqrt(total / (len(values) - 1)) / math.sqrt(len(values))
+
+
+def _bootstrap(score: SampleScorer, size: int, resamples: int) -> float:
+    per_seed = min(_RESAMPLES_PER_SEED, resamples)
+    with ThreadPoolExecutor(cpu_count()) as threads:
+        seeds = range(resamples // per_seed)
+        scores = threads.map(partial(_resample, score, size, per_seed), seeds)
+        return float(np.concatenate(list(scores)).std(ddof=1))
+
+
+def _resample(score: SampleScorer, size: int, count: int, seed: int) -> Array:
+    # Seeded with a list, this is the stream of `random.Random(seed).choices`: upstream's samples.
+    generator = np.random.RandomState([seed])
+    step = max(1, _POSITIONS_AT_ONCE // size)
+    batches = (generator.random_sample((min(step, count - i), size)) for i in range(0, count, step))
+    return np.concatenate([score((batch * size).astype(np.intp)) for batch in batches])
 
 
 def mean(arr: Sequence[float]) -> float:
@@ -78,14 +148,14 @@ def _binary_f1(pairs: Sequence[tuple[Any, Any]]) -> SampleScorer:
     labels = {label for pair in pairs for label in pair}
     if len(labels | {1}) > 2:
         raise UsageError(f"f1 is for two classes, one of them 1, but there are {labels}")
-    gold, predicted = (np.array(side) == 1 for side in zip(*pairs, strict=True))
-    hits, claims = 2 * (gold & predicted), gold.astype(int) + predicted
+    gold, predicted = (np.array([pair[side] == 1 for pair in pairs]) for side in (0, 1))
+    hits, claims = (gold & predicted).astype(np.int8) * 2, gold.astype(np.int8) + predicted
     return lambda samples: _ratio(hits[samples].sum(axis=1), claims[samples].sum(axis=1), 0.0)
 
 
 def _matthews(pairs: Sequence[tuple[Any, Any]]) -> SampleScorer:
     labels, codes = np.unique(np.array(pairs), return_inverse=True)
-    gold, predicted = codes.reshape(-1, 2).T
+    gold, predicted = codes.reshape(-1, 2).T.astype(np.min_scalar_type(len(labels)), order="C")
 
     def score(samples: Array) -> Array:
         sides, n = (gold[samples], predicted[samples]), float(samples.shape[1])
@@ -147,74 +217,17 @@ AGGREGATIONS: Registry[Aggregation] = Registry(
 )
 
 
-_DRAWS_PER_SEED = 1000
-_POSITIONS_AT_ONCE = 250_000
-_FEW_DRAWS = {"bleu": 100, "chrf": 100, "chrf++": 100, "ter": 100}
+def pass_at_k(repeats: int, right: int, k: int) -> float:
+    """The chance that k of the repeats, taken at random, hold a right one (Chen et al. 2021)."""
+    return 1 - math.comb(repeats - right, k) / math.comb(repeats, k)
 
 
-@dataclass(frozen=True, slots=True)
-class Estimate:
-    value: Any  # a number, unless a task's own aggregation gives something else
-    stderr: float | None
-    size: int
-
-
-def estimate(metric: str, aggregation: Aggregation, values: list[Any], draws: int) -> Estimate:
-    """`draws` is the size of a bootstrap, and 0 asks for no error at all."""
-    size = len(values)
-    wants_error = draws > 0 and size > 1
-    if isinstance(aggregation, Resampled):
-        score = aggregation.prepare(values)
-        draws = min(draws, _FEW_DRAWS.get(metric, draws))
-        stderr = _bootstrap(score, size, draws) if wants_error and draws > 1 else None
-        return Estimate(float(score(np.arange(size)[None])[0]), stderr, size)
-    value = aggregation(values)
-    if aggregation is mean and wants_error:
-        variance = sum((item - value) ** 2 for item in values) / (size - 1)
-        return Estimate(value, math.sqrt(variance) / math.sqrt(size), size)
-    return Estimate(value, None, size)
-
-
-def _bootstrap(score: SampleScorer, size: int, draws: int) -> float:
-    per_seed = min(_DRAWS_PER_SEED, draws)
-    with ThreadPoolExecutor(cpu_count()) as threads:
-        scores = threads.map(partial(_resample, score, size, per_seed), range(draws // per_seed))
-        return float(np.concatenate(list(scores)).std(ddof=1))
-
-
-def _resample(score: SampleScorer, size: int, draws: int, seed: int) -> Array:
-    # Seeded with a list, this is the stream of `random.Random(seed).choices`: upstream's draws.
-    generator = np.random.RandomState([seed])
-    step = max(1, _POSITIONS_AT_ONCE // size)
-    batches = (generator.random_sample((min(step, draws - i), size)) for i in range(0, draws, step))
-    return np.concatenate([score((batch * size).astype(np.intp)) for batch in batches])
-
-
-def combine(parts: Sequence[Estimate], *, by_size: bool) -> Estimate:
-    """The mean of several tasks' scores."""
-    size, count = sum(part.size for part in parts), len(parts)
-    weights = [part.size if by_size else 1 for part in parts]
-    value = sum(part.value * w for part, w in zip(parts, weights, strict=True)) / sum(weights)
-    errors = [(part.stderr, part.size) for part in parts if part.stderr is not None]
-    if len(errors) < count:
-        return Estimate(value, None, size)
-    if not by_size:
-        return Estimate(value, math.sqrt(sum(error**2 for error, _ in errors)) / count, size)
-    pooled_variance = sum((n - 1) * n * error**2 for error, n in errors) / (size - count)
-    return Estimate(value, math.sqrt(pooled_variance / size), size)
-
-
-def pass_at_k(draws: int, right: int, k: int) -> float:
-    """The chance that k of the draws, taken at random, hold a right one (Chen et al. 2021)."""
-    return 1 - comb(draws - right, k) / comb(draws, k)
-
-
-def reported_ks(draws: int) -> list[int]:
-    """Powers of two, and the number of draws. pass@1 is the mean."""
-    return sorted({2**power for power in range(1, draws.bit_length())} | {draws} - {1})
+def reported_ks(repeats: int) -> list[int]:
+    """Powers of two, and the number of repeats. pass@1 is the mean."""
+    return sorted({2**power for power in range(1, repeats.bit_length())} | {repeats} - {1})
 
 
 def majority_draw(answers: Sequence[Any], voters: Iterable[int]) -> int:
-    """The first draw to give the commonest answer among those that gave one."""
-    votes = {draw: answers.count(answers[draw]) for draw in voters}
+    """The first repeat to give the commonest answer among those that gave one."""
+    votes = {voter: answers.count(answers[voter]) for voter in voters}
     return max(votes, key=votes.__getitem__, default=0)

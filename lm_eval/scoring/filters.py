@@ -1,4 +1,4 @@
-"""The built-in filters, under upstream's names and arguments."""
+"""The built-in filters, under upstream's names and arguments, and a task's chains of them."""
 
 import re
 import unicodedata
@@ -17,6 +17,20 @@ from lm_eval.core.registry import Registry
 from lm_eval.scoring.numbers import as_decimal, last_number
 
 UNEXTRACTED = "[invalid]"
+# For named entities and parts of speech, as the Masakhane benchmarks score them.
+_LABELS = {
+    synonym: label
+    for label, synonyms in {
+        "per": "per person persons people",
+        "loc": "loc location places country counties continent",
+        "org": "org organization company",
+        "date": "date time",
+    }.items()
+    for synonym in synonyms.split()
+}
+_LABEL = re.compile(rf"\b({'|'.join(_LABELS)})\s*:")
+_SPAN = re.compile(r"\b(PER|LOC|ORG|DATE):([^$]+)")
+_TAGGED_WORD = re.compile(r"\('[^']*', '([^']*)'\)")
 
 
 class Filter(ABC):
@@ -180,41 +194,6 @@ class MultiChoiceRegexFilter(RegexFilter):
         return text
 
 
-FILTERS: Registry[Callable[..., Filter]] = Registry(
-    "filter",
-    {
-        "custom": CustomFilter,
-        "format_span": "lm_eval.scoring.filters:SpanFilter",
-        "last_number": LastNumberFilter,
-        "lowercase": LowercaseFilter,
-        "majority_vote": MajorityVoteFilter,
-        "map": MapFilter,
-        "multi_choice_regex": MultiChoiceRegexFilter,
-        "regex": RegexFilter,
-        "regex_pos": "lm_eval.scoring.filters:PartOfSpeechFilter",
-        "remove_whitespace": WhitespaceFilter,
-        "take_first": TakeFirstFilter,
-        "take_first_k": TakeKFilter,
-        "uppercase": UppercaseFilter,
-    },
-)
-
-
-_LABELS = {
-    synonym: label
-    for label, synonyms in {
-        "per": "per person persons people",
-        "loc": "loc location places country counties continent",
-        "org": "org organization company",
-        "date": "date time",
-    }.items()
-    for synonym in synonyms.split()
-}
-_LABEL = re.compile(rf"\b({'|'.join(_LABELS)})\s*:")
-_SPAN = re.compile(r"\b(PER|LOC|ORG|DATE):([^$]+)")
-_TAGGED_WORD = re.compile(r"\('[^']*', '([^']*)'\)")
-
-
 class SpanFilter(EachReplyFilter):
     """`Person: Ada, Bo` becomes `per: ada $ per: bo`. A span ends at `$` or with its line."""
 
@@ -243,14 +222,36 @@ class PartOfSpeechFilter(EachReplyFilter):
         return tags or self.fallback
 
 
+FILTERS: Registry[Callable[..., Filter]] = Registry(
+    "filter",
+    {
+        "custom": CustomFilter,
+        "format_span": SpanFilter,
+        "last_number": LastNumberFilter,
+        "lowercase": LowercaseFilter,
+        "majority_vote": MajorityVoteFilter,
+        "map": MapFilter,
+        "multi_choice_regex": MultiChoiceRegexFilter,
+        "regex": RegexFilter,
+        "regex_pos": PartOfSpeechFilter,
+        "remove_whitespace": WhitespaceFilter,
+        "take_first": TakeFirstFilter,
+        "take_first_k": TakeKFilter,
+        "uppercase": UppercaseFilter,
+    },
+)
+
+
 @dataclass(frozen=True, slots=True)
 class Pipeline:
+    """A named chain of filters."""
+
     name: str = "none"
     steps: tuple[Filter, ...] = (TakeFirstFilter(),)
 
     def apply(self, replies: Sequence[Sequence[Any]], docs: Sequence[Doc]) -> list[Any]:
-        """From each request's draws to what the metrics see of it."""
-        values: list[Any] = [list(draws) for draws in replies]
+        """From each request's repeats to what the metrics see of it."""
+        values: list[Any] = [list(repeats) for repeats in replies]
         for step in self.steps:
             values = list(step.apply(values, docs))
         if len(values) != len(replies):

@@ -53,34 +53,6 @@ _NOT_STATING = re.compile(
 _CONDITIONAL = re.compile(r"(?:^|[.!?\n(])[\s*]*(?:If|Had|Otherwise|Unless)\b[^.!?\n]*\Z")
 _LONG_RUN = re.compile(r"[*_\s]{40,}")
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*")
-
-
-def without_long_runs(text: str) -> str:
-    """A cue's pattern would take minutes over the stars or spaces of a model stuck in a loop."""
-    return _LONG_RUN.sub(lambda run: run[0][:8] + "\n" * ("\n" in run[0]) + run[0][-8:], text)
-
-
-def statements(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
-    """The matches of a pattern that opens with `ANSWER_IS`, less those that only suppose."""
-    return (found for found in pattern.finditer(text) if not _NOT_STATING.search(_lead_in(found)))
-
-
-def is_conditional(statement: re.Match[str]) -> bool:
-    """As in "If there were no friction, the answer would be C"."""
-    return "would be" in statement[0] or bool(_CONDITIONAL.search(_lead_in(statement)))
-
-
-def _lead_in(found: re.Match[str]) -> str:
-    return found.string[max(found.start() - _LONGEST_LEAD_IN, 0) : found.start()]
-
-
-def boxes(reply: str) -> Iterator[tuple[int, str]]:
-    """Where each box starts, and what it holds. An empty one only echoes the instruction."""
-    for box in _BOX.finditer(reply):
-        if content := (braced(reply[box.end() : box.end() + LONGEST_ANSWER]) or "").strip():
-            yield box.start(), content
-
-
 _PUNCTUATION = str.maketrans("。、【】「」“”،", '.,[][]"",')
 _DELIMITER = re.compile(r"\\[()\[\]]|</?(?:b|strong|em)>")
 _DECORATION = " \t*_`$()[]{}.:\"'"
@@ -156,6 +128,38 @@ def chosen_letter(reply: str, options: Sequence[str]) -> str | None:
     return letters[texts.index(first_line)] if first_line and first_line in texts else None
 
 
+def stated_letter(reply: str, options: int) -> str | None:
+    """Only a letter that is boxed or follows words such as "the answer is"."""
+    stated = _last_statement(_plain(reply), ascii_uppercase[:options])
+    return stated.letter if stated and not stated.names_several else None
+
+
+def without_long_runs(text: str) -> str:
+    """A cue's pattern would take minutes over the stars or spaces of a model stuck in a loop."""
+    return _LONG_RUN.sub(lambda run: run[0][:8] + "\n" * ("\n" in run[0]) + run[0][-8:], text)
+
+
+def statements(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
+    """The matches of a pattern that opens with `ANSWER_IS`, less those that only suppose."""
+    return (found for found in pattern.finditer(text) if not _NOT_STATING.search(_lead_in(found)))
+
+
+def is_conditional(statement: re.Match[str]) -> bool:
+    """As in "If there were no friction, the answer would be C"."""
+    return "would be" in statement[0] or bool(_CONDITIONAL.search(_lead_in(statement)))
+
+
+def _lead_in(found: re.Match[str]) -> str:
+    return found.string[max(found.start() - _LONGEST_LEAD_IN, 0) : found.start()]
+
+
+def boxes(reply: str) -> Iterator[tuple[int, str]]:
+    """Where each box starts, and what it holds. An empty one only echoes the instruction."""
+    for box in _BOX.finditer(reply):
+        if content := (braced(reply[box.end() : box.end() + LONGEST_ANSWER]) or "").strip():
+            yield box.start(), content
+
+
 def _plain(reply: str) -> str:
     text = unicodedata.normalize("NFKC", reply).translate(_PUNCTUATION)
     text = without_long_runs(re.sub(" {2,}", " ", _DELIMITER.sub("$", without_styling(text))))
@@ -178,9 +182,3 @@ def _statements(text: str) -> Iterator[_Statement]:
             letter, several = boxed["letter"], bool(_SEVERAL.match(content, boxed.end()))
             if several or _ENDS_A_LABEL.match(content, boxed.end()):
                 yield _Statement(letter.isupper(), position, letter.upper(), several)
-
-
-def stated_letter(reply: str, options: int) -> str | None:
-    """Only a letter that is boxed or follows words such as "the answer is"."""
-    stated = _last_statement(_plain(reply), ascii_uppercase[:options])
-    return stated.letter if stated and not stated.names_several else None

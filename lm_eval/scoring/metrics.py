@@ -1,7 +1,6 @@
 """Metrics: their names, their per-document values, and a task's `metric_list` made ready to use."""
 
 import inspect
-import logging
 import math
 import os
 import re
@@ -18,6 +17,7 @@ from typing import Any, NamedTuple, TypeVar
 from lm_eval.config.loader import Source, function_name
 from lm_eval.config.task import MetricConfig, OutputType, TaskConfig
 from lm_eval.core.errors import UsageError, did_you_mean
+from lm_eval.core.notices import Notice
 from lm_eval.core.records import Doc
 from lm_eval.core.registry import Registry
 from lm_eval.scoring.aggregations import AGGREGATIONS, Aggregation, mean
@@ -28,6 +28,113 @@ Comparison = Callable[[Any, Any], Any]
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _NO_DIGITS = str.maketrans("", "", string.digits)
+# Upstream's mark, in (gold, prediction) pairs, for a target that names no choice.
+NO_CHOICE = -100
+T = TypeVar("T")
+
+_MAX_WORKERS = 32
+_job: Callable[[int], Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Metric:
+    aggregation: Aggregation = mean
+    higher_is_better: bool | None = None
+    compare: Comparison | None = None  # set where built-in scoring of generated text uses it
+    graded: ReferenceMetric | None = None  # set if `compare` takes all references at once
+
+
+@dataclass(frozen=True, slots=True)
+class KnownMetric:
+    """What a name means where a task says no more."""
+
+    aggregation: str = "mean"
+    higher_is_better: bool | None = True
+    function: Callable[..., Any] | None = None  # for generation; other types compute by name
+
+
+def build_metrics(config: TaskConfig, source: Source) -> dict[str, Metric]:
+    metrics = {}
+    for i, entry in enumerate(metric_entries(config)):
+        with source.blame(("metric_list", i)):
+            if metric := build_metric(entry, config):
+                metrics[metric_name(entry)] = metric
+                if metric.graded:  # not in build_metric, which also serves checks without data
+                    metric.graded.prepare()
+    if not metrics:
+        raise source.error("metric_list", f"none of these applies to {config.output_type} tasks.")
+    return metrics
+
+
+def build_metric(entry: MetricConfig, config: TaskConfig) -> Metric | None:
+    """None for a metric that this kind of task can't compute, which upstream skips too."""
+    name = metric_name(entry)
+    known = known_metric(name)
+    compare = graded = None
+    if config.process_results is None and not entry.is_judged:
+        if config.output_type == "generate_until":
+            function = _generation_function(entry, known)
+            if isinstance(function, ReferenceMetric):
+                graded = function
+                graded.check(entry.model_extra or {})
+            compare = as_comparison(function, entry.model_extra or {}) if function else None
+        computed = _COMPUTED_BY_NAME.get(config.output_type, ())
+        if compare is None and name not in computed:
+            if known is None and isinstance(entry.metric, str) and not entry.hf_evaluate:
+                raise UsageError(f"unknown metric {name!r}.{did_you_mean(name, computed)}")
+            data = {"output_type": config.output_type, "metric": name}
+            Notice("metric_not_applicable", data, [config.task]).show()
+            return None
+        if name == "likelihood" and not callable(entry.aggregation):
+            raise UsageError(
+                "likelihood gives (gold, log-probabilities); aggregate it with a !function."
+            )
+    defaults = known or KnownMetric(higher_is_better=entry.is_judged or None)
+    aggregation = entry.aggregation or defaults.aggregation
+    return Metric(
+        AGGREGATIONS.get(aggregation) if isinstance(aggregation, str) else aggregation,
+        defaults.higher_is_better if entry.higher_is_better is None else entry.higher_is_better,
+        compare,
+        graded,
+    )
+
+
+def known_metric(name: str) -> KnownMetric | None:
+    if name not in METRICS:
+        return None
+    entry = METRICS.get(name)
+    return entry if isinstance(entry, KnownMetric) else KnownMetric(function=entry)
+
+
+def metric_entries(config: TaskConfig) -> list[MetricConfig]:
+    return config.metric_list or [
+        MetricConfig(metric=m) for m in DEFAULT_METRICS[config.output_type]
+    ]
+
+
+def metric_name(entry: MetricConfig) -> str:
+    return entry.metric if isinstance(entry.metric, str) else function_name(entry.metric)
+
+
+def _generation_function(
+    entry: MetricConfig, known: KnownMetric | None
+) -> Callable[..., Any] | None:
+    if not isinstance(entry.metric, str):
+        return entry.metric
+    # The library's exact_match is the same as ours, which needs no download.
+    if known and (not entry.hf_evaluate or entry.metric == "exact_match"):
+        # A task's own aggregation can make a score of pairs, whatever the metric is called.
+        return known.function or (keep_pair if callable(entry.aggregation) else None)
+    import evaluate
+
+    try:
+        compute: Callable[..., Any] = evaluate.load(entry.metric).compute
+    except Exception as error:
+        raise UsageError(
+            f"{entry.metric!r} is not one of our metrics, and the evaluate library can't load it "
+            f"({type(error).__name__}).{did_you_mean(entry.metric, METRICS.names())}"
+        ) from error
+    return compute
 
 
 def exact_match(
@@ -92,17 +199,13 @@ def _accepts(
     return True
 
 
-# Upstream's mark, in (gold, prediction) pairs, for a target that names no choice.
-NO_CHOICE = -100
-
-
 class ScoredChoices(NamedTuple):
     choices: Sequence[str]
     golds: Sequence[int]  # any of these is right
     logprobs: Sequence[float]
     greedy: Sequence[bool]
     unconditional: Sequence[float]  # each choice after an empty context, if that was asked
-    doc: Doc | None = None  # it seeds the draw among tied choices; without it, the first wins
+    doc: Doc | None = None  # seeds the pick among tied choices; without it, the first wins
 
     @property
     def gold(self) -> int:
@@ -172,17 +275,16 @@ ROLLING_METRICS: Mapping[str, Callable[[float, str], Any]] = {
     "bits_per_byte": lambda logprob, text: (logprob, _count_bytes(text)),
 }
 
-
-log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True, slots=True)
-class KnownMetric:
-    """What a name means where a task says no more."""
-
-    aggregation: str = "mean"
-    higher_is_better: bool | None = True
-    function: Callable[..., Any] | None = None  # for generation; other types compute by name
+DEFAULT_METRICS: Mapping[OutputType, Collection[str]] = {
+    "generate_until": ("exact_match",),
+    "multiple_choice": ("acc", "acc_norm"),
+    "loglikelihood": CONTINUATION_METRICS,
+    "loglikelihood_rolling": ROLLING_METRICS,
+}
+_COMPUTED_BY_NAME: Mapping[OutputType, Collection[str]] = {
+    **{kind: DEFAULT_METRICS[kind] for kind in ("loglikelihood", "loglikelihood_rolling")},
+    "multiple_choice": CHOICE_METRICS,
+}
 
 
 # A plugin's entry point may be a bare function.
@@ -225,117 +327,9 @@ METRICS = _Metrics(
     },
 )
 
-DEFAULT_METRICS: Mapping[OutputType, Collection[str]] = {
-    "generate_until": ("exact_match",),
-    "multiple_choice": ("acc", "acc_norm"),
-    "loglikelihood": CONTINUATION_METRICS,
-    "loglikelihood_rolling": ROLLING_METRICS,
-}
-_COMPUTED_BY_NAME: Mapping[OutputType, Collection[str]] = {
-    **{kind: DEFAULT_METRICS[kind] for kind in ("loglikelihood", "loglikelihood_rolling")},
-    "multiple_choice": CHOICE_METRICS,
-}
-
-
-@dataclass(frozen=True, slots=True)
-class Metric:
-    aggregation: Aggregation = mean
-    higher_is_better: bool | None = None
-    compare: Comparison | None = None  # set where built-in scoring of generated text uses it
-    graded: ReferenceMetric | None = None  # set if `compare` takes all references at once
-
-
-def known_metric(name: str) -> KnownMetric | None:
-    if name not in METRICS:
-        return None
-    entry = METRICS.get(name)
-    return entry if isinstance(entry, KnownMetric) else KnownMetric(function=entry)
-
-
-def metric_entries(config: TaskConfig) -> list[MetricConfig]:
-    return config.metric_list or [
-        MetricConfig(metric=m) for m in DEFAULT_METRICS[config.output_type]
-    ]
-
-
-def metric_name(entry: MetricConfig) -> str:
-    return entry.metric if isinstance(entry.metric, str) else function_name(entry.metric)
-
-
-def build_metrics(config: TaskConfig, source: Source) -> dict[str, Metric]:
-    metrics = {}
-    for i, entry in enumerate(metric_entries(config)):
-        with source.blame(("metric_list", i)):
-            if metric := build_metric(entry, config):
-                metrics[metric_name(entry)] = metric
-                if metric.graded:  # not in build_metric, which also serves checks without data
-                    metric.graded.prepare()
-    if not metrics:
-        raise source.error("metric_list", f"none of these applies to {config.output_type} tasks.")
-    return metrics
-
-
-def build_metric(entry: MetricConfig, config: TaskConfig) -> Metric | None:
-    """None for a metric that this kind of task can't compute, which upstream skips too."""
-    name = metric_name(entry)
-    known = known_metric(name)
-    compare = graded = None
-    if config.process_results is None and not entry.is_judged:
-        if config.output_type == "generate_until":
-            function = _generation_function(entry, known)
-            if isinstance(function, ReferenceMetric):
-                graded = function
-                graded.check(entry.model_extra or {})
-            compare = as_comparison(function, entry.model_extra or {}) if function else None
-        computed = _COMPUTED_BY_NAME.get(config.output_type, ())
-        if compare is None and name not in computed:
-            if known is None and isinstance(entry.metric, str) and not entry.hf_evaluate:
-                raise UsageError(f"unknown metric {name!r}.{did_you_mean(name, computed)}")
-            log.warning("%s: a %s task has no %s.", config.task, config.output_type, name)
-            return None
-        if name == "likelihood" and not callable(entry.aggregation):
-            raise UsageError(
-                "likelihood gives (gold, log-probabilities); aggregate it with a !function."
-            )
-    defaults = known or KnownMetric(higher_is_better=entry.is_judged or None)
-    aggregation = entry.aggregation or defaults.aggregation
-    return Metric(
-        AGGREGATIONS.get(aggregation) if isinstance(aggregation, str) else aggregation,
-        defaults.higher_is_better if entry.higher_is_better is None else entry.higher_is_better,
-        compare,
-        graded,
-    )
-
-
-def _generation_function(
-    entry: MetricConfig, known: KnownMetric | None
-) -> Callable[..., Any] | None:
-    if not isinstance(entry.metric, str):
-        return entry.metric
-    # The library's exact_match is the same as ours, which needs no download.
-    if known and (not entry.hf_evaluate or entry.metric == "exact_match"):
-        # A task's own aggregation can make a score of pairs, whatever the metric is called.
-        return known.function or (keep_pair if callable(entry.aggregation) else None)
-    import evaluate
-
-    try:
-        compute: Callable[..., Any] = evaluate.load(entry.metric).compute
-    except Exception as error:
-        raise UsageError(
-            f"{entry.metric!r} is not one of our metrics, and the evaluate library can't load it "
-            f"({type(error).__name__}).{did_you_mean(entry.metric, METRICS.names())}"
-        ) from error
-    return compute
-
-
-T = TypeVar("T")
-
-_MAX_WORKERS = 32
-_job: Callable[[int], Any]
-
 
 def map_in_processes(job: Callable[[int], T], count: int) -> list[T]:
-    """`job(0)` to `job(count - 1)`.
+    """`job(0)` to `job(count - 1)`, spread over the cores, for slow scorers.
 
     Forked processes, because scorers are closures over task files and some need a main thread
     for their time limits. Forking is safe only on Linux, so elsewhere this runs in turn.

@@ -1,4 +1,4 @@
-"""Metrics that grade a reply from 0 to 1 against each reference, and the words that they compare."""
+"""Metrics that grade a reply from 0 to 1 against each reference, and the words they compare."""
 
 import inspect
 import re
@@ -19,38 +19,6 @@ from lm_eval.scoring.numbers import MINUS, last_number, numbers_in, plain_digits
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLE = re.compile(r"\b(?:an?|the)\b")
-
-
-def without_punctuation(text: str) -> str:
-    return text.translate(_NO_PUNCTUATION)
-
-
-def words_without_articles(text: str) -> list[str]:
-    return _ARTICLE.sub(" ", text).split()
-
-
-def answer_words(text: str) -> list[str]:
-    return words_without_articles(without_punctuation(text.lower()))
-
-
-def same_words(answer: str, gold: str) -> float:
-    return float(answer_words(answer) == answer_words(gold))
-
-
-def word_f1(answer: str, gold: str) -> float:
-    return bag_f1(Counter(answer_words(answer)), Counter(answer_words(gold)))
-
-
-def bag_f1(answer: Counter[str], gold: Counter[str]) -> float:
-    """Two empty bags agree in full."""
-    shared = (answer & gold).total()
-    if not shared:
-        return float(not answer and not gold)
-    # Not 2 * shared / size, whose last bit differs: DROP rounds the result.
-    precision, recall = shared / answer.total(), shared / gold.total()
-    return 2 * precision * recall / (precision + recall)
-
-
 # Not the label A of "A, C", "A C" or "A and C".
 _LEADING_ARTICLE = re.compile(
     r"^[\W_]*(?:the|an|a(?!\s+(?:and\b|or\b|[&+/-]|[a-z](?![\w.-]))))\s+(?=.*\w)"
@@ -63,46 +31,13 @@ _THOUSANDS = re.compile(rf"{MINUS}?[1-9]\d{{0,2}}(?:,\d{{3}})+(?:\.\d+)?")
 _UNSPACED = regex.compile(
     r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}ー]\p{M}*"
 )
-
-
-def essential_words(text: str) -> list[str]:
-    """Without case, punctuation or a leading article. -5, 3.5, C++ and A stay what they are."""
-    words = []
-    plain = _LEADING_ARTICLE.sub("", spaced(plain_digits(text)).casefold())
-    for i, piece in enumerate(_WHOLE_NUMBER.split(plain)):
-        if i % 2:
-            words.append(piece.replace(",", "") if _THOUSANDS.fullmatch(piece) else piece)
-        else:
-            words += "".join(map(_plain_character, piece)).split()
-    return words or text.split()
-
-
-def _plain_character(character: str) -> str:
-    category = unicodedata.category(character)
-    if category == "Pd" or character in "/,":
-        return " "
-    is_dropped = (category[0] == "P" and character not in _MEANINGFUL) or character == "`"
-    return "" if is_dropped else character
-
-
-def spaced(text: str) -> str:
-    """Makes a word of each character of Chinese, Japanese, Thai and the like."""
-    return str(_UNSPACED.sub(r" \g<0> ", text))
-
-
-def is_unspaced(text: str) -> bool:
-    """Whether most of its words are in such a script, rather than a name or two."""
-    others, characters = _UNSPACED.subn(" ", text)
-    return bool(characters > len(re.findall(r"[^\W\d]+", others)))
-
-
 _OTHER_SCRIPT = regex.compile(r"((?:[^\P{L}\p{Latin}\p{Common}]\p{M}*)+)")
 
 
 @dataclass(frozen=True, slots=True)
 class ReferenceMetric:
     grade: Callable[..., float]  # of a reference and a reply, then the metric's arguments
-    # Why the grade against this reference says little, as a phrase to count documents under.
+    # Why the grade against this reference says little, as a caveat.
     doubt: Callable[[str], str | None] = lambda reference: None
     prepare: Callable[[], Any] = lambda: None
 
@@ -134,6 +69,68 @@ class ReferenceMetric:
         alternatives = reference if isinstance(reference, list | tuple) else [reference]
         grades = (self.grade(str(each), str(reply), **arguments) for each in alternatives)
         return float(max(grades, default=0))
+
+
+def without_punctuation(text: str) -> str:
+    return text.translate(_NO_PUNCTUATION)
+
+
+def words_without_articles(text: str) -> list[str]:
+    return _ARTICLE.sub(" ", text).split()
+
+
+def answer_words(text: str) -> list[str]:
+    return words_without_articles(without_punctuation(text.lower()))
+
+
+def same_words(answer: str, gold: str) -> float:
+    """Exact match for short answers, as SQuAD defines it. `word_f1` is its F1."""
+    return float(answer_words(answer) == answer_words(gold))
+
+
+def word_f1(answer: str, gold: str) -> float:
+    return bag_f1(Counter(answer_words(answer)), Counter(answer_words(gold)))
+
+
+def bag_f1(answer: Counter[str], gold: Counter[str]) -> float:
+    """Two empty bags agree in full."""
+    shared = (answer & gold).total()
+    if not shared:
+        return float(not answer and not gold)
+    # Not 2 * shared / size, whose last bit differs: DROP rounds the result.
+    precision, recall = shared / answer.total(), shared / gold.total()
+    return 2 * precision * recall / (precision + recall)
+
+
+def essential_words(text: str) -> list[str]:
+    """Without case, punctuation or a leading article. -5, 3.5, C++ and A stay what they are."""
+    words = []
+    plain = _LEADING_ARTICLE.sub("", spaced(plain_digits(text)).casefold())
+    for i, piece in enumerate(_WHOLE_NUMBER.split(plain)):
+        if i % 2:
+            words.append(piece.replace(",", "") if _THOUSANDS.fullmatch(piece) else piece)
+        else:
+            words += "".join(map(_plain_character, piece)).split()
+    return words or text.split()
+
+
+def _plain_character(character: str) -> str:
+    category = unicodedata.category(character)
+    if category == "Pd" or character in "/,":
+        return " "
+    is_dropped = (category[0] == "P" and character not in _MEANINGFUL) or character == "`"
+    return "" if is_dropped else character
+
+
+def spaced(text: str) -> str:
+    """Makes a word of each character of Chinese, Japanese, Thai and the like."""
+    return str(_UNSPACED.sub(r" \g<0> ", text))
+
+
+def is_unspaced(text: str) -> bool:
+    """Whether most of its words are in such a script, rather than a name or two."""
+    others, characters = _UNSPACED.subn(" ", text)
+    return bool(characters > len(re.findall(r"[^\W\d]+", others)))
 
 
 def _prefix_exact_match(reference: str, reply: str) -> float:
@@ -176,9 +173,7 @@ def _numeric_match(reference: str, reply: str, tolerance: float = 0) -> float:
 
 
 def _doubt_number(reference: str) -> str | None:
-    if len(numbers_in(reference)) < 2:
-        return None
-    return "the reference holds several numbers, and numeric_match reads only the last"
+    return "several_numbers_in_reference" if len(numbers_in(reference)) > 1 else None
 
 
 @cache

@@ -41,7 +41,7 @@ def assert_attends_rightly(attention, layer, device=CPU, longest=300, count=12):
     """A position's states depend on its tokens so far, and unwritten slots hold NaN."""
     prompts = tiny.branching_sequences(0, count, longest)
     jobs = [GenerationJob(prompt, 1 + i % 4, Decoding()) for i, prompt in enumerate(prompts)]
-    scheduler = Scheduler(jobs, pages=1000, seats=9)
+    scheduler = Scheduler(jobs, pages=1000, max_seqs=9)
     sequences = [job.prompt + [3] * job.budget for job in scheduler.jobs]
     shapes = (layer.heads, layer.key_width), layer[1:3], (layer.key_heads, layer.value_width)
     generator = torch.Generator().manual_seed(0)
@@ -54,7 +54,7 @@ def assert_attends_rightly(attention, layer, device=CPU, longest=300, count=12):
     style = layer.style
     on_device = style if style.sinks is None else style._replace(sinks=style.sinks.to(device))
     while step := scheduler.next_step(150):
-        rows, decoding = step.batch.rows(), len(step.batch.seats)
+        rows, decoding = step.batch.rows(), len(step.batch.seq_ids)
         arrays = planner.arrays(scheduler.table, rows, decoding)
         plan = planner.plan(
             {k: torch.from_numpy(v).to(device) for k, v in arrays.items()}, decoding

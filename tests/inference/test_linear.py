@@ -5,6 +5,7 @@ from lm_eval.inference import cpu_kernels
 from lm_eval.inference import cpu_linear as linear
 from lm_eval.inference.attention import replaced
 from lm_eval.inference.cpu_linear import buffer_logits
+from lm_eval.inference.jobs import ScoringJob
 from tests.inference import tiny
 from tests.inference.test_families import families, generate_and_compare, score_and_compare
 
@@ -107,3 +108,28 @@ def test_the_fastest_kernel_is_chosen_unless_it_is_close(monkeypatch, native, on
     seconds = {linear.NativeLinear: native, linear.PackedLinear: onednn}
     monkeypatch.setattr(linear, "_seconds", lambda layer, inputs: seconds.get(type(layer), 1.0))
     assert linear.fastest_kernel(torch.float32) is chosen
+
+
+@pytest.mark.parametrize("width", [3, 64, 5003])
+def test_the_fused_softmax_is_the_exact_one_with_ties_bans_and_nan(width):
+    torch.manual_seed(0)
+    logits = torch.randn(6, width) * 8
+    logits[1, [1, -1]] = 99  # the first of equal maxima is the greedy one
+    logits[2, :-1], logits[3, 0], logits[4] = -torch.inf, torch.nan, 0
+    rows, targets = torch.cartesian_prod(torch.arange(6), torch.arange(width)).T
+    logprobs, greedy = cpu_kernels.score_targets(logits, rows, targets).view(2, 6, width)
+    exact = logits.double().log_softmax(-1).float()
+    torch.testing.assert_close(logprobs, exact, rtol=1e-6, atol=1e-6, equal_nan=True)
+    for row in (0, 1, 2, 4, 5):
+        assert greedy[row].nonzero().flatten().tolist() == [logits[row].argmax()]
+
+
+def test_the_last_layer_projects_only_the_rows_whose_logits_are_wanted():
+    model, rows = tiny.build_model("llama"), []
+    engine = tiny.build_engine(model)
+    list(engine.score([ScoringJob.causal([1, 2], [3])]))
+    attention = model.model.layers[-1].self_attn
+    for layer in (attention.q_proj, attention.k_proj, attention.o_proj):
+        layer.register_forward_hook(lambda layer, inputs, output: rows.append(inputs[0].shape[1]))
+    list(engine.score([ScoringJob.causal([1, 2, 3, 4, 5], [6, 7])]))
+    assert rows == [2, 6, 2]

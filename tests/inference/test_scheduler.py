@@ -27,15 +27,15 @@ def next_token(tokens):
 class Runner:
     """A slot holds a token. A row's logits depend on every token that its key list shows it."""
 
-    def __init__(self, table, seats, block, recurrent):
+    def __init__(self, table, max_seqs, block, recurrent):
         self.table, self.block = table, block
-        self.slots, self.newest = np.full(table.size * PAGE, -1), np.full(seats, -1)
-        self.states = RecurrentStates(seats) if recurrent else None
+        self.slots, self.newest = np.full(table.size * PAGE, -1), np.full(max_seqs, -1)
+        self.states = RecurrentStates(max_seqs) if recurrent else None
 
     def logits(self, batch, rows):
         tokens, positions, slots, ranks = batch.rows()
-        count = len(batch.seats)
-        tokens[:count] = self.newest[batch.seats]
+        count = len(batch.seq_ids)
+        tokens[:count] = self.newest[batch.seq_ids]
         kept = slots[slots != SCRATCH]
         assert len(set(kept)) == len(kept)
         self.slots[slots] = tokens
@@ -60,8 +60,8 @@ class Runner:
         assert [position for position, _ in seen] == list(range(positions[row] + 1))
         return [token for _, token in seen]
 
-    def remember(self, seats, tokens):
-        self.newest[seats] = tokens
+    def remember(self, seq_ids, tokens):
+        self.newest[seq_ids] = tokens
 
 
 def alone(job):
@@ -71,14 +71,14 @@ def alone(job):
     return copy.generated
 
 
-def run(jobs, *, pages, seats, chunk, block=3, ahead=1, recurrent=False):
+def run(jobs, *, pages, max_seqs, chunk, block=3, ahead=1, recurrent=False):
     finished, limits = [], tiny.build_limits(chunk=chunk)._replace(passes_ahead=ahead)
     while jobs:
-        scheduler = Scheduler(jobs, pages=pages, seats=seats, recurrent=recurrent)
-        runner = Runner(scheduler.table, seats, block, recurrent)
-        finished += run_steps(scheduler, runner, Sampler(seats), limits)
+        scheduler = Scheduler(jobs, pages=pages, max_seqs=max_seqs, recurrent=recurrent)
+        runner = Runner(scheduler.table, max_seqs, block, recurrent)
+        finished += run_steps(scheduler, runner, Sampler(max_seqs), limits)
         assert sorted(scheduler.table._free) == list(range(1, scheduler.table.size))
-        assert sorted(scheduler._free_seats) == list(range(seats))
+        assert sorted(scheduler._free_seq_ids) == list(range(max_seqs))
         jobs = [job for job in scheduler.outgrown if not job.finish_reason]
     return finished
 
@@ -93,7 +93,7 @@ prompts = st.lists(pieces, min_size=1, max_size=4).map(lambda parts: sum(parts, 
     st.fixed_dictionaries(
         {
             "pages": st.integers(1, 14),
-            "seats": st.integers(1, 6),
+            "max_seqs": st.integers(1, 6),
             "chunk": st.integers(1, 50),
             "block": st.integers(1, 8),
             "ahead": st.integers(0, 1),
@@ -115,13 +115,13 @@ def test_with_little_memory_no_slot_is_lost_and_no_text_changes(requests, sizes,
 def test_a_huge_budget_reserves_nothing_and_a_shared_prefix_is_stored_once():
     prefix = [1] * 100 * PAGE
     jobs = [GenerationJob([*prefix, 2 + i], 32_000, Decoding()) for i in range(1024)]
-    scheduler = Scheduler(jobs, pages=6000, seats=1024)
+    scheduler = Scheduler(jobs, pages=6000, max_seqs=1024)
     assert len(scheduler.next_step(chunk=8192).ranks) == 1024
     assert 6000 - scheduler.table.free == 100 + 1024
 
 
 def test_a_window_leaves_earlier_pages_off_the_lists():
-    scheduler = Scheduler([GenerationJob([1] * 1000, 5, Decoding())], pages=100, seats=1)
+    scheduler = Scheduler([GenerationJob([1] * 1000, 5, Decoding())], pages=100, max_seqs=1)
     scheduler.next_step(chunk=1000)
     rows = scheduler.next_step(chunk=1000).batch.rows()
     entries = scheduler.table.list_keys(rows.ranks, rows.positions, 1, window=20).entries

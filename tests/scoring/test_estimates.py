@@ -1,11 +1,12 @@
 import math
 import random
 import statistics
+from array import array
 
 import pytest
 import sacrebleu
 
-from lm_eval.scoring.aggregations import AGGREGATIONS, Estimate, combine, estimate
+from lm_eval.scoring.aggregations import AGGREGATIONS, Estimate, Resampled, combine, estimate
 
 
 def test_the_bootstrap_makes_upstreams_draws():
@@ -23,9 +24,9 @@ def test_each_thousand_draws_have_a_seed_of_their_own():
     assert stderr == pytest.approx(statistics.stdev(medians), rel=1e-12)
 
 
-@pytest.mark.parametrize(("values", "draws"), [([1.0], 1000), ([1.0, 0.0], 0)])
-def test_there_is_no_error_for_one_document_or_no_draws(values, draws):
-    assert estimate("acc", AGGREGATIONS.get("mean"), values, draws).stderr is None
+@pytest.mark.parametrize(("values", "resamples"), [([1.0], 1000), ([1.0, 0.0], 0)])
+def test_there_is_no_error_for_one_document_or_no_draws(values, resamples):
+    assert estimate("acc", AGGREGATIONS.get("mean"), values, resamples).stderr is None
 
 
 @pytest.mark.parametrize(
@@ -68,3 +69,21 @@ def test_errors_are_pooled_over_tasks():
 def test_every_reference_counts_though_another_document_has_fewer(name, best):
     one, other = "the cat sat on the mat today", "it rains a lot in autumn here"
     assert AGGREGATIONS.get(name)([([one], one), (["no", other], other)]) == pytest.approx(best)
+
+
+def test_a_packed_column_gives_the_estimate_of_a_list():
+    values = [i * i % 7 / 7 for i in range(1000)]
+    mean = sum(values) / 1000
+    stderr = math.sqrt(sum((value - mean) ** 2 for value in values) / 999) / math.sqrt(1000)
+    found = estimate("acc", AGGREGATIONS.get("mean"), array("d", values), 1)
+    assert found == Estimate(mean, pytest.approx(stderr, rel=1e-14), 1000)
+
+
+def test_very_many_values_are_resampled_a_thousand_times():
+    rows = []
+
+    def prepare(values):
+        return lambda samples: rows.append(len(samples)) or samples[:, 0]
+
+    assert estimate("first", Resampled("first", prepare), range(100_001), 100_000).stderr
+    assert sum(rows) == 1000 + 1  # and the score itself

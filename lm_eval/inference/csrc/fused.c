@@ -1,4 +1,4 @@
-// The element-wise steps of a Llama layer in float32, each in one pass over its rows.
+// The element-wise steps of a Llama layer in float32, and the softmax after it.
 
 #include <math.h>
 
@@ -8,7 +8,7 @@
 #define EACH_ROW _Pragma("omp parallel for num_threads(threads) if (rows * width > 32768)") \
     for (int64_t row = 0; row < rows; row++)
 
-// Every width is a multiple of 16.
+// In the steps of a layer, every width is a multiple of 16.
 void rms_norm(const float *inputs, const float *weight, float *output, int64_t rows, int64_t width,
               float epsilon, int threads) {
     EACH_ROW {
@@ -36,4 +36,31 @@ void rotate(float *states, const float *cos, const float *sin, int64_t rows, int
             *AT(head + i) = x * *AT(c) - y * *AT(s);
             *AT(head + half + i) = y * *AT(c + half) + x * *AT(s + half);
         }
+}
+
+enum { BLOCK = 512 };  // values that are summed in float32
+
+// For each row of any width: where its first maximum is, and the log of the sum of exp(x - maximum).
+void log_totals(const float *logits, int64_t *best, float *totals, int64_t rows, int64_t width, int threads) {
+    EACH_ROW {
+        const float *x = logits + row * width;
+        int64_t whole = width / LANES * LANES, first = whole;
+        vector highest = splat(-INFINITY);
+        for (int64_t i = 0; i < whole; i += LANES) highest = larger(highest, *AT(x + i));
+        float top = -INFINITY;
+        for (int lane = 0; lane < LANES; lane++) top = fmaxf(top, highest[lane]);
+        for (int64_t i = whole; i < width; i++) top = fmaxf(top, x[i]);
+        double total = 0;
+        for (int64_t start = 0; start < whole; start += BLOCK) {
+            vector sums = {0};
+            for (int64_t i = start; i < MIN(start + BLOCK, whole); i += LANES)
+                sums += small_power_of_two((*AT(x + i) - top) * LOG2_E);
+            float sum = sum_of_lanes(sums);
+            if (!(sum < 1)) first = MIN(first, start);  // the maximum alone adds 1
+            total += sum;
+        }
+        for (int64_t i = whole; i < width; i++) total += expf(x[i] - top);
+        while (first < width - 1 && x[first] != top) first++;
+        best[row] = first, totals[row] = log(total);
+    }
 }
