@@ -126,7 +126,7 @@ def test_the_fused_softmax_is_the_exact_one_with_ties_bans_and_nan(width):
 
 def test_the_last_layer_projects_only_the_rows_whose_logits_are_wanted():
     model, rows = tiny.build_model("llama"), []
-    engine = tiny.build_engine(model)
+    engine = tiny.build_engine(model, owned=True)
     list(engine.score([ScoringJob.causal([1, 2], [3])]))
     attention = model.model.layers[-1].self_attn
     for layer in (attention.q_proj, attention.k_proj, attention.o_proj):
