@@ -9,7 +9,7 @@ from lm_eval.core.images import IMAGE_MARKER
 from lm_eval.core.records import Doc, Prompt
 from lm_eval.data.downloads import download, mirrored
 from lm_eval.data.splits import DataLoader, Split
-from lm_eval.sandbox.programs import as_draws, limit_caveat, pass_at, run_tests
+from lm_eval.sandbox.programs import as_repeats, limit_caveat, pass_at, run_tests
 from lm_eval.scoring.filters import UNEXTRACTED, EachReplyFilter
 from lm_eval.scoring.letters import chosen_letter
 from lm_eval.scoring.numbers import as_number, last_number
@@ -27,7 +27,7 @@ __all__ = [
     "Prompt",
     "Split",
     "UsageError",
-    "as_draws",
+    "as_repeats",
     "as_number",
     "chosen_letter",
     "corrects",

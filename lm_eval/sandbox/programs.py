@@ -43,7 +43,7 @@ def limit_caveat(endings: Iterable[Ending]) -> dict[str, str]:
     return {"caveat": "program_limit_reached"}
 
 
-def as_draws(filtered: str | Sequence[str]) -> Sequence[str]:
+def as_repeats(filtered: str | Sequence[str]) -> Sequence[str]:
     """A filter hands over one reply or all of a document's repeats."""
     return [filtered] if isinstance(filtered, str) else filtered
 

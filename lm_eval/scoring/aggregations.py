@@ -227,7 +227,7 @@ def reported_ks(repeats: int) -> list[int]:
     return sorted({2**power for power in range(1, repeats.bit_length())} | {repeats} - {1})
 
 
-def majority_draw(answers: Sequence[Any], voters: Iterable[int]) -> int:
+def majority_repeat(answers: Sequence[Any], voters: Iterable[int]) -> int:
     """The first repeat to give the commonest answer among those that gave one."""
     votes = {voter: answers.count(answers[voter]) for voter in voters}
     return max(votes, key=votes.__getitem__, default=0)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
-from lm_eval.scoring.aggregations import majority_draw, mean, pass_at_k, reported_ks
+from lm_eval.scoring.aggregations import majority_repeat, mean, pass_at_k, reported_ks
 from lm_eval.scoring.filters import MajorityVoteFilter, Pipeline, TakeFirstFilter, TakeKFilter
 from lm_eval.task.task import Task
 
@@ -64,4 +64,4 @@ def _winner(task: Task, draws: Sequence[Draw]) -> int | None:
     read = task.config.reply_to_answer
     answers = [read(draw.reply) if read else draw.reply for draw in draws]
     voters = [i for i, draw in enumerate(draws) if not draw.unextracted and answers[i] is not None]
-    return majority_draw(answers, voters)
+    return majority_repeat(answers, voters)

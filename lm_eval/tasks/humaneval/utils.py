@@ -6,7 +6,7 @@ from typing import Any
 
 from lm_eval.answers.extraction import FENCE, program_in
 from lm_eval.models.generation import cut_at_stops
-from lm_eval.task_helpers import Doc, as_draws, limit_caveat, pass_at, run_tests
+from lm_eval.task_helpers import Doc, as_repeats, limit_caveat, pass_at, run_tests
 
 _BODY_ENDS = ("\nclass", "\ndef", "\n#", "\nif", "\nprint", FENCE)
 _INDENTED = re.compile(r"\s*?^(?: {2,}|\t)[^\s`]", re.MULTILINE)
@@ -49,7 +49,7 @@ def score(
     doc: Doc, results: Sequence[Any], *, sizes: Sequence[int], metadata: Mapping[str, Any]
 ) -> dict[str, Any]:
     """pass@k for each k in `sizes` that there are enough draws for, or else pass@1."""
-    programs = as_draws(results[0])
+    programs = as_repeats(results[0])
     endings = run_tests(programs, f"{doc['test']}\ncheck({doc['entry_point']})", metadata)
     # With --repeats, each draw is also scored alone.
     possible = [k for k in sizes if k <= len(endings)] or [1]

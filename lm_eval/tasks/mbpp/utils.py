@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from lm_eval.answers.extraction import program_in
-from lm_eval.task_helpers import Doc, as_draws, corrects, limit_caveat, pass_at, run_tests
+from lm_eval.task_helpers import Doc, as_repeats, corrects, limit_caveat, pass_at, run_tests
 
 _EXAMPLE_IDS = (2, 3, 4)
 _SETUP = "mbpp_setup_code"
@@ -25,7 +25,7 @@ def tests(doc: Doc) -> str:
 def score(doc: Doc, results: Sequence[Any], *, metadata: Mapping[str, Any]) -> dict[str, Any]:
     # It comes after the program, whose classes it may use.
     setup = f"{doc['test_setup_code']}\n" if needs_setup(doc) and corrects(_SETUP, metadata) else ""
-    endings = run_tests(as_draws(results[0]), setup + tests(doc), metadata)
+    endings = run_tests(as_repeats(results[0]), setup + tests(doc), metadata)
     return {"pass_at_1": pass_at(1, endings), **limit_caveat(endings)}
 
 
