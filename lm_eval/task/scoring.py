@@ -10,7 +10,7 @@ from lm_eval.config.loader import describe
 from lm_eval.core.errors import EvalError
 from lm_eval.core.records import Generation
 from lm_eval.models.generation import cut_at_stops
-from lm_eval.scoring.aggregations import majority_draw, mean, pass_at_k, reported_ks
+from lm_eval.scoring.aggregations import majority_repeat, mean, pass_at_k, reported_ks
 from lm_eval.scoring.filters import (
     EachReplyFilter,
     MajorityVoteFilter,
@@ -244,4 +244,4 @@ def _winner(task: Task, repeats: Sequence[DocScore]) -> int | None:
     read = task.config.reply_to_answer
     answers = list(map(read, replies)) if read else replies
     voters = [i for i, one in enumerate(repeats) if not one.unextracted and answers[i] is not None]
-    return majority_draw(answers, voters)
+    return majority_repeat(answers, voters)
