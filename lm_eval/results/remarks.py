@@ -70,7 +70,7 @@ def score_warnings(results: Results) -> Iterator[Notice]:
         holdout = holdout or metadata.get("holdout")
         if (file := metadata.get("data_file")) and (excluded := file.get("excluded")):
             rows, number = some_of([each["row"] for each in excluded]), count(len(excluded), "row")
-            yield notice("rows_left_out", number=number, file=file["name"], rows=rows)
+            yield notice("rows_not_scored", number=number, file=file["name"], rows=rows)
     if holdout and holdout.get("used"):
         yield notice("holdout_used")
     elif holdout:

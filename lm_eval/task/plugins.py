@@ -1,6 +1,5 @@
 """Imports the modules that `--plugins` names, so that what they register can be used."""
 
-import logging
 import sys
 from collections.abc import Iterable
 from importlib import import_module, invalidate_caches
@@ -8,9 +7,8 @@ from pathlib import Path
 
 from lm_eval.config.loader import describe, import_file
 from lm_eval.core.errors import UsageError
+from lm_eval.core.notices import notify
 from lm_eval.task.index import find_module
-
-log = logging.getLogger(__name__)
 
 
 def import_plugins(names: Iterable[str]) -> None:
@@ -19,7 +17,7 @@ def import_plugins(names: Iterable[str]) -> None:
         try:
             _import_plugin(name)
         except (Exception, SystemExit) as error:
-            log.warning("Skipped the plugin %s: %s", name, describe(error))
+            notify("plugin_skipped", name=name, error=describe(error))
 
 
 def _import_plugin(name: str) -> None:
