@@ -181,8 +181,8 @@ class Judge(Responder):
 
     def recorded(self, candidate_names: Collection[str | None]) -> JudgeRecord:
         """The saved record, with a default for whatever a results file lacks."""
-        unknown = {"backend": "unknown", "arguments": {}, "id": None, "is_candidate": False}
-        record: dict[str, Any] = {"name": self.name, **unknown, "usage": {}, **self._record}
+        unknown = JudgeRecord(name="", backend="unknown", arguments={}, id=None, is_candidate=False)
+        record: dict[str, Any] = {**unknown, "usage": {}, **self._record}
         usage = {key: record["usage"].get(key, default) for key, default in _USAGE.items()}
         return cast(JudgeRecord, {**record, "usage": usage})
 
