@@ -52,7 +52,7 @@ class JudgeInput(NamedTuple):
     reference: str = ""
     history: str = ""  # the turns before the question, each followed by a blank line
     instructions: str = ""
-    doc: Doc = {}
+    doc: Mapping[str, Any] = {}
 
     @classmethod
     def of(cls, task: Task, sample: Sample) -> "JudgeInput":
