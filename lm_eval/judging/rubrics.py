@@ -163,7 +163,7 @@ class JudgedMetric:
     def summarise(self) -> Callable[..., Any] | None:
         return self.rubric_for(self.first_doc).config.summarise
 
-    def rubric_for(self, doc: Doc) -> Rubric:
+    def rubric_for(self, doc: Mapping[str, Any]) -> Rubric:
         if isinstance(self.rubric, Rubric):
             return self.rubric
         with self.blamed():
