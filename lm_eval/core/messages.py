@@ -217,6 +217,7 @@ WARNINGS: dict[str, str] = {
         "A worker is waiting for room in the cluster; `ray status` shows why"
     ),
     # Data files
+    "long_prompts_left_out": "{task}: left out {number} prompts over {tokens} tokens",
     "rows_left_out": "{file}: leaving out {rows}: {reason}",
     "csv_cells_retyped": (
         "{task}: the csv reader changed {cells} of the column {column!r}, such as {example}, and "

@@ -33,7 +33,7 @@ from lm_eval.runner.journal import fingerprint
 from lm_eval.runner.loop import Ask, JournalledModel, Responder, Steps, run_documents
 from lm_eval.runner.preflight import most_tokens
 from lm_eval.runner.resume import RunJournal, open_journal
-from lm_eval.runner.same_model import UnknownModelError, Verdict, compare_model
+from lm_eval.runner.same_model import UnknownModelError, SameModel, compare_model
 
 log = logging.getLogger(__name__)
 
@@ -251,11 +251,11 @@ class ModelClient(Responder):
         with self._blamed():
             replies = {self._request(a, self._journal.started): reply for a, reply in earlier}
             verdict, evidence = compare_model(self._loaded(), replies)
-            if verdict is Verdict.UNKNOWN and not self._run.resume:
+            if verdict is SameModel.UNKNOWN and not self._run.resume:
                 raise UnknownModelError.of(len(replies), evidence)
-        if verdict is Verdict.OTHER:
+        if verdict is SameModel.OTHER:
             notify("second_model_changed", model=str(self), evidence=evidence)
-        return verdict is not Verdict.OTHER
+        return verdict is not SameModel.OTHER
 
     def release(self) -> None:
         """Free the model's memory. A later `ask` loads it again."""

@@ -23,7 +23,7 @@ from lm_eval.runner.same_model import (
     ModelChangedError,
     ModelWatch,
     UnknownModelError,
-    Verdict,
+    SameModel,
     compare_model,
 )
 from lm_eval.task.selection import Selection
@@ -50,7 +50,7 @@ class RunJournal:
     began_empty: bool = True
     finished: bool = False
     watch: ModelWatch = field(default_factory=ModelWatch)
-    _verdicts: dict[_Origin, tuple[Verdict, str]] = field(default_factory=dict)
+    _verdicts: dict[_Origin, tuple[SameModel, str]] = field(default_factory=dict)
 
     def reusable(self, backend: Backend, requests: Sequence[Request]) -> dict[Request, Reply]:
         """The saved replies, but for those of a server's earlier model, or of other corrections."""
@@ -77,9 +77,9 @@ class RunJournal:
             if origin not in self._verdicts:
                 self._verdicts[origin] = self._compare(backend, earlier, len(requests) - len(saved))
             verdict, evidence = self._verdicts[origin]
-            if verdict is Verdict.SAME:
+            if verdict is SameModel.SAME:
                 self.file.adopt(earlier)
-            elif verdict is Verdict.OTHER:
+            elif verdict is SameModel.OTHER:
                 self._set_aside(list(earlier), evidence)
                 for request in earlier:
                     del replies[request]
@@ -96,7 +96,7 @@ class RunJournal:
 
     def _compare(
         self, backend: Backend, earlier: Mapping[Request, Reply], missing: int
-    ) -> tuple[Verdict, str]:
+    ) -> tuple[SameModel, str]:
         log.info("Asking a few saved requests again, to check that the model is the same.")
         try:
             return compare_model(backend, earlier)
@@ -104,7 +104,7 @@ class RunJournal:
             if missing:
                 raise
             # The run needs no server, so it can do without one that is gone.
-            verdict = Verdict.SAME if backend.is_pinned() else Verdict.UNKNOWN
+            verdict = SameModel.SAME if backend.is_pinned() else SameModel.UNKNOWN
             return verdict, f"it can't be asked ({str(error).rstrip('.')})"
 
 

@@ -33,7 +33,7 @@ _OPENING = 200
 _DATE = re.compile(r"[-@](\d{4}-\d\d-\d\d|\d{8})$")
 
 
-class Verdict(Enum):
+class SameModel(Enum):
     SAME = auto()
     OTHER = auto()
     UNKNOWN = auto()
@@ -74,13 +74,13 @@ def rival_name(name: str | None, others: Iterable[str | None]) -> str | None:
 
 def compare_model(
     backend: Backend, earlier: Mapping[Request, Reply], *, must_be_sure: bool = False
-) -> tuple[Verdict, str]:
+) -> tuple[SameModel, str]:
     """Whether the server's model gave these replies, and the evidence in words."""
     names = {reply.served_model for reply in earlier.values()}
     first = _ask(backend, _by_evidence(earlier)[:MOST_ASKED_AGAIN])
     for reply in first.values():
         if rival := rival_name(reply.served_model, names):
-            return Verdict.OTHER, f"it now answers as {reply.served_model!r}, not {rival!r}"
+            return SameModel.OTHER, f"it now answers as {reply.served_model!r}, not {rival!r}"
     differing = [r for r in first if _match(earlier[r], first[r]) is not _Match.EQUAL]
     second = _ask(backend, differing)
     matches = Counter(_weigh(r, earlier[r], first[r], second.get(r)) for r in first)
@@ -98,13 +98,13 @@ def compare_model(
     else:
         is_other = changed > asked / 2 or (is_new and changed >= 2)
     if is_other and not matches[_Match.UNREPEATABLE]:
-        return Verdict.OTHER, evidence
+        return SameModel.OTHER, evidence
     # Two checkpoints often agree on a few letters or numbers.
     is_slight = is_new and sum(map(_length, first.values())) < _OPENING
     is_same = asked and not changed and equal + matches[_Match.NEAR] / 2 >= 3 / 4 * asked
     if is_pinned or (is_same and not is_slight):
-        return Verdict.SAME, evidence
-    return Verdict.UNKNOWN, evidence
+        return SameModel.SAME, evidence
+    return SameModel.UNKNOWN, evidence
 
 
 class ModelWatch:
@@ -135,7 +135,7 @@ class ModelWatch:
             self._checks[doubt] += 1
             log.info("The server %s, so some requests are asked again.", doubt)
             verdict, evidence = compare_model(backend, self._replies, must_be_sure=True)
-            if verdict is Verdict.OTHER:
+            if verdict is SameModel.OTHER:
                 raise _changed(evidence)
             self._checked_at = time.monotonic()
 

@@ -10,7 +10,7 @@ from lm_eval import simple_evaluate
 from lm_eval.core.errors import EvalError
 from lm_eval.core.records import Generation, Reply, Request, RequestId, Timing
 from lm_eval.runner.journal_folder import abandoned_journals
-from lm_eval.runner.same_model import Verdict, compare_model, rival_name
+from lm_eval.runner.same_model import SameModel, compare_model, rival_name
 from tests.models.remote.server import Say, error, serve
 from tests.runner.test_resume import command, right
 from tests.support import Scripted, read_results, run_cli, write_task
@@ -250,14 +250,14 @@ def verdict(saved, now, temperature=0.0, kind="generate_until"):
 
 def test_texts_that_part_late_are_no_sign_of_another_model():
     opening, chance = "word " * 50, random.Random(0).random
-    assert verdict(lambda i: opening, lambda i: opening + "or" * (i % 2)) is Verdict.SAME
-    assert verdict(lambda i: opening, lambda i: f"{opening}{chance()}") is Verdict.UNKNOWN
+    assert verdict(lambda i: opening, lambda i: opening + "or" * (i % 2)) is SameModel.SAME
+    assert verdict(lambda i: opening, lambda i: f"{opening}{chance()}") is SameModel.UNKNOWN
 
 
 def test_a_slip_that_the_server_does_not_repeat_is_forgiven():
     slips = {3}
     assert (
-        verdict(lambda i: "A", lambda i: slips.pop() * "B" if i in slips else "A") is Verdict.SAME
+        verdict(lambda i: "A", lambda i: slips.pop() * "B" if i in slips else "A") is SameModel.SAME
     )
 
 
@@ -265,14 +265,14 @@ def test_slight_evidence_decides_nothing():
     def letter(fingerprint):
         return lambda i: Reply("A", system_fingerprint=fingerprint)
 
-    assert verdict(lambda i: "A", lambda i: "B" if i == 3 else "A") is Verdict.UNKNOWN
-    assert verdict(letter("old"), letter("new")) is Verdict.UNKNOWN
-    assert verdict(lambda i: "A", lambda i: "B", temperature=1) is Verdict.UNKNOWN
-    assert verdict(lambda i: "A", lambda i: Reply(error="no")) is Verdict.UNKNOWN
+    assert verdict(lambda i: "A", lambda i: "B" if i == 3 else "A") is SameModel.UNKNOWN
+    assert verdict(letter("old"), letter("new")) is SameModel.UNKNOWN
+    assert verdict(lambda i: "A", lambda i: "B", temperature=1) is SameModel.UNKNOWN
+    assert verdict(lambda i: "A", lambda i: Reply(error="no")) is SameModel.UNKNOWN
 
 
 @pytest.mark.parametrize(
-    ("now", "expected"), [(-2.03, Verdict.SAME), (-2.2, Verdict.UNKNOWN), (-3.0, Verdict.OTHER)]
+    ("now", "expected"), [(-2.03, SameModel.SAME), (-2.2, SameModel.UNKNOWN), (-3.0, SameModel.OTHER)]
 )
 def test_likelihoods_may_differ_by_rounding(now, expected):
     assert verdict(lambda i: -2.0, lambda i: now, kind="loglikelihood") is expected

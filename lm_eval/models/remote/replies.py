@@ -21,7 +21,7 @@ from lm_eval.models.remote.tokens import LOGPROB_FLOOR
 from lm_eval.models.remote.transport import finish_reason
 
 MASKED = "secret_masked"
-_MASKED_IN_0_5 = "a secret in the reply was masked"  # that release stored the sentence
+
 WHOLE_ANSWER = "gen_prefix_not_continued"
 # Benchmarks that expect reasoning allow at least this, and count a reply that needs more as wrong.
 REASONING_BUDGET = 8192
@@ -190,7 +190,7 @@ def is_suspect_text(
     is_short = not reply.value or (reply.tokens_out or 0) < (budget or 0)
     reasoned = reply.reasoning is not None or is_short
     return (
-        not {MASKED, _MASKED_IN_0_5}.isdisjoint(reply.caveats)
+        MASKED in reply.caveats
         or not fields.isdisjoint({"tools", "functions"})
         or (bool(open_turn(request.prompt)) and corrections.on("continue_prefix"))
         or (reply.finish_reason is None and was_streamed)

@@ -1,6 +1,5 @@
 """RULER's documents, generated to each length with the model's own tokenizer, and their score."""
 
-import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from random import Random
@@ -9,6 +8,7 @@ from typing import Any
 import datasets
 from numpy.random import RandomState
 
+from lm_eval.core.notices import notify
 from lm_eval.task_helpers import Doc, UsageError, require
 
 from . import sources
@@ -17,8 +17,6 @@ from .needles import Needles
 from .questions import padded_questions
 from .variables import variable_tracking
 from .window import Prompt, Window
-
-logger = logging.getLogger(__name__)
 
 _SHORTEST = 512
 _NUMPY_SEED = 1234  # upstream's default
@@ -102,5 +100,5 @@ def _documents(task: str, window: Window) -> list[Doc]:
     if not docs:
         raise UsageError(f"No prompt of {task} fits {window.length} tokens. Raise max_seq_lengths.")
     if left_out := len(prompts) - len(docs):
-        logger.warning("%s: left out %d prompts over %d tokens.", task, left_out, window.length)
+        notify("long_prompts_left_out", task=task, number=left_out, tokens=window.length)
     return docs
