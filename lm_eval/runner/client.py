@@ -33,7 +33,7 @@ from lm_eval.runner.journal import fingerprint
 from lm_eval.runner.loop import Ask, JournalledModel, Responder, Steps, run_documents
 from lm_eval.runner.preflight import most_tokens
 from lm_eval.runner.resume import RunJournal, open_journal
-from lm_eval.runner.same_model import UnknownModelError, SameModel, compare_model
+from lm_eval.runner.same_model import SameModel, UnknownModelError, compare_model
 
 log = logging.getLogger(__name__)
 

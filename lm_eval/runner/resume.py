@@ -22,8 +22,8 @@ from lm_eval.runner.journal_folder import Claim, claim, delete, journal_folder, 
 from lm_eval.runner.same_model import (
     ModelChangedError,
     ModelWatch,
-    UnknownModelError,
     SameModel,
+    UnknownModelError,
     compare_model,
 )
 from lm_eval.task.selection import Selection

@@ -272,7 +272,8 @@ def test_slight_evidence_decides_nothing():
 
 
 @pytest.mark.parametrize(
-    ("now", "expected"), [(-2.03, SameModel.SAME), (-2.2, SameModel.UNKNOWN), (-3.0, SameModel.OTHER)]
+    ("now", "expected"),
+    [(-2.03, SameModel.SAME), (-2.2, SameModel.UNKNOWN), (-3.0, SameModel.OTHER)],
 )
 def test_likelihoods_may_differ_by_rounding(now, expected):
     assert verdict(lambda i: -2.0, lambda i: now, kind="loglikelihood") is expected
