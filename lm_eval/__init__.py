@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from lm_eval.core.version import __version__
+from lm_eval.core import __version__
 
 if TYPE_CHECKING:
     from lm_eval.evaluator import evaluate, simple_evaluate

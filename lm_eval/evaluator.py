@@ -4,10 +4,10 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from lm_eval.compat.manager import TaskManager, selection_of
+from lm_eval.compat import TaskManager, selection_of
+from lm_eval.config import parse_settings
 from lm_eval.config.loader import Settings
 from lm_eval.config.run import RunConfig
-from lm_eval.config.schema import parse_settings
 from lm_eval.core.backend import LM
 from lm_eval.core.corrections import corrections_of
 from lm_eval.core.errors import IncompleteRunError, UsageError

@@ -5,14 +5,12 @@ from lm_eval.task_helpers import Doc, download
 
 from lm_eval.core.corrections import corrects
 from lm_eval.core.errors import UsageError, require
-from lm_eval.core.images import IMAGE_MARKER
-from lm_eval.core.records import Doc, Prompt
+from lm_eval.core.records import IMAGE_MARKER, Doc, Prompt
 from lm_eval.data.downloads import download, mirrored
 from lm_eval.data.splits import DataLoader, Split
-from lm_eval.sandbox.programs import as_repeats, limit_caveat, pass_at, run_tests
+from lm_eval.sandbox import as_repeats, limit_caveat, pass_at, run_tests
+from lm_eval.scoring.extraction import as_number, chosen_letter, last_number
 from lm_eval.scoring.filters import UNEXTRACTED, EachReplyFilter
-from lm_eval.scoring.letters import chosen_letter
-from lm_eval.scoring.numbers import as_number, last_number
 from lm_eval.scoring.reference_metrics import same_words, word_f1
 from lm_eval.task.scorers import CAVEAT_KEY, UNEXTRACTED_KEY
 

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from lm_eval.compat.manager import pattern_match
+from lm_eval.compat import pattern_match
 from lm_eval.core.arguments import parse_pairs
 from lm_eval.results.provenance import sanitise as sanitize_model_name
 from lm_eval.results.table import make_table

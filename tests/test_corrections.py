@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from lm_eval.compat.manager import TaskManager
+from lm_eval.compat import TaskManager
 from lm_eval.core.backend import LM
 from lm_eval.core.corrections import CORRECTIONS, Corrections
 from lm_eval.core.errors import IncompleteRunError, UsageError

@@ -8,18 +8,18 @@ from string import ascii_uppercase
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from lm_eval.answers.maths import boxed_answer, plain_number, stated_answer
+from lm_eval.answers import boxed_answer, plain_number, stated_answer
 from lm_eval.config.loader import Source
 from lm_eval.core.arguments import parse_pairs
 from lm_eval.core.errors import UsageError
 from lm_eval.models.generation import cut_at_stops
+from lm_eval.scoring.extraction import chosen_letter
 from lm_eval.scoring.filters import (
     UNEXTRACTED,
     MajorityVoteFilter,
     MultiChoiceRegexFilter,
     RegexFilter,
 )
-from lm_eval.scoring.letters import chosen_letter
 from lm_eval.task.reader import DocField, list_of_choices
 
 SYNTAX = [*"=,'\"[]{}()\\ \n$:.*#", "{{", "}}", "{%", "%}", "a", "k=", "1", "e9", "\\boxed", "\0"]

@@ -10,7 +10,7 @@ from lm_eval.analysis.runs import suite_columns
 from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.format import count, figure, p_text, signed, some_of
 from lm_eval.results.read import SavedRun
-from lm_eval.scoring.statistics import ALPHA, Method, holm
+from lm_eval.stats import ALPHA, Method, holm
 from lm_eval.task.scores import ScoreKey
 
 _NO_VALUE = "(none)"

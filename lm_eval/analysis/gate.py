@@ -11,7 +11,7 @@ from lm_eval.analysis.runs import documents_of, shared_documents
 from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.format import count, figure, signed
 from lm_eval.results.read import SavedRun
-from lm_eval.scoring.statistics import documents_needed
+from lm_eval.stats import documents_needed
 from lm_eval.task.scores import ScoreKey
 
 Verdict = Literal["passed", "inconclusive", "failed"]

@@ -17,6 +17,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from lm_eval import stats
 from lm_eval.analysis.runs import (
     Document,
     documents_of,
@@ -25,9 +26,8 @@ from lm_eval.analysis.runs import (
     suite_columns,
 )
 from lm_eval.results.read import SavedRun
-from lm_eval.scoring import statistics
 from lm_eval.scoring.aggregations import AGGREGATIONS, Array, Resampled, SampleScorer, brier_score
-from lm_eval.scoring.statistics import Gap, Method, Variance
+from lm_eval.stats import Gap, Method, Variance
 from lm_eval.task.scores import ScoreKey
 
 Row = tuple[Document, ...]  # one document, as each run has it
@@ -77,7 +77,7 @@ class Stratum:
     def variance(self, contrast: Array) -> Variance | None:
         """Of `contrast @ scores`."""
         if self.values is not None:
-            return statistics.variance_of_mean(contrast @ self.values, self._codes)
+            return stats.variance_of_mean(contrast @ self.values, self._codes)
         if self.units < 2:
             return None
         if self.rescore:
@@ -189,16 +189,16 @@ class Measure:
         """Run a's score minus run b's. None if its error can't be estimated."""
         if self.method == "McNemar" and (right := self.right_or_wrong) is not None:
             only_a, only_b = (right[a] & ~right[b]).sum(), (right[b] & ~right[a]).sum()
-            return statistics.mcnemar(int(only_a), int(only_b), self.size)
+            return stats.mcnemar(int(only_a), int(only_b), self.size)
         unit = np.eye(len(self.scores))
         if (gap := self._test(unit[a] - unit[b])) is None:
             return None
-        least_p = statistics.least_p(round(self.moved(a, b) / self.repetition))
-        if least_p >= statistics.ALPHA and self.is_paired:
+        least_p = stats.least_p(round(self.moved(a, b) / self.repetition))
+        if least_p >= stats.ALPHA and self.is_paired:
             # A few small moves give a tiny error, and must not show more than none at all would.
             parts = zip(self.weights, self.strata, strict=True)
             size = self._pooled.units if self._pooled else 1 / sum(w**2 / s.units for w, s in parts)
-            margin = self._scale * statistics.unseen_share(size / self.repetition)
+            margin = self._scale * stats.unseen_share(size / self.repetition)
             low, high = gap.difference - margin, gap.difference + margin
             gap = gap._replace(low=min(gap.low, low), high=max(gap.high, high))
         return gap._replace(p_value=max(gap.p_value, least_p))
@@ -213,7 +213,7 @@ class Measure:
     def interval(self, run: int) -> tuple[float, float] | None:
         right = self.right_or_wrong
         if self.method == "McNemar" and right is not None:
-            return statistics.wilson_interval(int(right[run].sum()), self.size)
+            return stats.wilson_interval(int(right[run].sum()), self.size)
         if (gap := self._test(np.eye(len(self.scores))[run])) is None:
             return None
         return (max(0.0, gap.low), min(1.0, gap.high)) if self._is_share else (gap.low, gap.high)
@@ -235,14 +235,14 @@ class Measure:
             return None
         if len(strata) > 1 and not contrast.sum():
             gaps = (float(contrast @ stratum.scores) for stratum in strata)
-            parts = list(map(statistics.never_certain, parts, gaps))
+            parts = list(map(stats.never_certain, parts, gaps))
         elif len(strata) > 1 and self._is_share:  # 0 of 7 right is no certain 0
-            parts = [statistics.never_certain(part, 0.5) for part in parts]
-        variance = statistics.variance_of_sum(parts, weights)
+            parts = [stats.never_certain(part, 0.5) for part in parts]
+        variance = stats.variance_of_sum(parts, weights)
         variance = Variance(
             variance.value * self.repetition, max(1, variance.freedom / self.repetition)
         )
-        return statistics.t_test(float(contrast @ self.scores), variance, self._scale)
+        return stats.t_test(float(contrast @ self.scores), variance, self._scale)
 
 
 class ColumnReader:

@@ -15,7 +15,7 @@ from lm_eval.core.format import some_of
 from lm_eval.core.notices import Notice, notice
 from lm_eval.results.read import SavedRun
 from lm_eval.scoring.aggregations import Array
-from lm_eval.scoring.statistics import ALPHA, holm, least_p
+from lm_eval.stats import ALPHA, holm, least_p
 
 Criterion = Literal["mean_score", "mean_win_rate"]
 # A task's scores, a run each, or several draws of them.

@@ -14,7 +14,7 @@ from lm_eval.analysis.runs import documents_of
 from lm_eval.core.format import count, dollars, figure, milliseconds, some_of
 from lm_eval.results.read import SavedRun, finite
 from lm_eval.scoring.aggregations import Array
-from lm_eval.scoring.statistics import ALPHA, at_most
+from lm_eval.stats import ALPHA, at_most
 
 # Only the first passes. The last is for a run that has no such figure at all.
 State = Literal["met", "missed", "unclear", "unknown"]

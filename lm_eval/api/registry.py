@@ -10,7 +10,7 @@ from lm_eval.models import MODELS
 from lm_eval.scoring.aggregations import AGGREGATIONS, Aggregation
 from lm_eval.scoring.filters import FILTERS, Filter
 from lm_eval.scoring.metrics import METRICS, KnownMetric, keep_pair, known_metric
-from lm_eval.task.plugins import import_plugins
+from lm_eval.task.index import import_plugins
 
 __all__ = [
     "get_aggregation",

@@ -16,12 +16,12 @@ from lm_eval.autobench.questions import DropReason, QuizQuestion, Topic
 from lm_eval.autobench.scoring import PANEL_MAX_TOKENS, PANEL_STOPS, PANEL_TEMPLATE, PanelScores
 from lm_eval.autobench.search import Search
 from lm_eval.config.autobench import SearchConfig
+from lm_eval.core import __version__
 from lm_eval.core.errors import EvalError
 from lm_eval.core.files import write_atomically
 from lm_eval.core.format import count
 from lm_eval.core.notices import Notice, notice, notify
 from lm_eval.core.secrets import without_secrets
-from lm_eval.core.version import __version__
 from lm_eval.results.table import Table, as_csv, as_markdown, markdown_text
 
 Summary = Mapping[str, Any]

@@ -24,10 +24,10 @@ from urllib.request import Request
 from lm_eval.autobench.models import STATE_FOLDER, SearchState
 from lm_eval.autobench.questions import Material, Passage, one_line
 from lm_eval.config.autobench import PythonSettings, WikipediaSettings
+from lm_eval.core import __version__
 from lm_eval.core.errors import EvalError, UsageError
 from lm_eval.core.format import count, some_of
 from lm_eval.core.notices import notify
-from lm_eval.core.version import __version__
 from lm_eval.data.downloads import ServerBusyError, fetch
 from lm_eval.data.table_files import decode
 from lm_eval.sandbox import Ending, ProgramLimits, run_python

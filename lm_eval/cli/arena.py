@@ -123,7 +123,7 @@ def _judge(arguments: Sequence[str]) -> int:
     from lm_eval.arena import VotesFile
     from lm_eval.arena.pairs import chosen_pairs, gather, vote_id
     from lm_eval.runner.client import ModelClient
-    from lm_eval.task.plugins import import_plugins
+    from lm_eval.task.index import import_plugins
 
     import_plugins(run.plugins)
     runs, criterion = load_runs(flags["runs"]), flags["criterion"]

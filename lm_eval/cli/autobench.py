@@ -8,10 +8,10 @@ from typing import Any
 
 from lm_eval.cli.main import Parser, print_table, print_text
 from lm_eval.cli.run import read_run_config
+from lm_eval.config import parse_settings
 from lm_eval.config.autobench import SearchConfig
 from lm_eval.config.loader import FileReader, Settings, Source
 from lm_eval.config.run import RunConfig
-from lm_eval.config.schema import parse_settings
 from lm_eval.core.errors import EvalError, ExitStatus, UsageError
 from lm_eval.core.format import count
 from lm_eval.core.secrets import without_secrets
@@ -55,7 +55,7 @@ def main(arguments: Sequence[str]) -> int:
         )
 
     # Imported only now, so that --help and a mistyped key are quick.
-    from lm_eval.task.plugins import import_plugins
+    from lm_eval.task.index import import_plugins
 
     import_plugins(run.plugins)
     folder = Path(output or config.task).expanduser()

@@ -10,11 +10,11 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from lm_eval.core import __version__
 from lm_eval.core.errors import EvalError, ExitStatus, UsageError, did_you_mean
 from lm_eval.core.files import write_atomically
 from lm_eval.core.format import printable
 from lm_eval.core.secrets import redact
-from lm_eval.core.version import __version__
 
 if TYPE_CHECKING:
     from lm_eval.results.table import Table

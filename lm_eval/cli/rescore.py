@@ -55,8 +55,7 @@ def main(arguments: Sequence[str]) -> int:
     from lm_eval.extensions import extensions_for
     from lm_eval.results.write import RunFiles
     from lm_eval.runner.rescore import preview_rescoring, rescore
-    from lm_eval.task.index import TaskIndex
-    from lm_eval.task.plugins import import_plugins
+    from lm_eval.task.index import TaskIndex, import_plugins
     from lm_eval.task.selection import select
 
     import_plugins(run.plugins)

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lm_eval.cli.main import Parser, set_verbosity
+from lm_eval.config import parse_settings
 from lm_eval.config.loader import ConfigError, Settings, Source, read_yaml
 from lm_eval.config.run import RunConfig
-from lm_eval.config.schema import parse_settings
 from lm_eval.core.errors import ExitStatus
 from lm_eval.core.secrets import without_secrets
 
@@ -35,7 +35,7 @@ def main(arguments: Sequence[str]) -> int:
     # Imported only now, so that --help and a mistyped flag are quick.
     from lm_eval.cli.own_data import with_data_task
     from lm_eval.distributed import ranks_of_command
-    from lm_eval.task.plugins import import_plugins
+    from lm_eval.task.index import import_plugins
 
     import_plugins(run.plugins)
     if "models" in from_file.values:

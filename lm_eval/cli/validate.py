@@ -41,7 +41,7 @@ def main(arguments: Sequence[str]) -> int:
 
     # Imported only now, so that --help and a mistyped flag are quick.
     from lm_eval.runner.preflight import first_prompt
-    from lm_eval.task.plugins import import_plugins
+    from lm_eval.task.index import import_plugins
     from lm_eval.validation import validate
 
     import_plugins(run.plugins)

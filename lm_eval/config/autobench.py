@@ -12,8 +12,8 @@ from pydantic import (
     model_validator,
 )
 
+from lm_eval.config import Section, one_or_many, setting
 from lm_eval.config.options import Pairs
-from lm_eval.config.schema import Section, one_or_many, setting
 from lm_eval.core.secrets import redact
 
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from lm_eval.config.schema import Section, as_list, one_or_many
+from lm_eval.config import Section, as_list, one_or_many
 from lm_eval.core.arguments import parse_pairs
 from lm_eval.core.errors import did_you_mean
 from lm_eval.core.secrets import without_secrets

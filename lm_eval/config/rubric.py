@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from jinja2 import Environment, TemplateSyntaxError
 from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
+from lm_eval.config import Function, Section, parse_settings, setting
 from lm_eval.config.loader import (
     ConfigError,
     FileReader,
@@ -21,7 +22,6 @@ from lm_eval.config.loader import (
     resolve_functions,
 )
 from lm_eval.config.options import is_rubric_file
-from lm_eval.config.schema import Function, Section, parse_settings, setting
 from lm_eval.config.task import MetricConfig
 from lm_eval.core.errors import UsageError, did_you_mean
 

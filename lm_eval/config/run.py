@@ -23,6 +23,7 @@ from pydantic import (
     model_validator,
 )
 
+from lm_eval.config import Section, parse_settings
 from lm_eval.config.loader import Settings
 from lm_eval.config.options import (
     DataOptions,
@@ -33,7 +34,6 @@ from lm_eval.config.options import (
     Pairs,
     UploadOptions,
 )
-from lm_eval.config.schema import Section, parse_settings
 from lm_eval.core.corrections import MATCH_UPSTREAM, Corrections
 from lm_eval.core.errors import UsageError
 from lm_eval.core.secrets import without_secrets

@@ -9,7 +9,6 @@ from typing import Any, ClassVar, TypeVar, cast
 from lm_eval.core.arguments import parse_pairs
 from lm_eval.core.corrections import corrections_of
 from lm_eval.core.errors import EvalError, UsageError
-from lm_eval.core.images import bytes_of, read_image
 from lm_eval.core.records import (
     Chat,
     Doc,
@@ -20,7 +19,9 @@ from lm_eval.core.records import (
     Request,
     RequestId,
     RequestKind,
+    bytes_of,
     drawn_seed,
+    read_image,
     request_seed,
 )
 

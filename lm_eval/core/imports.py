@@ -1,13 +1,79 @@
-"""Spares a run the modules that a library imports and never uses."""
+"""Imports that wait until they are needed: registries of names, and libraries' unused modules."""
 
 import builtins
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
 from importlib import import_module
+from importlib.metadata import EntryPoint, entry_points
+from pkgutil import resolve_name
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Generic, TypeVar
+
+from lm_eval.core.errors import UsageError, did_you_mean
+
+T = TypeVar("T")
+
+
+class Registry(Generic[T]):
+    """Built-in names, then those registered by imported code, then installed plugins."""
+
+    def __init__(self, kind: str, built_in: Mapping[str, T | str]) -> None:
+        """A built-in given as `module:attribute` is imported on first use."""
+        self._kind = kind
+        self._built_in = dict(built_in)
+        self._registered: dict[str, T] = {}
+
+    @cached_property
+    def _plugins(self) -> dict[str, list[EntryPoint]]:
+        plugins: dict[str, list[EntryPoint]] = {}
+        for plugin in entry_points(group=f"lm_eval.{self._kind}s"):
+            plugins.setdefault(plugin.name, []).append(plugin)
+        return plugins
+
+    def names(self) -> list[str]:
+        return sorted({*self._built_in, *self._registered, *self._plugins})
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._built_in or name in self._registered or name in self._plugins
+
+    def register(self, name: str, value: T) -> None:
+        if name in self._built_in or self._registered.get(name, value) is not value:
+            raise UsageError(f"The {self._kind} name {name!r} is already taken.")
+        self._registered[name] = value
+
+    def check(self, name: str) -> None:
+        if name not in self:
+            raise UsageError(f"Unknown {self._kind} {name!r}.{did_you_mean(name, self.names())}")
+
+    def get(self, name: str) -> T:
+        self.check(name)
+        if name in self._built_in:
+            entry = self._built_in[name]
+            value: T = resolve_name(entry) if isinstance(entry, str) else entry
+            return value
+        if name not in self._registered:
+            self._load_plugin(name)
+        return self._registered[name]
+
+    def _load_plugin(self, name: str) -> None:
+        plugin, *others = self._plugins[name]
+        # Which of them comes first is an accident of the file system.
+        if rival := next((other for other in others if other.value != plugin.value), None):
+            raise UsageError(
+                f"Two plugins offer the {self._kind} {name!r}: {plugin.value} and {rival.value}. "
+                "Uninstall one."
+            )
+        try:
+            loaded = plugin.load()
+        except (Exception, SystemExit) as error:
+            raise UsageError(
+                f"The {self._kind} plugin {name!r} ({plugin.value}) failed to load: "
+                f"{type(error).__name__}: {error}"
+            ) from error
+        # Its own `register_*` decorator, if it has one, has run by now and says more.
+        self._registered.setdefault(name, loaded)
 
 
 @contextmanager

@@ -44,7 +44,7 @@ from lm_eval.distributed.replicas import (
     on_gpu,
 )
 from lm_eval.models.loading import create_backend, seed_libraries
-from lm_eval.task.plugins import import_plugins
+from lm_eval.task.index import import_plugins
 
 log = logging.getLogger(__name__)
 

@@ -20,8 +20,7 @@ from typing import Any, NamedTuple, TypeVar
 from lm_eval.config.run import RunConfig
 from lm_eval.core.backend import Backend
 from lm_eval.core.errors import EvalError, UsageError
-from lm_eval.core.images import bytes_of, is_pillow_image
-from lm_eval.core.records import Reply, Request, RequestKind
+from lm_eval.core.records import Reply, Request, RequestKind, bytes_of, is_pillow_image
 from lm_eval.core.secrets import redact
 from lm_eval.models.adapter import DelegatingBackend
 

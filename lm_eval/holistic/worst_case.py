@@ -133,7 +133,7 @@ def paired_interval(before: Sequence[float], after: Sequence[float]) -> list[flo
     """A 95% interval for the mean change, which takes two pairs, or some scatter if graded."""
     import numpy as np
 
-    from lm_eval.scoring.statistics import mcnemar, t_test, variance_of_mean
+    from lm_eval.stats import mcnemar, t_test, variance_of_mean
 
     changes = np.subtract(after, before, dtype=float)
     if (variance := variance_of_mean(changes)) is None:
@@ -148,7 +148,7 @@ def paired_interval(before: Sequence[float], after: Sequence[float]) -> list[flo
 
 
 def share_interval(hits: int, size: int) -> list[float]:
-    from lm_eval.scoring.statistics import wilson_interval
+    from lm_eval.stats import wilson_interval
 
     return list(wilson_interval(hits, size))
 

@@ -20,8 +20,7 @@ from lm_eval.config.rubric import (
     rubric_of_entry,
 )
 from lm_eval.core.errors import UsageError
-from lm_eval.core.images import IMAGE_MARKER
-from lm_eval.core.records import Doc, Message
+from lm_eval.core.records import IMAGE_MARKER, Doc, Message
 from lm_eval.data.downloads import download
 from lm_eval.data.templates import compile_template
 from lm_eval.judging.verdicts import CustomForm, ExtraValue, Verdict, VerdictForm, fenced

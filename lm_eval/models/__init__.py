@@ -1,7 +1,7 @@
 """The backends, by the names that `--model` takes."""
 
 from lm_eval.core.backend import LM
-from lm_eval.core.registry import Registry
+from lm_eval.core.imports import Registry
 
 MODELS: Registry[type[LM]] = Registry(
     "model",

@@ -11,8 +11,7 @@ from typing import Any, cast, get_args
 from lm_eval.core.backend import LM, Backend, Instance
 from lm_eval.core.corrections import Corrections, corrections_of
 from lm_eval.core.errors import EvalError, UsageError
-from lm_eval.core.images import open_image
-from lm_eval.core.records import DEFAULT_MAX_TOKENS, Reply, Request, RequestKind
+from lm_eval.core.records import DEFAULT_MAX_TOKENS, Reply, Request, RequestKind, open_image
 from lm_eval.models.generation import GenerationRules, continued_text
 from lm_eval.models.tokenization import TokenRequest, select_chat_template, split_pairs
 

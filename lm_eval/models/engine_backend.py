@@ -15,13 +15,13 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, cast
 from huggingface_hub import errors, hf_hub_download
 from pydantic import BeforeValidator, ConfigDict, Field, NonNegativeInt, PositiveInt
 
+from lm_eval.core import REPLIES_VERSION
 from lm_eval.core.backend import Capabilities
 from lm_eval.core.corrections import Corrections
 from lm_eval.core.errors import EvalError, UsageError, require
 from lm_eval.core.files import file_stamps
 from lm_eval.core.records import DEFAULT_MAX_TOKENS, Generation, Reply, Request
 from lm_eval.core.secrets import without_secrets
-from lm_eval.core.version import REPLIES_VERSION
 from lm_eval.inference.jobs import Score, ScoringJob, pack
 from lm_eval.models.engine import Completion, EngineCall, EngineUsage, Refusal, ServingEngine
 from lm_eval.models.generation import GenerationRules

@@ -15,10 +15,10 @@ import transformers
 from torch import Tensor
 from transformers.models.auto.modeling_auto import MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES
 
+from lm_eval.core import REPLIES_VERSION
 from lm_eval.core.corrections import Corrections
 from lm_eval.core.errors import EvalError, UsageError
 from lm_eval.core.records import Generation, Reply, Request
-from lm_eval.core.version import REPLIES_VERSION
 from lm_eval.inference.architectures import find_patch, find_patched_library
 from lm_eval.inference.engine import Engine
 from lm_eval.inference.fallback import StopWhen, generate_arguments

@@ -7,8 +7,7 @@ from pydantic import PositiveInt, model_validator
 
 from lm_eval.core.errors import UsageError, require
 from lm_eval.core.format import some_of
-from lm_eval.core.images import IMAGE_MARKER, as_png, open_image
-from lm_eval.core.records import EncodedImage, Request
+from lm_eval.core.records import IMAGE_MARKER, EncodedImage, Request, as_png, open_image
 from lm_eval.models.options import ModelOptions, first_line
 
 if TYPE_CHECKING:

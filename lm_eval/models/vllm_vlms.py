@@ -5,8 +5,7 @@ from functools import cached_property, partial
 from typing import Any, cast
 
 from lm_eval.core.errors import require
-from lm_eval.core.images import IMAGE_MARKER
-from lm_eval.core.records import Generation, Reply, Request
+from lm_eval.core.records import IMAGE_MARKER, Generation, Reply, Request
 from lm_eval.models.engine import EngineCall
 from lm_eval.models.images import (
     ImageRules,

@@ -15,9 +15,9 @@ from markupsafe import Markup, escape
 from lm_eval.analysis.analyse import Analysis
 from lm_eval.analysis.comparison import Scope, key_label
 from lm_eval.analysis.runs import blame_file
+from lm_eval.core import __version__
 from lm_eval.core.format import count, dollars, printable, some_of
 from lm_eval.core.notices import Notice, notice
-from lm_eval.core.version import __version__
 from lm_eval.report.charts import (
     Bars,
     ModelBadge,

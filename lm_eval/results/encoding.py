@@ -9,7 +9,7 @@ import numpy as np
 
 from lm_eval.config.loader import function_source
 from lm_eval.core.errors import UsageError
-from lm_eval.core.images import bytes_of, is_pillow_image
+from lm_eval.core.records import bytes_of, is_pillow_image
 from lm_eval.task.reader import data_uri_bytes
 
 

@@ -11,10 +11,10 @@ from typing import Any
 
 from lm_eval.config.options import DataOptions
 from lm_eval.config.run import RunConfig
+from lm_eval.core import __version__
 from lm_eval.core.backend import Backend
 from lm_eval.core.corrections import corrections_of
 from lm_eval.core.secrets import redact, without_secrets
-from lm_eval.core.version import __version__
 from lm_eval.results.encoding import sha256
 
 _NAMING_ARGUMENTS = ("peft", "delta", "pretrained", "model", "path", "engine")

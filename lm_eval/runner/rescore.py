@@ -8,6 +8,7 @@ from typing import Any
 
 from lm_eval.config.run import RunConfig
 from lm_eval.config.task import TaskConfig
+from lm_eval.core import __version__
 from lm_eval.core.corrections import CORRECTIONS, MATCH_UPSTREAM, Corrections
 from lm_eval.core.errors import UsageError
 from lm_eval.core.notices import code_of
@@ -21,7 +22,6 @@ from lm_eval.core.records import (
     reply_from_json,
 )
 from lm_eval.core.secrets import without_secrets
-from lm_eval.core.version import __version__
 from lm_eval.data.downloads import use_mirrored_nltk_data
 from lm_eval.data.questions import with_data_record, with_saved_record
 from lm_eval.data.splits import DataLoader, take_rows

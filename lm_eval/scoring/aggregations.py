@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lm_eval.core.errors import UsageError
-from lm_eval.core.registry import Registry
+from lm_eval.core.imports import Registry
 
 Aggregation = Callable[[list[Any]], Any]
 Array = NDArray[Any]

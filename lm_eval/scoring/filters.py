@@ -12,9 +12,9 @@ from typing import Any
 from lm_eval.config.loader import Source
 from lm_eval.config.task import FilterStep, TaskConfig
 from lm_eval.core.errors import UsageError
+from lm_eval.core.imports import Registry
 from lm_eval.core.records import Doc
-from lm_eval.core.registry import Registry
-from lm_eval.scoring.numbers import as_decimal, last_number
+from lm_eval.scoring.extraction import as_decimal, last_number
 
 UNEXTRACTED = "[invalid]"
 # For named entities and parts of speech, as the Masakhane benchmarks score them.

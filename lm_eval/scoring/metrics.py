@@ -17,9 +17,9 @@ from typing import Any, NamedTuple, TypeVar
 from lm_eval.config.loader import Source, function_name
 from lm_eval.config.task import MetricConfig, OutputType, TaskConfig
 from lm_eval.core.errors import UsageError, did_you_mean
+from lm_eval.core.imports import Registry
 from lm_eval.core.notices import Notice
 from lm_eval.core.records import Doc
-from lm_eval.core.registry import Registry
 from lm_eval.scoring.aggregations import AGGREGATIONS, Aggregation, mean
 from lm_eval.scoring.reference_metrics import REFERENCE_METRICS, ReferenceMetric
 

@@ -15,7 +15,7 @@ import regex
 
 from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.data.downloads import ready_nltk
-from lm_eval.scoring.numbers import MINUS, last_number, numbers_in, plain_digits
+from lm_eval.scoring.extraction import MINUS, last_number, numbers_in, plain_digits
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLE = re.compile(r"\b(?:an?|the)\b")

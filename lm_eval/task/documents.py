@@ -9,8 +9,15 @@ from lm_eval.config.loader import ConfigError, Key, Problem, Source
 from lm_eval.config.task import TaskConfig
 from lm_eval.core.errors import did_you_mean
 from lm_eval.core.records import Doc
-from lm_eval.data.csv_cells import CsvSplits, with_cells_as_written
-from lm_eval.data.splits import DataLoader, Split, UnavailableError, process_split, take_rows
+from lm_eval.data.splits import (
+    CsvSplits,
+    DataLoader,
+    Split,
+    UnavailableError,
+    process_split,
+    take_rows,
+    with_cells_as_written,
+)
 
 
 def load_splits(config: TaskConfig, source: Source, loader: DataLoader) -> Mapping[str, Split]:

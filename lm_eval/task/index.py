@@ -1,4 +1,4 @@
-"""The index of every known task, group and tag."""
+"""The index of every known task, group and tag, and the plugins that add to what is known."""
 
 import hashlib
 import json
@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
-from importlib import import_module
+from importlib import import_module, invalidate_caches
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.metadata import entry_points
 from importlib.util import find_spec
@@ -19,14 +19,16 @@ from lm_eval.config.loader import (
     ConfigError,
     FileReader,
     Settings,
+    describe,
     function_name,
+    import_file,
     member,
     members,
 )
+from lm_eval.core import __version__
 from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.files import home, write_atomically
 from lm_eval.core.notices import notify
-from lm_eval.core.version import __version__
 
 BUNDLED = Path(__file__).resolve().parent.parent / "tasks"
 _UNREADABLE_SHOWN = 3
@@ -262,3 +264,40 @@ def _forget_shadowed(search_path: Sequence[str]) -> None:
             del sys.modules[name]
             parent, _, child = name.rpartition(".")
             vars(sys.modules[parent]).pop(child, None)
+
+
+def import_plugins(names: Iterable[str]) -> None:
+    """Each is a module's name or a path. A broken one is named and skipped."""
+    for name in map(str, names):
+        try:
+            _import_plugin(name)
+        except (Exception, SystemExit) as error:
+            notify("plugin_skipped", name=name, error=describe(error))
+
+
+def _import_plugin(name: str) -> None:
+    path = Path(name).expanduser().resolve()
+    if not name.endswith(".py") and Path(name).name == name:
+        # `python -m` would look in the working folder, but a console script does not.
+        if find_module(name) is None:
+            _search_last(Path.cwd())
+        import_module(name)
+        return
+    file = path / "__init__.py" if path.is_dir() else path
+    if not file.is_file():
+        raise UsageError(f"there is no file {file}.")
+    path = file.parent if file.name == "__init__.py" else file
+    _search_last(path.parent)  # for the modules beside it
+    # Under its own name where that is free, so that importing it again registers nothing twice.
+    found = find_module(path.stem)
+    if found and found.origin == str(file):
+        import_module(path.stem)
+    else:
+        import_file(path)
+
+
+def _search_last(folder: Path) -> None:
+    """Last, so that no file of the user's replaces an installed module."""
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+    invalidate_caches()

@@ -11,8 +11,16 @@ from lm_eval.config.loader import Source
 from lm_eval.config.task import TaskConfig
 from lm_eval.core.errors import UsageError
 from lm_eval.core.format import count
-from lm_eval.core.images import IMAGE_MARKER
-from lm_eval.core.records import Chat, Doc, EncodedImage, Generation, Message, Prompt, RequestKind
+from lm_eval.core.records import (
+    IMAGE_MARKER,
+    Chat,
+    Doc,
+    EncodedImage,
+    Generation,
+    Message,
+    Prompt,
+    RequestKind,
+)
 from lm_eval.data.splits import take_rows
 from lm_eval.task.documents import Documents
 from lm_eval.task.reader import AnswerKey, last_user_turn

@@ -19,8 +19,7 @@ from jinja2 import TemplateSyntaxError, UndefinedError
 from lm_eval.config.loader import Key, Source, describe
 from lm_eval.config.task import TaskConfig
 from lm_eval.core.errors import UsageError, did_you_mean
-from lm_eval.core.images import bytes_of, is_pillow_image, read_image
-from lm_eval.core.records import Chat, Doc, EncodedImage
+from lm_eval.core.records import Chat, Doc, EncodedImage, bytes_of, is_pillow_image, read_image
 from lm_eval.data.conversations import read_chat
 from lm_eval.data.templates import compile_template
 

@@ -10,6 +10,7 @@ from lm_eval.core.errors import UsageError
 from lm_eval.core.notices import Notice
 from lm_eval.core.records import Doc, Reply, Request
 from lm_eval.data.templates import NOT_APPLICABLE
+from lm_eval.scoring.extraction import chosen_letter, numbers_in
 from lm_eval.scoring.filters import (
     UNEXTRACTED,
     EachReplyFilter,
@@ -17,7 +18,6 @@ from lm_eval.scoring.filters import (
     TakeFirstFilter,
     build_pipelines,
 )
-from lm_eval.scoring.letters import chosen_letter
 from lm_eval.scoring.metrics import (
     CHOICE_METRICS,
     CONTINUATION_METRICS,
@@ -27,7 +27,6 @@ from lm_eval.scoring.metrics import (
     ScoredChoices,
     build_metrics,
 )
-from lm_eval.scoring.numbers import numbers_in
 from lm_eval.scoring.reference_metrics import is_unspaced, spaced
 from lm_eval.task.formats import letter_options, letter_order
 from lm_eval.task.reader import TARGET_IS_TEXT, AnswerKey, DocReader

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from lm_eval.config import parse_settings
 from lm_eval.config.loader import (
     ConfigError,
     FileReader,
@@ -19,7 +20,6 @@ from lm_eval.config.loader import (
     members,
 )
 from lm_eval.config.run import RunConfig, TaskOptions
-from lm_eval.config.schema import parse_settings
 from lm_eval.config.task import GroupConfig
 from lm_eval.core.errors import UsageError
 from lm_eval.core.format import some_of

@@ -7,9 +7,9 @@ from dataclasses import replace
 from difflib import get_close_matches
 from typing import Any
 
+from lm_eval.config import parse_settings
 from lm_eval.config.loader import FunctionRef, Settings, resolve_functions, with_own_filters
 from lm_eval.config.run import RunConfig
-from lm_eval.config.schema import parse_settings
 from lm_eval.config.task import CorrectedValue, TaskConfig
 from lm_eval.core.corrections import MATCH_UPSTREAM, Corrections
 from lm_eval.core.errors import UsageError
@@ -18,8 +18,15 @@ from lm_eval.core.records import BUDGET_KEYS, DEFAULT_MAX_TOKENS
 from lm_eval.core.secrets import without_secrets
 from lm_eval.data.splits import serve_helpers_from_mirror
 from lm_eval.data.templates import prompt_fields
-from lm_eval.sandbox import check_sandbox, run_python, unconfined_allowed
-from lm_eval.sandbox.programs import CODE_EVAL_NAMES, CodeEval, run_tests, sandboxed_code_eval
+from lm_eval.sandbox import (
+    CODE_EVAL_NAMES,
+    CodeEval,
+    check_sandbox,
+    run_python,
+    run_tests,
+    sandboxed_code_eval,
+    unconfined_allowed,
+)
 from lm_eval.task.formats import asks_as_letters, is_chat
 from lm_eval.task.selection import TaskSpec
 

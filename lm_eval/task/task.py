@@ -8,11 +8,9 @@ from typing import Any
 from lm_eval.config.loader import Source
 from lm_eval.config.run import RunConfig
 from lm_eval.config.task import TaskConfig
-from lm_eval.core.images import IMAGE_MARKER
-from lm_eval.core.records import Chat, Doc, Reply, Request
+from lm_eval.core.records import IMAGE_MARKER, Chat, Doc, Reply, Request
 from lm_eval.data.conversations import TOOL
-from lm_eval.data.csv_cells import CSV_AS_WRITTEN
-from lm_eval.data.splits import Split, take_rows
+from lm_eval.data.splits import CSV_AS_WRITTEN, Split, take_rows
 from lm_eval.scoring.metrics import Metric
 from lm_eval.task.documents import Documents
 from lm_eval.task.formats import (

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from lm_eval.analysis.runs import load_runs
+from lm_eval.config import Section, parse_settings
 from lm_eval.config.loader import ConfigError, Settings
 from lm_eval.config.run import RunConfig
-from lm_eval.config.schema import Section, parse_settings
 from lm_eval.core.errors import UsageError, did_you_mean, require
 from lm_eval.core.notices import notify
 from lm_eval.core.secrets import without_secrets

@@ -14,8 +14,8 @@ from urllib.parse import unquote
 
 from pydantic import ConfigDict
 
+from lm_eval.config import Section, parse_settings
 from lm_eval.config.loader import Settings
-from lm_eval.config.schema import Section, parse_settings
 from lm_eval.core.arguments import parse_pairs
 from lm_eval.core.errors import EvalError, UsageError
 from lm_eval.core.files import write_atomically

@@ -14,7 +14,7 @@ import numpy as np
 from pydantic import ConfigDict
 
 from lm_eval.analysis.runs import Document, align, documents_of, text_of
-from lm_eval.config.schema import Section
+from lm_eval.config import Section
 from lm_eval.core.errors import UsageError, require
 from lm_eval.core.format import some_of
 from lm_eval.core.secrets import redact, register_secret, without_secrets

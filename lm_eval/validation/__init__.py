@@ -10,6 +10,7 @@ from typing import Any
 
 import yaml
 
+from lm_eval.config import parse_settings
 from lm_eval.config.loader import (
     FileReader,
     Problem,
@@ -20,7 +21,6 @@ from lm_eval.config.loader import (
     yaml_nodes,
 )
 from lm_eval.config.run import RunConfig
-from lm_eval.config.schema import parse_settings
 from lm_eval.config.task import GroupConfig
 from lm_eval.core import notices
 from lm_eval.core.errors import did_you_mean

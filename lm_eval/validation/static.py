@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
+from lm_eval.config import Model, parse_settings
 from lm_eval.config.loader import (
     TASKS_PACKAGE,
     ConfigError,
@@ -27,7 +28,6 @@ from lm_eval.config.loader import (
     Source,
     functions_in,
 )
-from lm_eval.config.schema import Model, parse_settings
 from lm_eval.config.task import FilterStep, MetricConfig, TaskConfig
 from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.records import Generation

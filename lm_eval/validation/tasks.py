@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
+from lm_eval.config import UNKNOWN_KEY
 from lm_eval.config.loader import Key, Problem, Source
 from lm_eval.config.rubric import rubric_of_entry
 from lm_eval.config.run import RunConfig
-from lm_eval.config.schema import UNKNOWN_KEY
 from lm_eval.config.task import TaskConfig
 from lm_eval.core.corrections import CORRECTIONS
 from lm_eval.core.errors import UsageError

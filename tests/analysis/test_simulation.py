@@ -8,7 +8,7 @@ from lm_eval.analysis.comparison import Column
 from lm_eval.analysis.measure import Measure, Stratum
 from lm_eval.analysis.ranking import BoardColumn, Scoreboard, rank_board
 from lm_eval.scoring.aggregations import AGGREGATIONS
-from lm_eval.scoring.statistics import holm
+from lm_eval.stats import holm
 from lm_eval.task.scores import ScoreKey
 
 

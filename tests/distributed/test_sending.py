@@ -3,8 +3,7 @@ from io import BytesIO
 
 from PIL import Image
 
-from lm_eval.core.images import open_image
-from lm_eval.core.records import Request, RequestId
+from lm_eval.core.records import Request, RequestId, open_image
 from lm_eval.distributed.replicas import for_sending
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from lm_eval.core.errors import UsageError
-from lm_eval.core.images import read_image
+from lm_eval.core.records import read_image
 from lm_eval.models.images import ImageRules
 from tests.images.drawing import draw
 

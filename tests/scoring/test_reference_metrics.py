@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lm_eval.core.errors import IncompleteRunError, UsageError
+from lm_eval.scoring.extraction import numbers_in
 from lm_eval.scoring.metrics import METRICS, known_metric
-from lm_eval.scoring.numbers import numbers_in
 from lm_eval.scoring.reference_metrics import REFERENCE_METRICS
 from tests.support import ask, write_task
 

@@ -7,7 +7,7 @@ import pytest
 
 from lm_eval import evaluate
 from lm_eval.core.errors import UsageError
-from lm_eval.sandbox.programs import CodeEval
+from lm_eval.sandbox import CodeEval
 from lm_eval.tasks import TaskManager
 from tests.support import Scripted, ask, read_results, run_cli, write_task
 

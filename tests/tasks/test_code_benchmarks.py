@@ -5,10 +5,11 @@ import pyarrow.parquet
 import pytest
 
 import lm_eval
+from lm_eval import sandbox as programs
 from lm_eval.config.loader import import_file
 from lm_eval.core.backend import LM
 from lm_eval.core.errors import EvalError, UsageError
-from lm_eval.sandbox import SandboxError, programs
+from lm_eval.sandbox import SandboxError
 from tests.tasks.made_up import MadeUpSet, build_mirror
 
 TASKS = Path(lm_eval.__file__).with_name("tasks")

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from lm_eval.compat.manager import TaskManager
+from lm_eval.compat import TaskManager
 from lm_eval.config.loader import import_file
 from lm_eval.config.run import RunConfig
 from lm_eval.core.errors import UsageError

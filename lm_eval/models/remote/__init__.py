@@ -11,8 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lm_eval.core.errors import UsageError
-from lm_eval.core.images import IMAGE_MARKER
-from lm_eval.core.records import EncodedImage, Prompt, Request
+from lm_eval.core.records import IMAGE_MARKER, EncodedImage, Prompt, Request
 from lm_eval.models.images import ImageRules
 
 Json = dict[str, Any]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from lm_eval.answers.maths import (
+from lm_eval.answers import (
     between_dollars,
     boxed_answer,
     is_right_answer,

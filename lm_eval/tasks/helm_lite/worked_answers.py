@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from lm_eval.answers.maths import boxed_answer, same_once_cleaned
-from lm_eval.scoring import numbers
+from lm_eval.answers import boxed_answer, same_once_cleaned
+from lm_eval.scoring import extraction
 from lm_eval.task_helpers import Doc
 
 
@@ -24,8 +24,8 @@ def on_one_line(doc: Doc) -> str:
 
 
 def last_number(text: str) -> str | None:
-    number = numbers.last_number(text)
-    return None if number is None else numbers.as_decimal(number)
+    number = extraction.last_number(text)
+    return None if number is None else extraction.as_decimal(number)
 
 
 def score_last_numbers(doc: Doc, replies: Sequence[str]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ num_fewshot: 0
 doc_to_text: "{{prompt}}"
 doc_to_target: "{{test}}\ncheck({{entry_point}})"
 unsafe_code: true
-preflight: !function lm_eval.sandbox.programs.preflight
+preflight: !function lm_eval.sandbox.preflight
 parallel_scoring: true
 generation_kwargs:
   until: ["\nclass", "\ndef", "\n#", "\nif", "\nprint"]

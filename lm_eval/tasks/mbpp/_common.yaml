@@ -6,7 +6,7 @@ num_fewshot: 3
 doc_to_target: !function utils.tests
 target_delimiter: ""
 unsafe_code: true
-preflight: !function lm_eval.sandbox.programs.preflight
+preflight: !function lm_eval.sandbox.preflight
 parallel_scoring: true
 process_results: !function utils.score
 doc_to_caveat: !function utils.needs_setup

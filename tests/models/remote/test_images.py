@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from lm_eval.core.errors import UsageError
-from lm_eval.core.images import read_image
+from lm_eval.core.records import read_image
 from lm_eval.data.splits import process_split, take_rows
 from lm_eval.evaluator import simple_evaluate
 from lm_eval.models.images import IMAGES_LEFT_OUT

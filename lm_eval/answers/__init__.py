@@ -1,1 +1,0 @@
-"""Ways to read and compare answers that several bundled benchmarks share."""
