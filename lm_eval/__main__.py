@@ -5,7 +5,7 @@ import gc
 import os
 import sys
 
-from lm_eval.cli.main import main
+from lm_eval.cli import main
 
 
 def cli_evaluate() -> None:

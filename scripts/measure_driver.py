@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
 
-from lm_eval.cli.main import main
+from lm_eval.cli import main
 from lm_eval.distributed.ray_cluster import open_cluster
 from lm_eval.runner.loop import JournalledModel
 

@@ -8,7 +8,7 @@ from logging.handlers import BufferingHandler
 
 import yaml
 
-from lm_eval.cli.main import main
+from lm_eval.cli import main
 from lm_eval.core.backend import Backend
 from lm_eval.core.records import Reply
 from lm_eval.evaluator import simple_evaluate

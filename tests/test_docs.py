@@ -15,7 +15,7 @@ from typing import NamedTuple
 import pytest
 import yaml
 
-from lm_eval.cli.main import COMMANDS
+from lm_eval.cli import COMMANDS
 from tests.promises.surface import SUBCOMMANDS, parser_of
 from tests.support import run_cli
 

@@ -1,1 +1,293 @@
-"""Comparisons, rankings and the choice of a model, from saved runs."""
+"""Saved runs as an analysis sees them: labelled, and with their documents paired.
+
+A document's text stays on disk until it is asked for.
+"""
+
+import math
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, cast
+from weakref import WeakKeyDictionary
+
+from lm_eval.core.errors import UsageError
+from lm_eval.core.format import printable, some_of
+from lm_eval.core.notices import notify
+from lm_eval.results.encoding import sha256, to_json
+from lm_eval.results.read import SHAPE_ERRORS, SavedRun, find_runs, finite, map_samples, sample_at
+from lm_eval.results.schema import ReplyRecord, Results, SampleRecord, Trait, has_trait
+from lm_eval.task.scores import ScoreKey
+
+_documents: WeakKeyDictionary[SavedRun, dict[str, list["Document"]]] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    doc: Mapping[str, Any]
+    prompt: str  # of the first request; a chat is the JSON of its turns
+    target: str
+    reply: str | None  # the first draw's; None if it failed, or the task asks for likelihoods
+    reasoning: str | None
+    choices: tuple[tuple[str, float], ...]  # each scored continuation, with its log-probability
+
+
+@dataclass(frozen=True, slots=True)
+class Document:
+    identity: str  # the same in every run of the same row, wherever the row stands
+    doc_id: int
+    values: dict[ScoreKey, Any]  # a number, or what a corpus metric keeps of a document
+    error: str | None  # why some or all of its values are missing
+    seconds: tuple[float, ...]  # each timed request's, with retries; infinite if it failed
+    tokens_in: int
+    tokens_out: int
+    queries: int  # requests in one draw, such as its choices
+    is_empty: bool  # every reply is blank text, and none of them failed
+    # These can be compared only within one process.
+    prompt_digest: int
+    target_digest: int
+    reply_digest: int
+    file: Path
+    offsets: dict[str, int]  # of its line under each filter
+
+    def sample(self, filter_name: str | None = None) -> SampleRecord:
+        """Its line as it is stored, under this filter or else the first."""
+        first = next(iter(self.offsets.values()))
+        return sample_at(self.file, self.offsets.get(filter_name or "", first))
+
+    def text(self) -> Text:
+        return text_of(self.sample())
+
+
+def load_runs(arguments: Sequence[str]) -> list[SavedRun]:
+    """A folder gives the newest run of each model in it."""
+    return label_runs({argument: find_runs(argument) for argument in arguments})
+
+
+def label_runs(by_argument: Mapping[str, Sequence[SavedRun]]) -> list[SavedRun]:
+    """Each run once, with a label of one line that no other has."""
+    found: dict[Path, tuple[str, SavedRun]] = {}
+    for argument, runs in by_argument.items():
+        for run in runs:
+            if not run.summary:
+                raise UsageError(
+                    f"{run.path} has no results file beside it. `lm-eval rescore` makes one."
+                )
+            found.setdefault(run.path, (argument, run))
+    labelled = zip(_labels(list(found.values())), found.values(), strict=True)
+    runs = [replace(run, label=label) for label, (_, run) in labelled]
+    return _as_one_table(runs) or runs
+
+
+def _labels(found: Sequence[tuple[str, SavedRun]]) -> list[str]:
+    """A run's name or its model's. Runs of one name also get what tells them apart."""
+    names = [_one_line(s.summary.get("run_name") or s.summary.get("model_name")) for _, s in found]
+    labels = list(names)
+    for name in {name for name in names if names.count(name) > 1}:
+        places = [i for i, other in enumerate(names) if other == name]
+        paths = [found[i][1].path for i in places]
+        marks = (
+            [_one_line(found[i][1].summary.get("step")) for i in places],
+            [_one_line(Path(found[i][0]).name) for i in places if Path(found[i][0]).is_dir()],
+            [_one_line(path.parent.name) for path in paths],
+            [_one_line(path.parent.parent.name) for path in paths],
+            [_one_line(path.stem.rpartition("_")[2][:19]) for path in paths],
+        )
+        if distinct := next((m for m in marks if len(set(m)) == len(places)), None):
+            for i, mark in zip(places, distinct, strict=True):
+                labels[i] = f"{name} ({mark})"
+    for i, label in enumerate(labels):
+        copy = 1
+        while labels[i] in labels[:i]:
+            copy += 1
+            labels[i] = f"{label} ({copy})"
+    return labels
+
+
+def _one_line(name: Any) -> str:
+    return printable(" ".join(str(name).split())) if name not in (None, "") else "unnamed"
+
+
+def _as_one_table(runs: Sequence[SavedRun]) -> list[SavedRun] | None:
+    """A task is named after its file, and each model's logged answers come in a file of its own."""
+    names = list(dict.fromkeys(task for run in runs for task in run.tasks))
+    if len(names) < 2 or not all(len(run.tasks) == 1 and is_table(run, *run.tasks) for run in runs):
+        return None
+    renamed = [_with_task_named(run, names[0]) for run in runs]
+    if not shared_documents(renamed, names[0]):
+        return None
+    notify("tables_joined", tasks=some_of(names), name=names[0])
+    return renamed
+
+
+def _with_task_named(run: SavedRun, name: str) -> SavedRun:
+    def renamed(section: Any) -> Any:
+        if not isinstance(section, Mapping):
+            return section
+        return {name if key in run.tasks else key: value for key, value in section.items()}
+
+    sections = run.summary.items()
+    summary = {k: renamed(v) if has_trait(k, Trait.BY_TASK) else v for k, v in sections}
+    if usage := run.summary.get("usage"):
+        summary["usage"] = {**usage, "tasks": renamed(usage.get("tasks", {}))}
+    return replace(run, summary=cast(Results, summary), samples=renamed(run.samples))
+
+
+def is_table(run: SavedRun, task: str) -> bool:
+    """Whether the task is the user's own file of questions."""
+    return bool(run.config(task).get("dataset_path") == "table")
+
+
+def suite_columns(run: SavedRun, suite: str) -> dict[str, ScoreKey]:
+    """The scenarios by which a leaderboard ranks, each with its score."""
+    cells = run.summary.get("suites", {}).get(suite, {}).get("columns", {})
+    return {name: ScoreKey(*cell.partition(",")[::2]) for name, cell in cells.items() if cell}
+
+
+def questions_of(run: SavedRun, task: str) -> Collection[str]:
+    """Names by which to tell whether tasks ask the same questions."""
+    pool = run.question_pool(task)
+    return {pool} if pool else {document.identity for document in documents_of(run, task)}
+
+
+def documents_of(run: SavedRun, task: str) -> list[Document]:
+    """In the order in which they were asked. Empty if the run kept no samples of the task."""
+    known = _documents.setdefault(run, {})
+    if task in run.samples and task not in known:
+        documents = _read_documents(run, task)
+        expected = int(finite(run.summary["results"].get(task, {}).get("sample_len")) or 1)
+        if len(documents) < expected:
+            raise UsageError(
+                f"{run.samples[task]} holds {len(documents):,} of the run's {expected:,} "
+                "documents, so it was cut short. Copy it again."
+            )
+        known[task] = documents
+    return known.get(task, [])
+
+
+def _read_documents(run: SavedRun, task: str) -> list[Document]:
+    documents: dict[int, Document] = {}
+    path, keys, copies = run.samples[task], run.scores(task), Counter[str]()
+    # A table's logged answer is the model's, so it is no part of the question.
+    ignored_column = "response" if is_table(run, task) else None
+
+    def add(sample: SampleRecord, offset: int) -> None:
+        if (doc_id := sample["doc_id"]) not in documents:
+            copies[row := _row_hash(sample, ignored_column)] += 1
+            identity = row if copies[row] == 1 else f"{row}-{copies[row]}"
+            documents[doc_id] = _document(sample, identity, path)
+        line: Mapping[str, Any] = sample
+        filter_name, metrics = sample.get("filter", "none"), sample.get("metrics", line)
+        documents[doc_id].offsets[filter_name] = offset
+        documents[doc_id].values.update(
+            (k, line[k.metric]) for k in keys if k.filter == filter_name and k.metric in metrics
+        )
+
+    deque(map_samples(path, add), maxlen=0)
+    return list(documents.values())
+
+
+def _row_hash(sample: SampleRecord, ignored_column: str | None) -> str:
+    if "doc_hash" in sample and ignored_column not in sample["doc"]:
+        return sample["doc_hash"][:20]
+    doc = {key: value for key, value in sample["doc"].items() if key != ignored_column}
+    return sha256(to_json(doc, indent=True))[:20]
+
+
+def _document(sample: SampleRecord, identity: str, path: Path) -> Document:
+    text_of(sample)  # so that a broken line is refused now, with its number
+    replies = [reply for draws in sample.get("replies", ()) for reply in draws]
+    images = [request.get("arg_2") for request in sample["arguments"].values()]
+    return Document(
+        identity=identity,
+        doc_id=sample["doc_id"],
+        values={},
+        error=sample["error"] if isinstance(sample.get("error"), str) else None,
+        seconds=tuple(
+            math.inf if reply.get("error") else float(reply["timing"]["with_retries"])
+            for reply in replies
+            if reply.get("error") or reply.get("timing")
+        ),
+        tokens_in=sum(int(reply.get("tokens_in") or 0) for reply in replies),
+        tokens_out=sum(int(reply.get("tokens_out") or 0) for reply in replies),
+        queries=len(images),
+        is_empty=not any(reply.get("error") for reply in replies)
+        and all(isinstance(r, str) and not r.strip() for draws in sample["resps"] for r in draws),
+        prompt_digest=hash((*prompts_of(sample), repr(images))),
+        target_digest=hash(str(sample.get("target"))),
+        reply_digest=hash(repr(sample["resps"])),
+        file=path,
+        offsets={},
+    )
+
+
+def text_of(sample: SampleRecord) -> Text:
+    asked, firsts = prompts_of(sample), [draws[0] for draws in sample["resps"]]
+    scored = [(continuation, r) for (_, continuation), r in zip(asked, firsts, strict=True)]
+    details: ReplyRecord = sample["replies"][0][0] if "replies" in sample else {}
+    generates = isinstance(next(iter(sample["arguments"].values())).get("arg_1"), dict)
+    return Text(
+        doc=sample["doc"],
+        prompt=asked[0][0],
+        target=str(sample.get("target", "")),
+        reply=str(firsts[0]) if generates and not details.get("error") else None,
+        reasoning=details.get("reasoning") or None,
+        choices=tuple((c, float(r[0])) for c, r in scored if c and isinstance(r, list)),
+    )
+
+
+def prompts_of(sample: SampleRecord) -> list[tuple[str, str]]:
+    """Each request's prompt, and the continuation that it scores, if any."""
+    pairs = ((request["arg_0"], request.get("arg_1")) for request in sample["arguments"].values())
+    return [
+        # Upstream writes a chat for an API as a list of one.
+        (str(first[0] if isinstance(first, list) else first), then if isinstance(then, str) else "")
+        for first, then in pairs
+    ]
+
+
+def align(runs: Sequence[SavedRun], task: str) -> list[tuple[Document | None, ...]]:
+    """A row for each document that any of the runs has, with each run's copy of it or None.
+
+    Documents are the same if their rows are. Where it pairs more of them, as after a column was
+    added to the data, they are the same if their prompts and targets are.
+    """
+    by_row = _align_by(runs, task, lambda document: document.identity)
+    if len(by_row) == max(len(documents_of(run, task)) for run in runs):
+        return by_row
+    by_prompt = _align_by(runs, task, lambda d: (d.prompt_digest, d.target_digest))
+    return min(by_row, by_prompt, key=len)
+
+
+def _align_by(
+    runs: Sequence[SavedRun], task: str, key: Callable[[Document], Hashable]
+) -> list[tuple[Document | None, ...]]:
+    rows: dict[Hashable, list[Document | None]] = {}
+    for i, run in enumerate(runs):
+        copies = Counter[Hashable]()
+        for document in documents_of(run, task):
+            name = key(document)
+            copies[name] += 1
+            rows.setdefault((name, copies[name]), [None] * len(runs))[i] = document
+    return list(map(tuple, rows.values()))
+
+
+def shared_documents(runs: Sequence[SavedRun], task: str) -> list[tuple[Document, ...]]:
+    """The rows of `align` that every run has, in the first run's order."""
+    first, *others = ([document.identity for document in documents_of(run, task)] for run in runs)
+    if all(other == first for other in others):
+        return list(zip(*(documents_of(run, task) for run in runs), strict=True))
+    rows = (tuple(filter(None, row)) for row in align(runs, task))
+    return [row for row in rows if len(row) == len(runs)]
+
+
+@contextmanager
+def blame_file(path: Path) -> Iterator[None]:
+    """For the parts of a saved file whose shape the schema leaves open. It may be anyone's."""
+    try:
+        yield
+    except UsageError:
+        raise
+    except SHAPE_ERRORS as error:
+        raise UsageError(f"{path} is not as a run writes it ({error!r}). Copy it again.") from error

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from itertools import combinations, zip_longest
 from typing import Any, Literal
 
+from lm_eval.analysis import documents_of, prompts_of, questions_of
 from lm_eval.analysis.comparison import (
     Comparison,
     Scope,
@@ -28,7 +29,6 @@ from lm_eval.analysis.ranking import (
     advise_sample_size,
     rank_runs,
 )
-from lm_eval.analysis.runs import documents_of, prompts_of, questions_of
 from lm_eval.analysis.selection import CandidateRun, LatencyCostLimits, ModelChoice, select
 from lm_eval.config.options import PERTURBATIONS
 from lm_eval.core.corrections import CORRECTIONS

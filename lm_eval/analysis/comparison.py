@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple
 
+from lm_eval.analysis import suite_columns
 from lm_eval.analysis.measure import ColumnReader, Measure, Pairing, Row
-from lm_eval.analysis.runs import suite_columns
 from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.format import count, figure, p_text, signed, some_of
 from lm_eval.results.read import SavedRun

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from lm_eval.analysis import documents_of, shared_documents
 from lm_eval.analysis.analyse import Analysis, holistic_kind, mostly_empty, unlike_scoring
 from lm_eval.analysis.comparison import Comparison, is_named, key_label, matches
-from lm_eval.analysis.runs import documents_of, shared_documents
 from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.format import count, figure, signed
 from lm_eval.results.read import SavedRun

@@ -18,7 +18,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from lm_eval import stats
-from lm_eval.analysis.runs import (
+from lm_eval.analysis import (
     Document,
     documents_of,
     questions_of,

@@ -8,9 +8,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy import special
 
+from lm_eval.analysis import documents_of
 from lm_eval.analysis.comparison import Column, key_label
 from lm_eval.analysis.ranking import Ranking
-from lm_eval.analysis.runs import documents_of
 from lm_eval.core.format import count, dollars, figure, milliseconds, some_of
 from lm_eval.results.read import SavedRun, finite
 from lm_eval.scoring.aggregations import Array

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from itertools import chain, combinations, islice, zip_longest
 from typing import Any
 
-from lm_eval.analysis.runs import Document, Text, align, text_of
+from lm_eval.analysis import Document, Text, align, text_of
 from lm_eval.arena import Vote, Winner, words_in
 from lm_eval.config.rubric import Scale
 from lm_eval.core.errors import UsageError, did_you_mean

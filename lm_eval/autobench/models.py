@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
-from lm_eval.config.autobench import RoleSettings, SearchBudget, SearchConfig
+from lm_eval.autobench import RoleSettings, SearchBudget, SearchConfig
 from lm_eval.config.loader import Source
 from lm_eval.config.run import RunConfig, key_in
 from lm_eval.core.errors import EvalError, UsageError

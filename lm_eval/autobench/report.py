@@ -11,11 +11,11 @@ from typing import Any
 
 import yaml
 
+from lm_eval.autobench import SearchConfig
 from lm_eval.autobench.models import SearchState, Spending
 from lm_eval.autobench.questions import DropReason, QuizQuestion, Topic
 from lm_eval.autobench.scoring import PANEL_MAX_TOKENS, PANEL_STOPS, PANEL_TEMPLATE, PanelScores
 from lm_eval.autobench.search import Search
-from lm_eval.config.autobench import SearchConfig
 from lm_eval.core import __version__
 from lm_eval.core.errors import EvalError
 from lm_eval.core.files import write_atomically

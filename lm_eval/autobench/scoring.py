@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lm_eval.analysis.runs import load_runs
+from lm_eval.analysis import load_runs
+from lm_eval.autobench import ObjectiveWeights, PanelMember, SearchConfig
 from lm_eval.autobench.models import RoleModel, Roles
 from lm_eval.autobench.questions import QuizQuestion, Topic
-from lm_eval.config.autobench import ObjectiveWeights, PanelMember, SearchConfig
 from lm_eval.config.loader import Source
 from lm_eval.config.rubric import read_rubric
 from lm_eval.core.errors import UsageError, did_you_mean

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from lm_eval.autobench import SearchConfig
 from lm_eval.autobench.models import (
     STATE_FOLDER,
     OutOfBudgetError,
@@ -39,7 +40,6 @@ from lm_eval.autobench.sources import (
     WikipediaSource,
 )
 from lm_eval.autobench.writing import QUESTIONS_PER_CALL, QuestionWriter
-from lm_eval.config.autobench import SearchConfig
 from lm_eval.config.loader import Source
 from lm_eval.config.run import RunConfig
 from lm_eval.core.format import count

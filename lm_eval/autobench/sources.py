@@ -21,9 +21,9 @@ from urllib.error import HTTPError
 from urllib.parse import quote, urlencode
 from urllib.request import Request
 
+from lm_eval.autobench import PythonSettings, WikipediaSettings
 from lm_eval.autobench.models import STATE_FOLDER, SearchState
 from lm_eval.autobench.questions import Material, Passage, one_line
-from lm_eval.config.autobench import PythonSettings, WikipediaSettings
 from lm_eval.core import __version__
 from lm_eval.core.errors import EvalError, UsageError
 from lm_eval.core.format import count, some_of

@@ -11,7 +11,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lm_eval.cli.main import Parser, print_table, print_text, save_text
+from lm_eval.cli import Parser, print_table, print_text, save_text
 from lm_eval.cli.run import read_run_config
 from lm_eval.config.loader import Settings
 from lm_eval.core.errors import ExitStatus, UsageError, did_you_mean
@@ -55,7 +55,7 @@ _TABLE_FLAGS = {
 }
 
 
-def main(arguments: Sequence[str]) -> int:
+def arena_main(arguments: Sequence[str]) -> int:
     if not arguments or arguments[0] in ("-h", "--help"):
         print(_HELP)
         return ExitStatus.COMPLETE
@@ -89,7 +89,7 @@ def _serve(arguments: Sequence[str]) -> int:
     )
     flags = parser.parse(arguments)
 
-    from lm_eval.analysis.runs import load_runs
+    from lm_eval.analysis import load_runs
     from lm_eval.arena import VotesFile
     from lm_eval.arena.pairs import gather
     from lm_eval.arena.voting import BallotBox, VotingServer, token_for
@@ -119,7 +119,7 @@ def _judge(arguments: Sequence[str]) -> int:
     if flags["limit"] is not None and flags["limit"] < 1:
         raise UsageError("--limit is a number of pairs, 1 or more.")
 
-    from lm_eval.analysis.runs import load_runs
+    from lm_eval.analysis import load_runs
     from lm_eval.arena import VotesFile
     from lm_eval.arena.pairs import chosen_pairs, gather, vote_id
     from lm_eval.runner.client import ModelClient

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lm_eval.cli.main import Parser, print_table, print_text, save_text
+from lm_eval.cli import Parser, print_table, print_text, save_text
 from lm_eval.core.errors import ExitStatus, UsageError
 from lm_eval.core.format import some_of
 from lm_eval.core.notices import notify
@@ -25,7 +25,7 @@ _STATUS = {
 }
 
 
-def compare(arguments: Sequence[str]) -> int:
+def compare_main(arguments: Sequence[str]) -> int:
     flags = _compare_parser().parse(arguments)
     if flags["tolerance"] and not flags["baseline"]:
         raise UsageError("--tolerance needs --baseline RUN.")
@@ -60,14 +60,14 @@ def compare(arguments: Sequence[str]) -> int:
     return _STATUS[gate.verdict] if gate else ExitStatus.COMPLETE
 
 
-def report(arguments: Sequence[str]) -> int:
+def report_main(arguments: Sequence[str]) -> int:
     flags = _report_parser().parse(arguments)
     path = Path(flags["output"]).expanduser()
     if path.suffix.lower() not in (".html", ".htm", ".md"):
         raise UsageError(f"--output must end in .html or .md, and {path} does not.")
 
+    from lm_eval.analysis import load_runs
     from lm_eval.analysis.analyse import analyse
-    from lm_eval.analysis.runs import load_runs
     from lm_eval.report import as_page, as_record
 
     analysis = analyse(load_runs(flags["runs"]), _options(flags))
@@ -188,7 +188,7 @@ def _options(flags: Mapping[str, Any]) -> "AnalysisOptions":
 
 
 def _load(names: Sequence[str], baseline: str | None) -> tuple[list["SavedRun"], "SavedRun | None"]:
-    from lm_eval.analysis.runs import label_runs
+    from lm_eval.analysis import label_runs
     from lm_eval.results.read import find_runs
 
     found = {name: find_runs(name) for name in ([baseline, *names] if baseline else names)}
@@ -218,7 +218,7 @@ def _check_baseline(baseline: "SavedRun", options: "AnalysisOptions") -> None:
 
 
 def _why_nothing_compares(analysis: "Analysis") -> str:
-    from lm_eval.analysis.runs import is_table
+    from lm_eval.analysis import is_table
     from lm_eval.report.text import sentences
 
     runs = analysis.runs

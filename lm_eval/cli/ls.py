@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from lm_eval.cli.main import Parser, print_table, print_text
+from lm_eval.cli import Parser, print_table, print_text
 from lm_eval.core.errors import EvalError, ExitStatus, UsageError, did_you_mean
 from lm_eval.core.format import count, some_of
 from lm_eval.results.read import known_runs
@@ -21,7 +21,7 @@ _KINDS = ("tasks", "groups", "subtasks", "tags", "benchmarks", "models", "runs")
 _OUTPUT_TYPES = ("generate_until", "multiple_choice", "loglikelihood", "loglikelihood_rolling")
 
 
-def main(arguments: Sequence[str]) -> int:
+def ls_main(arguments: Sequence[str]) -> int:
     parser = Parser(
         "ls",
         f"{'|'.join(_KINDS)} [PATTERN]",
@@ -53,7 +53,7 @@ def main(arguments: Sequence[str]) -> int:
     return ExitStatus.COMPLETE
 
 
-def clean(arguments: Sequence[str]) -> int:
+def clean_main(arguments: Sequence[str]) -> int:
     parser = Parser(
         "clean",
         "[JOURNAL...]",

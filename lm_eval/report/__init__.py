@@ -12,9 +12,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from jinja2.utils import htmlsafe_json_dumps
 from markupsafe import Markup, escape
 
+from lm_eval.analysis import blame_file
 from lm_eval.analysis.analyse import Analysis
 from lm_eval.analysis.comparison import Scope, key_label
-from lm_eval.analysis.runs import blame_file
 from lm_eval.core import __version__
 from lm_eval.core.format import count, dollars, printable, some_of
 from lm_eval.core.notices import Notice, notice

@@ -11,9 +11,9 @@ from os.path import commonprefix
 from string import ascii_uppercase
 from typing import Any
 
+from lm_eval.analysis import blame_file, documents_of
 from lm_eval.analysis.analyse import Analysis
 from lm_eval.analysis.comparison import Column, key_label
-from lm_eval.analysis.runs import blame_file, documents_of
 from lm_eval.analysis.selection import pareto_front
 from lm_eval.config.rubric import Scale
 from lm_eval.core.format import abbreviated, count, dollars, milliseconds, significant, some_of

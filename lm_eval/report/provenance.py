@@ -8,7 +8,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from lm_eval.analysis.runs import blame_file
+from lm_eval.analysis import blame_file
 from lm_eval.core.errors import UsageError
 from lm_eval.core.format import count, dollars, some_of
 from lm_eval.core.secrets import without_secrets

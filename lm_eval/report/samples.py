@@ -10,7 +10,7 @@ from itertools import chain, islice, zip_longest
 from os.path import commonprefix
 from typing import Any, NamedTuple
 
-from lm_eval.analysis.runs import Document, align, blame_file, documents_of, prompts_of, text_of
+from lm_eval.analysis import Document, align, blame_file, documents_of, prompts_of, text_of
 from lm_eval.core.format import count, milliseconds, some_of
 from lm_eval.core.notices import Notice, notice
 from lm_eval.report.charts import ModelBadge, has_wider_scale

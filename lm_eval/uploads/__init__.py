@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from lm_eval.analysis.runs import load_runs
+from lm_eval.analysis import load_runs
 from lm_eval.config import Section, parse_settings
 from lm_eval.config.loader import ConfigError, Settings
 from lm_eval.config.run import RunConfig

@@ -13,7 +13,7 @@ from typing import Any, cast
 import numpy as np
 from pydantic import ConfigDict
 
-from lm_eval.analysis.runs import Document, align, documents_of, text_of
+from lm_eval.analysis import Document, align, documents_of, text_of
 from lm_eval.config import Section
 from lm_eval.core.errors import UsageError, require
 from lm_eval.core.format import some_of

@@ -8,7 +8,7 @@ import pytest
 import yaml
 from pytest import approx
 
-from lm_eval.analysis.runs import load_runs
+from lm_eval.analysis import load_runs
 from lm_eval.core.records import Reply
 from lm_eval.models import MODELS
 from tests.models.remote.server import serve

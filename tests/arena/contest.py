@@ -4,11 +4,11 @@ import json
 import threading
 from contextlib import contextmanager
 
-from lm_eval.analysis.runs import load_runs
+from lm_eval.analysis import load_runs
 from lm_eval.arena import VotesFile
 from lm_eval.arena.pairs import gather
 from lm_eval.arena.voting import BallotBox, VotingServer
-from lm_eval.cli.reporting import list_run
+from lm_eval.cli.evaluation import list_run
 from lm_eval.config.run import RunConfig
 from lm_eval.extensions import extensions_for
 from lm_eval.results.write import RunFiles

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from lm_eval.analysis.runs import load_runs
+from lm_eval.analysis import load_runs
 from lm_eval.arena import read_votes_file
 from lm_eval.arena.pairs import gather, turns_of
 from lm_eval.core.errors import UsageError

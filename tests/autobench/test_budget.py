@@ -116,7 +116,7 @@ def test_nor_with_other_weights_under_the_same_name(tmp_path, capsys):
 KILLED = """
 import os, sys
 from pathlib import Path
-from lm_eval.cli.main import main
+from lm_eval.cli import main
 from tests.autobench import world
 
 folder = Path(sys.argv[1])

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from lm_eval.autobench import ObjectiveWeights
 from lm_eval.autobench.scoring import novelty, objective_of
-from lm_eval.config.autobench import ObjectiveWeights
 from tests.autobench.world import SCRIPTS, actor, panellist, search, set_up, summary_in
 
 EARLIER = [(0.8, 0.7), (0.7, 0.65), (0.6, 0.4), (0.5, 0.45), (0.4, 0.3), (0.3, 0.35)]

@@ -3,10 +3,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from lm_eval.autobench import sources
+from lm_eval.autobench import WikipediaSettings, sources
 from lm_eval.autobench.models import open_state
 from lm_eval.autobench.sources import NoMaterialError
-from lm_eval.config.autobench import WikipediaSettings
 from lm_eval.core.errors import EvalError
 from lm_eval.data import downloads
 from tests.autobench.wiki_server import Wiki, serve

@@ -162,5 +162,5 @@ def test_help_and_listings_import_nothing_heavy(arguments):
     command = [sys.executable, "-X", "importtime", "-m", "lm_eval", *arguments.split()]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "lm_eval.cli.main" in imported
+    assert "lm_eval.cli" in imported
     assert not imported & {"torch", "transformers", "datasets", "numpy", "aiohttp"}

@@ -4,7 +4,7 @@ from lm_eval import simple_evaluate
 from lm_eval.api.instance import Instance
 from lm_eval.api.metrics import mean
 from lm_eval.api.task import ConfigurableTask, Task
-from lm_eval.cli.main import main
+from lm_eval.cli import main
 from lm_eval.core.errors import UsageError
 from lm_eval.tasks import TaskManager, get_task_dict
 from tests.compat.support import ROWS, Recorder, write

@@ -11,7 +11,7 @@ from unittest.mock import patch
 from torch import distributed
 
 from lm_eval import simple_evaluate
-from lm_eval.cli.main import main
+from lm_eval.cli import main
 from lm_eval.config.run import RunConfig
 from lm_eval.core.errors import EvalError
 from lm_eval.distributed import open_backend, ranks_of_call

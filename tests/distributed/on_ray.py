@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 from ray.cluster_utils import Cluster
 
-from lm_eval.cli.main import main
+from lm_eval.cli import main
 from lm_eval.config.run import RunConfig
 from lm_eval.core.records import Message
 from lm_eval.distributed import open_backend

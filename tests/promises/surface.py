@@ -12,7 +12,7 @@ from unittest.mock import patch
 
 from pydantic import BaseModel
 
-from lm_eval.cli.main import COMMANDS, Parser, load_command
+from lm_eval.cli import COMMANDS, Parser, load_command
 from lm_eval.core.corrections import MODEL_SWITCHES
 from lm_eval.core.errors import ExitStatus
 
@@ -31,7 +31,7 @@ SETTINGS = {
     "rubric": "lm_eval.config.rubric:RubricConfig",
     "run": "lm_eval.config.run:RunConfig",
     "models entry": "lm_eval.config.run:ModelEntry",
-    "search": "lm_eval.config.autobench:SearchConfig",
+    "search": "lm_eval.autobench:SearchConfig",
     "hf": "lm_eval.models.hf.options:HfOptions",
     "API": "lm_eval.models.remote.endpoint:ApiOptions",
     "vllm": "lm_eval.models.vllm_causallms:VllmOptions",

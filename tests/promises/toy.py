@@ -11,7 +11,7 @@ from pathlib import Path
 
 from lm_eval import __version__
 from lm_eval.arena import Vote, VotesFile
-from lm_eval.cli.main import main
+from lm_eval.cli import main
 from lm_eval.core.records import Reply, Timing
 from lm_eval.models import MODELS
 from tests.support import Scripted, write_task

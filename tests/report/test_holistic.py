@@ -1,7 +1,7 @@
 import pytest
 
+from lm_eval.analysis import load_runs
 from lm_eval.analysis.analyse import AnalysisOptions, analyse
-from lm_eval.analysis.runs import load_runs
 from lm_eval.report import build_report
 from tests.report.candidates import evaluate, record, write_choices, write_sums
 
