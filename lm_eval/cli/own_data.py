@@ -18,7 +18,7 @@ from lm_eval.data.conversations import read_list
 from lm_eval.data.questions import READING_KEYS, TABLE, TableSplit, by_roles
 from lm_eval.data.table_files import errors_about, read_table
 from lm_eval.data.tables import folded
-from lm_eval.models.logged import LOGGED
+from lm_eval.models.dummy import LOGGED
 from lm_eval.scoring.metrics import METRICS, known_metric
 from lm_eval.scoring.reference_metrics import essential_words
 

@@ -40,6 +40,11 @@ class IncompleteRunError(EvalError):
         self.results = results
 
 
+def first_line(error: BaseException) -> str:
+    """A library's reason for refusing an argument, without the advice and traces that follow."""
+    return str(error).strip().partition("\n")[0]
+
+
 def did_you_mean(name: str, known: Iterable[str], most: int = 3) -> str:
     """A sentence to append to an error, or nothing if no known name is close."""
     known = list(known)

@@ -16,7 +16,7 @@ MODELS: Registry[type[LM]] = Registry(
         "huggingface": "lm_eval.models.huggingface:HFLM",
         "local-chat-completions": "lm_eval.models.openai_completions:LocalChatCompletion",
         "local-completions": "lm_eval.models.openai_completions:LocalCompletionsAPI",
-        "logged": "lm_eval.models.logged:LoggedAnswers",
+        "logged": "lm_eval.models.dummy:LoggedAnswers",
         "megatron_lm": "lm_eval.models.megatron_lm:MegatronLMEval",
         "openai-chat-completions": "lm_eval.models.openai_completions:OpenAIChatCompletion",
         "openai-completions": "lm_eval.models.openai_completions:OpenAICompletionsAPI",

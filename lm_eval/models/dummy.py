@@ -1,12 +1,17 @@
-"""A model that needs nothing, for trying out tasks."""
+"""The backends that run no model: `dummy` makes its replies up, and `logged` reads them."""
 
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
 from typing import Any
 
 from lm_eval.core.backend import Backend
-from lm_eval.core.records import Reply, Request
-from lm_eval.models.generation import cut_at_stops
+from lm_eval.core.corrections import Corrections
+from lm_eval.core.errors import UsageError
+from lm_eval.core.records import CALLED_A_TOOL, Chat, Generation, Prompt, Reply, Request
+from lm_eval.data.conversations import calls_a_tool, has_calls
+from lm_eval.models.generation import GenerationRules, cut_at_stops
 
 
 class DummyLM(Backend):
@@ -34,3 +39,63 @@ class DummyLM(Backend):
                 )
                 is_rolling = request.kind == "loglikelihood_rolling"
                 yield request, Reply(logprob if is_rolling else (logprob, False))
+
+
+LOGGED = "logged"  # the name of this backend for `--model`
+
+
+class LoggedAnswers(Backend):
+    """Replies with a column of the document, cut at no stop. It is never cached."""
+
+    MULTIMODAL = True
+    corrections = Corrections()
+
+    def __init__(
+        self,
+        column: str = "response",
+        batch_size: Any = None,
+        device: Any = None,
+        *,
+        match_upstream: bool = False,
+        find_reasoning: bool | None = None,
+    ) -> None:
+        self._column = str(column)
+        switches = {"match_upstream": match_upstream, "find_reasoning": find_reasoning}
+        self.corrections = Corrections.read(switches)
+
+    def render_chat(self, chat: Chat, *, template: str | None, now: datetime) -> Prompt:
+        return chat
+
+    def effective_generation(self, generation: Generation) -> Mapping[str, Any]:
+        return {"until": [], "max_gen_toks": "as logged", "do_sample": False}
+
+    def check_requests(self, requests: Sequence[Request]) -> None:
+        asked = set()
+        for request in requests:
+            task, doc = request.id.task, request.doc or {}
+            if request.generation is None:
+                raise UsageError(
+                    f"{task} is scored by likelihood, which a log doesn't hold. For multiple "
+                    "choice, add --choices_as_letters."
+                )
+            if self._column not in doc:
+                raise UsageError(
+                    f"{task} has no column {self._column!r} of logged answers, only "
+                    f"{', '.join(map(repr, doc))}. Name it with --model_args column=NAME."
+                )
+            if (task, request.id.doc_id) in asked:
+                raise UsageError(
+                    f"A log holds one answer to each question, but {task} asks for several. "
+                    "Repeats, trials and perturbations need a model."
+                )
+            asked.add((task, request.id.doc_id))
+
+    def stream(self, requests: Sequence[Request]) -> Iterator[tuple[Request, Reply]]:
+        rules = GenerationRules(self.corrections)
+        for request in requests:
+            doc = request.doc or {}
+            answer = doc[self._column]
+            reply = rules.reply("" if answer is None else str(answer), "", (), None)
+            # Beside an answer, a column of calls tells only how the answer was found.
+            called = calls_a_tool(answer) or (not answer and has_calls(doc))
+            yield request, replace(reply, unscored=CALLED_A_TOOL) if called else reply

@@ -19,12 +19,11 @@ from pydantic import BaseModel, ConfigDict, FiniteFloat, ValidationError
 from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
-from lm_eval.core.errors import UsageError, did_you_mean, require
+from lm_eval.core.errors import UsageError, did_you_mean, first_line, require
 from lm_eval.core.notices import notify
 from lm_eval.inference.architectures import without_adapter
 from lm_eval.models.hf.checkpoint import ModelFiles
 from lm_eval.models.huggingface import HFLM
-from lm_eval.models.options import first_line
 
 _CSV_COLUMNS = ("sparse_model", "feature_index", "steering_coefficient")
 

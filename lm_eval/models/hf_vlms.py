@@ -12,7 +12,7 @@ import lm_eval.models.hf  # noqa: F401 (it imports the libraries below, more qui
 import transformers
 from pydantic import NonNegativeInt, PositiveInt
 
-from lm_eval.core.errors import UsageError, require
+from lm_eval.core.errors import UsageError, first_line, require
 from lm_eval.core.records import Reply, Request
 from lm_eval.inference.fallback import BatchGenerator
 from lm_eval.inference.jobs import GenerationJob, Route
@@ -28,7 +28,6 @@ from lm_eval.models.images import (
     has_second_bos,
     load_processor,
 )
-from lm_eval.models.options import first_line
 from lm_eval.models.token_backend import RoutedReply, refuse_uncalled_hooks
 
 _ROUTE = Route("generate", "the request has images")

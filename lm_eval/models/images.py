@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import PositiveInt, model_validator
 
-from lm_eval.core.errors import UsageError, require
+from lm_eval.core.errors import UsageError, first_line, require
 from lm_eval.core.format import some_of
 from lm_eval.core.records import IMAGE_MARKER, EncodedImage, Request, as_png, open_image
-from lm_eval.models.options import ModelOptions, first_line
+from lm_eval.models.loading import ModelOptions
 
 if TYPE_CHECKING:
     from PIL.Image import Image

@@ -18,14 +18,18 @@ from lm_eval.core.records import FinishReason, Request
 from lm_eval.inference.jobs import Score, ScoringJob, unpack
 from lm_eval.models.engine import (
     Completion,
+    Dialect,
+    EngineBackend,
     EngineCall,
+    EngineOptions,
     EngineUsage,
+    Location,
     Refusal,
     ServingEngine,
+    explained,
     failed,
     whole_sequence,
 )
-from lm_eval.models.engine_backend import Dialect, EngineBackend, EngineOptions, Location, explained
 
 MOST_STOPS = 32
 _ADAPTER = "adapter"

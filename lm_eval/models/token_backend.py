@@ -15,7 +15,7 @@ from lm_eval.core.format import some_of
 from lm_eval.core.records import DEFAULT_MAX_TOKENS, Chat, Generation, Prompt, Reply, Request
 from lm_eval.inference.jobs import NOT_A_NUMBER, TOKEN_BYTES, Route, Score, ScoringJob, pack
 from lm_eval.models.generation import GenerationRules
-from lm_eval.models.options import TokenOptions
+from lm_eval.models.loading import TokenOptions
 from lm_eval.models.tokenization import (
     ChatRenderer,
     Encoder,

@@ -20,22 +20,20 @@ from lm_eval.core.notices import notify
 from lm_eval.core.records import Chat, FinishReason, Prompt, Request
 from lm_eval.inference.jobs import TOKEN_BYTES, Score, ScoringJob, pack, unpack
 from lm_eval.models.engine import (
-    Completion,
-    EngineCall,
-    EngineUsage,
-    Refusal,
-    ServingEngine,
-    failed,
-    whole_sequence,
-)
-from lm_eval.models.engine_backend import (
     ADAPTER_CONFIG,
+    Completion,
     Dialect,
     EngineBackend,
+    EngineCall,
     EngineOptions,
+    EngineUsage,
     Location,
+    Refusal,
+    ServingEngine,
     explained,
+    failed,
     hub_file,
+    whole_sequence,
 )
 from lm_eval.models.tokenization import ChatRenderer
 

@@ -7,7 +7,7 @@ import pytest
 from pydantic import Field
 
 from lm_eval.core.errors import UsageError
-from lm_eval.models.options import ModelOptions, TokenOptions
+from lm_eval.models.loading import ModelOptions, TokenOptions
 
 
 class Example(ModelOptions):

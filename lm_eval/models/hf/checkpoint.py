@@ -19,7 +19,7 @@ from huggingface_hub import errors as hub_errors
 from huggingface_hub import hf_hub_download, snapshot_download
 from safetensors import SafetensorError
 
-from lm_eval.core.errors import EvalError, UsageError, require
+from lm_eval.core.errors import EvalError, UsageError, first_line, require
 from lm_eval.core.files import file_stamps
 from lm_eval.inference.memory import is_out_of_memory
 from lm_eval.models.hf import collector_paused
@@ -31,7 +31,6 @@ from lm_eval.models.hf.options import (
     requested_quantization,
     saved_quantization,
 )
-from lm_eval.models.options import first_line
 from lm_eval.models.tokenization import load_tokenizer
 
 _ADVICE = {

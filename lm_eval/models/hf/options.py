@@ -11,8 +11,8 @@ from accelerate.utils import convert_file_size_to_int, get_max_memory
 from pydantic import BeforeValidator, ConfigDict, PositiveInt, model_validator
 from transformers.quantizers import AutoQuantizationConfig
 
-from lm_eval.core.errors import UsageError, require
-from lm_eval.models.options import TokenOptions, first_line
+from lm_eval.core.errors import UsageError, first_line, require
+from lm_eval.models.loading import TokenOptions
 
 ACCESS_ARGUMENTS = frozenset({"cache_dir", "force_download", "local_files_only", "token"})
 LOADER_ARGUMENTS = frozenset(

@@ -18,7 +18,7 @@ from lm_eval.core.errors import UsageError, did_you_mean, require
 from lm_eval.core.notices import notify
 from lm_eval.core.secrets import MASK, is_credential, redact, register_secret
 from lm_eval.models.images import ImageRules
-from lm_eval.models.options import ModelOptions
+from lm_eval.models.loading import ModelOptions
 
 _ALIASES = {"pretrained": "model", "engine": "model", "auth_token": "api_key"}
 # Existing commands pass these, and they mean nothing to an API.
