@@ -38,9 +38,10 @@ void rotate(float *states, const float *cos, const float *sin, int64_t rows, int
         }
 }
 
-enum { BLOCK = 512 };  // values that are summed in float32
+enum { BLOCK = 512 };  // values that are searched for the maximum at once
 
 // For each row of any width: where its first maximum is, and the log of the sum of exp(x - maximum).
+// It sums lane by lane in float32, as PyTorch does. A more exact sum would differ by 2e-5 a token.
 void log_totals(const float *logits, int64_t *best, float *totals, int64_t rows, int64_t width, int threads) {
     EACH_ROW {
         const float *x = logits + row * width;
@@ -50,17 +51,18 @@ void log_totals(const float *logits, int64_t *best, float *totals, int64_t rows,
         float top = -INFINITY;
         for (int lane = 0; lane < LANES; lane++) top = fmaxf(top, highest[lane]);
         for (int64_t i = whole; i < width; i++) top = fmaxf(top, x[i]);
-        double total = 0;
+        vector sums = {0};
         for (int64_t start = 0; start < whole; start += BLOCK) {
-            vector sums = {0};
-            for (int64_t i = start; i < MIN(start + BLOCK, whole); i += LANES)
-                sums += small_power_of_two((*AT(x + i) - top) * LOG2_E);
-            float sum = sum_of_lanes(sums);
-            if (!(sum < 1)) first = MIN(first, start);  // the maximum alone adds 1
-            total += sum;
+            vector in_block = {0};
+            for (int64_t i = start; i < MIN(start + BLOCK, whole); i += LANES) {
+                vector weights = small_power_of_two((*AT(x + i) - top) * LOG2_E);
+                sums += weights, in_block += weights;
+            }
+            if (first > start && !(sum_of_lanes(in_block) < 1)) first = start;  // the maximum alone adds 1
         }
+        float total = sum_of_lanes(sums);
         for (int64_t i = whole; i < width; i++) total += expf(x[i] - top);
         while (first < width - 1 && x[first] != top) first++;
-        best[row] = first, totals[row] = log(total);
+        best[row] = first, totals[row] = logf(total);
     }
 }

@@ -9,7 +9,8 @@
 #define ANY_TILE_WIDTH
 #include "vectors.h"
 
-enum { DEPTH = 288, BAND = 96 };  // inputs and rows that are taken at once
+// Rows and inputs that are taken at once. Few rows wait for memory, and fetch better in short steps.
+enum { BAND = 96, DEEP = 768, SHALLOW = 288 };
 enum { STEP = 8 };  // inputs in one turn of the loop
 // The cache lines that a turn fetches. With many tiles of rows, each has little of the panel to fetch.
 enum { LINE = 64, FEW_LINES = VECTORS / 2, MANY_LINES = 2 * VECTORS };
@@ -88,16 +89,17 @@ void linear(const float *inputs, const element *weights, const float *bias, floa
             int64_t rows, int64_t width, int64_t outputs, int threads) {
     int64_t bands = (rows + BAND - 1) / BAND, panels = (outputs + TILE - 1) / TILE;
     int64_t band = ((rows + bands - 1) / bands + TILE_ROWS - 1) / TILE_ROWS * TILE_ROWS;
+    int64_t depth = band > BAND / 2 ? DEEP : SHALLOW;
 #pragma omp parallel for num_threads(threads) schedule(guided)
     for (int64_t task = 0; task < bands * panels; task++) {
         int64_t column = task % panels * TILE, first = task / panels * band, count = MIN(band, rows - first);
         float padded[BAND * TILE] ALIGNED, *target = output + first * outputs + column;
         int is_padded = column + TILE > outputs;
         float *sums = is_padded ? padded : target;
-        for (int64_t k = 0; k < width && count > 0; k += DEPTH) {
+        for (int64_t k = 0; k < width && count > 0; k += depth) {
             Product product = {inputs + first * width + k, weights + column * width + k * TILE};
             product.input_stride = width, product.output_stride = is_padded ? TILE : outputs;
-            product.depth = MIN(DEPTH, width - k);
+            product.depth = MIN(depth, width - k);
             product.upcoming = (const char *)(product.weights + product.depth * TILE);
             product.fetch_step = MIN(STEP * TILE * sizeof(element) * TILE_ROWS / count + 1, MANY_LINES * LINE);
             multiply_rows(&product, count, k ? sums : bias + column, k ? product.output_stride : 0, sums);
