@@ -5,7 +5,7 @@ import pytest
 from pytest import approx
 from scipy import stats
 
-from lm_eval import stats
+from lm_eval import stats as statistics
 from lm_eval.analysis.measure import Measure, Stratum
 
 A = np.array([1, 1, 1, 0, 0, 1, 1, 1, 0, 0, 0, 1], dtype=float)
@@ -17,8 +17,8 @@ def measure(*runs, clusters=None):
 
 
 def test_the_error_of_a_mean_with_and_without_clusters():
-    assert math.sqrt(stats.variance_of_mean(A).value) == approx(0.148647, abs=1e-6)
-    clustered = stats.variance_of_mean(A, np.arange(12) // 3)
+    assert math.sqrt(statistics.variance_of_mean(A).value) == approx(0.148647, abs=1e-6)
+    clustered = statistics.variance_of_mean(A, np.arange(12) // 3)
     assert math.sqrt(clustered.value) == approx(0.159571, abs=1e-6)
     assert clustered.freedom == 3
 
@@ -31,15 +31,15 @@ def test_the_paired_and_the_unpaired_error():
 
 
 def test_power():
-    detectable = stats.detectable_gap(math.sqrt(1 / 9 / 200))
+    detectable = statistics.detectable_gap(math.sqrt(1 / 9 / 200))
     assert detectable == approx(0.0660, abs=5e-5)
-    assert stats.documents_needed(0.03, detectable, 200) == 969
+    assert statistics.documents_needed(0.03, detectable, 200) == 969
 
 
 @pytest.mark.parametrize(("only_a", "only_b"), [(3, 1), (0, 6), (40, 22), (7, 7)])
 def test_mcnemar_is_the_exact_binomial_test(only_a, only_b):
     expected = stats.binomtest(only_a, only_a + only_b).pvalue
-    assert stats.mcnemar(only_a, only_b, 100).p_value == approx(expected)
+    assert statistics.mcnemar(only_a, only_b, 100).p_value == approx(expected)
 
 
 def test_graded_scores_get_the_paired_t_test():
@@ -73,7 +73,7 @@ def test_one_graded_document_has_no_test():
 
 
 def test_holm():
-    assert stats.holm([0.04, 0.01, 0.03, 0.6]) == approx([0.09, 0.04, 0.09, 0.6])
+    assert statistics.holm([0.04, 0.01, 0.03, 0.6]) == approx([0.09, 0.04, 0.09, 0.6])
 
 
 def test_a_small_task_that_flips_whole_leaves_its_group_uncertain():

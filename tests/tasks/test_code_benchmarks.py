@@ -5,7 +5,7 @@ import pyarrow.parquet
 import pytest
 
 import lm_eval
-from lm_eval import sandbox as programs
+from lm_eval import sandbox
 from lm_eval.config.loader import import_file
 from lm_eval.core.backend import LM
 from lm_eval.core.errors import EvalError, UsageError
@@ -92,7 +92,7 @@ def test_a_failure_at_a_limit_is_pointed_out_and_the_limit_can_be_raised():
 @pytest.mark.parametrize("value", [0, -1, "3s", True, None, float("nan")])
 def test_a_senseless_limit_is_refused_before_the_run(value):
     with pytest.raises(UsageError, match="code_cpu_seconds must be a number"):
-        programs.preflight(metadata={"code_cpu_seconds": value})
+        sandbox.preflight(metadata={"code_cpu_seconds": value})
 
 
 def test_runaways_and_early_exits_score_zero(four_problems):
@@ -114,7 +114,7 @@ def test_a_sandbox_that_fails_while_scoring_ends_the_run(four_problems, monkeypa
     def fail(*args, **options):
         raise SandboxError("no namespaces left")
 
-    monkeypatch.setattr(programs, "run_python", fail)
+    monkeypatch.setattr(sandbox, "run_python", fail)
     with pytest.raises(EvalError, match="no namespaces left"):
         run("humaneval", Replying([RIGHT] * 4))
 
