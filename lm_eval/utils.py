@@ -10,8 +10,8 @@ import numpy as np
 
 from lm_eval.compat import pattern_match
 from lm_eval.core.arguments import parse_pairs
-from lm_eval.results.provenance import sanitise as sanitize_model_name
 from lm_eval.results.table import make_table
+from lm_eval.results.write import sanitise as sanitize_model_name
 
 __all__ = [
     "Reorderer",

@@ -15,9 +15,9 @@ from weakref import WeakKeyDictionary
 from lm_eval.core.errors import UsageError
 from lm_eval.core.format import printable, some_of
 from lm_eval.core.notices import notify
-from lm_eval.results.encoding import sha256, to_json
 from lm_eval.results.read import SHAPE_ERRORS, SavedRun, find_runs, finite, map_samples, sample_at
 from lm_eval.results.schema import ReplyRecord, Results, SampleRecord, Trait, has_trait
+from lm_eval.results.write import sha256, to_json
 from lm_eval.task.scores import ScoreKey
 
 _documents: WeakKeyDictionary[SavedRun, dict[str, list["Document"]]] = WeakKeyDictionary()

@@ -19,7 +19,7 @@ from lm_eval.core.format import count, some_of
 from lm_eval.core.notices import Notice, notice, notify
 from lm_eval.data.table_files import errors_about, read_table
 from lm_eval.data.tables import folded
-from lm_eval.results.encoding import sha256
+from lm_eval.results.write import sha256
 
 FORMAT_VERSION = 1
 _LINE_START = b'{"format_version": '

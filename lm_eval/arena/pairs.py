@@ -17,8 +17,8 @@ from lm_eval.core.format import count, some_of
 from lm_eval.core.notices import notice, notify
 from lm_eval.core.records import Chat, Message
 from lm_eval.judging.verdicts import VerdictForm, fenced
-from lm_eval.results.encoding import sha256
 from lm_eval.results.read import SavedRun
+from lm_eval.results.write import sha256
 from lm_eval.runner.client import ModelClient, ParsedRequest
 
 _WITHHELD = "withhold_text keeps them off a page that others can open"

@@ -21,10 +21,9 @@ from lm_eval.core.secrets import without_secrets
 from lm_eval.distributed import check_model
 from lm_eval.holistic.extension import holistic_notices
 from lm_eval.holistic.trials import trial_notices
-from lm_eval.judging.remarks import remarks as judging_remarks
+from lm_eval.judging.figures import judging_notices
 from lm_eval.models import MODELS
 from lm_eval.models.loading import create_backend, launched
-from lm_eval.results.encoding import to_json
 from lm_eval.results.read import RunRecord, discard_run, find_run, remember_run
 from lm_eval.results.remarks import (
     correction_notices,
@@ -35,9 +34,8 @@ from lm_eval.results.remarks import (
 )
 from lm_eval.results.schema import Results
 from lm_eval.results.table import Table, leaderboard_table, score_table
-from lm_eval.results.write import folder_name
-from lm_eval.runner.journal import fingerprint
-from lm_eval.runner.journal_folder import claim, delete
+from lm_eval.results.write import folder_name, to_json
+from lm_eval.runner.journal import claim, delete, fingerprint
 from lm_eval.runner.preflight import TaskPreview
 from lm_eval.task.index import TaskIndex
 
@@ -75,7 +73,7 @@ def _notices(results: Results) -> Iterator[Notice]:
     yield from correction_notices(results)
     yield from trial_notices(results)
 
-    yield from judging_remarks(results)
+    yield from judging_notices(results)
 
     yield from holistic_notices(results)
 

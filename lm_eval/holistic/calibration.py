@@ -32,7 +32,7 @@ from lm_eval.holistic import (
     task_wide_scores,
     trials_of,
 )
-from lm_eval.results.usage import total_cost
+from lm_eval.results.summary import total_cost
 from lm_eval.runner.loop import Ask, JournalledModel, Responder, Steps
 from lm_eval.runner.preflight import TaskPreview, most_sizes
 from lm_eval.scoring.aggregations import Array, Estimate, Resampled, SampleScorer, estimate

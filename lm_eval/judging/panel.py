@@ -17,9 +17,9 @@ from lm_eval.core.secrets import without_secrets
 from lm_eval.judging.figures import add_verdicts, aggregate, label_of, replies_to_judge
 from lm_eval.judging.rubrics import DEFAULT_METRIC, JudgedMetric, Rubric, judged_metrics
 from lm_eval.models.dummy import LOGGED
-from lm_eval.results.provenance import model_name
 from lm_eval.results.read import SavedRun
 from lm_eval.results.schema import JudgeRecord, Results
+from lm_eval.results.summary import model_name
 from lm_eval.runner.client import ModelClient, ParsedRequest, ParseResult
 from lm_eval.runner.extension import Extension
 from lm_eval.runner.journal import fingerprint

@@ -12,9 +12,8 @@ from lm_eval.analysis import blame_file
 from lm_eval.core.errors import UsageError
 from lm_eval.core.format import count, dollars, some_of
 from lm_eval.core.secrets import without_secrets
-from lm_eval.judging.remarks import remarks as judging_remarks
+from lm_eval.judging.figures import judging_notices
 from lm_eval.report.charts import ModelBadge
-from lm_eval.results.encoding import to_json
 from lm_eval.results.read import SavedRun, finite, known_runs, read_results
 from lm_eval.results.remarks import corrections_on, in_words
 from lm_eval.results.schema import (
@@ -24,6 +23,7 @@ from lm_eval.results.schema import (
     UsageRecord,
     as_arguments,
 )
+from lm_eval.results.write import to_json
 
 Fact = tuple[str, Any]  # left out if its value is None or empty
 
@@ -67,7 +67,7 @@ def judge_sheets(runs: Sequence[SavedRun]) -> Iterator[Sheet]:
                 title = f"Rubric: {metric} in {task}"
                 by_title.setdefault(title, {})[run.label] = _sheet("", facts)
         with blame_file(run.path):
-            if said := " ".join(f"{remark}." for remark in judging_remarks(run.summary)):
+            if said := " ".join(f"{remark}." for remark in judging_notices(run.summary)):
                 remarks.append((run.label, said))
     yield from (Sheet(title, list(_merged(sheets))) for title, sheets in by_title.items())
     if remarks:

@@ -24,8 +24,8 @@ from lm_eval.core.format import (
     some_of,
 )
 from lm_eval.core.notices import Notice
-from lm_eval.results.encoding import to_json
 from lm_eval.results.table import Table, as_csv, as_markdown, markdown_text
+from lm_eval.results.write import to_json
 
 FORMAT_VERSION = 1
 ARROWS = {True: " ↑", False: " ↓", None: ""}

@@ -341,7 +341,7 @@ _OLDER_DIRECTIONS = {
 
 def _with_older_keys_filled(found: dict[str, Any]) -> dict[str, Any]:
     """Upstream's older files lack the model's name, the shots and the metrics' directions."""
-    from lm_eval.results.provenance import model_name
+    from lm_eval.results.summary import model_name
 
     config = _mapping(found.get("config")) or _mapping(found.get("config_general"))
     rows = {name: _with_filter_names(_mapping(row)) for name, row in found["results"].items()}

@@ -1,21 +1,33 @@
-"""Writes a run's files where upstream does, and in its form."""
+"""Writes a run's files where upstream does and in its form, whatever values they hold."""
 
 import hashlib
+import json
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, cast
 from urllib.parse import quote
 
+import numpy as np
+
+from lm_eval.config.loader import function_source
 from lm_eval.core.errors import EvalError, UsageError
 from lm_eval.core.files import ScratchFile, home, remove_abandoned_partials, write_atomically
-from lm_eval.core.records import Generation, Prompt, Reply, Request, reply_to_json
+from lm_eval.core.records import (
+    Generation,
+    Prompt,
+    Reply,
+    Request,
+    bytes_of,
+    is_pillow_image,
+    reply_to_json,
+)
 from lm_eval.core.secrets import without_secrets
-from lm_eval.results.encoding import sha256, to_bytes, to_json, with_images_hashed
-from lm_eval.results.provenance import sanitise
 from lm_eval.results.schema import SAMPLES_VERSION, Results, SampleRecord
+from lm_eval.task.reader import data_uri_bytes
 from lm_eval.task.sample import DocScore, Sample
 from lm_eval.task.scores import touching_corrections
 from lm_eval.task.task import Task
@@ -134,6 +146,10 @@ def folder_name(model_name: str) -> str:
     return name if name.strip(".") else "model"
 
 
+def sanitise(model_name: str) -> str:
+    return re.sub(r"[\"<>:/|\\?*\[\]]+", "__", model_name)
+
+
 def _base_folder(output_path: Path | None) -> Path:
     if output_path is None:
         return home() / "runs"
@@ -246,3 +262,59 @@ def _task_hash(parts: Iterable[bytes]) -> str:
     for part in parts:
         digest.update(part)
     return digest.hexdigest()
+
+
+def with_images_hashed(value: Any) -> Any:
+    """Each image, in whatever form a document holds it, becomes the SHA-256 of its file."""
+    if isinstance(value, dict):
+        return {key: with_images_hashed(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(with_images_hashed, value))
+    if is_pillow_image(value):
+        value = bytes_of(value)
+    elif isinstance(value, str) and value.startswith("data:") and ";base64," in value[:80]:
+        with suppress(UsageError):
+            value = data_uri_bytes(value)
+    return hashlib.sha256(value).hexdigest() if isinstance(value, bytes | bytearray) else value
+
+
+def _as_plain(value: Any) -> Any:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=str)
+    if is_pillow_image(value):
+        return with_images_hashed(value)
+    return function_source(value) if callable(value) else str(value)
+
+
+_LINE = json.JSONEncoder(ensure_ascii=False, default=_as_plain)
+_INDENTED = json.JSONEncoder(ensure_ascii=False, default=_as_plain, indent=2)
+
+
+def to_json(value: Any, *, indent: bool = False) -> str:
+    return _indented(value, "\n") if indent else _LINE.encode(value)
+
+
+def _indented(value: Any, margin: str) -> str:
+    """The text of `indent=2`, which Python's own encoder is several times as slow to write."""
+    kind, inner = type(value), margin + "  "
+    if kind is str:
+        return _LINE.encode(value)
+    if kind is int:
+        return str(value)
+    if kind is list and value:
+        return f"[{inner}{f',{inner}'.join([_indented(item, inner) for item in value])}{margin}]"
+    if kind is dict and set(map(type, value)) == {str}:
+        items = [f"{_LINE.encode(key)}: {_indented(item, inner)}" for key, item in value.items()]
+        return f"{{{inner}{f',{inner}'.join(items)}{margin}}}"
+    return _INDENTED.encode(value).replace("\n", margin)
+
+
+def to_bytes(json_text: str) -> bytes:
+    """Half a surrogate pair has no UTF-8 form, so it is written as its JSON escape."""
+    return json_text.encode("utf-8", "backslashreplace")
+
+
+def sha256(text: str) -> str:
+    return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()

@@ -27,8 +27,7 @@ from lm_eval.core.secrets import redact, without_secrets
 from lm_eval.models import MODELS
 from lm_eval.models.generation import split_answer
 from lm_eval.models.loading import create_backend
-from lm_eval.results.provenance import model_name
-from lm_eval.results.usage import Usage, total_cost
+from lm_eval.results.summary import Usage, model_name, total_cost
 from lm_eval.runner.journal import fingerprint
 from lm_eval.runner.loop import Ask, JournalledModel, Responder, Steps, run_documents
 from lm_eval.runner.preflight import most_tokens

@@ -18,7 +18,7 @@ from lm_eval.core.notices import Notice, notice, notify
 from lm_eval.core.records import BUDGET_KEYS, Generation, Prompt, Request
 from lm_eval.core.secrets import without_secrets
 from lm_eval.models.dummy import LoggedAnswers
-from lm_eval.results.usage import total_cost
+from lm_eval.results.summary import total_cost
 from lm_eval.task.plan import TaskPlan
 from lm_eval.task.scoring import can_vote, scores_each_repeat
 

@@ -26,11 +26,10 @@ from lm_eval.data.downloads import use_mirrored_nltk_data
 from lm_eval.data.questions import with_data_record, with_saved_record
 from lm_eval.data.splits import DataLoader, take_rows
 from lm_eval.models.generation import find_think_end, split_answer
-from lm_eval.results.encoding import to_json
 from lm_eval.results.read import SavedRun, map_samples
 from lm_eval.results.remarks import corrections_on
 from lm_eval.results.schema import RequestRecord, Results, SampleRecord, Trait, has_trait
-from lm_eval.results.write import Output
+from lm_eval.results.write import Output, to_json
 from lm_eval.runner.extension import Extension
 from lm_eval.runner.preflight import TaskPreview
 from lm_eval.runner.run import Evaluation

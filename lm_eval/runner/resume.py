@@ -16,9 +16,18 @@ from lm_eval.core.errors import EvalError
 from lm_eval.core.format import count, some_of
 from lm_eval.core.notices import notify
 from lm_eval.core.records import Reply, Request
-from lm_eval.results.provenance import model_name
-from lm_eval.runner.journal import Command, Journal, Saved, fingerprint
-from lm_eval.runner.journal_folder import Claim, claim, delete, journal_folder, new_path
+from lm_eval.results.summary import model_name
+from lm_eval.runner.journal import (
+    Claim,
+    Command,
+    Journal,
+    Saved,
+    claim,
+    delete,
+    fingerprint,
+    journal_folder,
+    new_path,
+)
 from lm_eval.runner.same_model import (
     ModelChangedError,
     ModelWatch,

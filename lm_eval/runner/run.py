@@ -15,15 +15,12 @@ from lm_eval.core.records import Prompt
 from lm_eval.distributed import check_model, open_backend
 from lm_eval.distributed.ranks import Ranks
 from lm_eval.models import MODELS
-from lm_eval.results.provenance import provenance_of
 from lm_eval.results.schema import Results
-from lm_eval.results.summary import summarise
-from lm_eval.results.usage import Usage
+from lm_eval.results.summary import Usage, provenance_of, summarise
 from lm_eval.results.write import Output
 from lm_eval.runner.extension import Extension
-from lm_eval.runner.loop import Ask, JournalledModel, Responder, Steps, run_documents
+from lm_eval.runner.loop import Ask, JournalledModel, Progress, Responder, Steps, run_documents
 from lm_eval.runner.preflight import TaskPreview, announce, preview
-from lm_eval.runner.progress import Progress
 from lm_eval.runner.resume import open_run_journal
 from lm_eval.sandbox import unconfined_allowed
 from lm_eval.task import sample as sample_store

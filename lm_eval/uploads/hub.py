@@ -21,10 +21,16 @@ from lm_eval.core.errors import EvalError, UsageError
 from lm_eval.core.files import write_atomically
 from lm_eval.core.notices import notify
 from lm_eval.core.secrets import register_secret
-from lm_eval.results.encoding import to_bytes, to_json
-from lm_eval.results.provenance import sanitise
 from lm_eval.results.read import stream_samples
-from lm_eval.results.write import as_stored, check_output_path, folder_name, samples_file_name
+from lm_eval.results.write import (
+    as_stored,
+    check_output_path,
+    folder_name,
+    samples_file_name,
+    sanitise,
+    to_bytes,
+    to_json,
+)
 from lm_eval.uploads.outgoing import Outgoing, try_upload
 
 log = logging.getLogger(__name__)

@@ -9,9 +9,8 @@ from typing import Any
 
 from lm_eval.core.notices import notify
 from lm_eval.core.secrets import redact, redact_known, without_secrets
-from lm_eval.results.encoding import to_json
 from lm_eval.results.schema import WITHHELD, map_texts, redacted
-from lm_eval.results.write import as_stored
+from lm_eval.results.write import as_stored, to_json
 
 log = logging.getLogger(__name__)
 

@@ -18,9 +18,9 @@ from lm_eval.config import Section
 from lm_eval.core.errors import UsageError, require
 from lm_eval.core.format import some_of
 from lm_eval.core.secrets import redact, register_secret, without_secrets
-from lm_eval.results.encoding import to_bytes, to_json
 from lm_eval.results.read import SavedRun, finite
 from lm_eval.results.schema import WITHHELD, Results, SampleRecord
+from lm_eval.results.write import to_bytes, to_json
 from lm_eval.task.scores import ScoreKey
 from lm_eval.uploads.outgoing import Outgoing, SentSample
 

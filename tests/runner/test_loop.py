@@ -14,11 +14,9 @@ from lm_eval.core.errors import UsageError
 from lm_eval.core.records import Generation, Request, RequestId
 from lm_eval.evaluator import simple_evaluate
 from lm_eval.models import MODELS
-from lm_eval.results.encoding import to_json
-from lm_eval.results.write import ReturnedSamples
+from lm_eval.results.write import ReturnedSamples, to_json
 from lm_eval.runner.extension import Extension
-from lm_eval.runner.loop import Ask, Responder, run_documents, together
-from lm_eval.runner.progress import Progress
+from lm_eval.runner.loop import Ask, Progress, Responder, run_documents, together
 from lm_eval.runner.run import run_evaluation
 from lm_eval.task.index import TaskIndex
 from lm_eval.task.sample import Sample
@@ -256,7 +254,7 @@ def test_an_extension_can_ask_a_second_round(tmp_path):
 
 def test_the_time_left_counts_tokens_and_times_each_kind_apart(monkeypatch):
     now = [0.0]
-    monkeypatch.setattr("lm_eval.runner.progress.time.monotonic", lambda: now[0])
+    monkeypatch.setattr("lm_eval.runner.loop.time.monotonic", lambda: now[0])
     short, long = (Request(RequestId("t", 0), "loglikelihood", "x" * n) for n in (36, 396))
     budget = Generation.from_kwargs({"max_gen_toks": 200})
     written = Request(RequestId("t", 0), "generate_until", "", generation=budget)

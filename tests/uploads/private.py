@@ -1,6 +1,6 @@
 """What must never be in an upload."""
 
-from lm_eval.results.encoding import sha256
+from lm_eval.results.write import sha256
 
 KEY = "sk-made-up-0123456789"
 PRIVATE_ROWS = [{"q": f"unseen question {i}", "a": f"unseen answer {i}"} for i in range(4)]
