@@ -23,8 +23,6 @@ SampleScorer = Callable[[Array], Array]
 _RESAMPLES_PER_SEED = 1000
 _POSITIONS_AT_ONCE = 250_000
 _FEW_RESAMPLES = {"bleu": 100, "chrf": 100, "chrf++": 100, "ter": 100}
-# With more values, one seed's resamples are all that is drawn. The error is then about 2% off.
-_MOST_VALUES_FOR_ALL_RESAMPLES = 100_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,8 +55,6 @@ def estimate(
         return Estimate(aggregation(list(values)), None, size)
     score = aggregation.prepare(values)
     resamples = min(resamples, _FEW_RESAMPLES.get(metric, resamples))
-    if size > _MOST_VALUES_FOR_ALL_RESAMPLES:
-        resamples = min(resamples, _RESAMPLES_PER_SEED)
     stderr = _bootstrap(score, size, resamples) if wants_error and resamples > 1 else None
     return Estimate(float(score(np.arange(size)[None])[0]), stderr, size)
 

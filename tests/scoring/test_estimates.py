@@ -6,7 +6,7 @@ from array import array
 import pytest
 import sacrebleu
 
-from lm_eval.scoring.aggregations import AGGREGATIONS, Estimate, Resampled, combine, estimate
+from lm_eval.scoring.aggregations import AGGREGATIONS, Estimate, combine, estimate
 
 
 def test_the_bootstrap_makes_upstreams_draws():
@@ -77,13 +77,3 @@ def test_a_packed_column_gives_the_estimate_of_a_list():
     stderr = math.sqrt(sum((value - mean) ** 2 for value in values) / 999) / math.sqrt(1000)
     found = estimate("acc", AGGREGATIONS.get("mean"), array("d", values), 1)
     assert found == Estimate(mean, pytest.approx(stderr, rel=1e-14), 1000)
-
-
-def test_very_many_values_are_resampled_a_thousand_times():
-    rows = []
-
-    def prepare(values):
-        return lambda samples: rows.append(len(samples)) or samples[:, 0]
-
-    assert estimate("first", Resampled("first", prepare), range(100_001), 100_000).stderr
-    assert sum(rows) == 1000 + 1  # and the score itself
