@@ -61,7 +61,7 @@ class CausalScorer:
         self.limits = limits
         self.softmax_dtype = softmax_dtype
         self.rope = rope_switch(model)
-        self._padding = _PaddingCheck(model, self._probe)
+        self._padding = _PaddingCheck(model)
 
     def score(self, jobs: Sequence[ScoringJob]) -> Iterator[tuple[ScoringJob, Score]]:
         by_input: dict[bytes, _Row] = defaultdict(list)
@@ -83,7 +83,10 @@ class CausalScorer:
                 count * width > self.limits.tokens
                 or count * (width - first_scored) > self.limits.logit_rows
                 or (row[0].length > self.rope.length) != is_long
-                or (row[0].length < width and not self._padding.allows(rows[0][0].inputs))
+                or (
+                    row[0].length < width
+                    and not self._padding.allows(rows[0][0].inputs, self._probe)
+                )
             ):
                 return count - 1
         return len(rows)
@@ -223,7 +226,7 @@ class BatchGenerator:
         self._seq2seq = seq2seq
         self._rope = rope_switch(runner.model)
         self._may_batch = generates_in_batches(runner.model)
-        self._padding = _PaddingCheck(runner.model, self._probe)
+        self._padding = _PaddingCheck(runner.model)
 
     def generate(self, jobs: Sequence[GenerationJob]) -> Iterator[GenerationJob]:
         groups: dict[Decoding, list[GenerationJob]] = defaultdict(list)
@@ -249,7 +252,7 @@ class BatchGenerator:
             # Every row runs on from the longest prompt until the largest budget is spent.
             if width + job.budget > min(reach, self._rope.length):
                 return count
-            if len(job.prompt) < width and not self._padding.allows(jobs[0].prompt):
+            if len(job.prompt) < width and not self._padding.allows(jobs[0].prompt, self._probe):
                 return count
         return len(jobs)
 
@@ -383,19 +386,23 @@ class StopWhen:
 class _PaddingCheck:
     """Whether rows of unequal length may share a batch. Padding must change nothing for any row."""
 
-    def __init__(self, model: Any, probe: Callable[[Any, int], Tensor]) -> None:
-        """`probe(sample, n)` gives a short input's logits when it has `n` tokens of padding."""
-        self._model, self._probe = model, probe
+    def __init__(self, model: Any) -> None:
+        self._model = model
         self._allowed: bool | None = None  # found out when a batch first needs it
 
-    def allows(self, sample: Sequence[int] | Tokens) -> bool:
+    def allows(self, sample: Any, probe: Callable[[Any, int], Tensor]) -> bool:
+        """`probe(sample, n)` gives a short input's logits when it has `n` tokens of padding.
+
+        It is not kept, since a cycle with its owner would keep the weights in memory.
+        """
         if self._allowed is None:
-            model = self._model
-            self._allowed = is_causal(model) and (is_listed(model) or self._is_unchanged(sample))
+            self._allowed = is_causal(self._model) and (
+                is_listed(self._model)
+                or self._are_equal(probe(sample, 0), probe(sample, _PROBE_PADDING))
+            )
         return self._allowed
 
-    def _is_unchanged(self, sample: Sequence[int] | Tokens) -> bool:
-        alone, padded = self._probe(sample, 0), self._probe(sample, _PROBE_PADDING)
+    def _are_equal(self, alone: Tensor, padded: Tensor) -> bool:
         if alone.shape != padded.shape:
             return False
         # A false alarm costs only time, so this is not far above what rounding does.
