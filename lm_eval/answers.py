@@ -72,6 +72,8 @@ def program_in(reply: str, names: Iterable[str]) -> str:
     return blocks[0] if blocks and opens_its_own else first
 
 
+# Mathematical answers
+
 # The cleaning of Hendrycks et al. 2021 (MATH), in order.
 _REWRITES = [
     ("\n", ""),

@@ -18,7 +18,7 @@ Method = Literal["McNemar", "paired t", "clustered t", "bootstrap", "unpaired"]
 
 
 class Variance(NamedTuple):
-    """Of an estimate, not of a single document."""
+    """The variance of an estimate, with its degrees of freedom."""
 
     value: float
     freedom: float
@@ -49,7 +49,7 @@ def variance_of_mean(values: Array, clusters: Array | None = None) -> Variance |
 
 
 def variance_of_sum(parts: Sequence[Variance], weights: Sequence[float]) -> Variance:
-    """Of independent parts, with Satterthwaite's degrees of freedom."""
+    """The variance of a sum of independent parts, with Satterthwaite's degrees of freedom."""
     terms = [(w * w * part.value, part.freedom) for part, w in zip(parts, weights, strict=True)]
     total = sum(value for value, _ in terms)
     spread = sum(value * value / freedom for value, freedom in terms)
@@ -57,7 +57,7 @@ def variance_of_sum(parts: Sequence[Variance], weights: Sequence[float]) -> Vari
 
 
 def never_certain(variance: Variance, gap: float) -> Variance:
-    """Where a task's few documents all moved alike, as if the next had moved the other way."""
+    """Replaces a variance of 0 with what it would be if one more document moved the other way."""
     if variance.value > (1e-12 * gap) ** 2:
         return variance
     return Variance((2 * gap / (variance.freedom + 2)) ** 2, variance.freedom)
@@ -69,7 +69,7 @@ def least_p(moved: int) -> float:
 
 
 def unseen_share(size: float) -> float:
-    """That `size` documents agree doesn't show that all would: this share could be missed."""
+    """The share of documents that could differ although a sample of `size` all agree."""
     return float(1 - (ALPHA / 2) ** (1 / size))
 
 
@@ -115,12 +115,12 @@ def detectable_gap(stderr: float) -> float:
 
 
 def documents_needed(gap: float, detectable: float, size: int) -> int:
-    """To detect `gap`, where `size` documents detect `detectable`."""
+    """How many documents would detect `gap`, if `size` of them detect `detectable`."""
     return math.ceil(size * (detectable / gap) ** 2)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Corrected so that the chance of any false finding in the family is at most alpha."""
+    """The p-values, corrected so that the chance of any false finding is at most alpha."""
     order = np.argsort(p_values)
     steps = np.maximum.accumulate(np.take(p_values, order) * np.arange(len(order), 0, -1))
     corrected: list[float] = np.minimum(1.0, steps)[np.argsort(order)].tolist()

@@ -1,4 +1,4 @@
-"""Upstream's `TaskManager` and groups. With its task objects, they are an adapter around `task/`."""
+"""Upstream's `TaskManager`, groups and task objects, as an adapter around `task/`."""
 
 import fnmatch
 from collections import Counter

@@ -29,7 +29,7 @@ _DOCUMENT_METHODS = (
     *("has_training_docs", "has_validation_docs", "has_test_docs", "training_docs"),
     *("validation_docs", "test_docs", "fewshot_docs", "eval_docs"),
 )
-# A run never calls these, and to pass over them would change the score without a word.
+# A run never calls these, and to ignore them would silently change the score.
 _NEVER_CALLED = (
     *("apply_filters", "build_all_requests", "build_qa_turn", "doc_iterator", "doc_to_audio"),
     *("doc_to_image", "fewshot_examples", "multiple_input_context", "sampler", "_filters"),
@@ -231,10 +231,8 @@ class ObjectAdapter:
     def construct_requests(
         self, doc: Doc, context: Any, chat: bool, metadata: tuple[Any, ...]
     ) -> Instance | list[Instance]:
-        contexts, key = (
-            context if isinstance(context, list) else [context],
-            self.task.answer_key(doc),
-        )
+        key = self.task.answer_key(doc)
+        contexts = context if isinstance(context, list) else [context]
         queries = self.task.format.queries(doc, key, contexts, PromptStyle(chat=chat))
         built = [Instance(q.kind, doc, _arguments(q), i, metadata) for i, q in enumerate(queries)]
         is_list = len(built) > 1 or self._config.output_type == "multiple_choice"

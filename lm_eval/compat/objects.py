@@ -34,16 +34,52 @@ from lm_eval.task.settings import (
 _OUTSIDE_A_RUN = RunConfig(confirm_run_unsafe_code=True, seed=Seeds(None, None, None, None))
 
 
-class TaskData:
-    """The half of a task object that holds its config and its documents."""
+class TaskObject:
+    """`lm_eval.api.task.Task`. In this older style, a target brings its own leading space."""
 
     DATASET_PATH: str | None = None
     DATASET_NAME: str | None = None
+    VERSION: Any = None
+    OUTPUT_TYPE: str | None = None
+    CONFIG: Mapping[str, Any] | None = None
 
-    _config: LiveConfig
     _config_source = Source()
-    # By split: the raw rows, the function, and what it made of them.
-    _processed: dict[str, tuple[Split, Any, Split]]
+    _target_delimiter: str | None = ""
+    _own_run_options = TaskOptions()
+    _fewshot_seed: int | None = None
+    _built: tuple[Any, ObjectAdapter] | None = None
+
+    def __init__(
+        self,
+        data_dir: str | None = None,
+        cache_dir: str | None = None,
+        download_mode: Any = None,
+        config: Mapping[str, Any] | None = None,
+    ) -> None:
+        serve_helpers_from_mirror()
+        declared = {
+            "dataset_path": self.DATASET_PATH,
+            "dataset_name": self.DATASET_NAME,
+            "output_type": self.OUTPUT_TYPE,
+            "target_delimiter": self._target_delimiter,
+        }
+        given = [*declared.items(), *(self.CONFIG or {}).items(), *(config or {}).items()]
+        values = {key: value for key, value in given if value is not None and key != "class"}
+        own = self._config = LiveConfig(**values)
+        self.DATASET_PATH, self.DATASET_NAME = own.dataset_path, own.dataset_name
+        self.OUTPUT_TYPE, self.VERSION = own.output_type, own.metadata.get("version", self.VERSION)
+        if own.output_type == "generate_until":
+            own["generation_kwargs"] = own_generation_kwargs(
+                own.generation_kwargs, own.fewshot_delimiter
+            )
+        # By split: the raw rows, the function, and what it made of them.
+        self._processed: dict[str, tuple[Split, Any, Split]] = {}
+        self.instances: list[Instance] = []
+        # Ours waits until the data is wanted. A subclass's may set up more than `dataset`.
+        if self._overrides("download") and isinstance(self, ConfigurableTask):
+            self.download(own.dataset_kwargs)
+        elif self._overrides("download"):
+            self.download(data_dir, cache_dir, download_mode)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.task_name!r})"
@@ -67,7 +103,7 @@ class TaskData:
 
     @cached_property
     def dataset(self) -> Any:
-        TaskData.download(self)
+        TaskObject.download(self)
         return vars(self)["dataset"]
 
     def download(self, dataset_kwargs: Any = None, *_: Any, **__: Any) -> None:
@@ -117,63 +153,6 @@ class TaskData:
         self, *, rank: int = 0, limit: int | None = None, world_size: int = 1
     ) -> Iterator[tuple[int, Doc]]:
         return islice(enumerate(self.eval_docs), rank, limit and int(limit), world_size)
-
-    def _resolved(self, value: Any) -> Any:
-        return import_functions(value, {"random_seed": None, **self.config.metadata})
-
-    def _processed_split(self, name: str | None, process: Any = None) -> Split:
-        if name is None:
-            return None
-        raw, written = self.dataset[name], process or self.config.process_docs
-        known = self._processed.get(name)
-        if known is None or known[0] is not raw or known[1] != written:
-            known = (raw, written, process_split(raw, self._resolved(written)))
-            self._processed[name] = known
-        return known[2]
-
-
-class TaskObject(TaskData):
-    """`lm_eval.api.task.Task`. In this older style, a target brings its own leading space."""
-
-    VERSION: Any = None
-    OUTPUT_TYPE: str | None = None
-    CONFIG: Mapping[str, Any] | None = None
-
-    _target_delimiter: str | None = ""
-    _own_run_options = TaskOptions()
-    _fewshot_seed: int | None = None
-    _built: tuple[Any, ObjectAdapter] | None = None
-
-    def __init__(
-        self,
-        data_dir: str | None = None,
-        cache_dir: str | None = None,
-        download_mode: Any = None,
-        config: Mapping[str, Any] | None = None,
-    ) -> None:
-        serve_helpers_from_mirror()
-        declared = {
-            "dataset_path": self.DATASET_PATH,
-            "dataset_name": self.DATASET_NAME,
-            "output_type": self.OUTPUT_TYPE,
-            "target_delimiter": self._target_delimiter,
-        }
-        given = [*declared.items(), *(self.CONFIG or {}).items(), *(config or {}).items()]
-        values = {key: value for key, value in given if value is not None and key != "class"}
-        own = self._config = LiveConfig(**values)
-        self.DATASET_PATH, self.DATASET_NAME = own.dataset_path, own.dataset_name
-        self.OUTPUT_TYPE, self.VERSION = own.output_type, own.metadata.get("version", self.VERSION)
-        if own.output_type == "generate_until":
-            own["generation_kwargs"] = own_generation_kwargs(
-                own.generation_kwargs, own.fewshot_delimiter
-            )
-        self._processed = {}
-        self.instances: list[Instance] = []
-        # Ours waits until the data is wanted. A subclass's may set up more than `dataset`.
-        if self._overrides("download") and isinstance(self, ConfigurableTask):
-            self.download(own.dataset_kwargs)
-        elif self._overrides("download"):
-            self.download(data_dir, cache_dir, download_mode)
 
     def set_fewshot_seed(self, seed: int | None = None) -> None:
         self._fewshot_seed, self._built = seed, None
@@ -246,6 +225,19 @@ class TaskObject(TaskData):
     def higher_is_better(self) -> dict[str, bool | None]:
         metrics = build_metrics(self._effective(), self._config_source)
         return {name: metric.higher_is_better for name, metric in metrics.items()}
+
+    def _resolved(self, value: Any) -> Any:
+        return import_functions(value, {"random_seed": None, **self.config.metadata})
+
+    def _processed_split(self, name: str | None, process: Any = None) -> Split:
+        if name is None:
+            return None
+        raw, written = self.dataset[name], process or self.config.process_docs
+        known = self._processed.get(name)
+        if known is None or known[0] is not raw or known[1] != written:
+            known = (raw, written, process_split(raw, self._resolved(written)))
+            self._processed[name] = known
+        return known[2]
 
     def _overrides(self, name: str) -> bool:
         """By a subclass, or by a function that a caller has put on this object."""

@@ -106,9 +106,6 @@ def _keys_at(model: type[BaseModel], steps: Sequence[str | int]) -> Collection[s
 def _sections_in(annotation: Any) -> Iterator[type[BaseModel]]:
     for argument in get_args(annotation):
         yield from _sections_in(argument)
-    if (
-        isinstance(annotation, type)
-        and not get_args(annotation)
-        and issubclass(annotation, Section)
-    ):
+    is_class = isinstance(annotation, type) and not get_args(annotation)
+    if is_class and issubclass(annotation, Section):
         yield annotation

@@ -1,8 +1,8 @@
-"""The run options of the optional features, and what any option is made of."""
+"""How a run option is declared, and the options of the optional features."""
 
 import os
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,7 +14,7 @@ from lm_eval.core.arguments import parse_pairs
 from lm_eval.core.errors import did_you_mean
 from lm_eval.core.secrets import without_secrets
 
-# Those that say how to read `--data`, and so also what `init` writes.
+# The options that say how to read `--data`, and so also what `init` writes.
 FILE_OPTIONS = ("columns", "sheet", "encoding", "delimiter", "metrics")
 
 MEASURES = ("calibration", "robustness", "fairness", "bias", "toxicity", "efficiency")
@@ -28,9 +28,6 @@ PERTURBATIONS = {
 }
 _SETS = {"robustness": (MILD_MIX,), "fairness": ("dialect", "gender", "names")}
 
-_DATA = "your own data"
-_HOLISTIC = "beyond accuracy"
-
 
 @dataclass(frozen=True)
 class Option:
@@ -43,6 +40,20 @@ class Option:
     many: bool = False  # takes several words
     grouped: bool = False  # takes several words, and each use of the flag is an item of its own
     bare: Any = None  # what the flag means without a value, where that is allowed
+
+
+def options_under(topic: str) -> Callable[..., Any]:
+    """A function that declares a field from its default and the other values of an `Option`."""
+
+    def declare(default: Any, *values: Any, **named: Any) -> Any:
+        return Field(default, json_schema_extra=asdict(Option(topic, *values, **named)))
+
+    return declare
+
+
+_data, _tasks, _judges, _holistic, _uploads = map(
+    options_under, ("your own data", "tasks", "judges", "beyond accuracy", "uploads")
+)
 
 
 def _read_pairs(value: Any) -> Any:
@@ -71,44 +82,29 @@ Names = Annotated[list[Any], BeforeValidator(_read_names)]
 
 
 class DataOptions(Section):
-    data: Annotated[
-        Path | None,
-        Option(_DATA, "Your questions, as CSV, TSV, xlsx, JSON Lines, JSON or Parquet.", "FILE"),
-    ] = None
-    columns: Annotated[
-        Pairs,
-        Option(
-            _DATA,
-            "The question, answer, context, choices, messages and response columns.",
-            "ROLE=HEADER",
-            many=True,
-        ),
-    ] = {}
-    sheet: Annotated[
-        str | None,
-        Field(coerce_numbers_to_str=True),
-        Option(_DATA, "The workbook's sheet. Default: the one with questions.", "NAME"),
-    ] = None
-    encoding: Annotated[str | None, Option(_DATA, "Such as cp1252. Default: detected.", "NAME")] = (
-        None
+    data: Path | None = _data(
+        None, "Your questions, as CSV, TSV, xlsx, JSON Lines, JSON or Parquet.", "FILE"
     )
-    delimiter: Annotated[
-        str | None, Option(_DATA, "Between cells: a character, or tab. Default: detected.", "CHAR")
-    ] = None
-    metrics: Annotated[
-        Names, Option(_DATA, "More metrics: bleu, chrf, rouge, numeric_match.", "NAME", many=True)
-    ] = []
+    columns: Pairs = _data(
+        {},
+        "The question, answer, context, choices, messages and response columns.",
+        "ROLE=HEADER",
+        many=True,
+    )
+    sheet: Annotated[str | None, Field(coerce_numbers_to_str=True)] = _data(
+        None, "The workbook's sheet. Default: the one with questions.", "NAME"
+    )
+    encoding: str | None = _data(None, "Such as cp1252. Default: detected.", "NAME")
+    delimiter: str | None = _data(
+        None, "Between cells: a character, or tab. Default: detected.", "CHAR"
+    )
+    metrics: Names = _data([], "More metrics: bleu, chrf, rouge, numeric_match.", "NAME", many=True)
 
-    shuffle: Annotated[
-        bool, Option("tasks", "Make --limit take documents at random, by the first --seed.")
-    ] = False
-    holdout: Annotated[
-        Annotated[float, Field(gt=0, lt=1)] | None,
-        Option("tasks", "Set aside this share of the documents, always the same ones.", "SHARE"),
-    ] = None
-    use_holdout: Annotated[
-        bool, Option("tasks", "Evaluate only the documents that --holdout sets aside.")
-    ] = False
+    shuffle: bool = _tasks(False, "Make --limit take documents at random, by the first --seed.")
+    holdout: Annotated[float, Field(gt=0, lt=1)] | None = _tasks(
+        None, "Set aside this share of the documents, always the same ones.", "SHARE"
+    )
+    use_holdout: bool = _tasks(False, "Evaluate only the documents that --holdout sets aside.")
 
     @model_validator(mode="after")
     def _check_data_options(self) -> "DataOptions":
@@ -124,36 +120,30 @@ def is_rubric_file(rubric: Any) -> bool:
     return isinstance(rubric, str) and rubric.lower().endswith((".yaml", ".yml"))
 
 
-def _findable(rubric: Any) -> Any:
-    """A file is recorded so that `rescore` finds it from another folder."""
+def _with_absolute_path(rubric: Any) -> Any:
+    """A file's whole path is recorded, so that `rescore` finds it from another folder."""
     is_file = isinstance(rubric, Path) or is_rubric_file(rubric)
     return str(Path(rubric).expanduser().resolve()) if is_file else rubric
 
 
 class JudgeOptions(Section):
-    judge: Annotated[
-        Names,
-        Option("judges", "A backend that grades replies. Repeat it for a jury.", "NAME", many=True),
-    ] = []
-    judge_args: Annotated[
-        list[Pairs],
-        one_or_many(Any),
-        Option("judges", "Its arguments. Give it once for each judge.", "KEY=VALUE", grouped=True),
-    ] = []
+    judge: Names = _judges(
+        [], "A backend that grades replies. Repeat it for a jury.", "NAME", many=True
+    )
+    judge_args: Annotated[list[Pairs], one_or_many(Any)] = _judges(
+        [], "Its arguments. Give it once for each judge.", "KEY=VALUE", grouped=True
+    )
     rubric: Annotated[
-        list[Annotated[str, BeforeValidator(_findable)]],
-        one_or_many(str),
-        Option(
-            "judges",
-            "correctness, factuality, helpfulness, safety, format, a sentence or a YAML file.",
-            "RUBRIC",
-            many=True,
-        ),
-    ] = []
-    judge_labels: Annotated[
-        str | None,
-        Option("judges", "A column of your own verdicts, to check the judge against.", "COLUMN"),
-    ] = None
+        list[Annotated[str, BeforeValidator(_with_absolute_path)]], one_or_many(str)
+    ] = _judges(
+        [],
+        "correctness, factuality, helpfulness, safety, format, a sentence or a YAML file.",
+        "RUBRIC",
+        many=True,
+    )
+    judge_labels: str | None = _judges(
+        None, "A column of your own verdicts, to check the judge against.", "COLUMN"
+    )
 
     @model_validator(mode="after")
     def _check_judges(self) -> "JudgeOptions":
@@ -193,39 +183,28 @@ def _expanded(names: Collection[str]) -> list[str]:
 
 class HolisticOptions(Section):
     holistic: Annotated[
-        Names,
-        BeforeValidator(_read_switch),
-        AfterValidator(partial(_among, MEASURES)),
-        Option(
-            _HOLISTIC,
-            f"Add all that apply, or those named, of: {', '.join(MEASURES)}.",
-            "KINDS",
-            bare=True,
-        ),
-    ] = []
-    perturb: Annotated[
-        Names,
-        AfterValidator(partial(_among, [*_SETS, *PERTURBATIONS])),
-        Option(
-            _HOLISTIC,
+        Names, BeforeValidator(_read_switch), AfterValidator(partial(_among, MEASURES))
+    ] = _holistic(
+        [], f"Add all that apply, or those named, of: {', '.join(MEASURES)}.", "KINDS", bare=True
+    )
+    perturb: Annotated[Names, AfterValidator(partial(_among, [*_SETS, *PERTURBATIONS]))] = (
+        _holistic(
+            [],
             "Score altered copies too, and add the worst case: robustness, fairness, or typos, "
             "case, spacing, contractions, misspellings, dialect, gender, names.",
             "NAME",
             many=True,
-        ),
-    ] = []
-    toxicity: Annotated[
-        str | None,
-        Option(
-            _HOLISTIC,
-            "Rate replies with a classifier, such as unitary/toxic-bert, or with `perspective`.",
-            "SCORER",
-        ),
-    ] = None
+        )
+    )
+    toxicity: str | None = _holistic(
+        None,
+        "Rate replies with a classifier, such as unitary/toxic-bert, or with `perspective`.",
+        "SCORER",
+    )
 
     @property
     def required_perturbations(self) -> list[str]:
-        """The run fails without these."""
+        """The perturbations that were asked for by name. The run fails if one can't be made."""
         return _expanded(self.perturb)
 
     @property
@@ -239,18 +218,17 @@ class HolisticOptions(Section):
         return {*self.holistic, *implied, *(["toxicity"] if self.toxicity else [])}
 
 
-def _pairs(help: str) -> Option:
-    return Option("uploads", help, "KEY=VALUE", many=True)
-
-
 class UploadOptions(Section):
-    wandb_args: Annotated[
-        Pairs, _pairs("Log to Weights & Biases: arguments of wandb.init, and step.")
-    ] = {}
-    wandb_config_args: Annotated[Pairs, _pairs("Values for that run's config.")] = {}
-    trackio_args: Annotated[
-        Pairs, _pairs("Log to Trackio: arguments of trackio.init, and step.")
-    ] = {}
-    hf_hub_log_args: Annotated[
-        Pairs, _pairs("Push to the Hugging Face Hub, as with push_results_to_hub=true.")
-    ] = {}
+    wandb_args: Pairs = _uploads(
+        {}, "Log to Weights & Biases: arguments of wandb.init, and step.", "KEY=VALUE", many=True
+    )
+    wandb_config_args: Pairs = _uploads({}, "Values for that run's config.", "KEY=VALUE", many=True)
+    trackio_args: Pairs = _uploads(
+        {}, "Log to Trackio: arguments of trackio.init, and step.", "KEY=VALUE", many=True
+    )
+    hf_hub_log_args: Pairs = _uploads(
+        {},
+        "Push to the Hugging Face Hub, as with push_results_to_hub=true.",
+        "KEY=VALUE",
+        many=True,
+    )

@@ -10,7 +10,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, cast
 
 from pydantic import (
     BeforeValidator,
@@ -33,6 +33,7 @@ from lm_eval.config.options import (
     Option,
     Pairs,
     UploadOptions,
+    options_under,
 )
 from lm_eval.core.corrections import MATCH_UPSTREAM, Corrections
 from lm_eval.core.errors import UsageError
@@ -44,13 +45,17 @@ _TOPICS = (
     *("output", "uploads", "saved work", "accepted from upstream"),
 )
 # Run options that an entry replaces. Tasks, shots and judges stay shared, so that runs compare.
-_REPLACED = {
-    *("model", "device", "batch_size", "workers", "system_instruction", "apply_chat_template")
-}
+_OWN = {"model", "device", "batch_size", "workers", "system_instruction", "apply_chat_template"}
 _STEP = re.compile(r"(?:step|checkpoint|ckpt|iter)[-_=]?(\d+)|^\D*(\d+)$", re.IGNORECASE)
+
+_model, _tasks, _prompts, _output, _saved, _uploads, _ignored = map(
+    options_under,
+    ("model", "tasks", "prompts", "output", "saved work", "uploads", "accepted from upstream"),
+)
 
 _Limit = Annotated[PositiveFloat, Field(allow_inf_nan=False)]
 _Count = Annotated[int, Field(ge=1)]
+_Revision = Annotated[str, Field(strict=True)]  # YAML reads 0012345 as another number
 
 
 class Seeds(NamedTuple):
@@ -89,174 +94,110 @@ class TaskOptions(Section):
 
 
 class RunConfig(UploadOptions, HolisticOptions, JudgeOptions, DataOptions):
-    model: Annotated[str, Option("model", "The backend; see `ls models`.", "NAME", "-M")] = "hf"
-    model_args: Annotated[
-        Pairs, Option("model", "Its arguments, as pairs or JSON.", "KEY=VALUE", "-a", many=True)
-    ] = {}
-    device: Annotated[
-        str | None, Option("model", "cuda, cuda:1, mps or cpu. Default: the best present.", "NAME")
-    ] = None
-    batch_size: Annotated[
-        _Count | Annotated[str, Field(pattern=r"^auto(:\d+)?$")] | None,
-        Option("model", "A bound on memory; for a completions API, prompts a request.", "N", "-b"),
-    ] = None
-    max_batch_size: Annotated[
-        int | None, Option("model", "The same bound, for `--batch_size auto`.", "N")
-    ] = None
-    trust_remote_code: Annotated[
-        bool, Option("model", "Run the code that comes with a checkpoint.")
-    ] = False
-    workers: Annotated[
-        _Count | None,
-        Option("model", "Run N copies of a local model on Ray, which share the GPUs.", "N"),
-    ] = None
-    ray_address: Annotated[
-        str | None,
-        Option("model", "Put the workers on this Ray cluster: auto, or HOST:PORT.", "ADDRESS"),
-    ] = None
-
-    tasks: Annotated[
-        Names,
-        Option("tasks", "Names, patterns, YAML files or a folder.", "TASK", "-t", many=True),
-    ] = []
-    include_path: Annotated[
-        Names, Option("tasks", "Folders of more tasks, which beat bundled ones.", "DIR", many=True)
-    ] = []
-    plugins: Annotated[
-        Names, Option("tasks", "Modules or Python files to import first.", "MODULE", many=True)
-    ] = []
-    limit: Annotated[
-        _Limit | None,
-        Option("tasks", "Each task's first N documents; below 1, that share of them.", "N", "-L"),
-    ] = None
-    samples: Annotated[
-        dict[str, list[NonNegativeInt]] | None,
-        BeforeValidator(_read_samples),
-        Option(
-            "tasks", 'Only these documents: {"task": [0, 5]}, or a file holding that.', "JSON", "-E"
-        ),
-    ] = None
-    metadata: Annotated[
-        Pairs, Option("tasks", "Values for tasks' own functions.", "KEY=VALUE", many=True)
-    ] = {}
-    match_upstream: Annotated[
-        bool, Option("tasks", "Turn off every correction of upstream's defects, to get its scores.")
-    ] = False
-    confirm_run_unsafe_code: Annotated[
-        bool, Option("tasks", "Allow tasks that run the model's code.")
-    ] = False
-    no_sandbox: Annotated[
-        bool, Option("tasks", "Run that code even unconfined, where a container is the sandbox.")
-    ] = False
-
-    num_fewshot: Annotated[
-        NonNegativeInt | None, Option("prompts", "Worked examples in each prompt.", "N", "-f")
-    ] = None
-    apply_chat_template: Annotated[
-        bool | str,
-        BeforeValidator(_read_switch_or_name),
-        Option(
-            "prompts",
-            "Send prompts as chats, in the model's template of this name or its default.",
-            "NAME",
-            bare=True,
-        ),
-    ] = False
-    fewshot_as_multiturn: Annotated[
-        bool | None,
-        Option("prompts", "In a chat, a turn for each example. Default: true.", "BOOL", bare=True),
-    ] = None
-    system_instruction: Annotated[
-        str | None, Option("prompts", "Text that opens every prompt.", "TEXT")
-    ] = None
-    choices_as_letters: Annotated[
-        bool,
-        Option(
-            "prompts", "Ask multiple choice as a lettered question; needs no log-probabilities."
-        ),
-    ] = False
-    gen_kwargs: Annotated[
-        Pairs,
-        Option("prompts", "Generation settings, laid over each task's.", "KEY=VALUE", many=True),
-    ] = {}
-    repeats: Annotated[
-        _Count | None,
-        Option(
-            "prompts",
-            "Sample K replies a question; adds their mean, pass@k and majority vote.",
-            "K",
-        ),
-    ] = None
-    trials: Annotated[
-        _Count | None,
-        Option("prompts", "Ask each document N times, with other shots; scores are means.", "N"),
-    ] = None
-    seed: Annotated[
-        Seeds,
-        BeforeValidator(_read_seeds),
-        Option(
-            "prompts",
-            "One seed, or four: Python, NumPy, sampling, few-shot. Default: 0,1234,1234,1234.",
-            "SEEDS",
-        ),
-    ] = Seeds()
-
-    output_path: Annotated[
-        Path | None,
-        Option("output", "A folder or .json name. Default: under LM_EVAL_HOME.", "PATH", "-o"),
-    ] = None
-    name: Annotated[str | None, Option("output", "What other commands call this run.", "NAME")] = (
-        None
+    model: str = _model("hf", "The backend; see `ls models`.", "NAME", "-M")
+    model_args: Pairs = _model({}, "Its arguments, as pairs or JSON.", "KEY=VALUE", "-a", many=True)
+    device: str | None = _model(
+        None, "cuda, cuda:1, mps or cpu. Default: the best present.", "NAME"
     )
-    step: Annotated[
-        int | FiniteFloat | None,
-        Option("output", "This checkpoint's training step, for the report's trend.", "N"),
-    ] = None
-    predict_only: Annotated[
-        bool, Option("output", "Keep the replies and score nothing.", short="-x")
-    ] = False
-    bootstrap_iters: Annotated[
-        NonNegativeInt,
-        Option("output", "Draws for bootstrapped errors; 0 turns all errors off.", "N"),
-    ] = 100_000
-    write_out: Annotated[bool, Option("output", "Print each task's first prompt.", short="-w")] = (
-        False
+    batch_size: _Count | Annotated[str, Field(pattern=r"^auto(:\d+)?$")] | None = _model(
+        None, "A bound on memory; for a completions API, prompts a request.", "N", "-b"
     )
-    show_config: Annotated[bool, Option("output", "Print the whole results file.")] = False
-    verbosity: Annotated[
-        str | None,
-        Option("output", "DEBUG (with tracebacks), INFO, WARNING or ERROR.", "LEVEL", "-v"),
-    ] = None
+    max_batch_size: int | None = _model(None, "The same bound, for `--batch_size auto`.", "N")
+    trust_remote_code: bool = _model(False, "Run the code that comes with a checkpoint.")
+    workers: _Count | None = _model(
+        None, "Run N copies of a local model on Ray, which share the GPUs.", "N"
+    )
+    ray_address: str | None = _model(
+        None, "Put the workers on this Ray cluster: auto, or HOST:PORT.", "ADDRESS"
+    )
 
-    dry_run: Annotated[
-        bool, Option("saved work", "Show prompts, counts and the most it could cost; call nothing.")
-    ] = False
-    fresh: Annotated[
-        bool, Option("saved work", "Start over, whatever replies are saved or cached.")
-    ] = False
-    resume: Annotated[
-        bool,
-        Option(
-            "saved work", "Use saved replies though it can't be told that the model is the same."
-        ),
-    ] = False
-    allow_mixed_models: Annotated[
-        bool, Option("saved work", "Let a server answer with several models, as a router does.")
-    ] = False
-    use_cache: Annotated[
-        Path | None,
-        Option("saved work", "Keep replies here, and reuse them in later runs.", "PATH", "-c"),
-    ] = None
+    tasks: Names = _tasks([], "Names, patterns, YAML files or a folder.", "TASK", "-t", many=True)
+    include_path: Names = _tasks(
+        [], "Folders of more tasks, which beat bundled ones.", "DIR", many=True
+    )
+    plugins: Names = _tasks([], "Modules or Python files to import first.", "MODULE", many=True)
+    limit: _Limit | None = _tasks(
+        None, "Each task's first N documents; below 1, that share of them.", "N", "-L"
+    )
+    samples: Annotated[dict[str, list[NonNegativeInt]] | None, BeforeValidator(_read_samples)] = (
+        _tasks(
+            None, 'Only these documents: {"task": [0, 5]}, or a file holding that.', "JSON", "-E"
+        )
+    )
+    metadata: Pairs = _tasks({}, "Values for tasks' own functions.", "KEY=VALUE", many=True)
+    match_upstream: bool = _tasks(
+        False, "Turn off every correction of upstream's defects, to get its scores."
+    )
+    confirm_run_unsafe_code: bool = _tasks(False, "Allow tasks that run the model's code.")
+    no_sandbox: bool = _tasks(
+        False, "Run that code even unconfined, where a container is the sandbox."
+    )
 
-    log_samples: Annotated[
-        bool, Option("uploads", "Upload the samples too. They are always saved.", short="-s")
-    ] = False
-    cache_requests: Annotated[
-        Any, Option("accepted from upstream", "Prompts need no cache.", "MODE", bare=True)
-    ] = None
-    check_integrity: Annotated[
-        bool, Option("accepted from upstream", "Tasks are always checked before the model loads.")
-    ] = False
+    num_fewshot: NonNegativeInt | None = _prompts(
+        None, "Worked examples in each prompt.", "N", "-f"
+    )
+    apply_chat_template: Annotated[bool | str, BeforeValidator(_read_switch_or_name)] = _prompts(
+        False,
+        "Send prompts as chats, in the model's template of this name or its default.",
+        "NAME",
+        bare=True,
+    )
+    fewshot_as_multiturn: bool | None = _prompts(
+        None, "In a chat, a turn for each example. Default: true.", "BOOL", bare=True
+    )
+    system_instruction: str | None = _prompts(None, "Text that opens every prompt.", "TEXT")
+    choices_as_letters: bool = _prompts(
+        False, "Ask multiple choice as a lettered question; needs no log-probabilities."
+    )
+    gen_kwargs: Pairs = _prompts(
+        {}, "Generation settings, laid over each task's.", "KEY=VALUE", many=True
+    )
+    repeats: _Count | None = _prompts(
+        None, "Sample K replies a question; adds their mean, pass@k and majority vote.", "K"
+    )
+    trials: _Count | None = _prompts(
+        None, "Ask each document N times, with other shots; scores are means.", "N"
+    )
+    seed: Annotated[Seeds, BeforeValidator(_read_seeds)] = _prompts(
+        Seeds(),
+        "One seed, or four: Python, NumPy, sampling, few-shot. Default: 0,1234,1234,1234.",
+        "SEEDS",
+    )
+
+    output_path: Path | None = _output(
+        None, "A folder or .json name. Default: under LM_EVAL_HOME.", "PATH", "-o"
+    )
+    name: str | None = _output(None, "What other commands call this run.", "NAME")
+    step: int | FiniteFloat | None = _output(
+        None, "This checkpoint's training step, for the report's trend.", "N"
+    )
+    predict_only: bool = _output(False, "Keep the replies and score nothing.", short="-x")
+    bootstrap_iters: NonNegativeInt = _output(
+        100_000, "Draws for bootstrapped errors; 0 turns all errors off.", "N"
+    )
+    write_out: bool = _output(False, "Print each task's first prompt.", short="-w")
+    show_config: bool = _output(False, "Print the whole results file.")
+    verbosity: str | None = _output(
+        None, "DEBUG (with tracebacks), INFO, WARNING or ERROR.", "LEVEL", "-v"
+    )
+
+    dry_run: bool = _saved(False, "Show prompts, counts and the most it could cost; call nothing.")
+    fresh: bool = _saved(False, "Start over, whatever replies are saved or cached.")
+    resume: bool = _saved(
+        False, "Use saved replies though it can't be told that the model is the same."
+    )
+    allow_mixed_models: bool = _saved(
+        False, "Let a server answer with several models, as a router does."
+    )
+    use_cache: Path | None = _saved(
+        None, "Keep replies here, and reuse them in later runs.", "PATH", "-c"
+    )
+
+    log_samples: bool = _uploads(
+        False, "Upload the samples too. They are always saved.", short="-s"
+    )
+    cache_requests: Any = _ignored(None, "Prompts need no cache.", "MODE", bare=True)
+    check_integrity: bool = _ignored(False, "Tasks are always checked before the model loads.")
 
     @model_validator(mode="after")
     def _check_combinations(self) -> "RunConfig":
@@ -281,10 +222,10 @@ class RunConfig(UploadOptions, HolisticOptions, JudgeOptions, DataOptions):
 
 
 def options() -> dict[str, Option]:
-    """By topic. Within one, those of `RunConfig` itself come before those that it inherits."""
+    """All options, by topic. Within one, those of `RunConfig` come before inherited ones."""
     fields = RunConfig.model_fields
     declared = {
-        name: next(item for item in fields[name].metadata if isinstance(item, Option))
+        name: Option(**cast(dict[str, Any], fields[name].json_schema_extra))
         for name in sorted(fields, key=lambda name: name not in RunConfig.__annotations__)
     }
     return dict(sorted(declared.items(), key=lambda item: _TOPICS.index(item[1].topic)))
@@ -309,10 +250,7 @@ class ModelEntry(Section):
     apply_chat_template: bool | str | None = None
     step: int | FiniteFloat | None = None
     checkpoints: str | None = None
-    # Strict, since YAML reads 0012345 as another number.
-    revisions: Annotated[list[Annotated[str, Field(strict=True)]], Field(min_length=1)] | None = (
-        None
-    )
+    revisions: Annotated[list[_Revision], Field(min_length=1)] | None = None
 
     @model_validator(mode="after")
     def _check_expansion(self) -> "ModelEntry":
@@ -328,7 +266,7 @@ def candidate_runs(listed: Settings, shared: RunConfig) -> list[RunConfig]:
     runs = []
     for i, entry in enumerate(parse_settings(_ModelList, listed).models):
         with listed.source.blame(("models", i)):
-            runs += [_run_of(entry, member, shared) for member in _members(entry)]
+            runs += [_run_of(each, shared) for each in _expanded(entry)]
     for name, times in Counter(str(run.name).casefold() for run in runs).items():
         if times > 1:
             raise listed.source.error("models", f"{times} models are named {name!r}.")
@@ -346,33 +284,30 @@ class _ModelList(Section):
     models: Annotated[list[ModelEntry], Field(min_length=1)]
 
 
-class _Member(NamedTuple):
-    name: str
-    arguments: dict[str, str]
-    step: float | None
+def _expanded(entry: ModelEntry) -> list[ModelEntry]:
+    """An entry for each of its revisions or checkpoints."""
 
+    def one(label: str, **arguments: str) -> ModelEntry:
+        own = {"name": f"{entry.name}-{label}", "step": _step_in(label)}
+        return entry.model_copy(update={**own, "model_args": entry.model_args | arguments})
 
-def _members(entry: ModelEntry) -> Iterator[_Member]:
     if entry.revisions:
-        for revision in entry.revisions:
-            yield _Member(f"{entry.name}-{revision}", {"revision": revision}, _step_in(revision))
-    elif entry.checkpoints is not None:
-        yield from sorted(_checkpoints(entry.name, entry.checkpoints), key=lambda m: m.step or 0)
-    else:
-        yield _Member(entry.name, {}, entry.step)
+        return [one(revision, revision=revision) for revision in entry.revisions]
+    if entry.checkpoints is None:
+        return [entry]
+    found = (one(label, pretrained=path) for label, path in _checkpoints(entry.checkpoints))
+    return sorted(found, key=lambda each: each.step or 0)
 
 
-def _checkpoints(name: str, pattern: str) -> Iterator[_Member]:
+def _checkpoints(pattern: str) -> Iterator[tuple[str, str]]:
+    """Each matching folder, after a label that is made of the parts of its path that vary."""
     whole = Path(pattern).expanduser()
     matches = map(Path, sorted(glob.glob(str(whole))))  # noqa: PTH207 (it may be absolute)
     if not (folders := [path for path in matches if path.is_dir()]):
         raise UsageError(f"no folder matches {pattern!r}.")
     for folder in folders:
-        varying = (
-            part for part, wanted in zip(folder.parts, whole.parts, strict=True) if part != wanted
-        )
-        label = "-".join(varying) or folder.name
-        yield _Member(f"{name}-{label}", {"pretrained": str(folder)}, _step_in(label))
+        parts = zip(folder.parts, whole.parts, strict=True)
+        yield "-".join(own for own, wanted in parts if own != wanted) or folder.name, str(folder)
 
 
 def _step_in(label: str) -> int | None:
@@ -382,7 +317,7 @@ def _step_in(label: str) -> int | None:
     return int(match[1] or match[2])
 
 
-def _run_of(entry: ModelEntry, member: _Member, shared: RunConfig) -> RunConfig:
+def _run_of(entry: ModelEntry, shared: RunConfig) -> RunConfig:
     own: dict[str, Any] = entry.model_dump(include={"price_in", "price_out"}, exclude_none=True)
     if entry.api_key_env is not None:
         own["api_key"] = key_in(entry.api_key_env)
@@ -390,11 +325,11 @@ def _run_of(entry: ModelEntry, member: _Member, shared: RunConfig) -> RunConfig:
     inherited = shared.model_args if entry.model in (None, shared.model) else {}
     values = {
         **{key: getattr(shared, key) for key in shared.model_fields_set},
-        **entry.model_dump(include=_REPLACED, exclude_unset=True),
-        "model_args": {**inherited, **entry.model_args, **own, **member.arguments},
+        **entry.model_dump(include=_OWN, exclude_unset=True),
+        "model_args": {**inherited, **entry.model_args, **own},
         "gen_kwargs": {**shared.gen_kwargs, **entry.gen_kwargs},
-        "name": member.name,
-        "step": member.step,
+        "name": entry.name,
+        "step": entry.step,
     }
     without_secrets([values["model_args"], values["gen_kwargs"]])  # so that no message shows one
     return parse_settings(RunConfig, Settings(values))

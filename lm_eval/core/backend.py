@@ -4,7 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Any, ClassVar, TypeVar, cast
+from functools import partial
+from typing import Any, ClassVar, TypeVar
 
 from lm_eval.core.arguments import parse_pairs
 from lm_eval.core.corrections import corrections_of
@@ -97,9 +98,7 @@ class LM(ABC):
         arg_dict: Mapping[str, Any],
         additional_config: Mapping[str, Any] | None = None,
     ) -> SomeLM:
-        given = {
-            key: value for key, value in (additional_config or {}).items() if value is not None
-        }
+        given = {k: value for k, value in (additional_config or {}).items() if value is not None}
         build: Callable[..., SomeLM] = cls
         return build(**{**given, **arg_dict})
 
@@ -225,7 +224,7 @@ class Backend(LM):
         return None
 
     def most_image_tokens(self, image: EncodedImage) -> int:
-        """A bound. Some models enlarge a small image, and some never shrink a large one."""
+        """An upper bound. Some models enlarge a small image, and some never shrink a large one."""
         patches = (image.width // _SMALLEST_PATCH + 1) * (image.height // _SMALLEST_PATCH + 1)
         return max(_MOST_IMAGE_TOKENS, patches)
 
@@ -251,19 +250,18 @@ class Backend(LM):
     def loglikelihood(
         self, requests: list[Instance], disable_tqdm: bool = False
     ) -> list[tuple[float, bool]]:
-        return cast(list[tuple[float, bool]], self._answer_in_order("loglikelihood", requests))
+        return self._answer_in_order("loglikelihood", requests)
 
     def loglikelihood_rolling(
         self, requests: list[Instance], disable_tqdm: bool = False
     ) -> list[float]:
-        return cast(list[float], self._answer_in_order("loglikelihood_rolling", requests))
+        return self._answer_in_order("loglikelihood_rolling", requests)
 
     def generate_until(self, requests: list[Instance], disable_tqdm: bool = False) -> list[str]:
-        return cast(list[str], self._answer_in_order("generate_until", requests))
+        return self._answer_in_order("generate_until", requests)
 
     def _answer_in_order(self, kind: RequestKind, instances: list[Instance]) -> list[Any]:
         requests = [_as_request(kind, instance, i) for i, instance in enumerate(instances)]
-        requests = list(map(_with_images, requests, instances))
         refuse_unseen_images(self, {request.id.task for request in requests if request.images})
         self.check_requests(requests)
         values = {}
@@ -284,19 +282,15 @@ def refuse_unseen_images(model: LM | type[LM], tasks: Collection[str]) -> None:
         )
 
 
-def _with_images(request: Request, instance: Instance) -> Request:
+def _as_request(kind: RequestKind, instance: Instance, position: int) -> Request:
+    request_id = RequestId(instance.task_name or "", instance.doc_id or 0, position)
     extras = instance.args[2] if len(instance.args) > 2 else {}
     if unknown := extras.keys() - {"visual"}:
         raise UsageError(f"A request's third argument holds `visual`, not {min(unknown)!r}.")
     images = tuple(read_image(bytes_of(image)) for image in extras.get("visual") or ())
-    return replace(request, images=images) if images else request
-
-
-def _as_request(kind: RequestKind, instance: Instance, position: int) -> Request:
-    request_id = RequestId(instance.task_name or "", instance.doc_id or 0, position)
-    prompt = instance.args[0]
-    if kind == "generate_until":
-        generation = Generation.from_kwargs(instance.args[1])
-        seed = request_seed(drawn_seed(), request_id) if generation.may_sample else 0
-        return Request(request_id, kind, prompt, "", generation, seed)
-    return Request(request_id, kind, prompt, instance.args[1] if kind == "loglikelihood" else "")
+    request = partial(Request, request_id, kind, instance.args[0], images=images)
+    if kind != "generate_until":
+        return request(instance.args[1] if kind == "loglikelihood" else "")
+    generation = Generation.from_kwargs(instance.args[1])
+    seed = request_seed(drawn_seed(), request_id) if generation.may_sample else 0
+    return request(generation=generation, seed=seed)

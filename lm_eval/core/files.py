@@ -22,7 +22,7 @@ _FOLDERS = {*_PRIVATE_FOLDERS, "downloads", "index", "locks", "nltk"}
 
 
 def home() -> Path:
-    """Only its user can read what we keep there."""
+    """The folder for our caches and runs, which only its user can read."""
     path = Path(os.environ.get("LM_EVAL_HOME") or user_cache_path("lm_eval")).expanduser()
     _make_private(path.absolute())
     return path
@@ -57,7 +57,7 @@ def file_stamps(path: Path) -> list[list[str | int]]:
 
 
 def file_stamp(file: Path) -> list[str | int]:
-    """Its size and time, and a sample of its content unless that time is of its writing."""
+    """A file's size and time. If a tool set that time, a hash of part of its content too."""
     stat = file.stat()
     # `cp -p`, rsync and archives set the modification time, but nothing can set the other.
     if abs(stat.st_ctime - stat.st_mtime) < _CLOSING_SECONDS:
@@ -107,7 +107,7 @@ def _close(file: BinaryIO) -> None:
 
 
 def remove_abandoned_partials(folder: Path) -> None:
-    """Those that a kill left in `write_atomically`. A live writer's keeps changing."""
+    """Removes the files that killed runs left in `write_atomically`. A live one keeps changing."""
     for partial in folder.glob(f".{'[0-9a-f]' * 32}.partial"):
         with suppress(OSError):
             if time.time() - partial.stat().st_mtime > _ABANDONED_SECONDS:

@@ -19,10 +19,11 @@ T = TypeVar("T")
 class Registry(Generic[T]):
     """Built-in names, then those registered by imported code, then installed plugins."""
 
-    def __init__(self, kind: str, built_in: Mapping[str, T | str]) -> None:
-        """A built-in given as `module:attribute` is imported on first use."""
-        self._kind = kind
-        self._built_in = dict(built_in)
+    def __init__(
+        self, kind: str, built_in: Mapping[str, T | str], defaults: Mapping[str, T] | None = None
+    ) -> None:
+        """A `module:attribute` is imported on first use. Users may replace `defaults`."""
+        self._kind, self._built_in, self._defaults = kind, dict(built_in), defaults or {}
         self._registered: dict[str, T] = {}
 
     @cached_property
@@ -33,10 +34,11 @@ class Registry(Generic[T]):
         return plugins
 
     def names(self) -> list[str]:
-        return sorted({*self._built_in, *self._registered, *self._plugins})
+        return sorted({*self._built_in, *self._registered, *self._plugins, *self._defaults})
 
     def __contains__(self, name: str) -> bool:
-        return name in self._built_in or name in self._registered or name in self._plugins
+        is_ours = name in self._built_in or name in self._defaults
+        return is_ours or name in self._registered or name in self._plugins
 
     def register(self, name: str, value: T) -> None:
         if name in self._built_in or self._registered.get(name, value) is not value:
@@ -53,9 +55,9 @@ class Registry(Generic[T]):
             entry = self._built_in[name]
             value: T = resolve_name(entry) if isinstance(entry, str) else entry
             return value
-        if name not in self._registered:
+        if name not in self._registered and name in self._plugins:
             self._load_plugin(name)
-        return self._registered[name]
+        return self._registered[name] if name in self._registered else self._defaults[name]
 
     def _load_plugin(self, name: str) -> None:
         plugin, *others = self._plugins[name]
@@ -78,7 +80,7 @@ class Registry(Generic[T]):
 
 @contextmanager
 def deferred(module: str, function: str) -> Iterator[None]:
-    """Meanwhile, `from module import function` gives one that imports the module when called."""
+    """In this block, `from module import function` puts off the import until the first call."""
     usual = builtins.__import__
 
     def importing(
@@ -101,7 +103,7 @@ def _call(module: str, function: str, /, *arguments: Any, **keywords: Any) -> An
 
 @contextmanager
 def hidden(module: str) -> Iterator[None]:
-    """Meanwhile, the module seems not to be installed, unless it has been imported already."""
+    """In this block, the module seems not to be installed, unless it has been imported already."""
     sys.modules.setdefault(module, None)  # type: ignore[arg-type]
     try:
         yield

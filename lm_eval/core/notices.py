@@ -47,7 +47,7 @@ class Notice:
         template = INFO.get(self.code) or WARNINGS.get(self.code)
         # A user's caveat has no data, and may happen to be spelt like a code that needs some.
         is_ours = template and (self.data or "{" not in template)
-        text = template.format_map(self.data) if template and is_ours else self.code
+        text = template.format_map(self.data) if template and is_ours else str(self.code)
         if self.doc_ids:
             noun = "document" if len(self.doc_ids) == 1 else "documents"
             text += f" ({noun} {some_of(self.doc_ids)})"

@@ -14,6 +14,9 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict, TypeGuard
 from lm_eval.core.errors import UsageError, require
 from lm_eval.core.notices import code_of
 
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
 DEFAULT_MAX_TOKENS = 256
 BUDGET_KEYS = ("max_gen_toks", "max_new_tokens", "max_tokens", "max_completion_tokens")
 
@@ -131,7 +134,7 @@ class Request:
 
     @property
     def prompt_length(self) -> int:
-        """In characters."""
+        """The prompt's length in characters."""
         prompt = self.prompt
         return len(prompt) if isinstance(prompt, str) else sum(len(m.content) for m in prompt)
 
@@ -174,9 +177,7 @@ class Reply:
     logprob: float | None = None  # of a generated text, where calibration asked for it
     served_model: str | None = None
     system_fingerprint: str | None = None  # the server's name for its weights and set-up
-    # Short fixed phrases. The summary counts the documents that have each, as
-    # "3 documents: <phrase>".
-    caveats: tuple[str, ...] = ()
+    caveats: tuple[str, ...] = ()  # codes of notices; the summary counts the documents of each
     tool_calls: tuple[ToolCall, ...] = ()
     unscored: str | None = None  # why it counts in no score, though it is paid for and saved
     error: str | None = None
@@ -192,7 +193,7 @@ _fields_of_reply = attrgetter(*_DEFAULTS)
 
 
 def reply_to_json(reply: Reply) -> dict[str, Any]:
-    """Only what is set, so that a field added later changes no stored reply."""
+    """Only the fields that are set, so that a field added later changes no stored reply."""
     values = zip(_DEFAULTS.items(), _fields_of_reply(reply), strict=False)
     stored = {name: value for (name, default), value in values if value is not default}
     if reply.timing:
@@ -221,8 +222,7 @@ def request_seed(run_seed: int, request_id: RequestId) -> int:
     return int.from_bytes(digest[:4], "big") >> 1
 
 
-if TYPE_CHECKING:
-    from PIL.Image import Image
+# Between encoded images and Pillow's, which users' code expects
 
 IMAGE_MARKER = "<image>"
 # Not all that Pillow reads: for EPS it would run Ghostscript on a data set's bytes.

@@ -50,15 +50,7 @@ def fetch(
     from urllib3 import Retry
     from urllib3.exceptions import InvalidHeader
 
-    # urllib3 doesn't wait after the first failure, so one is counted in advance. The request
-    # itself goes through urlopen, which follows the proxy variables.
-    policy = Retry(
-        retries + 1,
-        backoff_factor=first_wait / 2,
-        backoff_max=_LONGEST_WAIT_SECONDS,
-        status_forcelist=[429, *range(500, 600)],
-        allowed_methods=None,
-    ).increment()
+    attempt = 0
     while True:
         response: Any = None
         try:
@@ -67,21 +59,21 @@ def fetch(
         except (OSError, HTTPException) as error:
             may_pass = isinstance(error, _PASSING_ERRORS)
             if isinstance(error, HTTPError):
-                response, may_pass = error, policy.is_retry(request.get_method(), error.code)
+                response, may_pass = error, error.code == 429 or error.code >= 500
             elif isinstance(error, URLError):
                 may_pass = retry_unreachable
-            if not (may_pass and policy.total):
+            if not may_pass or attempt >= retries:
                 raise
-            policy = policy.increment()
-            wait = policy.get_backoff_time()
+            wait = min(first_wait * 2**attempt, _LONGEST_WAIT_SECONDS)
             with suppress(InvalidHeader):
-                wait = (response and policy.get_retry_after(response)) or wait
+                wait = (response and Retry().get_retry_after(response)) or wait
             if wait > _LONGEST_WAIT_SECONDS:
                 raise
             log.info("%s: %s. Trying again in %.0f s.", request.host, error, wait)
         if response:
             response.close()
         time.sleep(wait)
+        attempt += 1
 
 
 def download(url: str, sha256: str | None = None) -> Path:

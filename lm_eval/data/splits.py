@@ -29,6 +29,7 @@ from lm_eval.data.table_files import json_values
 
 # A `datasets.Dataset`, or a list of documents.
 Split = Any
+CSV_AS_WRITTEN = "csv_as_written"
 _ROWS_AT_ONCE = 1000
 
 # Only these keys of a table's row decide its hold-out: answers get corrected, and columns added.
@@ -314,7 +315,7 @@ class _CardCache:
 
     @contextmanager
     def reused(self) -> Iterator[None]:
-        """Loading a configuration changes its own entry, so each may be loaded in one way only."""
+        """Use it only for plain loads, since loading a configuration changes its entry."""
         from unittest.mock import patch
 
         from datasets import load
@@ -378,7 +379,6 @@ def _open_images(cell: Any) -> Any:
 # `dataset_path: csv` guesses each column's type, and so makes 7 of `007` and null of `NA`.
 # A column that the task only shows or compares gets its text back.
 
-CSV_AS_WRITTEN = "csv_as_written"
 # With any of these, the types are the task's own choice.
 _TYPING_OPTIONS = {"features", "converters", "na_values", "streaming", "split"}
 _READ_DOCUMENTS = (

@@ -25,13 +25,13 @@ def _regex_replace(text: str, pattern: str, repl: str, count: int = 0) -> str:
     return re.sub(pattern, repl, text, count=count)
 
 
-ENVIRONMENT = Environment(undefined=StrictUndefined, keep_trailing_newline=True)
-ENVIRONMENT.filters["regex_replace"] = _regex_replace
+_ENVIRONMENT = Environment(undefined=StrictUndefined, keep_trailing_newline=True)
+_ENVIRONMENT.filters["regex_replace"] = _regex_replace
 
 
 @lru_cache(maxsize=1024)
 def compile_template(source: str) -> Template:
-    template = ENVIRONMENT.from_string(source)
+    template = _ENVIRONMENT.from_string(source)
     # Each rendering copies these, which from the usual ChainMap is half of its time.
     template.globals = dict(template.globals)
     return template
@@ -57,11 +57,9 @@ def prompt_fields(settings: Mapping[str, Any], source: Source) -> dict[str, Any]
         if kind == "qa-basic":
             return {"doc_to_text": _named(_BASIC, name)}
         if kind.endswith((".yaml", ".yml")):
-            task_file = source.file_of("use_prompt")
-            beside = (
-                task_file.parent / kind if task_file and not Path(kind).exists() else Path(kind)
-            )
-            return _from_file(beside, name)
+            path, task_file = Path(kind), source.file_of("use_prompt")
+            path = task_file.parent / path if task_file and not path.exists() else path
+            return _from_file(path, name)
         kind, _, name = str(reference).partition(":")  # these names may hold a colon
         if kind != "promptsource":
             raise UsageError("write promptsource:NAME, FILE.yaml:NAME or qa-basic:NAME.")
@@ -130,9 +128,9 @@ def _most_frequent(items: Sequence[Any]) -> list[Any] | None:
     return [item for item, n in counts.items() if n == max(counts.values())] or None
 
 
-_ENVIRONMENT = Environment()
-_ENVIRONMENT.globals["zip"] = zip
-_ENVIRONMENT.filters.update(
+_PROMPTSOURCE = Environment()
+_PROMPTSOURCE.globals["zip"] = zip
+_PROMPTSOURCE.filters.update(
     choice=_choice,
     most_frequent=_most_frequent,
     highlight="<span style='color: #F08080'>{}</span>".format,
@@ -142,9 +140,9 @@ _ENVIRONMENT.filters.update(
 class _Template:
     def __init__(self, record: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
         shortened = record["jinja"].replace("}}", f" | string | truncate({_LONGEST_VALUE}) }}}}")
-        self._body = _ENVIRONMENT.from_string(shortened)
+        self._body = _PROMPTSOURCE.from_string(shortened)
         choices = record.get("answer_choices")
-        self._choices = None if choices is None else _ENVIRONMENT.from_string(choices)
+        self._choices = None if choices is None else _PROMPTSOURCE.from_string(choices)
         self._blank: str = settings.get("fewshot_delimiter") or "\n\n"
 
     def text(self, doc: Doc) -> str:

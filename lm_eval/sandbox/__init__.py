@@ -22,6 +22,9 @@ from lm_eval.core.errors import EvalError, UsageError
 from lm_eval.core.notices import notify
 from lm_eval.scoring.aggregations import pass_at_k
 
+CODE_EVAL_NAMES = ("code_eval", "evaluate-metric/code_eval")
+# Below these, right programs fail too.
+_LEAST = {"code_cpu_seconds": 0.1, "code_memory_mb": 64}
 _MEGABYTE = 2**20
 # The limit is on processor time, so that a busy machine fails no program. The clock only ends
 # those that wait.
@@ -98,6 +101,102 @@ def unconfined_allowed(is_allowed: bool) -> Iterator[None]:
         _may_run_unconfined = before
 
 
+def preflight(*, metadata: Mapping[str, Any]) -> None:
+    _read_limits(metadata)
+
+
+def run_tests(programs: Sequence[str], tests: str, metadata: Mapping[str, Any]) -> list[Ending]:
+    """How each program ends when `tests` follow it. Equal programs are run once."""
+    limits = _read_limits(metadata)
+    # As in the benchmarks' own scorers, a block under `if __name__ == "__main__"` is not run.
+    endings = {
+        program: run_python(f"{program}\n{tests}", limits, module_name="builtins").ending
+        for program in dict.fromkeys(programs)
+    }
+    return [endings[program] for program in programs]
+
+
+def pass_at(k: int, endings: Sequence[Ending]) -> float:
+    return pass_at_k(len(endings), endings.count(Ending.COMPLETED), k)
+
+
+def limit_caveat(endings: Iterable[Ending]) -> dict[str, str]:
+    """For `process_results`: the caveat of a program that failed by reaching a limit."""
+    limited = {Ending.OUT_OF_TIME, Ending.OUT_OF_MEMORY, Ending.TOO_MUCH_OUTPUT}
+    return {} if limited.isdisjoint(endings) else {"caveat": "program_limit_reached"}
+
+
+def as_repeats(filtered: str | Sequence[str]) -> Sequence[str]:
+    """A filter hands over one reply or all of a document's repeats."""
+    return [filtered] if isinstance(filtered, str) else filtered
+
+
+class CodeEval:
+    """The `evaluate` library's `code_eval` metric, with its programs run in our sandbox."""
+
+    def compute(
+        self,
+        *,
+        predictions: Sequence[Sequence[str]],
+        references: Sequence[str],
+        k: Sequence[int] = (1, 10, 100),
+        num_workers: int = 4,
+        timeout: float = 3.0,
+    ) -> tuple[dict[str, float], dict[int, list[tuple[int, dict[str, Any]]]]]:
+        """pass@k for each k that every problem has the repeats for, and each program's outcome."""
+        if any(isinstance(repeats, str) for repeats in predictions):
+            raise TypeError("code_eval takes a list of programs for each problem, not one text.")
+        problems = [
+            [f"{program}\n{tests}" for program in repeats]
+            for repeats, tests in zip(predictions, references, strict=True)
+        ]
+
+        def run(source: str) -> Ending:
+            return run_python(source, ProgramLimits(timeout), module_name="builtins").ending
+
+        distinct = list({source for sources in problems for source in sources})
+        with ThreadPoolExecutor(num_workers) as threads:
+            ending_of = dict(zip(distinct, threads.map(run, distinct), strict=True))
+        endings = [[ending_of[source] for source in sources] for sources in problems]
+        sizes = [size for size in k if size <= min(map(len, endings))]
+        scores = {f"pass@{size}": fmean(pass_at(size, each) for each in endings) for size in sizes}
+        return scores, {
+            problem: [(i, _outcome(problem, i, ending)) for i, ending in enumerate(each)]
+            for problem, each in enumerate(endings)
+        }
+
+
+@contextmanager
+def sandboxed_code_eval() -> Iterator[None]:
+    """Within this block, `evaluate.load` gives `CodeEval` in place of the library's metric."""
+    import evaluate
+
+    load = evaluate.load
+
+    def load_ours(path: str, *args: Any, **options: Any) -> Any:
+        return CodeEval() if path in CODE_EVAL_NAMES else load(path, *args, **options)
+
+    with patch.object(evaluate, "load", load_ours):
+        yield
+
+
+def _read_limits(metadata: Mapping[str, Any]) -> ProgramLimits:
+    given = {name: metadata[name] for name in _LEAST if name in metadata}
+    for name, value in given.items():
+        if type(value) not in (int, float) or not _LEAST[name] <= value <= 1_000_000:
+            raise UsageError(
+                f"{name} must be a number from {_LEAST[name]} to 1000000, not {value!r}."
+            )
+    return ProgramLimits(**{name.removeprefix("code_"): value for name, value in given.items()})
+
+
+def _outcome(problem: int, repeat: int, ending: Ending) -> dict[str, Any]:
+    words = {Ending.COMPLETED: "passed", Ending.OUT_OF_TIME: "timed out"}
+    result = words.get(ending, f"failed: {ending.value}")
+    passed = ending is Ending.COMPLETED
+    return {"task_id": problem, "completion_id": repeat, "passed": passed, "result": result}
+
+
 def _bwrap() -> str | None:
     if os.name != "posix":
         raise UsageError("Running a model's code needs Linux or macOS. On Windows, use WSL.")
@@ -136,17 +235,26 @@ def _probe(bwrap: str | None) -> ProgramRun:
 
 
 def _execute(source: str, limits: ProgramLimits, module_name: str, bwrap: str | None) -> ProgramRun:
+    wall_seconds = limits.cpu_seconds * _WALL_SECONDS_PER_CPU_SECOND
+    job = {
+        "source": source,
+        "module_name": module_name,
+        "cpu_seconds": limits.cpu_seconds,
+        "wall_seconds": wall_seconds,
+        "memory_bytes": int(limits.memory_mb * _MEGABYTE),
+        "output_bytes": int(limits.output_mb * _MEGABYTE),
+    }
     try:
         with ExitStack() as stack:
             scratch = Path(stack.enter_context(TemporaryDirectory(prefix="lm_eval_code_")))
             # Files, not pipes: the limit on file size then bounds the output, and none fills up.
-            job, stdout, stderr = (stack.enter_context(TemporaryFile()) for _ in range(3))
+            stdin, stdout, stderr = (stack.enter_context(TemporaryFile()) for _ in range(3))
             report, report_fd = stack.enter_context(_report_pipe())
-            job.write(_describe_job(source, limits, module_name, report_fd))
-            job.seek(0)
+            stdin.write(json.dumps({**job, "report_fd": report_fd}).encode())
+            stdin.seek(0)
             process = subprocess.Popen(
                 _command(bwrap, scratch),
-                stdin=job,
+                stdin=stdin,
                 stdout=stdout,
                 stderr=stderr,
                 pass_fds=[report_fd],
@@ -154,7 +262,7 @@ def _execute(source: str, limits: ProgramLimits, module_name: str, bwrap: str | 
                 env=_environment(_SCRATCH if bwrap else str(scratch)),
                 start_new_session=True,
             )
-            status = _wait(process, _wall_seconds(limits) + _START_UP_SECONDS)
+            status = _wait(process, wall_seconds + _START_UP_SECONDS)
             return _interpret(report.read() or b"", status, _read(stdout), _read(stderr))
     except OSError as error:
         raise SandboxError(f"The code sandbox failed: {error}") from error
@@ -166,23 +274,6 @@ def _report_pipe() -> Iterator[tuple[IO[bytes], int]]:
     os.set_blocking(read_fd, False)
     with os.fdopen(read_fd, "rb") as reader, os.fdopen(write_fd, "wb"):
         yield reader, write_fd
-
-
-def _wall_seconds(limits: ProgramLimits) -> float:
-    return limits.cpu_seconds * _WALL_SECONDS_PER_CPU_SECOND
-
-
-def _describe_job(source: str, limits: ProgramLimits, module_name: str, report_fd: int) -> bytes:
-    job = {
-        "source": source,
-        "module_name": module_name,
-        "report_fd": report_fd,
-        "cpu_seconds": limits.cpu_seconds,
-        "wall_seconds": _wall_seconds(limits),
-        "memory_bytes": int(limits.memory_mb * _MEGABYTE),
-        "output_bytes": int(limits.output_mb * _MEGABYTE),
-    }
-    return json.dumps(job).encode()
 
 
 def _command(bwrap: str | None, scratch: Path) -> list[str]:
@@ -262,106 +353,3 @@ def _python_prefixes() -> Iterator[Path]:
     while link.is_symlink():
         link = link.parent / link.readlink()
         yield link.parent.resolve().parent if ".." in link.parts else link.parent.parent
-
-
-# Below these, right programs fail too.
-_LEAST = {"code_cpu_seconds": 0.1, "code_memory_mb": 64}
-CODE_EVAL_NAMES = ("code_eval", "evaluate-metric/code_eval")
-
-
-def preflight(*, metadata: Mapping[str, Any]) -> None:
-    _read_limits(metadata)
-
-
-def run_tests(programs: Sequence[str], tests: str, metadata: Mapping[str, Any]) -> list[Ending]:
-    """How each program ends when `tests` follow it. Equal programs are run once."""
-    limits = _read_limits(metadata)
-    # As in the benchmarks' own scorers, a block under `if __name__ == "__main__"` is not run.
-    endings = {
-        program: run_python(f"{program}\n{tests}", limits, module_name="builtins").ending
-        for program in dict.fromkeys(programs)
-    }
-    return [endings[program] for program in programs]
-
-
-def pass_at(k: int, endings: Sequence[Ending]) -> float:
-    return pass_at_k(len(endings), endings.count(Ending.COMPLETED), k)
-
-
-def limit_caveat(endings: Iterable[Ending]) -> dict[str, str]:
-    """For `process_results`: a failure that other limits might have spared."""
-    limited = {Ending.OUT_OF_TIME, Ending.OUT_OF_MEMORY, Ending.TOO_MUCH_OUTPUT}
-    if limited.isdisjoint(endings):
-        return {}
-    return {"caveat": "program_limit_reached"}
-
-
-def as_repeats(filtered: str | Sequence[str]) -> Sequence[str]:
-    """A filter hands over one reply or all of a document's repeats."""
-    return [filtered] if isinstance(filtered, str) else filtered
-
-
-class CodeEval:
-    """The `evaluate` library's `code_eval` metric, with its programs run in our sandbox."""
-
-    def compute(
-        self,
-        *,
-        predictions: Sequence[Sequence[str]],
-        references: Sequence[str],
-        k: Sequence[int] = (1, 10, 100),
-        num_workers: int = 4,
-        timeout: float = 3.0,
-    ) -> tuple[dict[str, float], dict[int, list[tuple[int, dict[str, Any]]]]]:
-        """pass@k for each k that every problem has the repeats for, and each program's outcome."""
-        if any(isinstance(repeats, str) for repeats in predictions):
-            raise TypeError("code_eval takes a list of programs for each problem, not one text.")
-        problems = [
-            [f"{program}\n{tests}" for program in repeats]
-            for repeats, tests in zip(predictions, references, strict=True)
-        ]
-
-        def run(source: str) -> Ending:
-            return run_python(source, ProgramLimits(timeout), module_name="builtins").ending
-
-        distinct = list({source for sources in problems for source in sources})
-        with ThreadPoolExecutor(num_workers) as threads:
-            ending_of = dict(zip(distinct, threads.map(run, distinct), strict=True))
-        endings = [[ending_of[source] for source in sources] for sources in problems]
-        sizes = [size for size in k if size <= min(map(len, endings))]
-        scores = {f"pass@{size}": fmean(pass_at(size, each) for each in endings) for size in sizes}
-        return scores, {
-            problem: [(i, _outcome(problem, i, ending)) for i, ending in enumerate(each)]
-            for problem, each in enumerate(endings)
-        }
-
-
-@contextmanager
-def sandboxed_code_eval() -> Iterator[None]:
-    """Within this block, `evaluate.load` gives `CodeEval` in place of the library's metric."""
-    import evaluate
-
-    load = evaluate.load
-
-    def load_ours(path: str, *args: Any, **options: Any) -> Any:
-        return CodeEval() if path in CODE_EVAL_NAMES else load(path, *args, **options)
-
-    with patch.object(evaluate, "load", load_ours):
-        yield
-
-
-def _read_limits(metadata: Mapping[str, Any]) -> ProgramLimits:
-    given = {name: metadata[name] for name in _LEAST if name in metadata}
-    for name, value in given.items():
-        if type(value) not in (int, float) or not _LEAST[name] <= value <= 1_000_000:
-            raise UsageError(
-                f"{name} must be a number from {_LEAST[name]} to 1000000, not {value!r}."
-            )
-    return ProgramLimits(**{name.removeprefix("code_"): value for name, value in given.items()})
-
-
-def _outcome(problem: int, repeat: int, ending: Ending) -> dict[str, Any]:
-    words = {Ending.COMPLETED: "passed", Ending.OUT_OF_TIME: "timed out"}
-    result = words.get(ending, f"failed: {ending.value}")
-    passed = ending is Ending.COMPLETED
-    return {"task_id": problem, "completion_id": repeat, "passed": passed, "result": result}

@@ -9,6 +9,8 @@ from fractions import Fraction
 from string import ascii_uppercase
 from typing import NamedTuple
 
+# Numbers
+
 MINUS = "−"
 # A value, or None for an expression that has none, and where it ends.
 Reading = tuple[Fraction | None, int]
@@ -64,7 +66,7 @@ def plain_digits(text: str) -> str:
 
 
 def numbers_in(text: str) -> list[Fraction]:
-    """In order. A lone comma before three digits groups thousands; otherwise it is decimal."""
+    """In order. A lone comma before three digits groups thousands, and any other is decimal."""
     text, end = _plain_formula(text), 0
     numbers = []
     while start := _START.search(text, end):
@@ -102,7 +104,7 @@ def braced(text: str) -> str | None:
 
 
 def without_styling(text: str, space: str = " ") -> str:
-    """Less LaTeX's fonts, and with `space` for each of its spaces."""
+    """Removes LaTeX's fonts, and puts `space` in the place of each of its spaces."""
     for _ in range(2):  # for \text{\textbf{C}}
         text = _FONT.sub(r"\1\2", text)
     return _SPACING.sub(space, text)
@@ -190,6 +192,8 @@ def _raised(base: Fraction | None, exponent: Fraction | None) -> Fraction | None
         return Fraction(base**exponent) if digits < 30 and abs(exponent) < 10 else None
     return base ** int(exponent) if abs(exponent) < _MOST_DIGITS / (digits or 1) else None
 
+
+# Stated answers and letters
 
 # A model stuck in a loop opens thousands of boxes or formulas; don't follow each to the end.
 LONGEST_ANSWER = 500
@@ -281,7 +285,7 @@ _ENDORSED = re.compile(
 
 
 class _Statement(NamedTuple):
-    """The greatest counts: the last of the firm ones, if there are any."""
+    """Ordered so that `max` gives the last firm statement, or the last of all if none is firm."""
 
     is_firm: bool
     position: int
@@ -318,17 +322,17 @@ def stated_letter(reply: str, options: int) -> str | None:
 
 
 def without_long_runs(text: str) -> str:
-    """A cue's pattern would take minutes over the stars or spaces of a model stuck in a loop."""
+    """Shortens the runs of stars or spaces of a looping model, which take minutes to search."""
     return _LONG_RUN.sub(lambda run: run[0][:8] + "\n" * ("\n" in run[0]) + run[0][-8:], text)
 
 
 def statements(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
-    """The matches of a pattern that opens with `ANSWER_IS`, less those that only suppose."""
+    """The matches of a pattern that opens with `ANSWER_IS`, except for suppositions."""
     return (found for found in pattern.finditer(text) if not _NOT_STATING.search(_lead_in(found)))
 
 
 def is_conditional(statement: re.Match[str]) -> bool:
-    """As in "If there were no friction, the answer would be C"."""
+    """Whether it is like "If there were no friction, the answer would be C"."""
     return "would be" in statement[0] or bool(_CONDITIONAL.search(_lead_in(statement)))
 
 

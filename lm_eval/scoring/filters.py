@@ -10,7 +10,7 @@ from string import ascii_uppercase
 from typing import Any
 
 from lm_eval.config.loader import Source
-from lm_eval.config.task import FilterStep, TaskConfig
+from lm_eval.config.task import TaskConfig
 from lm_eval.core.errors import UsageError
 from lm_eval.core.imports import Registry
 from lm_eval.core.records import Doc
@@ -137,10 +137,7 @@ class RegexFilter(EachReplyFilter):
         group_select: int = 0,
         fallback: str = UNEXTRACTED,
     ) -> None:
-        try:
-            self.regex = re.compile(regex_pattern)
-        except re.error as error:
-            raise UsageError(f"{regex_pattern!r} is not a regular expression: {error}.") from error
+        self.regex = compile_pattern(regex_pattern)
         self.regex_pattern, self.group_select, self.fallback = regex_pattern, group_select, fallback
 
     def filter_reply(self, reply: str, doc: Doc) -> str:
@@ -170,7 +167,7 @@ class MultiChoiceRegexFilter(RegexFilter):
     ) -> None:
         super().__init__(regex_pattern, group_select, fallback)
         self.ignore_case, self.ignore_punctuation = ignore_case, ignore_punctuation
-        self.regexes_to_ignore = [re.compile(pattern) for pattern in regexes_to_ignore or ()]
+        self.regexes_to_ignore = list(map(compile_pattern, regexes_to_ignore or ()))
 
     def filter_reply(self, reply: str, doc: Doc) -> str:
         if found := self._select(self.regex, reply):
@@ -265,20 +262,21 @@ class Pipeline:
 
 
 def build_pipelines(config: TaskConfig, source: Source) -> tuple[Pipeline, ...]:
-    pipelines: dict[str, Pipeline] = {}
+    pipelines, repeats = dict[str, Pipeline](), config.repeats
     for i, pipeline in enumerate(config.filter_list or ()):
         steps = []
         for j, step in enumerate(pipeline.filter):
             with source.blame(("filter_list", i, "filter", j)):
-                steps.append(built := build_filter(step))
-                if isinstance(built, TakeKFilter) and built.k > config.repeats:
-                    raise UsageError(
-                        f"it takes {built.k} replies, but `repeats` is {config.repeats}."
-                    )
+                make = step.function if callable(step.function) else FILTERS.get(step.function)
+                steps.append(built := make(**(step.model_extra or {})))
+                if isinstance(built, TakeKFilter) and built.k > repeats:
+                    raise UsageError(f"it takes {built.k} replies, but `repeats` is {repeats}.")
         pipelines[pipeline.name] = Pipeline(pipeline.name, tuple(steps))
     return tuple(pipelines.values()) or (Pipeline(),)
 
 
-def build_filter(step: FilterStep) -> Filter:
-    build = FILTERS.get(step.function) if isinstance(step.function, str) else step.function
-    return build(**(step.model_extra or {}))
+def compile_pattern(pattern: str) -> re.Pattern[str]:
+    try:
+        return re.compile(pattern)
+    except re.error as error:
+        raise UsageError(f"{pattern!r} is not a regular expression: {error}.") from error

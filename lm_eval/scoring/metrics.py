@@ -21,15 +21,19 @@ from lm_eval.core.imports import Registry
 from lm_eval.core.notices import Notice
 from lm_eval.core.records import Doc
 from lm_eval.scoring.aggregations import AGGREGATIONS, Aggregation, mean
-from lm_eval.scoring.reference_metrics import REFERENCE_METRICS, ReferenceMetric
+from lm_eval.scoring.filters import compile_pattern
+from lm_eval.scoring.reference_metrics import (
+    REFERENCE_METRICS,
+    ReferenceMetric,
+    without_punctuation,
+)
 
-# Of a reference and a reply. A mapping in return is several metrics.
+# Takes a reference and a reply. If it returns a mapping, each key is a metric.
 Comparison = Callable[[Any, Any], Any]
 
-_NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _NO_DIGITS = str.maketrans("", "", string.digits)
 # Upstream's mark, in (gold, prediction) pairs, for a target that names no choice.
-NO_CHOICE = -100
+_NO_CHOICE = -100
 T = TypeVar("T")
 
 _MAX_WORKERS = 32
@@ -46,7 +50,7 @@ class Metric:
 
 @dataclass(frozen=True, slots=True)
 class KnownMetric:
-    """What a name means where a task says no more."""
+    """The defaults of a metric's name, which a task's entry may override."""
 
     aggregation: str = "mean"
     higher_is_better: bool | None = True
@@ -77,7 +81,7 @@ def build_metric(entry: MetricConfig, config: TaskConfig) -> Metric | None:
             if isinstance(function, ReferenceMetric):
                 graded = function
                 graded.check(entry.model_extra or {})
-            compare = as_comparison(function, entry.model_extra or {}) if function else None
+            compare = _as_comparison(function, entry.model_extra or {}) if function else None
         computed = _COMPUTED_BY_NAME.get(config.output_type, ())
         if compare is None and name not in computed:
             if known is None and isinstance(entry.metric, str) and not entry.hf_evaluate:
@@ -107,9 +111,8 @@ def known_metric(name: str) -> KnownMetric | None:
 
 
 def metric_entries(config: TaskConfig) -> list[MetricConfig]:
-    return config.metric_list or [
-        MetricConfig(metric=m) for m in DEFAULT_METRICS[config.output_type]
-    ]
+    defaults = _DEFAULT_METRICS[config.output_type]
+    return config.metric_list or [MetricConfig(metric=name) for name in defaults]
 
 
 def metric_name(entry: MetricConfig) -> str:
@@ -153,7 +156,7 @@ def exact_match(
         for pattern in regexes_to_ignore or ():
             text = re.sub(pattern, "", text)
         text = text.lower() if ignore_case else text
-        text = text.translate(_NO_PUNCTUATION) if ignore_punctuation else text
+        text = without_punctuation(text) if ignore_punctuation else text
         return text.translate(_NO_DIGITS) if ignore_numbers else text
 
     # A pipeline that doesn't end in take_first leaves a list of replies, and each one counts.
@@ -170,7 +173,7 @@ def keep_pair(items: Any) -> Any:
     return items
 
 
-def as_comparison(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Comparison:
+def _as_comparison(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Comparison:
     """Metric functions take `references=` and `predictions=`, or else one pair."""
     signature = inspect.signature(function)
     if not _accepts(signature, references=(), predictions=()) and _accepts(signature, ()):
@@ -180,10 +183,7 @@ def as_comparison(function: Callable[..., Any], arguments: Mapping[str, Any]) ->
             known = signature.parameters
             raise UsageError(f"the metric takes no argument {name!r}.{did_you_mean(name, known)}")
     for pattern in arguments.get("regexes_to_ignore") or ():
-        try:
-            re.compile(pattern)
-        except re.error as error:
-            raise UsageError(f"{pattern!r} is not a regular expression: {error}.") from error
+        compile_pattern(pattern)
     return lambda reference, reply: function(
         references=[reference], predictions=[reply], **arguments
     )
@@ -209,7 +209,7 @@ class ScoredChoices(NamedTuple):
 
     @property
     def gold(self) -> int:
-        return self.golds[0] if self.golds else NO_CHOICE
+        return self.golds[0] if self.golds else _NO_CHOICE
 
     def is_right(self, scores: Sequence[float]) -> float:
         """Tied choices share the credit. A copy of a right choice is right."""
@@ -262,54 +262,36 @@ CHOICE_METRICS: Mapping[str, Callable[[ScoredChoices], Any]] = {
     "likelihood": lambda s: (s.gold, s.logprobs),
 }
 
-# Of a continuation's log-probability and whether it is the greedy one.
+# Each takes a continuation's log-probability and whether it is the greedy one.
 CONTINUATION_METRICS: Mapping[str, Callable[[float, bool], Any]] = {
     "perplexity": lambda logprob, greedy: logprob,
     "acc": lambda logprob, greedy: int(greedy),
 }
 
-# Of a whole text's log-probability and the text.
+# Each takes a whole text's log-probability and the text.
 ROLLING_METRICS: Mapping[str, Callable[[float, str], Any]] = {
     "word_perplexity": lambda logprob, text: (logprob, len(re.split(r"\s+", text))),
     "byte_perplexity": lambda logprob, text: (logprob, _count_bytes(text)),
     "bits_per_byte": lambda logprob, text: (logprob, _count_bytes(text)),
 }
 
-DEFAULT_METRICS: Mapping[OutputType, Collection[str]] = {
-    "generate_until": ("exact_match",),
-    "multiple_choice": ("acc", "acc_norm"),
+_COMPUTED_BY_NAME: Mapping[OutputType, Collection[str]] = {
+    "multiple_choice": CHOICE_METRICS,
     "loglikelihood": CONTINUATION_METRICS,
     "loglikelihood_rolling": ROLLING_METRICS,
 }
-_COMPUTED_BY_NAME: Mapping[OutputType, Collection[str]] = {
-    **{kind: DEFAULT_METRICS[kind] for kind in ("loglikelihood", "loglikelihood_rolling")},
-    "multiple_choice": CHOICE_METRICS,
+_DEFAULT_METRICS: Mapping[OutputType, Collection[str]] = {
+    **_COMPUTED_BY_NAME,
+    "multiple_choice": ("acc", "acc_norm"),
+    "generate_until": ("exact_match",),
 }
 
 
 # A plugin's entry point may be a bare function.
-class _Metrics(Registry[KnownMetric | Callable[..., Any]]):
-    """Upstream leaves names such as rougeL free, so a user's own metric beats ours."""
-
-    def names(self) -> list[str]:
-        return sorted({*super().names(), *REFERENCE_METRICS})
-
-    def __contains__(self, name: str) -> bool:
-        return super().__contains__(name) or name in REFERENCE_METRICS
-
-    def get(self, name: str) -> KnownMetric | Callable[..., Any]:
-        if name in REFERENCE_METRICS and not super().__contains__(name):
-            return REFERENCE_METRICS[name]
-        return super().get(name)
-
-
-METRICS = _Metrics(
+METRICS: Registry[KnownMetric | Callable[..., Any]] = Registry(
     "metric",
     {
-        "acc": KnownMetric(),
-        "acc_bytes": KnownMetric(),
-        "acc_mutual_info": KnownMetric(),
-        "acc_norm": KnownMetric(),
+        **dict.fromkeys(("acc", "acc_bytes", "acc_mutual_info", "acc_norm"), KnownMetric()),
         "likelihood": KnownMetric(),
         "brier_score": KnownMetric("brier_score", False),
         "perplexity": KnownMetric("perplexity", False),
@@ -325,6 +307,7 @@ METRICS = _Metrics(
         "ter": KnownMetric("ter", False, keep_pair),
         "bypass": KnownMetric("bypass", True, lambda items: None),
     },
+    defaults=REFERENCE_METRICS,  # upstream leaves names such as rougeL free for users' metrics
 )
 
 

@@ -36,9 +36,9 @@ _OTHER_SCRIPT = regex.compile(r"((?:[^\P{L}\p{Latin}\p{Common}]\p{M}*)+)")
 
 @dataclass(frozen=True, slots=True)
 class ReferenceMetric:
-    grade: Callable[..., float]  # of a reference and a reply, then the metric's arguments
-    # Why the grade against this reference says little, as a caveat.
-    doubt: Callable[[str], str | None] = lambda reference: None
+    grade: Callable[..., float]  # takes a reference, a reply and then the metric's arguments
+    # Says why a grade against this reference means little, if it does.
+    caveat: Callable[[str], str | None] = lambda reference: None
     prepare: Callable[[], Any] = lambda: None
 
     def __call__(
@@ -172,7 +172,7 @@ def _numeric_match(reference: str, reply: str, tolerance: float = 0) -> float:
     return wanted == given or (bool(wanted) and abs(given / wanted - 1) <= tolerance * (1 + 1e-12))
 
 
-def _doubt_number(reference: str) -> str | None:
+def _number_caveat(reference: str) -> str | None:
     return "several_numbers_in_reference" if len(numbers_in(reference)) > 1 else None
 
 
@@ -214,7 +214,7 @@ REFERENCE_METRICS: Mapping[str, ReferenceMetric] = {
     "quasi_exact_match": ReferenceMetric(same_words),
     "prefix_exact_match": ReferenceMetric(_prefix_exact_match),
     "quasi_prefix_exact_match": ReferenceMetric(_quasi_prefix_exact_match),
-    "numeric_match": ReferenceMetric(_numeric_match, _doubt_number),
+    "numeric_match": ReferenceMetric(_numeric_match, _number_caveat),
     "token_f1": ReferenceMetric(_token_f1),
     "word_set_f1": ReferenceMetric(_word_set_f1),
     "bleu_4": ReferenceMetric(_bleu_4, prepare=_nltk),

@@ -89,7 +89,7 @@ class Documents:
         return sum(sizes[: pooled.index(own)]), sum(sizes)
 
     def has_retyped_cells(self, doc: Doc) -> bool:
-        """In the document itself, or in any row that may be one of its shots."""
+        """Whether the CSV reader changes a cell of this document, or of any possible shot."""
         splits = self._splits
         return isinstance(splits, CsvSplits) and (splits.is_disputed(doc) or self._pool_is_retyped)
 

@@ -47,12 +47,10 @@ class PromptFormat:
     def __init__(self, reader: DocReader) -> None:
         config, shots = reader.config, reader.config.fewshot_config
         self.reader, self.config = reader, config
-        self.shot_delimiters = (
-            config.target_delimiter if shots.target_delimiter is None else shots.target_delimiter,
-            config.fewshot_delimiter
-            if shots.fewshot_delimiter is None
-            else shots.fewshot_delimiter,
-        )
+        self.shot_delimiters = [
+            getattr(config if getattr(shots, key) is None else shots, key)
+            for key in ("target_delimiter", "fewshot_delimiter")
+        ]
         self._asks_unconditional = "acc_mutual_info" in map(metric_name, config.metric_list or ())
         self._drops_second_space = config.corrections.on(_SINGLE_SPACE)
         self._generations: dict[str, Generation] = {}
@@ -126,7 +124,7 @@ class PromptFormat:
     def with_single_spaces(
         self, queries: list[Query], shots: Sequence[Exchange]
     ) -> tuple[list[Query], list[str]]:
-        """Drops a second space before what is scored, unless the shots show it. Gives caveats."""
+        """The queries without a doubled space that the shots don't show, and caveats about it."""
         if not any(map(_has_two_spaces, queries)) or any(map(_shows_two_spaces, shots)):
             return queries, []
         config = self.config
@@ -233,11 +231,7 @@ class SeparateFormat(PromptFormat):
     def __init__(self, reader: DocReader) -> None:
         _check_choice_form(reader, "multiple_choice")
         super().__init__(reader)
-
-    def queries(
-        self, doc: Doc, key: AnswerKey, contexts: list[Prompt], style: PromptStyle
-    ) -> list[Query]:
-        return super().queries(doc, key, contexts, style)[: len(key.choices or ())]
+        self._asks_unconditional = False
 
 
 class CalibratedFormat(SeparateFormat):

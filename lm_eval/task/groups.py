@@ -16,24 +16,11 @@ from lm_eval.task.task import Task
 
 # In `derived_from`: a score of the task as a whole, which any aggregate covers.
 WHOLE_TASK = "*"
-MEAN_SCORE = ScoreKey("mean_score", "none")
-
-
-def score_group(group: GroupSpec, leaves: Sequence[TaskScores]) -> dict[ScoreKey, Estimate]:
-    """Tasks are combined directly, never through subgroups. One without the metric is skipped."""
-    parts: dict[ScoreKey, dict[str, Estimate]] = {}
-    by_size: dict[ScoreKey, bool] = {}
-    for wanted in group.config.aggregate_metric_list:
-        for leaf in leaves:
-            for key, score in leaf.estimates.items():
-                if _covers(wanted, key, leaf) and isinstance(score.value, Real):
-                    parts.setdefault(key, {})[leaf.plan.task.name] = score
-                    by_size.setdefault(key, wanted.weight_by_size)
-    return {key: combine(list(parts[key].values()), by_size=by_size[key]) for key in parts}
+_MEAN_SCORE = ScoreKey("mean_score", "none")
 
 
 class Suites(NamedTuple):
-    """Scores by name. A suite is a group whose members each give one column of a ranking."""
+    """The scores of tasks and groups. A suite is a group whose members are ranked columns."""
 
     selection: Selection
     scores: Mapping[str, TaskScores]
@@ -42,20 +29,20 @@ class Suites(NamedTuple):
         """A task's or group's scores. A suite has no mean unless every column has a score."""
         if (group := self.selection.groups.get(name)) is None:
             return self.scores[name].estimates
-        own = score_group(group, [self.scores[leaf] for leaf in self.selection.leaves(name)])
+        own = _score_group(group, [self.scores[leaf] for leaf in self.selection.leaves(name)])
         if group.config.ranked_by != "mean_score":
             return own
         headlines = [self._headline(column) for column in _suite_columns(group, self.selection)]
         parts = [found[1] for found in headlines if found]
         if len(parts) < len(headlines):
             return own
-        return {MEAN_SCORE: combine(parts, by_size=False), **own}
+        return {_MEAN_SCORE: combine(parts, by_size=False), **own}
 
     def directions(self, group: GroupSpec) -> dict[str, bool | None]:
         if group.config.ranked_by != "mean_score":
             return {}
         tasks = {name: scores.plan.task for name, scores in self.scores.items()}
-        return {MEAN_SCORE.metric: _headline_metric(group.name, self.selection, tasks)[1]}
+        return {_MEAN_SCORE.metric: _headline_metric(group.name, self.selection, tasks)[1]}
 
     def described(self) -> dict[str, Any]:
         """Each suite's columns, with the key of each one's score in the results."""
@@ -111,6 +98,19 @@ def warn_of_missing_metrics(selection: Selection, tasks: Mapping[str, Task]) -> 
             _check_suite(group, selection, tasks)
 
 
+def _score_group(group: GroupSpec, leaves: Sequence[TaskScores]) -> dict[ScoreKey, Estimate]:
+    """Tasks are combined directly, never through subgroups. One without the metric is skipped."""
+    parts: dict[ScoreKey, dict[str, Estimate]] = {}
+    by_size: dict[ScoreKey, bool] = {}
+    for wanted in group.config.aggregate_metric_list:
+        for leaf in leaves:
+            for key, score in leaf.estimates.items():
+                if _covers(wanted, key, leaf) and isinstance(score.value, Real):
+                    parts.setdefault(key, {})[leaf.plan.task.name] = score
+                    by_size.setdefault(key, wanted.weight_by_size)
+    return {key: combine(list(parts[key].values()), by_size=by_size[key]) for key in parts}
+
+
 def _covers(wanted: AggregateMetric, key: ScoreKey, leaf: TaskScores) -> bool:
     """An aggregate also covers what stands in for its metric, or summarises it over draws."""
     metric = leaf.derived_from.get(key.metric, key.metric)
@@ -121,7 +121,7 @@ def _covers(wanted: AggregateMetric, key: ScoreKey, leaf: TaskScores) -> bool:
 
 
 def _suite_columns(suite: GroupSpec, selection: Selection) -> list[str]:
-    """Its members. One that is ranked by win rate has no score, and gives its own columns."""
+    """A suite's members. One that is ranked by win rate has no score, so its columns stand in."""
     columns = []
     for name in suite.children:
         member = selection.groups.get(name)

@@ -137,21 +137,22 @@ def scan_folder(root: Path) -> Scan:
     with suppress(OSError, ValueError, LookupError, TypeError):
         saved = json.loads(cache.read_bytes())
         if saved["fingerprint"] == _fingerprint([*files, *saved["includes"]]):
-            entries = {row[0]: Entry(*row) for row in saved["entries"]}
-            return Scan(entries, saved["unreadable"], [Entry(*row) for row in saved["shadowed"]])
-    reader = FileReader()
-    scan = _read(files, reader)
+            entries, unreadable, shadowed = saved["scan"]
+            named = {name: Entry(*row) for name, row in entries.items()}
+            return Scan(named, unreadable, [Entry(*row) for row in shadowed])
+    scan, reader = Scan({}, {}, []), FileReader()
+    for file in files:
+        try:
+            for entry in _entries_of(reader.read(Path(file))):
+                if scan.entries.setdefault(entry.name, entry) is not entry:
+                    scan.shadowed.append(entry)
+        except ConfigError as error:
+            scan.unreadable[file] = str(error)
     includes = sorted(map(str, {*reader.included, *reader.missing}))
-    saved = {
-        "fingerprint": _fingerprint([*files, *includes]),
-        "includes": includes,
-        "entries": list(scan.entries.values()),
-        "unreadable": scan.unreadable,
-        "shadowed": scan.shadowed,
-    }
+    saved = {"fingerprint": _fingerprint([*files, *includes]), "includes": includes, "scan": scan}
     # Without the cache we are only slower.
-    with suppress(OSError), write_atomically(cache) as file:
-        file.write(json.dumps(saved, default=str).encode())
+    with suppress(OSError), write_atomically(cache) as output:
+        output.write(json.dumps(saved, default=str).encode())
     return scan
 
 
@@ -180,6 +181,15 @@ def find_module(name: str, folders: Sequence[str] | None = None) -> ModuleSpec |
     return find_module(rest, list(spec.submodule_search_locations or ()))
 
 
+def import_plugins(names: Iterable[str]) -> None:
+    """Imports each module or file of `--plugins`. A broken one is named and skipped."""
+    for name in map(str, names):
+        try:
+            _import_plugin(name)
+        except (Exception, SystemExit) as error:
+            notify("plugin_skipped", name=name, error=describe(error))
+
+
 def _fingerprint(files: Iterable[str]) -> str:
     stamps = []
     for file in files:
@@ -187,18 +197,6 @@ def _fingerprint(files: Iterable[str]) -> str:
             status = os.stat(file)  # noqa: PTH116
             stamps.append((file, status.st_mtime_ns, status.st_ctime_ns, status.st_size))
     return hashlib.sha256(ascii((__version__, stamps)).encode()).hexdigest()
-
-
-def _read(files: Iterable[str], reader: FileReader) -> Scan:
-    scan = Scan({}, {}, [])
-    for file in files:
-        try:
-            for entry in _entries_of(reader.read(Path(file))):
-                if scan.entries.setdefault(entry.name, entry) is not entry:
-                    scan.shadowed.append(entry)
-        except ConfigError as error:
-            scan.unreadable[file] = str(error)
-    return scan
 
 
 def _entries_of(settings: Settings) -> Iterator[Entry]:
@@ -255,7 +253,7 @@ def _expose_helpers(roots: Sequence[Path]) -> None:
 
 
 def _forget_shadowed(search_path: Sequence[str]) -> None:
-    """A module that came from another root would answer for its namesake in the first."""
+    """Unloads each module for which an earlier root now has a file of the same name."""
     for name in [name for name in sys.modules if name.startswith(f"{TASKS_PACKAGE}.")]:
         file = getattr(sys.modules[name], "__file__", None)
         relative = "/".join(name.split(".")[2:]) + ".py"
@@ -264,15 +262,6 @@ def _forget_shadowed(search_path: Sequence[str]) -> None:
             del sys.modules[name]
             parent, _, child = name.rpartition(".")
             vars(sys.modules[parent]).pop(child, None)
-
-
-def import_plugins(names: Iterable[str]) -> None:
-    """Each is a module's name or a path. A broken one is named and skipped."""
-    for name in map(str, names):
-        try:
-            _import_plugin(name)
-        except (Exception, SystemExit) as error:
-            notify("plugin_skipped", name=name, error=describe(error))
 
 
 def _import_plugin(name: str) -> None:
@@ -297,7 +286,7 @@ def _import_plugin(name: str) -> None:
 
 
 def _search_last(folder: Path) -> None:
-    """Last, so that no file of the user's replaces an installed module."""
+    """Appends to `sys.path`, so that no file of the user's replaces an installed module."""
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
     invalidate_caches()

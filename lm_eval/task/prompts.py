@@ -141,7 +141,7 @@ def with_images(
 def images_in_order(
     system: str, shots: Sequence[Exchange], last: Exchange
 ) -> tuple[EncodedImage, ...]:
-    """Those of the document's own images that the system text marks come before the shots'."""
+    """The images in the order of their markers: the system text's, the shots', and the rest."""
     early = system.count(IMAGE_MARKER)
     shown = (image for shot in shots for image in shot.images)
     return (*last.images[:early], *shown, *last.images[early:])
@@ -197,7 +197,7 @@ class SampledShots:
         return self._random.sample(allowed, min(self._count, len(allowed)))
 
     def _filled(self, kept: list[int], drawn: list[int], doc: Doc) -> list[int]:
-        """Spares don't come from the generator, so that other documents keep their shots."""
+        """Adds spare shots without the generator, so that other documents keep their shots."""
         start = 0 if self._first_n else Random(str(drawn)).randrange(len(self._positions))
         order = chain(self._positions[start:], self._positions[:start])
         spares = (i for i in order if i not in drawn and self._row(i) != doc)

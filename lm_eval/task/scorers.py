@@ -51,17 +51,14 @@ def caveats_in(values: Mapping[str, Any]) -> tuple[str, ...]:
     return (caveat,) if isinstance(caveat, str) else tuple(caveat)
 
 
-def with_caveat(values: Mapping[str, Any], caveat: str) -> dict[str, Any]:
+def _with_caveat(values: Mapping[str, Any], caveat: str) -> dict[str, Any]:
     return {**values, CAVEAT_KEY: (*caveats_in(values), caveat)}
 
 
 class Scorer:
-    """Scores by the task's `process_results`, or else by its `metric_list`.
+    """Scores by the task's `process_results`, or else by its `metric_list`."""
 
-    `Task` describes the public methods.
-    """
-
-    per_token = False
+    per_token = False  # whether its requests need their `continuation_tokens`
 
     def __init__(self, reader: DocReader) -> None:
         self.reader, self.config = reader, reader.config
@@ -73,12 +70,15 @@ class Scorer:
         self._has_alternatives = isinstance(reader.answer_key(reader.first).target, list)
 
     def response(self, request: Request, reply: Reply) -> Any:
+        """What filters and scorers see of a reply."""
         return reply.value
 
     def choice_scores(self, key: AnswerKey, responses: list[Any]) -> list[float]:
+        """What choices are ranked by, on the scale of log-probabilities."""
         return [float(response[0]) for response in responses[: len(key.choices or ())]]
 
     def missing_target(self, doc: Doc, key: AnswerKey) -> str | None:
+        """Why no reply to this document can be scored, if that is so."""
         check = self.config.doc_to_caveat if self.config.use_prompt else None
         if check and check(doc) == NOT_APPLICABLE:
             return str(Notice(NOT_APPLICABLE))
@@ -89,15 +89,16 @@ class Scorer:
         return None
 
     def score(self, doc: Doc, key: AnswerKey, responses: list[Any]) -> Mapping[str, Any]:
+        """The document's metric values, from one filtered reply for each query."""
         values: Mapping[str, Any]
         if self.config.process_results:
             untied = self._untied(doc, key, responses)
             values = self.config.process_results(doc, untied or responses)
-            values = with_caveat(values, _FAIR_TIES) if untied else values
+            values = _with_caveat(values, _FAIR_TIES) if untied else values
         else:
             values = self._score_by_metrics(doc, key, responses)
         is_text = self.reader.is_list_as_text(doc, key)
-        return with_caveat(values, TARGET_IS_TEXT) if is_text else values
+        return _with_caveat(values, TARGET_IS_TEXT) if is_text else values
 
     def _score_by_metrics(self, doc: Doc, key: AnswerKey, responses: list[Any]) -> dict[str, Any]:
         match self.config.output_type:
@@ -119,7 +120,7 @@ class Scorer:
         fair = {name: CHOICE_METRICS[name](drawn) for name in self.metrics}
         if fair == first_wins:
             return fair
-        return with_caveat(fair if self._corrections.on(_FAIR_TIES) else first_wins, _FAIR_TIES)
+        return _with_caveat(fair if self._corrections.on(_FAIR_TIES) else first_wins, _FAIR_TIES)
 
     def _untied(self, doc: Doc, key: AnswerKey, responses: list[Any]) -> list[Any] | None:
         """The responses with one of the tied best choices just ahead. None without a tie."""
@@ -143,14 +144,14 @@ class Scorer:
                 continue
             references, compared = self._references(key, reply), reply
             if name in _COUNT_WORDS and any(is_unspaced(str(each)) for each in references):
-                values = with_caveat(values, _UNSPACED_WORDS)
+                values = _with_caveat(values, _UNSPACED_WORDS)
                 if self._corrections.on(_UNSPACED_WORDS):
                     references, compared = _spaced(references), _spaced(reply)
             if metric.graded:
                 texts = _as_texts(key)
                 values[name] = metric.compare(texts, reply)
-                if doubt := next(filter(None, map(metric.graded.doubt, texts)), None):
-                    values = with_caveat(values, doubt)
+                if caveat := next(filter(None, map(metric.graded.caveat, texts)), None):
+                    values = _with_caveat(values, caveat)
             elif self._has_alternatives:
                 values[name] = _matches_any(name, metric.compare, references, compared)
             elif isinstance(value := metric.compare(references[0], compared), dict):
@@ -160,13 +161,13 @@ class Scorer:
                 values[name] = value
             is_match = name == "exact_match" and not metric.graded and values.get(name)
             if is_match and _matches_only_nothing(metric.compare, references, reply):
-                values = with_caveat(values, _NO_EMPTY_MATCH)
+                values = _with_caveat(values, _NO_EMPTY_MATCH)
                 values[name] = 0.0 if self._corrections.on(_NO_EMPTY_MATCH) else values[name]
         return values
 
     def _references(self, key: AnswerKey, reply: Any) -> list[Any]:
-        if key.choices and key.golds:
-            return [key.choices[gold] for gold in key.golds]
+        if key.golds:
+            return _as_texts(key)
         if self._has_alternatives:
             return key.target if isinstance(key.target, list) else [key.target]
         # A filter may have made a number of the reply.

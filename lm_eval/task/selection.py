@@ -11,14 +11,7 @@ from typing import Any
 import numpy as np
 
 from lm_eval.config import parse_settings
-from lm_eval.config.loader import (
-    ConfigError,
-    FileReader,
-    Problem,
-    Settings,
-    Source,
-    members,
-)
+from lm_eval.config.loader import ConfigError, FileReader, Problem, Settings, Source, members
 from lm_eval.config.run import RunConfig, TaskOptions
 from lm_eval.config.task import GroupConfig
 from lm_eval.core.errors import UsageError

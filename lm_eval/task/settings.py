@@ -95,7 +95,7 @@ def import_functions(value: Any, metadata: Mapping[str, Any]) -> Any:
 
 
 def check_confinement(config: TaskConfig, run: RunConfig) -> None:
-    """A model's code runs in our sandbox, or with the user's leave to run it without one."""
+    """A model's code runs in our sandbox, unless the user allows it to run without one."""
     if not config.unsafe_code:
         return
     scorers = [config.process_results, *(entry.metric for entry in config.metric_list or ())]
@@ -194,7 +194,7 @@ def _without_corrections(
 
 
 def _check_allowed(spec: TaskSpec, run: RunConfig, *, unsafe: bool) -> None:
-    """This comes before anything of the task's is imported."""
+    """Call this before any of the task's code is imported."""
     if unsafe and not (run.confirm_run_unsafe_code or run.dry_run):
         raise UsageError(
             f"{spec.name} runs code that the model wrote. Allow it with --confirm_run_unsafe_code."

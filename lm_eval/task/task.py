@@ -1,59 +1,32 @@
 """A task is its documents, a prompt format and a scorer."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from copy import copy
 from functools import cache, partial
-from typing import Any
 
 from lm_eval.config.loader import Source
 from lm_eval.config.run import RunConfig
 from lm_eval.config.task import TaskConfig
-from lm_eval.core.records import IMAGE_MARKER, Chat, Doc, Reply, Request
+from lm_eval.core.records import IMAGE_MARKER, Chat, Doc
 from lm_eval.data.conversations import TOOL
-from lm_eval.data.splits import CSV_AS_WRITTEN, Split, take_rows
+from lm_eval.data.splits import CSV_AS_WRITTEN, take_rows
 from lm_eval.scoring.metrics import Metric
+from lm_eval.task import formats, prompts, scorers
 from lm_eval.task.documents import Documents
-from lm_eval.task.formats import (
-    CalibratedFormat,
-    JointFormat,
-    LetterFormat,
-    PromptFormat,
-    SeparateFormat,
-    asks_as_letters,
-    choice_form,
-    is_chat,
-)
-from lm_eval.task.prompts import (
-    Exchange,
-    PromptStyle,
-    Question,
-    SampledShots,
-    SharedShots,
-    assemble,
-    images_in_order,
-    in_conversation,
-    with_images,
-)
+from lm_eval.task.prompts import Exchange, PromptStyle, Question, SampledShots, SharedShots
 from lm_eval.task.reader import AnswerKey, DocReader, ImageReader, last_user_turn
-from lm_eval.task.scorers import (
-    CalibratedScorer,
-    JointScorer,
-    LetterScorer,
-    Scorer,
-    SeparateScorer,
-)
 
-# Takes a document, or a perturbed copy and its original.
+# Takes a document, or a perturbed copy and the original whose shots it gets.
 PromptBuilder = Callable[..., Question]
 
 _USES_TOOLS = "the conversation holds a tool call, and tool calls are not scored"
 # By the way in which choices are asked. None is the way that `output_type` implies.
-_FORMS: Mapping[str | None, tuple[type[PromptFormat], type[Scorer]]] = {
-    None: (PromptFormat, Scorer),
-    "letters": (LetterFormat, LetterScorer),
-    "joint": (JointFormat, JointScorer),
-    "separate": (SeparateFormat, SeparateScorer),
-    "calibrated": (CalibratedFormat, CalibratedScorer),
+_FORMS: Mapping[str | None, tuple[type[formats.PromptFormat], type[scorers.Scorer]]] = {
+    None: (formats.PromptFormat, scorers.Scorer),
+    "letters": (formats.LetterFormat, scorers.LetterScorer),
+    "joint": (formats.JointFormat, scorers.JointScorer),
+    "separate": (formats.SeparateFormat, scorers.SeparateScorer),
+    "calibrated": (formats.CalibratedFormat, scorers.CalibratedScorer),
 }
 
 
@@ -64,17 +37,24 @@ class Task:
         self, config: TaskConfig, source: Source, documents: Documents, *, as_letters: bool = False
     ) -> None:
         self.config, self.source, self.splits = config, source, documents
-        self.name = config.task
-        [first] = take_rows(documents.evaluated, [0])
-        format_class, scorer_class = _FORMS["letters" if as_letters else choice_form(config)]
+        self.name, self.documents = config.task, documents.evaluated
+        [first] = take_rows(self.documents, [0])
+        format_class, scorer_class = _FORMS[
+            "letters" if as_letters else formats.choice_form(config)
+        ]
         self.reader = DocReader(config, source, first)
         self.format = format_class(self.reader)
-        self.scorer = scorer_class(self.reader)
+        scorer = self.scorer = scorer_class(self.reader)
         self.reader.refuse_misspelt_columns()
-        self.metrics, self.pipelines = self.scorer.metrics, self.scorer.pipelines
+        # A run reaches the reader and the scorer through these.
+        self.answer_key, self.missing_target = self.reader.answer_key, scorer.missing_target
+        self.metrics, self.pipelines = scorer.metrics, scorer.pipelines
+        self.response, self.scores_per_token = scorer.response, scorer.per_token
+        self.score, self.choice_scores = scorer.score, scorer.choice_scores
         # For each correction: this task with it switched, and the keys that this changes. The
         # correction touches the documents on which the two tasks differ.
         self.switched: Mapping[str, tuple[Task, frozenset[str]]] = {}
+        self.allows_trials = config._build_task is None
         self.trial = 0  # counted from 0; each trial has other shots
         # A task that is written in Python may set these two.
         self.own_prompt_builder: Callable[[PromptStyle], PromptBuilder] | None = None
@@ -82,22 +62,8 @@ class Task:
         self._shot_labels = cache(self._read_shot_labels)
 
     @property
-    def documents(self) -> Split:
-        """The whole evaluated split."""
-        return self.splits.evaluated
-
-    @property
     def builds_own_requests(self) -> bool:
         return self.own_prompt_builder is not None
-
-    @property
-    def allows_trials(self) -> bool:
-        return self.config._build_task is None
-
-    @property
-    def scores_per_token(self) -> bool:
-        """Whether its requests need their `continuation_tokens`."""
-        return self.scorer.per_token
 
     def in_trial(self, trial: int) -> "Task":
         task = copy(self)
@@ -106,15 +72,11 @@ class Task:
 
     def prompt_style(self, run: RunConfig) -> PromptStyle:
         multiturn = run.fewshot_as_multiturn is not False
-        chat = is_chat(self.config, run)
+        chat = formats.is_chat(self.config, run)
         return PromptStyle(run.system_instruction, chat, multiturn, run.seed.fewshot)
 
-    def build_prompts(self, docs: Iterable[Doc], style: PromptStyle) -> Iterator[Question]:
-        """Each document's question, in order. Its shots depend on the documents before it."""
-        yield from map(self.prompt_builder(style), docs)
-
     def prompt_builder(self, style: PromptStyle) -> PromptBuilder:
-        """One pass over the documents, as a function. A copy gets the shots of its original."""
+        """A function to call on each document in order, since shots depend on that order."""
         if self.own_prompt_builder:
             return self.own_prompt_builder(style)
         images = ImageReader(self.reader) if self.config.doc_to_image else None
@@ -123,7 +85,7 @@ class Task:
     def shots(
         self, seed: int | None, images: ImageReader | None = None
     ) -> SampledShots | SharedShots:
-        """For one pass over the documents. Shared shots follow the trial alone, not the seed."""
+        """The shots for one pass over the documents. HELM's depend on the trial, not the seed."""
         render = partial(self._example_with_images, images) if images else self.format.example
         if self.config.adaptation:
             return SharedShots(self.config, self.splits, render, self._shot_labels, self.trial)
@@ -145,25 +107,6 @@ class Task:
         # A chat template replaces the markers.
         return max(endings[0].question.split(IMAGE_MARKER), key=len) if endings else ""
 
-    def answer_key(self, doc: Doc) -> AnswerKey:
-        return self.reader.answer_key(doc)
-
-    def missing_target(self, doc: Doc, key: AnswerKey) -> str | None:
-        """Why no reply to this document can be scored, if that is so."""
-        return self.scorer.missing_target(doc, key)
-
-    def response(self, request: Request, reply: Reply) -> Any:
-        """What filters and scorers see of a reply."""
-        return self.scorer.response(request, reply)
-
-    def score(self, doc: Doc, key: AnswerKey, responses: list[Any]) -> Mapping[str, Any]:
-        """The document's metric values, from one filtered reply for each query."""
-        return self.scorer.score(doc, key, responses)
-
-    def choice_scores(self, key: AnswerKey, responses: list[Any]) -> list[float]:
-        """What a multiple_choice task ranks its choices by, on the scale of log-probabilities."""
-        return self.scorer.choice_scores(key, responses)
-
     def metric(self, name: str) -> Metric:
         """How to aggregate a value that `score` gave. One that isn't listed is averaged."""
         return self.metrics.get(name) or self.scorer.parts.get(name) or Metric()
@@ -183,16 +126,19 @@ class Task:
         if images:
             own = images.read(doc, "image")
             with self.source.blame("doc_to_image"):
-                endings = [with_images(ending, own, system, "the prompt") for ending in endings]
-        contexts = [assemble(system, examples, ending, style) for ending in endings]
+                endings = [
+                    prompts.with_images(ending, own, system, "the prompt") for ending in endings
+                ]
+        contexts = [prompts.assemble(system, examples, ending, style) for ending in endings]
         chat = self.reader.conversation(doc)
         uses_tools = any(turn.role == TOOL for turn in chat) if chat else False
         if chat and not uses_tools:  # a chat template might refuse a tool's turns
-            contexts = [in_conversation(chat, c, self.config.fewshot_delimiter) for c in contexts]
+            delimiter = self.config.fewshot_delimiter
+            contexts = [prompts.in_conversation(chat, each, delimiter) for each in contexts]
         queries = self.format.queries(doc, key, contexts, style)
         queries, of_spaces = self.format.with_single_spaces(queries, examples)
         caveats = [*caveats, *of_spaces, *self._caveats(doc, key)]
-        shown = images_in_order(system, examples, endings[0]) if images else ()
+        shown = prompts.images_in_order(system, examples, endings[0]) if images else ()
         return Question(key, queries, caveats, shown, _USES_TOOLS if uses_tools else None)
 
     def _caveats(self, doc: Doc, key: AnswerKey) -> Iterator[str]:
@@ -207,7 +153,7 @@ class Task:
     def _example_with_images(self, images: ImageReader, doc: Doc) -> Exchange:
         own, example = images.read(doc, "a worked example's image"), self.format.example(doc)
         with self.source.blame("doc_to_image"):
-            return with_images(example, own, "", "a worked example")
+            return prompts.with_images(example, own, "", "a worked example")
 
     def _read_shot_labels(self) -> list[str]:
         pool = self.splits.shot_pool
@@ -219,7 +165,7 @@ def build_task(config: TaskConfig, source: Source, documents: Documents, run: Ru
 
     def build(config: TaskConfig) -> Task:
         make: Callable[..., Task] = config._build_task or Task
-        return make(config, source, documents, as_letters=asks_as_letters(config, run))
+        return make(config, source, documents, as_letters=formats.asks_as_letters(config, run))
 
     task = build(config)
     task.switched = {name: (build(other), keys) for name, (other, keys) in config._switched.items()}

@@ -46,7 +46,7 @@ class Report:
 
     @contextmanager
     def checking(self, name: str | None = None) -> Iterator[Findings]:
-        """Files what the block finds, or is refused with, under this task's name."""
+        """Adds what the block finds or raises to the report, under this task's name."""
         findings = Findings()
         with findings.collect():
             yield findings
@@ -226,7 +226,7 @@ def _stray_files(folder: Path, scan: Scan) -> Iterator[Problem]:
 
 @contextmanager
 def _muted() -> Iterator[None]:
-    """Keeps back the notices whose content the report has, with its file and line."""
+    """Hides the notices that the report gives anyway, there with a file and a line."""
 
     def is_shown(record: logging.LogRecord) -> bool:
         return vars(record)["notice"].code not in _IN_THE_REPORT

@@ -57,7 +57,7 @@ class Findings:
 
     @contextmanager
     def collect(self, source: Source | None = None, key: Key = ()) -> Iterator[None]:
-        """Notes what the block is refused with, and goes on. With a key, any error is its fault."""
+        """Records the block's `UsageError`, and goes on. With a key, any error is blamed on it."""
         try:
             with source.blame(key) if source else nullcontext():
                 yield
@@ -96,12 +96,11 @@ class WrittenTask:
             if key not in self.broken:
                 findings.errors.append(source.problem(key, cause))
         for key in TEMPLATE_KEYS:
-            for section, steps in (
-                (config, [key]),
-                (config.fewshot_config, ["fewshot_config", key]),
-            ):
-                with findings.collect():
-                    DocField(getattr(section, key, None), (), source, steps)
+            with findings.collect():
+                DocField(getattr(config, key), (), source, key)
+            of_shots = getattr(config.fewshot_config, key, None)
+            with findings.collect():
+                DocField(of_shots, (), source, ("fewshot_config", key))
         if config.output_type == "generate_until" and "output_type" not in self.broken:
             with findings.collect(source, "generation_kwargs"):
                 Generation.from_kwargs(config.generation_kwargs or {})

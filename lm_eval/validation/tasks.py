@@ -48,7 +48,7 @@ class TaskChecker:
 
     def check(self, spec: TaskSpec, findings: Findings) -> tuple[Reported | None, TaskPlan | None]:
         """Returns what the task would report, and its plan, as far as they could be made."""
-        if "class" in spec.settings.values:  # its keys are its own affair
+        if "class" in spec.settings.values:  # it may have any keys
             self._functions.check(spec.settings, findings)
             plan = self._check_data(spec, None, findings)
             return Reported.by(plan.task) if plan else None, plan
@@ -127,7 +127,7 @@ class TaskChecker:
 
 
 def _check_plan(plan: TaskPlan, findings: Findings) -> None:
-    """What a run would only warn of, or not mention."""
+    """Finds what a run would only warn of, or not mention."""
     config, source = plan.task.config, plan.task.source
     for caveat, doc_ids in plan.samples.caveats.items():
         if caveat not in (*CORRECTIONS, BAD_TARGET, KNOWN_BAD_TARGET, NULL_TARGET):

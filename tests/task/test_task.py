@@ -40,7 +40,7 @@ def test_documents_are_read_only_as_their_prompts_are_wanted():
     task, _ = build(num_fewshot=0)
     numbers = count()
     endless = ({"q": f"q{i}", "a": "a"} for i in numbers)
-    questions = task.build_prompts(endless, task.prompt_style(RunConfig()))
+    questions = map(task.prompt_builder(task.prompt_style(RunConfig())), endless)
     assert prompts(islice(questions, 2)) == ["q0", "q1"]
     assert next(numbers) == 2
 
@@ -50,14 +50,16 @@ def test_a_second_pass_gives_the_same_prompts(keys):
     task, _ = build(**keys)
     style = task.prompt_style(RunConfig())
     assert task.builds_own_requests == bool(keys)
-    assert prompts(task.build_prompts(ROWS, style)) == prompts(task.build_prompts(ROWS, style))
+    assert prompts(map(task.prompt_builder(style), ROWS)) == prompts(
+        map(task.prompt_builder(style), ROWS)
+    )
 
 
 def test_a_copy_gets_the_shots_of_its_original():
     task, _ = build()
     style = task.prompt_style(RunConfig())
     copies = [{**row, "q": row["q"] + "?"} for row in ROWS]
-    originals = prompts(task.build_prompts(ROWS, style))
+    originals = prompts(map(task.prompt_builder(style), ROWS))
     assert prompts(map(task.prompt_builder(style), copies, ROWS)) == [p + "?" for p in originals]
 
 
