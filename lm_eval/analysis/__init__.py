@@ -1,6 +1,6 @@
 """Saved runs as an analysis sees them: labelled, and with their documents paired.
 
-A document's text stays on disk until it is asked for.
+A document's text stays on disk until it is asked for. `analyse` puts the other modules together.
 """
 
 import math
@@ -8,9 +8,9 @@ from collections import Counter, deque
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, cast
-from weakref import WeakKeyDictionary
 
 from lm_eval.core.errors import UsageError
 from lm_eval.core.format import printable, some_of
@@ -19,8 +19,6 @@ from lm_eval.results.read import SHAPE_ERRORS, SavedRun, find_runs, finite, map_
 from lm_eval.results.schema import ReplyRecord, Results, SampleRecord, Trait, has_trait
 from lm_eval.results.write import sha256, to_json
 from lm_eval.task.scores import ScoreKey
-
-_documents: WeakKeyDictionary[SavedRun, dict[str, list["Document"]]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, slots=True)
@@ -151,22 +149,11 @@ def questions_of(run: SavedRun, task: str) -> Collection[str]:
     return {pool} if pool else {document.identity for document in documents_of(run, task)}
 
 
+@cache
 def documents_of(run: SavedRun, task: str) -> list[Document]:
     """In the order in which they were asked. Empty if the run kept no samples of the task."""
-    known = _documents.setdefault(run, {})
-    if task in run.samples and task not in known:
-        documents = _read_documents(run, task)
-        expected = int(finite(run.summary["results"].get(task, {}).get("sample_len")) or 1)
-        if len(documents) < expected:
-            raise UsageError(
-                f"{run.samples[task]} holds {len(documents):,} of the run's {expected:,} "
-                "documents, so it was cut short. Copy it again."
-            )
-        known[task] = documents
-    return known.get(task, [])
-
-
-def _read_documents(run: SavedRun, task: str) -> list[Document]:
+    if task not in run.samples:
+        return []
     documents: dict[int, Document] = {}
     path, keys, copies = run.samples[task], run.scores(task), Counter[str]()
     # A table's logged answer is the model's, so it is no part of the question.
@@ -185,6 +172,12 @@ def _read_documents(run: SavedRun, task: str) -> list[Document]:
         )
 
     deque(map_samples(path, add), maxlen=0)
+    expected = int(finite(run.summary["results"].get(task, {}).get("sample_len")) or 1)
+    if len(documents) < expected:
+        raise UsageError(
+            f"{path} holds {len(documents):,} of the run's {expected:,} documents, so it was cut "
+            "short. Copy it again."
+        )
     return list(documents.values())
 
 

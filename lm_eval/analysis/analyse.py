@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations, zip_longest
+from os.path import commonprefix
 from typing import Any, Literal
 
 from lm_eval.analysis import documents_of, prompts_of, questions_of
@@ -53,6 +54,7 @@ _IGNORED_TASK_KEYS = {
 }
 # Upstream words its other keys in its own way, even for the same task.
 _PORTABLE_TASK_KEYS = {"output_type", "repeats"}
+_MAY_HOLD_TEXT = ("doc_to", "fewshot_config", "description", "rubrics")
 _COUNTS: Mapping[str, Literal["truncated_prompts", "cut_off_replies"]] = {
     "truncated prompts": "truncated_prompts",
     "cut-off replies": "cut_off_replies",
@@ -333,9 +335,7 @@ def _differing_settings(runs: Sequence[SavedRun], tasks: Sequence[str]) -> list[
         withholds = any(run.withholds_text(task) for run in having)
         settings = {run.label: _task_settings(run, task, is_mixed) for run in having}
         for name, values in _differing(settings):
-            if withholds and name.startswith(
-                ("doc_to", "fewshot_config", "description", "rubrics")
-            ):
+            if withholds and name.startswith(_MAY_HOLD_TEXT):
                 values = dict.fromkeys(values, "withheld")
             by_values.setdefault((name, tuple(values.items())), []).append(task)
     found += [Setting(n, tuple(where), dict(v)) for (n, v), where in by_values.items()]
@@ -419,7 +419,8 @@ def _differing(settings: Mapping[str, Mapping[str, Any]]) -> Iterator[tuple[str,
         if len(set(texts.values())) > 1:
             # Long values are cut around where they part, or they would look the same.
             is_long = max(map(len, texts.values())) > _LONGEST_VALUE
-            start = max(0, _shared_length(list(texts.values())) - 20) if is_long else 0
+            shared = commonprefix([*texts.values()])  # noqa: RUF071
+            start = max(0, len(shared) - 20) if is_long else 0
             yield name, {k: _cut(text, start, start + _LONGEST_VALUE) for k, text in texts.items()}
 
 
@@ -432,11 +433,6 @@ def _as_text(value: Any) -> str:
     if all(isinstance(i, str) and i.isprintable() and i == i.strip() for i in items):
         return ", ".join(items)
     return json.dumps(value, ensure_ascii=False, sort_keys=True)
-
-
-def _shared_length(texts: Sequence[str]) -> int:
-    parting = (i for i, letters in enumerate(zip(*texts, strict=False)) if len(set(letters)) > 1)
-    return next(parting, min(map(len, texts)))
 
 
 def _cut(text: str, start: int, end: int) -> str:
@@ -453,7 +449,7 @@ def _first_differing_prompt(pair: Pairing, tasks: Sequence[str]) -> PromptDiffer
     texts = next((texts for texts in asked if texts[0] != texts[1]), None)
     if texts is None:  # only its images differ
         return None
-    position = _shared_length(texts)
+    position = len(commonprefix(texts))  # noqa: RUF071
     one, other = (_cut(text, max(0, position - _CONTEXT), position + _CONTEXT) for text in texts)
     return PromptDifference(
         a=pair.runs[0].label,

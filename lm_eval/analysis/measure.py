@@ -11,9 +11,8 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, cast
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -377,21 +376,12 @@ class _Series:
     values: Array | None  # if the score is their mean
 
 
-_series: WeakKeyDictionary[SavedRun, dict[tuple[str, ScoreKey], _Series | None]] = (
-    WeakKeyDictionary()
-)
-
-
+@cache
 def _series_of(run: SavedRun, task: str, key: ScoreKey) -> _Series | None:
-    """None without samples, or if only the task's own code can compute the score."""
-    known = _series.setdefault(run, {})
-    if (task, key) not in known:
-        known[task, key] = _find_series(run, task, key)
-    return known[task, key]
+    """None without samples, or if only the task's own code can compute the score.
 
-
-def _find_series(run: SavedRun, task: str, key: ScoreKey) -> _Series | None:
-    """A results file's code is never run. An aggregation is used if it gives the same score."""
+    A results file's code is never run. An aggregation is used if it gives the same score.
+    """
     by_id = {
         d.doc_id: d.values[key] for d in documents_of(run, task) if _is_value(d.values.get(key))
     }

@@ -119,6 +119,17 @@ class Parser(argparse.ArgumentParser):
             help="A name, a results file, or a folder: its newest run of each model.",
         )
 
+    def add_outputs(self) -> None:
+        self.add_argument(
+            "--output",
+            "-o",
+            action="append",
+            default=[],
+            type=_output_file,
+            metavar="FILE",
+            help="Also write a .json, .csv or .md file; may be repeated.",
+        )
+
     def add_run_options(self, only: Collection[str] | None = None) -> None:
         """A flag that is not given is left out of the result, so a config file can supply it."""
         from lm_eval.config.run import options
@@ -142,6 +153,12 @@ class Parser(argparse.ArgumentParser):
             topics[option.topic].add_argument(
                 *flags, default=argparse.SUPPRESS, help=option.help, **shape
             )
+
+
+def _output_file(text: str) -> Path:
+    if (path := Path(text).expanduser()).suffix.lower() not in (".json", ".csv", ".md"):
+        raise UsageError(f"--output {path}: the name must end in .json, .csv, .md.")
+    return path
 
 
 def _set_up_output() -> None:

@@ -13,9 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 from lm_eval.cli import Parser, print_table, print_text, save_text
 from lm_eval.cli.run import read_run_config
-from lm_eval.config.loader import Settings
 from lm_eval.core.errors import ExitStatus, UsageError, did_you_mean
-from lm_eval.core.format import count
+from lm_eval.core.format import count, dollars
 from lm_eval.core.notices import notify
 from lm_eval.results.table import Table, as_csv, as_markdown, markdown_text
 
@@ -113,7 +112,7 @@ def _serve(arguments: Sequence[str]) -> int:
 
 def _judge(arguments: Sequence[str]) -> int:
     flags = _judge_parser().parse(arguments)
-    run = read_run_config({key: flags[key] for key in flags.keys() & _JUDGE_OPTIONS}, Settings({}))
+    run = read_run_config({key: flags[key] for key in flags.keys() & _JUDGE_OPTIONS})
     if not run.judges:
         raise UsageError("Say which model votes: --judge BACKEND --judge_args KEY=VALUE,...")
     if flags["limit"] is not None and flags["limit"] < 1:
@@ -152,10 +151,8 @@ def _judge(arguments: Sequence[str]) -> int:
 
 def _rate(arguments: Sequence[str]) -> int:
     flags = _rate_parser().parse(arguments)
-    inputs, outputs = ([Path(p).expanduser() for p in flags[k] or ()] for k in ("votes", "output"))
+    inputs, outputs = [Path(p).expanduser() for p in flags["votes"]], flags["output"]
     for path in outputs:
-        if path.suffix.lower() not in _FORMATS:
-            raise UsageError(f"--output {path}: the name must end in {', '.join(_FORMATS)}.")
         if path.resolve() in (votes.resolve() for votes in inputs):
             raise UsageError(f"--output {path} holds the votes. Choose another name.")
 
@@ -230,7 +227,6 @@ def _judge_parser() -> Parser:
 
 def _preview(judge: "ModelClient", pairs: Sequence["Pair"], criterion: str | None) -> None:
     from lm_eval.arena.pairs import judge_requests
-    from lm_eval.core.format import dollars
 
     requests = judge_requests(pairs, criterion)
     judge.check(requests)
@@ -248,7 +244,6 @@ def _collect(
     """Whether every pair got a vote."""
     from lm_eval.arena import judge_notices
     from lm_eval.arena.pairs import poll
-    from lm_eval.core.format import dollars
 
     result = poll(judge, pairs, criterion)
     file.add(*result.votes)
@@ -288,13 +283,7 @@ def _rate_parser() -> Parser:
     parser.add_argument(
         "--votes_by", metavar="VOTER", help="Only the votes of: people, models, or a named judge."
     )
-    parser.add_argument(
-        "--output",
-        "-o",
-        action="append",
-        metavar="FILE",
-        help="Also write a .json, .csv or .md file; may be repeated.",
-    )
+    parser.add_outputs()
     tables = parser.add_argument_group("reading a table")
     for name, (value, text) in _TABLE_FLAGS.items():
         tables.add_argument(f"--{name}", metavar=value, help=f"{text} Default: detected.")

@@ -35,11 +35,9 @@ def compare_main(arguments: Sequence[str]) -> int:
     from lm_eval.report.text import FORMATS
 
     tolerances = [GateTolerance.parse(text) for text in flags["tolerance"] or ()]
-    options, outputs = _options(flags), [Path(p).expanduser() for p in flags["output"] or ()]
+    options, outputs = _options(flags), flags["output"]
     runs, baseline = _load(flags["runs"], flags["baseline"])
     for path in outputs:
-        if path.suffix.lower() not in FORMATS:
-            raise UsageError(f"--output {path}: the name must end in {', '.join(FORMATS)}.")
         if any(path.resolve() == run.path for run in runs):
             raise UsageError(f"--output {path} is one of the runs. Choose another name.")
     if len(runs) < 2 and not options.limits.are_set:
@@ -91,13 +89,7 @@ def _compare_parser() -> Parser:
         action="store_true",
         help="Show every pair of runs, metric and setting, and not only the decision.",
     )
-    parser.add_argument(
-        "--output",
-        "-o",
-        action="append",
-        metavar="FILE",
-        help="Also write a .json, .csv or .md file; may be repeated.",
-    )
+    parser.add_outputs()
     _add_shared_flags(parser)
     gate = parser.add_argument_group("a gate for CI")
     gate.add_argument("--baseline", metavar="RUN", help="Compare each run with this one only.")

@@ -1,30 +1,33 @@
-"""Runs a list of models in turn, and prints what `run` and `rescore` found."""
+"""What `run` and `rescore` do once their flags are read, and what they print."""
 
 import gc
 import logging
 import os
 import shlex
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
 from lm_eval.cli import print_table, print_text
-from lm_eval.config.loader import ConfigError
-from lm_eval.config.run import RunConfig
+from lm_eval.cli.own_data import with_data_task
+from lm_eval.config.loader import ConfigError, Settings, Source
+from lm_eval.config.run import RunConfig, candidate_runs
 from lm_eval.core.backend import Backend
 from lm_eval.core.errors import EvalError, ExitStatus, UsageError
 from lm_eval.core.format import count, dollars
 from lm_eval.core.notices import Notice, notify
 from lm_eval.core.secrets import without_secrets
-from lm_eval.distributed import check_model
+from lm_eval.distributed import check_model, ranks_of_command
+from lm_eval.distributed.ranks import Ranks
+from lm_eval.extensions import extensions_for
 from lm_eval.holistic.extension import holistic_notices
 from lm_eval.holistic.trials import trial_notices
 from lm_eval.judging.figures import judging_notices
 from lm_eval.models import MODELS
 from lm_eval.models.loading import create_backend, launched
-from lm_eval.results.read import RunRecord, discard_run, find_run, remember_run
+from lm_eval.results.read import RunRecord, SavedRun, discard_run, find_run, remember_run
 from lm_eval.results.remarks import (
     correction_notices,
     execution_notices,
@@ -34,133 +37,79 @@ from lm_eval.results.remarks import (
 )
 from lm_eval.results.schema import Results
 from lm_eval.results.table import Table, leaderboard_table, score_table
-from lm_eval.results.write import folder_name, to_json
+from lm_eval.results.write import RunFiles, folder_name, to_json
 from lm_eval.runner.journal import claim, delete, fingerprint
 from lm_eval.runner.preflight import TaskPreview
+from lm_eval.runner.rescore import preview_rescoring, rescore
+from lm_eval.runner.run import preview_evaluation, run_evaluation
 from lm_eval.task.index import TaskIndex
+from lm_eval.task.plugins import import_plugins
+from lm_eval.task.selection import select
+from lm_eval.uploads import check_uploads, upload
 
 log = logging.getLogger(__name__)
 
 _PROMPTS_SHOWN = 3
-
-
-def report_run(results: Results, run: RunConfig, path: Path) -> ExitStatus:
-    """List a saved run for `ls runs`, and print its tables and notices."""
-    list_run(results, run, path)
-    if run.show_config:
-        print_text(to_json(results, indent=True))
-    print_text(_headline(results))
-    print_table(score_table(results))
-    if "groups" in results:
-        print_table(score_table(results, "groups"))
-    if "leaderboard_scores" in results:
-        incomplete = "" if results["complete"] else " (incomplete)"
-        print_text(f"Normalised leaderboard scores{incomplete}:\n")
-        print_table(leaderboard_table(results["leaderboard_scores"]))
-    for each in _notices(results):
-        each.show()
-    log.info("Saved %s", path)
-    if results["complete"]:
-        return ExitStatus.COMPLETE
-    log.error("%s", explain_failures(results))
-    return ExitStatus.INCOMPLETE
-
-
-def _notices(results: Results) -> Iterator[Notice]:
-    if "rescored" not in results:
-        yield from usage_notices(results["usage"])
-        yield from execution_notices(results["execution"])
-    yield from correction_notices(results)
-    yield from trial_notices(results)
-
-    yield from judging_notices(results)
-
-    yield from holistic_notices(results)
-
-    yield from score_warnings(results)
-
-
-def list_run(results: Results, run: RunConfig, path: Path) -> None:
-    remember_run(
-        RunRecord(
-            name=run.name or time.strftime("%Y%m%d-%H%M%S"),
-            date=time.time(),
-            model=str(results["model_name"]),
-            complete=results["complete"],
-            results_file=str(path),
-            tasks=[_findable(task, run) for task in run.tasks],
-            include_path=[str(Path(folder).expanduser().resolve()) for folder in run.include_path],
-        )
-    )
-
-
-def _findable(task: Any, run: RunConfig) -> Any:
-    """A task as it was given, in a form that means the same in another working folder."""
-    if isinstance(task, Mapping):
-        return without_secrets(task)
-    path = Path(task).expanduser()
-    # A known name beats a folder of that name.
-    is_folder = path.is_dir() and not TaskIndex(run.include_path).knows(task)
-    is_path = is_folder or path.suffix.lower() in (".yaml", ".yml")
-    return str(path.resolve()) if is_path else task
-
-
-def _headline(summary: Mapping[str, Any]) -> str:
-    config = summary.get("config", {})
-    settings = "".join(
-        f", {key}: {config[key]}" for key in ("gen_kwargs", "limit") if config.get(key)
-    )
-    return f"{config.get('model', 'unknown model')} ({config.get('model_args', {})}){settings}"
-
-
-def report_preview(tasks: Sequence[TaskPreview]) -> None:
-    for task in tasks[:_PROMPTS_SHOWN]:
-        print_text(f"--- The first prompt of {task.task} ---\n{task.first_prompt}\n")
-    if len(tasks) > _PROMPTS_SHOWN:
-        print_text("--write_out shows every task's first prompt.\n")
-    is_counted = all(task.tokens_are_counted for task in tasks)
-    header = ["Task", "Documents", "Requests", "Tokens in" if is_counted else "Most tokens in"]
-    header += ["Most tokens out", "Most cost"]
-    rows = [_preview_row(task.task, [task]) for task in tasks]
-    total = _preview_row("Total", tasks)
-    print_table(Table(header, [*rows, total] if len(rows) > 1 else rows, header[1:]))
-    if not is_counted:
-        print_text("Tokens in are a loose bound: text with no tokenizer counts one a byte.")
-    requests = count(sum(task.requests for task in tasks), "request")
-    if any(task.max_tokens_out is None for task in tasks):
-        bill = "max_gen_toks=auto sets no bound on the bill"
-    elif any(task.max_cost is None for task in tasks):
-        bill = "no price is known (for an API, give price_in and price_out in its arguments)"
-    else:
-        bill = f"at most {total[-1]}"
-    print_text(f"Dry run: {requests}, {bill}. Nothing was sent.")
-
-
-def _preview_row(label: str, tasks: Sequence[TaskPreview]) -> list[str]:
-    def total(column: str) -> Any:
-        values = [getattr(task, column) for task in tasks]
-        return None if None in values else sum(values)
-
-    counts = map(total, ("documents", "requests", "tokens_in", "max_tokens_out"))
-    cost = total("max_cost")
-    cells = ["unknown" if number is None else f"{number:,}" for number in counts]
-    return [label, *cells, "unknown" if cost is None else dollars(cost)]
-
-
 _WORST_FIRST = (ExitStatus.BAD_USAGE, ExitStatus.FAILED, ExitStatus.INCOMPLETE)
 _FINDINGS = ("results", "task_hashes", "configs", "judging", "step")
 
 
-def run_candidates(
-    runs: Sequence[RunConfig], config_file: Path, evaluate: Callable[[RunConfig], ExitStatus]
+def evaluate(run: RunConfig, from_file: Settings, listed_in: Source) -> ExitStatus:
+    """Run one model, or each of the config file's `models` in turn."""
+    import_plugins(run.plugins)
+    if (config_file := from_file.source.path) and "models" in from_file.values:
+        listed = Settings({"models": from_file.values["models"]}, from_file.source)
+        return _run_candidates(candidate_runs(listed, run), config_file, listed_in)
+    run = with_data_task(run)
+    with ranks_of_command(run) as ranks:
+        if ranks is None or ranks.leads:
+            return _run_one(run, listed_in, ranks)
+        ranks.serve(run, None)
+    return ExitStatus.COMPLETE
+
+
+def rescore_run(
+    saved: SavedRun, run: RunConfig, *, reload_data: bool, names_are_trusted: bool
 ) -> ExitStatus:
+    import_plugins(run.plugins)
+    index = TaskIndex(run.include_path)
+    # Selection would also take a name for a file, a folder or a pattern.
+    for name in () if names_are_trusted else run.tasks:
+        if Path(name).suffix.lower() in (".yaml", ".yml") or not index.knows(name):
+            raise UsageError(
+                f"{index.explain_unknown(name)} Say which task it is, with --tasks or "
+                "--include_path."
+            )
+    job = saved, select(run.tasks, index), run, extensions_for(run)
+    if run.dry_run:
+        return _report_preview(preview_rescoring(*job, reload_data=reload_data))
+    files = RunFiles(run.output_path, run.name, run.step)
+    return _report_run(rescore(*job, files, reload_data=reload_data), run, files.path)
+
+
+def _run_one(run: RunConfig, listed_in: Source, ranks: Ranks | None) -> ExitStatus:
+    selection = select(run.tasks, TaskIndex(run.include_path), listed_in)
+    if run.dry_run:
+        return _report_preview(preview_evaluation(selection, run, extensions_for(run), ranks))
+    files = RunFiles(run.output_path, run.name, run.step)
+    check_uploads(run)
+    results = run_evaluation(selection, run, extensions_for(run), files, ranks=ranks)
+    status = _report_run(results, run, files.path)
+    upload(files.path, run)
+    return status
+
+
+# A list of models
+
+
+def _run_candidates(runs: Sequence[RunConfig], config_file: Path, listed_in: Source) -> ExitStatus:
     """Every candidate's replies are kept until the last one's results are complete."""
     if launched():
         raise UsageError("Run a list of models without the launcher, and with --workers.")
     for run in runs:
         _check(run)
     with claim(f"list-{fingerprint(config_file)[:24]}", "", fresh=runs[0].fresh) as claimed:
-        statuses = _run_each(runs, claimed.path, evaluate)
+        statuses = _run_each(runs, claimed.path, listed_in)
         unfinished = [name for name, status in statuses.items() if status]
         claimed.is_newest_attempt = not (unfinished or runs[0].dry_run)
         if claimed.is_newest_attempt:
@@ -175,13 +124,13 @@ def run_candidates(
 
 
 def _run_each(
-    runs: Sequence[RunConfig], journals: Path, evaluate: Callable[[RunConfig], ExitStatus]
+    runs: Sequence[RunConfig], journals: Path, listed_in: Source
 ) -> dict[str, ExitStatus]:
     statuses = {}
     for number, run in enumerate(runs, 1):
         log.info("Model %d of %d: %s", number, len(runs), run.name)
         name, stem = str(run.name), journals / fingerprint(run.name)[:24]
-        statuses[name] = _attempt(_placed(run, stem.with_suffix(".sqlite")), evaluate)
+        statuses[name] = _attempt(_placed(run, stem.with_suffix(".sqlite")), listed_in)
         if statuses[name] == ExitStatus.INCOMPLETE:  # its newest results are now these
             stem.with_suffix(".saved").unlink(missing_ok=True)
         elif statuses[name] == ExitStatus.COMPLETE and not run.dry_run:
@@ -236,9 +185,9 @@ def _base_folder(output_path: Path) -> Path:
     return output_path.with_suffix("") if output_path.suffix == ".json" else output_path
 
 
-def _attempt(run: RunConfig, evaluate: Callable[[RunConfig], ExitStatus]) -> ExitStatus:
+def _attempt(run: RunConfig, listed_in: Source) -> ExitStatus:
     try:
-        return evaluate(run)
+        return _run_one(with_data_task(run), listed_in, None)
     except ConfigError:  # a task's problem, which every candidate would meet
         raise
     except EvalError as error:
@@ -249,3 +198,107 @@ def _attempt(run: RunConfig, evaluate: Callable[[RunConfig], ExitStatus]) -> Exi
     except Exception:  # such as a checkpoint that its library can't read
         log.exception("%s: unexpected failure.", run.name)
         return ExitStatus.FAILED
+
+
+# What is printed
+
+
+def _report_run(results: Results, run: RunConfig, path: Path) -> ExitStatus:
+    """List a saved run for `ls runs`, and print its tables and notices."""
+    list_run(results, run, path)
+    if run.show_config:
+        print_text(to_json(results, indent=True))
+    print_text(_headline(results))
+    print_table(score_table(results))
+    if "groups" in results:
+        print_table(score_table(results, "groups"))
+    if "leaderboard_scores" in results:
+        incomplete = "" if results["complete"] else " (incomplete)"
+        print_text(f"Normalised leaderboard scores{incomplete}:\n")
+        print_table(leaderboard_table(results["leaderboard_scores"]))
+    for each in _notices(results):
+        each.show()
+    log.info("Saved %s", path)
+    if results["complete"]:
+        return ExitStatus.COMPLETE
+    log.error("%s", explain_failures(results))
+    return ExitStatus.INCOMPLETE
+
+
+def _notices(results: Results) -> Iterator[Notice]:
+    if "rescored" not in results:
+        yield from usage_notices(results["usage"])
+        yield from execution_notices(results["execution"])
+    yield from correction_notices(results)
+    yield from trial_notices(results)
+    yield from judging_notices(results)
+    yield from holistic_notices(results)
+    yield from score_warnings(results)
+
+
+def list_run(results: Results, run: RunConfig, path: Path) -> None:
+    remember_run(
+        RunRecord(
+            name=run.name or time.strftime("%Y%m%d-%H%M%S"),
+            date=time.time(),
+            model=str(results["model_name"]),
+            complete=results["complete"],
+            results_file=str(path),
+            tasks=[_findable(task, run) for task in run.tasks],
+            include_path=[str(Path(folder).expanduser().resolve()) for folder in run.include_path],
+        )
+    )
+
+
+def _findable(task: Any, run: RunConfig) -> Any:
+    """A task as it was given, in a form that means the same in another working folder."""
+    if isinstance(task, Mapping):
+        return without_secrets(task)
+    path = Path(task).expanduser()
+    # A known name beats a folder of that name.
+    is_folder = path.is_dir() and not TaskIndex(run.include_path).knows(task)
+    is_path = is_folder or path.suffix.lower() in (".yaml", ".yml")
+    return str(path.resolve()) if is_path else task
+
+
+def _headline(summary: Mapping[str, Any]) -> str:
+    config = summary.get("config", {})
+    settings = "".join(
+        f", {key}: {config[key]}" for key in ("gen_kwargs", "limit") if config.get(key)
+    )
+    return f"{config.get('model', 'unknown model')} ({config.get('model_args', {})}){settings}"
+
+
+def _report_preview(tasks: Sequence[TaskPreview]) -> ExitStatus:
+    for task in tasks[:_PROMPTS_SHOWN]:
+        print_text(f"--- The first prompt of {task.task} ---\n{task.first_prompt}\n")
+    if len(tasks) > _PROMPTS_SHOWN:
+        print_text("--write_out shows every task's first prompt.\n")
+    is_counted = all(task.tokens_are_counted for task in tasks)
+    header = ["Task", "Documents", "Requests", "Tokens in" if is_counted else "Most tokens in"]
+    header += ["Most tokens out", "Most cost"]
+    rows = [_preview_row(task.task, [task]) for task in tasks]
+    total = _preview_row("Total", tasks)
+    print_table(Table(header, [*rows, total] if len(rows) > 1 else rows, header[1:]))
+    if not is_counted:
+        print_text("Tokens in are a loose bound: text with no tokenizer counts one a byte.")
+    requests = count(sum(task.requests for task in tasks), "request")
+    if any(task.max_tokens_out is None for task in tasks):
+        bill = "max_gen_toks=auto sets no bound on the bill"
+    elif any(task.max_cost is None for task in tasks):
+        bill = "no price is known (for an API, give price_in and price_out in its arguments)"
+    else:
+        bill = f"at most {total[-1]}"
+    print_text(f"Dry run: {requests}, {bill}. Nothing was sent.")
+    return ExitStatus.COMPLETE
+
+
+def _preview_row(label: str, tasks: Sequence[TaskPreview]) -> list[str]:
+    def total(column: str) -> Any:
+        values = [getattr(task, column) for task in tasks]
+        return None if None in values else sum(values)
+
+    counts = map(total, ("documents", "requests", "tokens_in", "max_tokens_out"))
+    cost = total("max_cost")
+    cells = ["unknown" if number is None else f"{number:,}" for number in counts]
+    return [label, *cells, "unknown" if cost is None else dollars(cost)]

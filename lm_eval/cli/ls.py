@@ -5,7 +5,7 @@ import shutil
 import sys
 import textwrap
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -17,7 +17,13 @@ from lm_eval.results.read import known_runs
 from lm_eval.results.table import Table
 from lm_eval.task.index import Entry, TaskIndex
 
-_KINDS = ("tasks", "groups", "subtasks", "tags", "benchmarks", "models", "runs")
+_NAMES = {
+    "tasks": ("group", "task", "tag"),
+    "groups": ("group",),
+    "subtasks": ("task",),
+    "tags": ("tag",),
+}
+_KINDS = (*_NAMES, "benchmarks", "models", "runs")
 _OUTPUT_TYPES = ("generate_until", "multiple_choice", "loglikelihood", "loglikelihood_rolling")
 
 
@@ -140,16 +146,11 @@ def _paragraphs(rows: Sequence[Sequence[str]]) -> Iterator[str]:
 
 
 def _listing(kind: str, index: TaskIndex) -> Table:
-    listings: dict[str, Callable[[], Table]] = {
-        "tasks": lambda: _names(index, ("group", "task", "tag")),
-        "groups": lambda: _names(index, ("group",)),
-        "subtasks": lambda: _names(index, ("task",)),
-        "tags": lambda: _names(index, ("tag",)),
-        "benchmarks": lambda: _benchmarks(index),
-        "models": _models,
-        "runs": _runs,
-    }
-    return listings[kind]()
+    if kind in _NAMES:
+        return _names(index, _NAMES[kind])
+    if kind == "benchmarks":
+        return _benchmarks(index)
+    return _models() if kind == "models" else _runs()
 
 
 def _names(index: TaskIndex, kinds: Sequence[str]) -> Table:

@@ -258,12 +258,6 @@ def _dump(key: str, value: Any) -> str:
 
 
 class _Dumper(yaml.SafeDumper):
-    pass
-
-
-def _represent_text(dumper: _Dumper, text: str) -> yaml.Node:
-    style = None if text.isprintable() and "{" not in text else '"'
-    return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
-
-
-_Dumper.add_representer(str, _represent_text)
+    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
+        is_plain = value.isprintable() and "{" not in value
+        return super().represent_scalar(tag, value, style if is_plain else '"')

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lm_eval.cli import Parser, set_verbosity
 from lm_eval.config import parse_settings
@@ -17,8 +17,14 @@ from lm_eval.core.notices import notify
 from lm_eval.core.secrets import without_secrets
 from lm_eval.results.read import SavedRun, find_run
 
-if TYPE_CHECKING:
-    from lm_eval.distributed.ranks import Ranks
+_RESCORE_OPTIONS = (
+    *("tasks", "include_path", "plugins", "metadata", "match_upstream"),
+    *("confirm_run_unsafe_code", "no_sandbox"),
+    *("output_path", "name", "bootstrap_iters", "verbosity", "device"),
+    *("dry_run", "fresh", "resume", "allow_mixed_models", "use_cache"),
+    *JudgeOptions.model_fields,
+    *HolisticOptions.model_fields,
+)
 
 
 def run_main(arguments: Sequence[str]) -> int:
@@ -39,86 +45,9 @@ def run_main(arguments: Sequence[str]) -> int:
     listed_in = Source() if "tasks" in flags else from_file.source
 
     # Imported only now, so that --help and a mistyped flag are quick.
-    from lm_eval.cli.own_data import with_data_task
-    from lm_eval.distributed import ranks_of_command
-    from lm_eval.task.index import import_plugins
+    from lm_eval.cli.evaluation import evaluate
 
-    import_plugins(run.plugins)
-    if "models" in from_file.values:
-        return _evaluate_each(run, from_file, listed_in)
-    run = with_data_task(run)
-    with ranks_of_command(run) as ranks:
-        if ranks is None or ranks.leads:
-            return _evaluate(run, listed_in, ranks)
-        ranks.serve(run, None)
-    return ExitStatus.COMPLETE
-
-
-def _evaluate_each(shared: RunConfig, from_file: Settings, listed_in: Source) -> ExitStatus:
-    from lm_eval.cli.evaluation import run_candidates
-    from lm_eval.cli.own_data import with_data_task
-    from lm_eval.config.run import candidate_runs
-
-    assert from_file.source.path
-    listed = Settings({"models": from_file.values["models"]}, from_file.source)
-    return run_candidates(
-        candidate_runs(listed, shared),
-        from_file.source.path,
-        lambda run: _evaluate(with_data_task(run), listed_in, None),
-    )
-
-
-def _evaluate(run: RunConfig, listed_in: Source, ranks: "Ranks | None") -> ExitStatus:
-    from lm_eval.cli.evaluation import report_preview, report_run
-    from lm_eval.extensions import extensions_for
-    from lm_eval.results.write import RunFiles
-    from lm_eval.runner.run import preview_evaluation, run_evaluation
-    from lm_eval.task.index import TaskIndex
-    from lm_eval.task.selection import select
-    from lm_eval.uploads import check_uploads, upload
-
-    selection = select(run.tasks, TaskIndex(run.include_path), listed_in)
-    if run.dry_run:
-        report_preview(preview_evaluation(selection, run, extensions_for(run), ranks))
-        return ExitStatus.COMPLETE
-    files = RunFiles(run.output_path, run.name, run.step)
-    check_uploads(run)
-    results = run_evaluation(selection, run, extensions_for(run), files, ranks=ranks)
-    status = report_run(results, run, files.path)
-    upload(files.path, run)
-    return status
-
-
-def read_run_config(flags: dict[str, Any], from_file: Settings) -> RunConfig:
-    # In a file, `key:` with nothing after it is no setting.
-    given = {key: value for key, value in from_file.values.items() if value is not None}
-    try:
-        run = parse_settings(
-            RunConfig, Settings(given, from_file.source).overridden_by(Settings(flags))
-        )
-    except ConfigError as error:
-        raise ConfigError(
-            problem._replace(key=f"--{problem.key.partition('.')[0]}")
-            if problem.key and not problem.path
-            else problem
-            for problem in error.problems
-        ) from error
-    without_secrets([run.model_args, run.gen_kwargs])  # registers them, so no message shows one
-    set_verbosity(run.verbosity)
-    return run
-
-
-if TYPE_CHECKING:
-    from lm_eval.task.index import TaskIndex
-
-_RESCORE_OPTIONS = (
-    *("tasks", "include_path", "plugins", "metadata", "match_upstream"),
-    *("confirm_run_unsafe_code", "no_sandbox"),
-    *("output_path", "name", "bootstrap_iters", "verbosity", "device"),
-    *("dry_run", "fresh", "resume", "allow_mixed_models", "use_cache"),
-    *JudgeOptions.model_fields,
-    *HolisticOptions.model_fields,
-)
+    return evaluate(run, from_file, listed_in)
 
 
 def rescore_main(arguments: Sequence[str]) -> int:
@@ -146,25 +75,78 @@ def rescore_main(arguments: Sequence[str]) -> int:
     if run.dry_run and not run.judge:
         raise UsageError("--dry_run prices a judge's work, so it needs --judge.")
 
-    from lm_eval.cli.evaluation import report_preview, report_run
-    from lm_eval.extensions import extensions_for
-    from lm_eval.results.write import RunFiles
-    from lm_eval.runner.rescore import preview_rescoring, rescore
-    from lm_eval.task.index import TaskIndex, import_plugins
-    from lm_eval.task.selection import select
+    from lm_eval.cli.evaluation import rescore_run
 
-    import_plugins(run.plugins)
-    index = TaskIndex(run.include_path)
-    if not (saved.record or "tasks" in flags):
-        _check_known(run.tasks, index)
-    selection = select(run.tasks, index)
-    job = saved, selection, run, extensions_for(run)
-    if run.dry_run:
-        report_preview(preview_rescoring(*job, reload_data=reload_data))
-        return ExitStatus.COMPLETE
-    files = RunFiles(run.output_path, run.name, run.step)
-    results = rescore(*job, files, reload_data=reload_data)
-    return report_run(results, run, files.path)
+    names_are_trusted = bool(saved.record or "tasks" in flags)
+    return rescore_run(saved, run, reload_data=reload_data, names_are_trusted=names_are_trusted)
+
+
+def upload_main(arguments: Sequence[str]) -> int:
+    parser = Parser(
+        "upload",
+        "RUN... [options]",
+        "Send saved runs, ours or upstream's, to Weights & Biases, Trackio, the Hub or Zeno.",
+        "my-run --wandb_args project=evals --log_samples",
+    )
+    parser.add_runs()
+    parser.add_argument(
+        "--log_samples", "-s", action="store_true", help="Also send samples to W&B and Trackio."
+    )
+    parser.add_argument(
+        "--zeno_args",
+        metavar="KEY=VALUE",
+        nargs="+",
+        action="extend",
+        default=[],
+        help="Export the runs' samples to Zeno, side by side: project, endpoint, public.",
+    )
+    parser.add_run_options([*UploadOptions.model_fields, "verbosity"])
+    flags = parser.parse(arguments)
+    named = flags.pop("runs")
+    zeno_args = {k: v for part in flags.pop("zeno_args") for k, v in parse_pairs(part).items()}
+    run = read_run_config(flags)
+
+    from lm_eval.analysis import load_runs
+    from lm_eval.uploads import check_uploads, destinations, read_options, send
+    from lm_eval.uploads.outgoing import try_upload
+    from lm_eval.uploads.trackers import Zeno, ZenoOptions
+
+    if not (destinations(run) or zeno_args):
+        raise UsageError(
+            "Say where to: --wandb_args, --trackio_args, --zeno_args, or "
+            "--hf_hub_log_args push_results_to_hub=true."
+        )
+    runs = load_runs(named)
+    if parts := [saved.path for saved in runs if saved.path.suffix == ".jsonl"]:
+        raise UsageError(f"{parts[0]} is a part of a run. Give the results file beside it.")
+    check_uploads(run)
+    zeno = Zeno(read_options(ZenoOptions, "--zeno_args", zeno_args), runs) if zeno_args else None
+    # Runs that are loaded together may have a task renamed so that they pair; each goes as saved.
+    alone = (replace(load_runs([str(saved.path)])[0], label=saved.label) for saved in runs)
+    arrived = [send(saved, run) for saved in alone]
+    if zeno:
+        arrived.append(try_upload("Zeno", zeno.export, *(saved.path for saved in runs)))
+    return ExitStatus.COMPLETE if all(arrived) else ExitStatus.FAILED
+
+
+def read_run_config(flags: dict[str, Any], from_file: Settings | None = None) -> RunConfig:
+    from_file = from_file or Settings({})
+    # In a file, `key:` with nothing after it is no setting.
+    given = {key: value for key, value in from_file.values.items() if value is not None}
+    try:
+        run = parse_settings(
+            RunConfig, Settings(given, from_file.source).overridden_by(Settings(flags))
+        )
+    except ConfigError as error:
+        raise ConfigError(
+            problem._replace(key=f"--{problem.key.partition('.')[0]}")
+            if problem.key and not problem.path
+            else problem
+            for problem in error.problems
+        ) from error
+    without_secrets([run.model_args, run.gen_kwargs])  # registers them, so no message shows one
+    set_verbosity(run.verbosity)
+    return run
 
 
 def _judging_of(saved: SavedRun, flags: Mapping[str, Any]) -> dict[str, Any]:
@@ -211,65 +193,3 @@ def _holds_text(value: Any) -> bool:
     return (
         any(map(_holds_text, value)) if isinstance(value, list) else isinstance(value, str | dict)
     )
-
-
-def _check_known(names: Sequence[str], index: "TaskIndex") -> None:
-    """Selection would also take a name for a file, a folder or a pattern."""
-    for name in names:
-        if Path(name).suffix.lower() in (".yaml", ".yml") or not index.knows(name):
-            raise UsageError(
-                f"{index.explain_unknown(name)} Say which task it is, with --tasks or "
-                "--include_path."
-            )
-
-
-def _upload_parser() -> Parser:
-    parser = Parser(
-        "upload",
-        "RUN... [options]",
-        "Send saved runs, ours or upstream's, to Weights & Biases, Trackio, the Hub or Zeno.",
-        "my-run --wandb_args project=evals --log_samples",
-    )
-    parser.add_runs()
-    parser.add_argument(
-        "--log_samples", "-s", action="store_true", help="Also send samples to W&B and Trackio."
-    )
-    parser.add_argument(
-        "--zeno_args",
-        metavar="KEY=VALUE",
-        nargs="+",
-        action="extend",
-        default=[],
-        help="Export the runs' samples to Zeno, side by side: project, endpoint, public.",
-    )
-    parser.add_run_options([*UploadOptions.model_fields, "verbosity"])
-    return parser
-
-
-def upload_main(arguments: Sequence[str]) -> int:
-    flags = _upload_parser().parse(arguments)
-    named = flags.pop("runs")
-    zeno_args = {k: v for part in flags.pop("zeno_args") for k, v in parse_pairs(part).items()}
-    run = read_run_config(flags, Settings({}))
-
-    from lm_eval.analysis import load_runs
-    from lm_eval.uploads import check_uploads, destinations, read_options, send
-    from lm_eval.uploads.outgoing import try_upload
-    from lm_eval.uploads.trackers import Zeno, ZenoOptions
-
-    if not (destinations(run) or zeno_args):
-        raise UsageError(
-            "Say where to: --wandb_args, --trackio_args, --zeno_args, or "
-            "--hf_hub_log_args push_results_to_hub=true."
-        )
-    runs = load_runs(named)
-    if parts := [saved.path for saved in runs if saved.path.suffix == ".jsonl"]:
-        raise UsageError(f"{parts[0]} is a part of a run. Give the results file beside it.")
-    check_uploads(run)
-    zeno = Zeno(read_options(ZenoOptions, "--zeno_args", zeno_args), runs) if zeno_args else None
-    # Runs that are loaded together may have a task renamed so that they pair; each goes as saved.
-    alone = (replace(load_runs([str(saved.path)])[0], label=saved.label) for saved in runs)
-    arrived = [send(saved, run) for saved in alone]
-    if zeno:
-        arrived.append(try_upload("Zeno", zeno.export, *(saved.path for saved in runs)))
-    return ExitStatus.COMPLETE if all(arrived) else ExitStatus.FAILED

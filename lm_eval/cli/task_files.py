@@ -5,13 +5,13 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from lm_eval.autobench import SearchConfig
 from lm_eval.cli import Parser, print_table, print_text
 from lm_eval.cli.run import read_run_config
 from lm_eval.config import parse_settings
-from lm_eval.config.loader import FileReader, Problem, Settings, Source
+from lm_eval.config.loader import FileReader, Problem, Source
 from lm_eval.config.options import FILE_OPTIONS
 from lm_eval.config.run import RunConfig
 from lm_eval.core.errors import EvalError, ExitStatus, UsageError
@@ -24,6 +24,10 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _VALIDATE_OPTIONS = ("tasks", "include_path", "plugins", "metadata", "num_fewshot", "verbosity")
+_AUTOBENCH_OPTIONS = (
+    *("plugins", "confirm_run_unsafe_code", "no_sandbox"),
+    *("verbosity", "resume", "allow_mixed_models"),
+)
 
 
 def validate_main(arguments: Sequence[str]) -> int:
@@ -40,7 +44,7 @@ def validate_main(arguments: Sequence[str]) -> int:
     parser.add_run_options(_VALIDATE_OPTIONS)
     flags = parser.parse(arguments)
     with_data = not flags.pop("no_data")
-    run = read_run_config(flags, Settings({}))
+    run = read_run_config(flags)
     if not (run.tasks or run.include_path):
         raise UsageError("Name tasks, files or a folder with --tasks.")
 
@@ -73,7 +77,7 @@ def init_main(arguments: Sequence[str]) -> int:
     flags = parser.parse(arguments)
     file = Path(flags["data"])
     output = flags.pop("output_path")
-    run = read_run_config(flags, Settings({}))
+    run = read_run_config(flags)
 
     from lm_eval.cli.own_data import as_yaml, data_task
     from lm_eval.data.questions import announce
@@ -123,12 +127,6 @@ def _write_new(path: Path, text: str) -> None:
         raise UsageError(f"Can't write {path}: {error.strerror}.") from error
 
 
-_AUTOBENCH_OPTIONS = (
-    *("plugins", "confirm_run_unsafe_code", "no_sandbox"),
-    *("verbosity", "resume", "allow_mixed_models"),
-)
-
-
 def autobench_main(arguments: Sequence[str]) -> int:
     parser = Parser(
         "autobench",
@@ -149,7 +147,7 @@ def autobench_main(arguments: Sequence[str]) -> int:
     parser.add_run_options(_AUTOBENCH_OPTIONS)
     flags = parser.parse(arguments)
     file, output, is_dry = (flags.pop(name) for name in ("config", "output_path", "dry_run"))
-    run = read_run_config(flags, Settings({}))
+    run = read_run_config(flags)
     settings = FileReader().read(Path(file).resolve())
     config = parse_settings(SearchConfig, settings)
     without_secrets(config.model_dump())  # registers them, so that no message shows one
@@ -182,7 +180,14 @@ def _preview(config: SearchConfig, written: Source, folder: Path, run: RunConfig
 
 
 def _search(config: SearchConfig, written: Source, folder: Path, run: RunConfig) -> ExitStatus:
-    from lm_eval.autobench.report import search_warnings, summarise, write_folder
+    from lm_eval.autobench.report import (
+        panel_table,
+        run_command,
+        search_warnings,
+        summarise,
+        winners_table,
+        write_folder,
+    )
     from lm_eval.autobench.search import open_search
 
     with open_search(config, written, folder, run) as search:
@@ -191,7 +196,8 @@ def _search(config: SearchConfig, written: Source, folder: Path, run: RunConfig)
         write_folder(folder, search, summary)
         spent = search.roles.pool.ledger.spent
     if summary["benchmark"] and summary["benchmark"]["scored"]:
-        _print_scores(summary)
+        print_table(winners_table(summary))
+        print_table(panel_table(summary["benchmark"]))
     for warning in search_warnings(search):
         warning.show()
     log.info("Spent: %s. The report is %s.", spent, folder / "report.md")
@@ -207,26 +213,13 @@ def _search(config: SearchConfig, written: Source, folder: Path, run: RunConfig)
             "No topic gave enough good questions to make a benchmark; the report says why. "
             "A stronger writer or judge, or more documents, would help."
         )
-    _print_next_steps(summary, folder / f"{config.task}.yaml")
-    return ExitStatus.COMPLETE
-
-
-def _print_scores(summary: Mapping[str, Any]) -> None:
-    from lm_eval.autobench.report import panel_table, winners_table
-
-    print_table(winners_table(summary))
-    print_table(panel_table(summary["benchmark"]))
-
-
-def _print_next_steps(summary: Mapping[str, Any], task_file: Path) -> None:
-    from lm_eval.autobench.report import run_command
-
     log.info(
         "Wrote %s, all model-written. Check the sample in %s, then:\n%s",
         count(summary["benchmark"]["questions"], "question"),
-        task_file.with_name("audit.csv"),
-        run_command(str(task_file)),
+        folder / "audit.csv",
+        run_command(str(folder / f"{config.task}.yaml")),
     )
+    return ExitStatus.COMPLETE
 
 
 def _budget(config: SearchConfig) -> str:

@@ -3,9 +3,9 @@
 import base64
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from datetime import date
 from importlib.resources import files
+from types import SimpleNamespace
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -19,9 +19,6 @@ from lm_eval.core import __version__
 from lm_eval.core.format import count, dollars, printable, some_of
 from lm_eval.core.notices import Notice, notice
 from lm_eval.report.charts import (
-    Bars,
-    ModelBadge,
-    Plot,
     models_named,
     perturbed_charts,
     reliability_diagrams,
@@ -30,7 +27,6 @@ from lm_eval.report.charts import (
     trends,
 )
 from lm_eval.report.provenance import (
-    Sheet,
     candidates_among,
     data_sheets,
     judge_sheets,
@@ -45,10 +41,6 @@ from lm_eval.report.samples import (
     withheld_tasks,
 )
 from lm_eval.report.scores import (
-    Decision,
-    Gaps,
-    Leaderboard,
-    Matrix,
     all_scores,
     decide,
     gaps_of,
@@ -57,38 +49,12 @@ from lm_eval.report.scores import (
     perturbation_table,
 )
 from lm_eval.report.text import sentences, settings_table
-from lm_eval.results.read import SavedRun
 from lm_eval.results.remarks import score_warnings
 from lm_eval.results.table import Table, markdown_text
 from lm_eval.task.scores import ScoreKey
 
 _LIMITS = {"max_p95_ms": "P95 latency", "max_p99_ms": "P99 latency", "max_cost": "Cost per request"}
 _STATES = {"met": "met", "missed": "missed", "unclear": "can't tell", "unknown": "not measured"}
-
-
-@dataclass(frozen=True, slots=True)
-class ReportContents:
-    """Everything that a report says, ready for either template."""
-
-    runs: Mapping[ModelBadge, SavedRun]  # best first
-    keys: Mapping[str, ScoreKey | None]  # the main score of each task that is no group
-    scope: Sequence[str]
-    decision: Decision
-    cautions: Sequence[str]
-    leaderboard: Leaderboard
-    limits: Table
-    scores: Sequence[Bars]
-    all_scores: Table
-    gaps: Gaps | None
-    trade_offs: Sequence[Plot]
-    trends: Sequence[Plot]
-    matrix: Matrix | None
-    reliability: Sequence[Plot]
-    perturbed: Sequence[Bars]
-    perturbations: Table
-    differences: Table
-    sheets: Mapping[str, Sequence[Sheet]]
-    left_out: list[str]
 
 
 def as_page(analysis: Analysis, *, no_text: bool = False) -> str:
@@ -124,15 +90,16 @@ def as_record(analysis: Analysis, *, no_text: bool = False) -> str:
     )
 
 
-def build_report(analysis: Analysis, *, no_text: bool) -> ReportContents:
+def build_report(analysis: Analysis, *, no_text: bool) -> SimpleNamespace:
+    """Everything that a report says, ready for either template."""
     by_label = {run.label: run for run in analysis.runs}
     models = models_named([candidate.label for candidate in analysis.selection.candidates])
     runs = {model: by_label[label] for label, model in models.items()}
     keys = _task_keys(analysis)
     tasks, scenarios = list(keys), _scenarios(analysis.scope, keys)
-    return ReportContents(
-        runs=runs,
-        keys=keys,
+    return SimpleNamespace(
+        runs=runs,  # best first
+        keys=keys,  # the main score of each task that is no group
         scope=list(_scope(analysis, list(scenarios), tasks)),
         decision=decide(analysis, models),
         cautions=_cautions(analysis, tasks),
@@ -150,7 +117,7 @@ def build_report(analysis: Analysis, *, no_text: bool) -> ReportContents:
         differences=_differences(analysis, list(models), no_text),
         sheets={
             "Data": list(data_sheets(analysis.runs, tasks)),
-            "Runs": list(run_sheets(runs)),
+            "Runs": run_sheets(runs),
             "Judges": list(judge_sheets(analysis.runs)),
         },
         left_out=sentences(_left_out(analysis)),

@@ -16,7 +16,7 @@ from lm_eval.core.notices import Notice, notice
 from lm_eval.report.charts import ModelBadge, has_wider_scale
 from lm_eval.report.text import sentences
 from lm_eval.results.read import SavedRun, finite
-from lm_eval.results.schema import ReplyRecord, SampleRecord, VerdictRecord
+from lm_eval.results.schema import ReplyRecord, SampleRecord, VerdictRecord, without_metrics
 from lm_eval.results.table import Table
 from lm_eval.task.scores import ScoreKey
 
@@ -259,7 +259,7 @@ def _shortened(text: str) -> str:
 def _read_answer(document: Document, key: ScoreKey | None) -> _ShownAnswer:
     """Under the filter of `key`."""
     with blame_file(document.file):
-        return _answer(document.sample(key and key.filter))
+        return _answer(without_metrics(document.sample(key and key.filter)))
 
 
 def _answer(sample: SampleRecord) -> _ShownAnswer:

@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 from lm_eval.analysis.analyse import Analysis, PromptDifference
 from lm_eval.analysis.comparison import Comparison, key_label
 from lm_eval.analysis.gate import Gate
-from lm_eval.analysis.ranking import Rank, Ranking
-from lm_eval.analysis.selection import CandidateRun, ModelChoice
+from lm_eval.analysis.ranking import Rank
 from lm_eval.core.format import (
     count,
     dollars,
@@ -31,10 +30,22 @@ FORMAT_VERSION = 1
 ARROWS = {True: " ↑", False: " ↓", None: ""}
 
 _SCREEN_WIDTH = 100
-_SCREEN_LIST = 6  # the most reasons, checks or gaps on the one screen
+_SCREEN_LIST = 6  # the most checks or gaps on the one screen
 _MOST_SENTENCES = 12
 _MOST_PAIRS = 3
 _SCREEN_GAP_COLUMNS = ("Task", "Metric", "A", "B", "A − B", "95% interval", "p", "Better")
+_RANKING_COLUMNS = (
+    *("Run", "Mean score", "95% interval", "Rank by score"),
+    *("Mean win rate", "Rank by win rate"),
+)
+_CHOICE_COLUMNS = (
+    *("Run", "Score", "P50", "P95", "P99", "Cost per request", "Cost per correct answer"),
+    *("Pareto front", "Limits"),
+)
+_TEXT_COLUMNS = {
+    *("Rank", "Run", "Task", "Slice", "Metric", "Better"),
+    *("Pareto front", "Limits", "Verdict", "Why"),
+}
 _WORST_STATE_FIRST = ("missed", "unknown", "unclear", "met")
 # A task's file may hold its shots, so these settings may quote documents.
 _MAY_QUOTE = ("fewshot_config", "description")
@@ -55,9 +66,10 @@ def one_screen(analysis: Analysis, gate: Gate | None) -> Iterator[TextSection]:
     yield _paragraph(_decision(analysis, gate))
     if analysis.ranking.by and (not gate or analysis.selection.limits.are_set):
         yield TextSection("", _overview_table(analysis), [])
-    if len(analysis.runs) == 2 and not gate:
-        yield _main_gaps(analysis.comparisons)
-    notes = [] if gate or len(analysis.runs) == 2 else list(_task_gaps(analysis))
+    shown = _worth_saying(analysis.comparisons)[:_SCREEN_LIST] if len(analysis.runs) == 2 else []
+    if shown and not gate:
+        yield _gaps_of_two(analysis.comparisons, shown)
+    notes = [] if gate else list(_losses_of_choice(analysis, shown))
     # A task's settings come first, since they are the likeliest to be a mistake.
     settings = sorted(analysis.settings, key=lambda setting: not setting.tasks)
     names = [*("prompts" for _ in analysis.prompts), *(s.name.partition(".")[0] for s in settings)]
@@ -83,26 +95,20 @@ def _paragraph(lines: Iterable[str]) -> TextSection:
     return TextSection("", None, [part for line in lines for part in wrapper.wrap(line)])
 
 
-def _first_few(lines: Sequence[str], noun: str) -> Sequence[str]:
-    if len(lines) <= _SCREEN_LIST + 1:
-        return lines
-    return [*lines[:_SCREEN_LIST], f"… and {len(lines) - _SCREEN_LIST:,} more {noun}."]
-
-
 def _decision(analysis: Analysis, gate: Gate | None) -> Iterator[str]:
     if gate:
         tally = Counter(check.verdict for check in gate.checks)
         totals = ", ".join(f"{number:,} {verdict}" for verdict, number in tally.items())
         yield f"{_gate_verdict(gate)} Checks against {gate.baseline}: {totals or 'none'}."
-        lines = [
-            f"{check.verdict.capitalize()}: {check.run} on {check.task}"
-            f"{f' ({check.metric})' if check.metric else ''}: {check.reason}."
-            for check in gate.checks
-        ]
-        yield from _first_few(lines, "checks")
+        shown = gate.checks if len(gate.checks) <= _SCREEN_LIST + 1 else gate.checks[:_SCREEN_LIST]
+        for check in shown:
+            subject = check.task + (f" ({check.metric})" if check.metric else "")
+            yield f"{check.verdict.capitalize()}: {check.run} on {subject}: {check.reason}."
+        if more := len(gate.checks) - len(shown):
+            yield f"… and {more:,} more checks."
         yield from _unchecked(gate)
     if not gate or analysis.selection.limits.are_set:
-        yield from _first_few(analysis.selection.reasons(), "reasons")
+        yield from analysis.selection.reasons()  # all of them, since ties come last
 
 
 def _gate_verdict(gate: Gate) -> str:
@@ -115,60 +121,43 @@ def _unchecked(gate: Gate) -> list[str]:
 
 def _overview_table(analysis: Analysis) -> Table:
     """A row for each run, with its interval and its score on each task if there is room."""
-    ranking, limits = analysis.ranking, analysis.selection.limits
-    name = "Mean score" if len(ranking.board.common) > 1 else "Score"
-    name = "Mean win rate" if ranking.by == "mean_win_rate" else name
-    rows, with_tasks = [], []
-    for standing, candidate in analysis.entrants:
-        latency, cells = candidate.latency, standing.cells
-        row = {
-            "Rank": _rank(ranking.rank(standing)),
-            "Run": standing.label,
-            name: figure(candidate.score),
-            "95% interval": _span(ranking.interval(standing)),
-            "P95": milliseconds(latency.p95_ms if latency else None),
-            "P99": milliseconds(latency.p99_ms if latency and limits.max_p99_ms else None),
-            "Cost per request": dollars(candidate.cost_per_request),
-            "Limits": _worst_state(candidate),
-        }
-        scores = {c.name: figure(cells[c.name].value) for c in ranking.columns if c.name in cells}
-        rows.append(row)
-        # The space keeps a task's name apart from the other headings.
-        with_tasks.append(row | {f"{c.name} ": scores.get(c.name, "") for c in ranking.columns})
+    ranking, rows = analysis.ranking, _run_rows(analysis)
+    mean = "Mean score" if len(ranking.board.common) > 1 else "Score"
+    score = [mean, "95% interval"] if ranking.by == "mean_score" else ["Mean win rate"]
+    times = ["P95"] if analysis.selection.limits.max_p99_ms is None else ["P95", "P99"]
+    columns = ["Rank", "Run", *score, *times, "Cost per request", "Limits"]
     # Two runs have a table of their own for the tasks.
-    widest_first = [with_tasks] if len(ranking.columns) > 1 and len(analysis.runs) != 2 else []
-    widest_first += [rows, [row | {"95% interval": ""} for row in rows]]
-    tables = [_table(each, ("Rank", "Run", "Limits")) for each in widest_first]
+    has_tasks = len(ranking.columns) > 1 and len(analysis.runs) != 2
+    tasks = [f"{column.name} " for column in ranking.columns if has_tasks]
+    widest_first = (columns + tasks, columns, [name for name in columns if name != "95% interval"])
+    tables = [_table(rows, each) for each in widest_first]
     # A terminal's columns are one space further apart than Markdown's.
     fitting = (t for t in tables if as_markdown(t).index("\n") + len(t.header) <= _SCREEN_WIDTH)
     return next(fitting, tables[-1])
 
 
-def _main_gaps(comparisons: Sequence[Comparison]) -> TextSection:
-    """Of two runs: each task's main score, and any other score that differs significantly."""
-    shown = _worth_saying(comparisons)
-    rows = [{k: _gap_row(c)[k] for k in _SCREEN_GAP_COLUMNS} for c in shown[:_SCREEN_LIST]]
-    more = len(shown) - len(rows)
-    title = f"A = {comparisons[0].a}, B = {comparisons[0].b}" if rows else ""
-    table = _table(rows, ("Task", "Metric", "Better")) if rows else None
-    return TextSection(title, table, [f"… and {count(more, 'more score')}."] if more else [])
+def _gaps_of_two(comparisons: Sequence[Comparison], shown: Sequence[Comparison]) -> TextSection:
+    more = len(_worth_saying(comparisons)) - len(shown)
+    table = _table(list(map(_gap_row, shown)), _SCREEN_GAP_COLUMNS)
+    lines = [f"… and {count(more, 'more score')}."] if more else []
+    return TextSection(f"A = {shown[0].a}, B = {shown[0].b}", table, lines)
 
 
-def _task_gaps(analysis: Analysis) -> Iterator[str]:
-    """The tasks on which a run beats the choice, which the overall score would hide."""
-    choice = analysis.selection.choice
-    winners: dict[str, list[str]] = {}
-    for gap in analysis.comparisons if len(analysis.ranking.columns) > 1 else ():
-        if gap.family == "main" and choice in (gap.a, gap.b) and gap.better not in (None, choice):
-            winners.setdefault(str(gap.better), []).append(gap.task)
-    lines = [
-        f"{label} is significantly better than {choice} on {some_of(tasks)}."
-        for label, tasks in winners.items()
-    ]
-    yield from _first_few(lines, "such runs")
+def _losses_of_choice(analysis: Analysis, shown: Sequence[Comparison]) -> Iterator[str]:
+    """The scores on which a run beats the choice, where neither a table nor a reason says so."""
+    choice, is_one_task = analysis.selection.choice, len(analysis.ranking.columns) == 1
+    subjects: dict[str, list[str]] = {}
+    for gap in analysis.comparisons:
+        is_said = gap in shown or (gap.family == "main" and is_one_task)
+        if choice in (gap.a, gap.b) and gap.better and gap.better != choice and not is_said:
+            subject = gap.task if gap.family == "main" else gap.subject
+            subjects.setdefault(gap.better, []).append(subject)
+    for label, found in subjects.items():
+        yield f"{label} is significantly better than {choice} on {some_of(found)}."
 
 
 def _worth_saying(comparisons: Sequence[Comparison]) -> list[Comparison]:
+    """Each task's main score, and then any other score that differs significantly."""
     found = [c for c in comparisons if c.family == "main" or c.is_significant]
     return sorted(found, key=lambda c: (c.family != "main", not c.is_significant))
 
@@ -182,12 +171,13 @@ def _findings(analysis: Analysis, gate: Gate | None) -> Iterator[TextSection]:
     yield from _pairs(analysis)
     if ranking.by and len(runs) > (2 if gate else 1):
         advice = sentences([analysis.sample_size.notice] if analysis.sample_size else [])
-        yield TextSection(f"Ranking by {selection.score_name}", _ranking_table(ranking), advice)
+        table = _table(_run_rows(analysis), _RANKING_COLUMNS)
+        yield TextSection(f"Ranking by {selection.score_name}", table, advice)
     if not gate or selection.limits.are_set:
         has_figures = any(
             c.latency or c.cost_per_request is not None or c.checks for c in selection.candidates
         )
-        figures = _selection_table(selection) if has_figures else None
+        figures = _table(_run_rows(analysis), _CHOICE_COLUMNS) if has_figures else None
         yield TextSection("Choice", figures, selection.reasons())
     if gate:
         checks = _gate_table(gate) if gate.checks else None
@@ -222,8 +212,8 @@ def _pairs(analysis: Analysis) -> Iterator[TextSection]:
         ]
         hidden += len(found) - len(rows)
         lines = [comparison.sentence for comparison in _worth_saying(found)[:_MOST_SENTENCES]]
-        table = _table(list(map(_gap_row, rows)), ("Task", "Slice", "Metric", "Better"))
-        yield TextSection(f"A = {a}, B = {b}", table if rows else None, lines)
+        table = _table(list(map(_gap_row, rows))) if rows else None
+        yield TextSection(f"A = {a}, B = {b}", table, lines)
     if not pairs:
         return
     first = analysis.comparisons[0]
@@ -240,11 +230,11 @@ def _pairs(analysis: Analysis) -> Iterator[TextSection]:
     yield TextSection("", None, notes)
 
 
-def _table(rows: Sequence[Mapping[str, str]], text: Sequence[str]) -> Table:
-    """A column that is empty throughout is left out."""
-    header = [name for name in (rows[0] if rows else ()) if any(row[name] for row in rows)]
-    cells = [[row[name] for name in header] for row in rows]
-    return Table(header, cells, [name for name in header if name not in text])
+def _table(rows: Sequence[Mapping[str, str]], columns: Sequence[str] = ()) -> Table:
+    """Of these columns, or of all. One that is empty throughout is left out."""
+    header = [name for name in columns or rows[0] if any(row.get(name) for row in rows)]
+    cells = [[row.get(name, "") for name in header] for row in rows]
+    return Table(header, cells, [name for name in header if name not in _TEXT_COLUMNS])
 
 
 def _gap_row(c: Comparison) -> dict[str, str]:
@@ -276,53 +266,38 @@ def settings_table(analysis: Analysis, labels: Sequence[str], *, no_text: bool =
     return Table(["Setting", *labels], rows)
 
 
-def _ranking_table(ranking: Ranking) -> Table:
-    rows = [
-        {
-            "Run": standing.label,
-            "Mean score": figure(standing.mean_score.value) if standing.mean_score else "",
-            "95% interval": _span(standing.mean_score.interval if standing.mean_score else None),
-            "Rank by score": _rank(standing.rank_by_score),
-            "Mean win rate": figure(standing.mean_win_rate),
-            "Rank by win rate": _rank(standing.rank_by_win_rate),
-        }
-        for standing in ranking.standings
-    ]
-    return _table(rows, ("Run",))
-
-
-def _span(interval: tuple[float, float] | None) -> str:
-    return " to ".join(map(figure, interval or ()))
+def _run_rows(analysis: Analysis) -> list[dict[str, str]]:
+    """Every figure of each run. Each table of runs takes its columns from these."""
+    rows = []
+    for standing, candidate in analysis.entrants:
+        mean, latency = standing.mean_score, candidate.latency
+        states = (check.state for check in candidate.checks)
+        rows.append(
+            {
+                "Rank": _rank(analysis.ranking.rank(standing)),
+                "Run": standing.label,
+                "Score": figure(candidate.score),
+                "Mean score": figure(mean.value if mean else None),
+                "95% interval": " to ".join(map(figure, (mean and mean.interval) or ())),
+                "Rank by score": _rank(standing.rank_by_score),
+                "Mean win rate": figure(standing.mean_win_rate),
+                "Rank by win rate": _rank(standing.rank_by_win_rate),
+                **dict(zip(("P50", "P95", "P99"), map(milliseconds, latency or ()), strict=False)),
+                "Cost per request": dollars(candidate.cost_per_request),
+                "Cost per correct answer": dollars(candidate.cost_per_correct),
+                "Pareto front": "yes" if candidate.on_pareto_front else "",
+                "Limits": min(states, key=_WORST_STATE_FIRST.index, default=""),
+                # The space keeps a task's name apart from the other headings.
+                **{f"{name} ": figure(cell.value) for name, cell in standing.cells.items()},
+            }
+        )
+    return rows
 
 
 def _rank(rank: Rank | None) -> str:
     if rank is None:
         return ""
     return str(rank.rank) + (f" ({rank.best} to {rank.worst})" if rank.best < rank.worst else "")
-
-
-def _selection_table(selection: ModelChoice) -> Table:
-    rows = [
-        {
-            "Run": c.label,
-            "Score": figure(c.score),
-            "P50": milliseconds(c.latency.p50_ms) if c.latency else "",
-            "P95": milliseconds(c.latency.p95_ms) if c.latency else "",
-            "P99": milliseconds(c.latency.p99_ms) if c.latency else "",
-            "A request": dollars(c.cost_per_request),
-            "A correct answer": dollars(c.cost_per_correct),
-            "Pareto front": "yes" if c.on_pareto_front else "",
-            "Limits": _worst_state(c),
-        }
-        for c in selection.candidates
-    ]
-    return _table(rows, ("Run", "Pareto front", "Limits"))
-
-
-def _worst_state(candidate: CandidateRun) -> str:
-    return min(
-        (check.state for check in candidate.checks), key=_WORST_STATE_FIRST.index, default=""
-    )
 
 
 def _gate_table(gate: Gate) -> Table:
@@ -337,7 +312,7 @@ def _gate_table(gate: Gate) -> Table:
         }
         for check in gate.checks
     ]
-    return _table(rows, ("Run", "Task", "Metric", "Verdict", "Why"))
+    return _table(rows)
 
 
 def _json(analysis: Analysis, gate: Gate | None) -> str:

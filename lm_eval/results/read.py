@@ -30,6 +30,7 @@ from lm_eval.results.schema import (
     Trait,
     as_arguments,
     has_trait,
+    without_metrics,
 )
 
 if TYPE_CHECKING:  # these need numpy, and `ls` imports this module
@@ -289,7 +290,7 @@ def _parse_sample(line: bytes) -> SampleRecord:
     sample: SampleRecord = json.loads(line)
     if sample.get("format_version", 0) > SAMPLES_VERSION:
         raise ValueError("a later release wrote it; upgrade to read it")
-    if problems := _problems(SampleRecord, sample):
+    if problems := _problems(SampleRecord, without_metrics(sample)):
         raise ValueError(problems[0][1])
     return sample
 

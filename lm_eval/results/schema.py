@@ -30,7 +30,7 @@ class Trait(Flag):
     RECOMPUTED = auto()  # `rescore` writes it anew, and copies every other key
     TEXT = auto()  # it may quote a document or a reply
     SECRETS = auto()  # it holds arguments as the user gave them
-    LOOSE = auto()  # users and plugins add to it, so a part of another shape is no damage
+    LOOSE = auto()  # a user, a plugin or upstream may have set it, so another shape is no damage
 
 
 _TASK_SCORES = Trait.BY_TASK | Trait.RECOMPUTED
@@ -213,15 +213,15 @@ Results = TypedDict(
         "n-samples": Annotated[dict[str, DocumentCounts], _TASK_SCORES],
         "task_hashes": Annotated[dict[str, str], _TASK_SCORES],
         "config": Annotated[RunOptions, Trait.SECRETS | Trait.LOOSE],
-        "date": float,
-        "model_name": str,
+        "date": Annotated[float, Trait.LOOSE],
+        "model_name": Annotated[str, Trait.LOOSE],
         "max_length": Any,
-        "system_instruction": str | None,
-        "fewshot_as_multiturn": bool | None,
+        "system_instruction": Annotated[str | None, Trait.LOOSE],
+        "fewshot_as_multiturn": Annotated[bool | None, Trait.LOOSE],
         "chat_template": Annotated[str | None, Trait.LOOSE],
-        "chat_template_sha": str | None,
-        "lm_eval_version": str,
-        "transformers_version": str,
+        "chat_template_sha": Annotated[str | None, Trait.LOOSE],
+        "lm_eval_version": Annotated[str, Trait.LOOSE],
+        "transformers_version": Annotated[str, Trait.LOOSE],
         # Only in what `simple_evaluate` returns, where a sample is not yet in its stored form.
         "samples": Annotated[dict[str, list[dict[str, Any]]], _TASK_DETAILS],
         # Upstream has none of the rest.
@@ -238,8 +238,8 @@ Results = TypedDict(
         "corrections": list[str],
         "usage": UsageRecord,
         "execution": dict[str, Any],
-        "run_name": str | None,
-        "step": float | None,
+        "run_name": Annotated[str | None, Trait.LOOSE],
+        "step": Annotated[float | None, Trait.LOOSE],
         "rescored": dict[str, Any],
     },
     total=False,
@@ -315,6 +315,15 @@ def as_arguments(recorded: dict[str, Any] | str | None) -> dict[str, Any]:
     with suppress(UsageError):
         return parse_pairs(recorded) if isinstance(recorded, str) else recorded or {}
     return {}
+
+
+def without_metrics(sample: SampleRecord) -> SampleRecord:
+    """A copy in which a metric named like a key, such as `corrections`, can't pass for that key."""
+    names = sample.get("metrics", ())
+    copy = {k: v for k, v in sample.items() if k not in names or isinstance(v, list | dict)}
+    if isinstance(variants := copy.get("variants"), dict):
+        copy["variants"] = {name: without_metrics(each) for name, each in variants.items()}
+    return cast(SampleRecord, copy)
 
 
 def redacted(results: Results) -> Results:

@@ -22,6 +22,7 @@ from lm_eval.core.files import write_atomically
 from lm_eval.core.notices import notify
 from lm_eval.core.secrets import register_secret
 from lm_eval.results.read import stream_samples
+from lm_eval.results.summary import model_name
 from lm_eval.results.write import (
     as_stored,
     check_output_path,
@@ -54,8 +55,6 @@ name = get_dataset_config_names("{repo}")[0]
 rows = load_dataset("{repo}", name, split="latest")
 ```
 """
-
-_MODEL_NAME_ARGUMENTS = ("peft", "delta", "pretrained", "model", "path", "engine")
 
 
 class HubOptions(Section):
@@ -255,7 +254,7 @@ class GeneralConfigTracker:
     ) -> None:
         given = parse_pairs(model_args) if isinstance(model_args, str) else model_args or {}
         self.model_source = model_source
-        self.model_name = next((str(given[k]) for k in _MODEL_NAME_ARGUMENTS if k in given), None)
+        self.model_name = model_name("", {k: str(v) for k, v in given.items()}) or None
 
 
 def _model_of(outgoing: Outgoing) -> str:

@@ -90,3 +90,27 @@ def test_files_with_different_questions_are_not_called_tasks(capsys, compare, tm
     outcome = compare("week1", "week3")
     assert outcome.status == 2
     assert "were made from files that share no questions" in outcome.err
+
+
+def test_of_two_runs_the_task_that_the_choice_loses_is_named_though_the_table_is_cut(save, compare):
+    a = save("a", {f"t{i}": right(20 if i == 8 else 90) for i in range(9)})
+    b = save("b", {f"t{i}": right(60) for i in range(9)})
+    said = compare(a, b).said
+    assert "… and 3 more scores." in said
+    assert "b is significantly better than a on t8." in said
+
+
+def test_another_metric_on_which_the_choice_loses_is_named(save, compare):
+    scores = {"a": (90, 30), "b": (50, 80), "c": (20, 20)}
+    runs = [save(n, {"t": {"acc": right(x), "f": right(y)}}) for n, (x, y) in scores.items()]
+    assert "b is significantly better than a on t (f)." in compare(*runs).said
+
+
+def test_a_cheaper_tie_is_not_crowded_out_by_runs_that_miss_a_limit(save, compare):
+    slow = [save(f"slow{i}", {"t": right(90 + i)}, cost=1.0) for i in range(7)]
+    dear, cheap = (
+        save("dear", {"t": right(80)}, cost=0.1),
+        save("cheap", {"t": right(79)}, cost=0.01),
+    )
+    said = compare(*slow, dear, cheap, "--max_cost", 0.5).said
+    assert "is statistically tied with dear, and it costs less" in said

@@ -99,3 +99,10 @@ def test_every_key_that_analysis_and_report_get_is_in_the_schema():
     for path in (*package.glob("analysis/*.py"), *package.glob("report/*.py")):
         keys = re.findall(r"""\.get\(["']([\w-]+)["']""", path.read_text(encoding="utf-8"))
         assert set(keys) <= known, path
+
+
+@pytest.mark.parametrize(
+    "added", [{"date": "2026-05-01"}, {"step": "final"}, {"model_name": None}, {"run_name": 7}]
+)
+def test_what_a_script_or_upstream_says_of_our_run_may_have_any_shape(read, added):
+    assert read({**OURS, **added}) == OURS
