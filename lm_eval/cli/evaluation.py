@@ -42,8 +42,7 @@ from lm_eval.runner.journal import claim, delete, fingerprint
 from lm_eval.runner.preflight import TaskPreview
 from lm_eval.runner.rescore import preview_rescoring, rescore
 from lm_eval.runner.run import preview_evaluation, run_evaluation
-from lm_eval.task.index import TaskIndex
-from lm_eval.task.plugins import import_plugins
+from lm_eval.task.index import TaskIndex, import_plugins
 from lm_eval.task.selection import select
 from lm_eval.uploads import check_uploads, upload
 
