@@ -157,7 +157,7 @@ class Parser(argparse.ArgumentParser):
 
 def _output_file(text: str) -> Path:
     if (path := Path(text).expanduser()).suffix.lower() not in (".json", ".csv", ".md"):
-        raise UsageError(f"--output {path}: the name must end in .json, .csv, .md.")
+        raise argparse.ArgumentTypeError(f"the name {path} must end in .json, .csv, .md")
     return path
 
 

@@ -66,7 +66,9 @@ def score_warnings(results: Results) -> Iterator[Notice]:
         yield notice("not_full_scores", evaluated=evaluated, available=available)
     holdout = None
     for config in results.get("configs", {}).values():
-        metadata = config.get("metadata") or {}
+        # A user's own metadata may have these names, and any value.
+        given = config.get("metadata") or {}
+        metadata = {key: value for key, value in given.items() if isinstance(value, dict)}
         holdout = holdout or metadata.get("holdout")
         if (file := metadata.get("data_file")) and (excluded := file.get("excluded")):
             rows, number = some_of([each["row"] for each in excluded]), count(len(excluded), "row")

@@ -28,7 +28,14 @@ from lm_eval.data.splits import DataLoader, take_rows
 from lm_eval.models.generation import find_think_end, split_answer
 from lm_eval.results.read import SavedRun, map_samples
 from lm_eval.results.remarks import corrections_on
-from lm_eval.results.schema import RequestRecord, Results, SampleRecord, Trait, has_trait
+from lm_eval.results.schema import (
+    RequestRecord,
+    Results,
+    SampleRecord,
+    Trait,
+    has_trait,
+    without_metrics,
+)
 from lm_eval.results.write import Output, to_json
 from lm_eval.runner.extension import Extension
 from lm_eval.runner.preflight import TaskPreview
@@ -262,7 +269,7 @@ def _asks_the_same(task: Task, sample: Sample) -> bool:
 def _read_samples(path: Path, task: str) -> list[Sample]:
     """Each document once, from our samples file or upstream's. They have no answer keys yet."""
     samples: dict[int, Sample] = {}
-    for sample in map_samples(path, lambda line, _: _saved_sample(line, task)):
+    for sample in map_samples(path, lambda line, _: _saved_sample(without_metrics(line), task)):
         samples.setdefault(sample.doc_id, sample)
     if not samples:
         raise UsageError(f"{path} holds no samples.")
