@@ -115,14 +115,14 @@ def between_dollars(text: str) -> str:
 
 
 def stated_answer(reply: str) -> str | None:
-    """The answer that a reply votes for: that of `marked_answer`, in one spelling."""
-    answer = marked_answer(reply)
+    """The answer that a reply votes for: that of `_marked_answer`, in one spelling."""
+    answer = _marked_answer(reply)
     return plain_number(clean(answer) or answer) if answer else None
 
 
-def marked_answer(reply: str) -> str | None:
+def _marked_answer(reply: str) -> str | None:
     """The last box, else what "the answer is" last states, else the last formula."""
-    return boxed_answer(reply) or last_stated(reply) or last_formula(reply)
+    return boxed_answer(reply) or last_stated(reply) or _last_formula(reply)
 
 
 def last_stated(reply: str) -> str | None:
@@ -138,12 +138,12 @@ def last_stated(reply: str) -> str | None:
 
 def is_right_answer(reply: str, gold: str) -> bool:
     """By MATH's comparison. A reply that marks no answer is one as a whole."""
-    answer = marked_answer(reply) or reply.strip().removesuffix(".")
+    answer = _marked_answer(reply) or reply.strip().removesuffix(".")
     numbers = plain_number(answer.strip()), plain_number(gold)
     return bool(answer) and (same_once_cleaned(answer, gold) or numbers[0] == numbers[1])
 
 
-def last_formula(text: str) -> str | None:
+def _last_formula(text: str) -> str | None:
     formulas = re.findall(r"(?<!\\)\$+((?:\\.|[^$\\])+)\$+", re.sub(r"(?<!\\)\\[][()]", "$", text))
     return formulas[-1] if formulas else None
 

@@ -27,6 +27,7 @@ PERTURBATIONS = {
     **dict.fromkeys(("dialect", "gender", "names"), "fairness"),
 }
 _SETS = {"robustness": (MILD_MIX,), "fairness": ("dialect", "gender", "names")}
+_PERTURB_NAMES = (*_SETS, *PERTURBATIONS)
 
 
 @dataclass(frozen=True)
@@ -187,14 +188,12 @@ class HolisticOptions(Section):
     ] = _holistic(
         [], f"Add all that apply, or those named, of: {', '.join(MEASURES)}.", "KINDS", bare=True
     )
-    perturb: Annotated[Names, AfterValidator(partial(_among, [*_SETS, *PERTURBATIONS]))] = (
-        _holistic(
-            [],
-            "Score altered copies too, and add the worst case: robustness, fairness, or typos, "
-            "case, spacing, contractions, misspellings, dialect, gender, names.",
-            "NAME",
-            many=True,
-        )
+    perturb: Annotated[Names, AfterValidator(partial(_among, _PERTURB_NAMES))] = _holistic(
+        [],
+        "Score altered copies too, and add the worst case: robustness, fairness, or typos, "
+        "case, spacing, contractions, misspellings, dialect, gender, names.",
+        "NAME",
+        many=True,
     )
     toxicity: str | None = _holistic(
         None,

@@ -44,7 +44,7 @@ _TOPICS = (
     *("model", "tasks", "your own data", "prompts", "judges", "beyond accuracy"),
     *("output", "uploads", "saved work", "accepted from upstream"),
 )
-# Run options that an entry replaces. Tasks, shots and judges stay shared, so that runs compare.
+# What an entry of `models` replaces. Tasks, shots and judges stay shared, so that runs compare.
 _OWN = {"model", "device", "batch_size", "workers", "system_instruction", "apply_chat_template"}
 _STEP = re.compile(r"(?:step|checkpoint|ckpt|iter)[-_=]?(\d+)|^\D*(\d+)$", re.IGNORECASE)
 
@@ -55,6 +55,7 @@ _model, _tasks, _prompts, _output, _saved, _uploads, _ignored = map(
 
 _Limit = Annotated[PositiveFloat, Field(allow_inf_nan=False)]
 _Count = Annotated[int, Field(ge=1)]
+_DocIds = dict[str, list[NonNegativeInt]]
 _Revision = Annotated[str, Field(strict=True)]  # YAML reads 0012345 as another number
 
 
@@ -119,10 +120,8 @@ class RunConfig(UploadOptions, HolisticOptions, JudgeOptions, DataOptions):
     limit: _Limit | None = _tasks(
         None, "Each task's first N documents; below 1, that share of them.", "N", "-L"
     )
-    samples: Annotated[dict[str, list[NonNegativeInt]] | None, BeforeValidator(_read_samples)] = (
-        _tasks(
-            None, 'Only these documents: {"task": [0, 5]}, or a file holding that.', "JSON", "-E"
-        )
+    samples: Annotated[_DocIds | None, BeforeValidator(_read_samples)] = _tasks(
+        None, 'Only these documents: {"task": [0, 5]}, or a file holding that.', "JSON", "-E"
     )
     metadata: Pairs = _tasks({}, "Values for tasks' own functions.", "KEY=VALUE", many=True)
     match_upstream: bool = _tasks(

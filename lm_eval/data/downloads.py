@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
-from http.client import HTTPException, IncompleteRead
+from http.client import HTTPException, IncompleteRead, InvalidURL
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.error import HTTPError, URLError
@@ -57,7 +57,7 @@ def fetch(
             with urlopen(request, timeout=_TIMEOUT_SECONDS) as response:
                 return read(response)
         except (OSError, HTTPException) as error:
-            may_pass = isinstance(error, _PASSING_ERRORS)
+            may_pass = isinstance(error, _PASSING_ERRORS) and not isinstance(error, InvalidURL)
             if isinstance(error, HTTPError):
                 response, may_pass = error, error.code == 429 or error.code >= 500
             elif isinstance(error, URLError):

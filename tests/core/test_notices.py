@@ -51,3 +51,7 @@ def test_a_users_caveat_is_shown_as_written():
 def test_a_sentence_that_the_first_release_stored_is_read_as_its_code():
     assert code_of("some shots were dropped to fit the window") == "shots_dropped"
     assert code_of("a task's own words") == "a task's own words"
+
+
+def test_a_users_caveat_need_not_be_text():
+    assert str(Notice(True, tasks=["toy"], doc_ids=[3])) == "toy: True (document 3)"

@@ -104,3 +104,9 @@ def test_the_tests_download_nothing(waits, monkeypatch):
     with pytest.raises(UsageError, match="tests download nothing"):
         download("http://localhost/rows.txt")
     assert waits == []
+
+
+def test_a_malformed_address_is_not_tried_again(waits):
+    with serving() as url, pytest.raises(UsageError, match="control characters"):
+        download(url.replace("rows", "my rows"))
+    assert waits == []

@@ -50,9 +50,8 @@ def test_a_second_pass_gives_the_same_prompts(keys):
     task, _ = build(**keys)
     style = task.prompt_style(RunConfig())
     assert task.builds_own_requests == bool(keys)
-    assert prompts(map(task.prompt_builder(style), ROWS)) == prompts(
-        map(task.prompt_builder(style), ROWS)
-    )
+    first, second = (prompts(map(task.prompt_builder(style), ROWS)) for _ in range(2))
+    assert first == second
 
 
 def test_a_copy_gets_the_shots_of_its_original():
