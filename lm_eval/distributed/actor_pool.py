@@ -58,6 +58,10 @@ _ENGINE_BATCH = 256
 _POLL_SECONDS = 0.5
 _SECONDS_TO_WARN = 60
 _SECONDS_TO_CLOSE = 30
+# Workers' output would land among the tables. Their warnings come with their replies instead.
+_QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
+# vLLM's and SGLang's. An engine takes the product of those given.
+_GPU_FACTORS = ("tensor_parallel_size", "pipeline_parallel_size", "tp_size", "pp_size", "dp_size")
 
 
 class RayBackend(ReplicatedBackend):
@@ -387,10 +391,7 @@ class _ModelActor:
         return value, notices
 
 
-# Workers' output would land among the tables. Their warnings come with their replies instead.
-_QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
-# vLLM's and SGLang's. An engine takes the product of those given.
-_GPU_FACTORS = ("tensor_parallel_size", "pipeline_parallel_size", "tp_size", "pp_size", "dp_size")
+# Starting or joining a cluster, and sharing it among the workers.
 
 
 class Resources(NamedTuple):
@@ -400,7 +401,7 @@ class Resources(NamedTuple):
 
 @contextmanager
 def open_cluster(address: str | None) -> Iterator[bool]:
-    """Gives whether we started it. A caller's own connection is used, and left open."""
+    """Yield whether we started the cluster. A caller's own connection is used, and left open."""
     if ray.is_initialized():
         yield False
         return
@@ -470,7 +471,7 @@ def share_of(
         sizes = " + ".join(f"{node.gpus:g}" for node in with_gpus)
         raise UsageError(
             f"There is no room for {count(workers, 'worker')} with {count(int(each), 'GPU')} each: "
-            f"a worker can't span machines, and those at shard have {sizes} GPUs."
+            f"a worker can't span machines, and those of the cluster have {sizes} GPUs."
         )
     # Cores go with GPUs, so that no GPU is stranded on a node whose cores are all taken.
     cpus = min(node.cpus / fits for node, fits in zip(with_gpus, room, strict=True) if fits)

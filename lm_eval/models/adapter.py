@@ -75,10 +75,7 @@ class TemplateLM(LM):
     def chat_template(self, chat_template: bool | str = False) -> str | None:
         if self.tokenizer is None:
             return ""
-        if not chat_template:
-            return None
-        name = chat_template if isinstance(chat_template, str) else None
-        return select_chat_template(self.tokenizer, name)
+        return select_chat_template(self.tokenizer, chat_template) if chat_template else None
 
     def _encode_pair(self, context: str, continuation: str) -> tuple[list[int], list[int]]:
         (pair,) = split_pairs(

@@ -13,6 +13,8 @@ from lm_eval.core.records import CALLED_A_TOOL, Chat, Generation, Prompt, Reply,
 from lm_eval.data.conversations import calls_a_tool, has_calls
 from lm_eval.models.generation import GenerationRules, cut_at_stops
 
+LOGGED = "logged"  # the name of this backend for `--model`
+
 
 class DummyLM(Backend):
     """Says `lol`, and gives arbitrary log-probabilities that depend on the request alone."""
@@ -39,9 +41,6 @@ class DummyLM(Backend):
                 )
                 is_rolling = request.kind == "loglikelihood_rolling"
                 yield request, Reply(logprob if is_rolling else (logprob, False))
-
-
-LOGGED = "logged"  # the name of this backend for `--model`
 
 
 class LoggedAnswers(Backend):

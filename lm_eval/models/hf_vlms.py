@@ -28,7 +28,8 @@ from lm_eval.models.images import (
     has_second_bos,
     load_processor,
 )
-from lm_eval.models.token_backend import RoutedReply, refuse_uncalled_hooks
+from lm_eval.models.loading import refuse_uncalled_hooks
+from lm_eval.models.token_backend import RoutedReply
 
 _ROUTE = Route("generate", "the request has images")
 _ONE_AT_A_TIME = BatchLimits(1, 2**62, 2**62)

@@ -35,13 +35,8 @@ from lm_eval.models.hf.execution import (
 )
 from lm_eval.models.hf.generation import SETTING_NAMES, JobBuilder, check_settings, kept_markers
 from lm_eval.models.hf.options import HfOptions, choose_device
-from lm_eval.models.loading import launched
-from lm_eval.models.token_backend import (
-    RoutedReply,
-    ScoringWindow,
-    TokenBackend,
-    refuse_uncalled_hooks,
-)
+from lm_eval.models.loading import launched, refuse_uncalled_hooks
+from lm_eval.models.token_backend import RoutedReply, ScoringWindow, TokenBackend
 from lm_eval.models.tokenization import TokenPair, TokenRequest, padding_token_id, split_pairs
 
 _DEFAULT_WINDOW = 2048
@@ -186,7 +181,8 @@ class HFLM(TokenBackend, TemplateLM):
         return {"device": str(self.device), **self._stats.summary()}
 
     def close(self) -> None:
-        self._weights.release()
+        if not self._options.allow_missing_weights:  # a reload would draw other random weights
+            self._weights.release()
 
     @property
     def model(self) -> Any:

@@ -29,6 +29,9 @@ from lm_eval.models.adapter import as_backend
 
 SomeOptions = TypeVar("SomeOptions", bound="ModelOptions")
 
+# Upstream's command line always passes these, so a plugin may require them.
+_COMMAND_LINE_DEFAULTS = {"batch_size": 1, "device": "cuda:0"}
+
 
 class ModelOptions(BaseModel):
     """The base of each backend's arguments.
@@ -118,10 +121,6 @@ class TokenOptions(ModelOptions):
         return {**self.chat_template_args, **thinking}
 
 
-# Upstream's command line always passes these, so a plugin may require them.
-_COMMAND_LINE_DEFAULTS = {"batch_size": 1, "device": "cuda:0"}
-
-
 def create_backend(model_class: type[LM], run: RunConfig) -> Backend:
     return backend_of(create_model(model_class, run), run)
 
@@ -159,6 +158,12 @@ def create_model(model_class: type[LM], run: RunConfig) -> LM:
             return model_class.create_from_arg_string(",".join(pairs), flags)
     _check_arguments(model_class, run.model, {**flags, **arguments})
     return model_class.create_from_arg_obj(arguments, flags)
+
+
+def refuse_uncalled_hooks(model_class: type, names: Iterable[str], advice: str) -> None:
+    """Upstream calls these methods and we don't, so an override would be ignored without a word."""
+    if hook := next((name for name in names if hasattr(model_class, name)), None):
+        raise UsageError(f"{model_class.__name__}.{hook} would never be called. {advice}")
 
 
 def seed_libraries(seeds: Seeds, offset: int = 0) -> None:

@@ -81,13 +81,20 @@ class MegatronLMEval(TokenBackend):
         self._session = _Session(self._flags)
         self.tokenizer = self._session.tokenizer
         self.max_length = self._session.args.seq_length
-        self.max_gen_toks = self._options.max_gen_toks
-        self.custom_prefix_token_id = self.eot_token_id
         self._bos = [t for t in self.tokenizer.tokenize("")[:1] if t != self.eot_token_id]
 
     @property
     def eot_token_id(self) -> int:
         return int(self.tokenizer.eod)
+
+    @property
+    def prefix_token_id(self) -> int:
+        return self.eot_token_id
+
+    @cached_property
+    def max_gen_toks(self) -> int:  # type: ignore[override]
+        """Not set by the constructor, since a subclass may make it a read-only property."""
+        return self._options.max_gen_toks
 
     def identity(self) -> Mapping[str, Any] | None:
         args = self._session.args
@@ -101,7 +108,7 @@ class MegatronLMEval(TokenBackend):
             "flags": self._flags,
             "files": [[str(path), *file_stamp(path)] for path in files],
             "tokenizer": tokenizer,
-            "max_gen_toks": self._options.max_gen_toks,
+            "max_gen_toks": self.max_gen_toks,
         }
 
     def would_correct(self, request: Request, reply: Reply) -> bool:
@@ -153,7 +160,8 @@ class MegatronLMEval(TokenBackend):
         return [self.tokenizer.tokenize(text)[opening:] for text in texts]
 
     def _decode_tokens(self, tokens: list[int], skip_special: bool = False) -> str:
-        return str(self.tokenizer.detokenize([t for t in tokens if t != self.eot_token_id]))
+        end = self.eot_token_id
+        return str(self.tokenizer.detokenize([token for token in tokens if token != end]))
 
     def _split_pairs(self, pairs: Sequence[tuple[str, str]]) -> list[TokenPair]:
         exact = self.corrections.on("exact_boundary")

@@ -32,7 +32,7 @@ from lm_eval.models.remote.failures import (
 )
 from lm_eval.models.remote.replies import blank_replies, combined, in_sequence
 from lm_eval.models.remote.tokens import ContextWindow, continuation_score, load_window
-from lm_eval.models.tokenization import TokenPair, special_token_info
+from lm_eval.models.tokenization import TokenPair, select_chat_template, special_token_info
 
 _REASONING_MODEL = re.compile(r"(ft:)?(o\d|gpt-([5-9]|[12]\d))")
 # gpt-4o-mini bills an image as very many tokens: a base, and up to eight tiles.
@@ -150,7 +150,7 @@ class LocalCompletionsAPI(RemoteBackend):
     def chat_template(self, chat_template: bool | str = False) -> str | None:
         if not chat_template or not self.window:
             return None
-        return self.window.template_source(None if chat_template is True else chat_template)
+        return select_chat_template(self.window.tokenizer, chat_template)
 
     def count_tokens(self, requests: Sequence[Request]) -> list[int] | None:
         return self.window.count(requests, self._budget) if self.window else None
@@ -232,20 +232,20 @@ class LocalCompletionsAPI(RemoteBackend):
     async def _score_choices(
         self, batch: Sequence[TokenPair | None], client: ApiClient
     ) -> list[Reply]:
-        empty = [pair is not None and not pair.continuation for pair in batch]
-        if any(empty) and self.corrections.on("no_empty_choice"):
-            raise CallFailure(
-                FailureKind.REJECTED, "The continuation is empty, so it has no score."
-            )
-        replies = zip(await self._score(batch, client), empty, strict=True)
-        return [replace(r, caveats=("no_empty_choice",)) if blank else r for r, blank in replies]
-
-    async def _score(self, batch: Sequence[TokenPair | None], client: ApiClient) -> list[Reply]:
         pairs = [pair for pair in batch if pair]
         if len(pairs) < len(batch):
             raise CallFailure(
                 FailureKind.REJECTED, "The continuation alone fills max_length; raise that."
             )
+        empty = [not pair.continuation for pair in pairs]
+        if any(empty) and self.corrections.on("no_empty_choice"):
+            raise CallFailure(
+                FailureKind.REJECTED, "The continuation is empty, so it has no score."
+            )
+        replies = zip(await self._score(pairs, client), empty, strict=True)
+        return [replace(r, caveats=("no_empty_choice",)) if blank else r for r, blank in replies]
+
+    async def _score(self, pairs: Sequence[TokenPair], client: ApiClient) -> list[Reply]:
         ids = [pair.context + pair.continuation for pair in pairs]
         as_ids = self.options.tokenized_requests
         tokenizer = self._window_for("scoring").tokenizer

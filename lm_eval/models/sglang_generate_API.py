@@ -43,12 +43,8 @@ class SGLangGenerateAPI(LocalCompletionsAPI):
         choice.logprobs = meta
         response.tokens_in, response.tokens_out = meta["prompt_tokens"], meta["completion_tokens"]
 
-    async def _score(self, batch: Sequence[TokenPair | None], client: ApiClient) -> list[Reply]:
-        (pair,) = batch
-        if pair is None:
-            raise CallFailure(
-                FailureKind.REJECTED, "The continuation alone fills max_length; raise that."
-            )
+    async def _score(self, pairs: Sequence[TokenPair], client: ApiClient) -> list[Reply]:
+        (pair,) = pairs
         ids = pair.context + pair.continuation
         body = self._body({"input_ids": ids, **scoring_fields(len(pair.context) - 1)})
         response, timing = await client.post(

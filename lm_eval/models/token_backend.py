@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import Any, Literal, NamedTuple, cast
@@ -96,8 +96,7 @@ class TokenBackend(Backend):
         return self._chat_renderer().render(chat_history, add_generation_prompt)
 
     def chat_template(self, chat_template: bool | str = False) -> str | None:
-        name = chat_template if isinstance(chat_template, str) else None
-        return select_chat_template(self._chat_tokenizer, name) if chat_template else None
+        return select_chat_template(self._chat_tokenizer, chat_template) if chat_template else None
 
     def get_tokenizer_info(self) -> Mapping[str, Any]:
         # A subclass may bring a tokenizer that is not one of transformers'.
@@ -181,7 +180,7 @@ class TokenBackend(Backend):
 
     def _generation_rules(self) -> GenerationRules:
         eos, think_end = (
-            self._decode_tokens([token]) if isinstance(token, int) else token
+            token if isinstance(token, str | None) else self._decode_tokens([token])
             for token in (self.eot_token_id, self.think_end_token)
         )
         template = str(getattr(self.tokenizer, "chat_template", ""))
@@ -206,12 +205,6 @@ class TokenBackend(Backend):
 
 
 _OWN_APPLY_CHAT_TEMPLATE = TokenBackend.apply_chat_template  # to tell an override or a patch
-
-
-def refuse_uncalled_hooks(model_class: type, names: Iterable[str], advice: str) -> None:
-    """Upstream calls these methods and we don't, so an override would be ignored without a word."""
-    if hook := next((name for name in names if hasattr(model_class, name)), None):
-        raise UsageError(f"{model_class.__name__}.{hook} would never be called. {advice}")
 
 
 class ScoringWindow(NamedTuple):

@@ -280,12 +280,12 @@ def fit_prompt(
     return FittedPrompt(kept, budget or max(window - len(kept), 1), len(kept) < len(tokens))
 
 
-def select_chat_template(tokenizer: Any, name: str | None = None) -> str | None:
+def select_chat_template(tokenizer: Any, name: bool | str | None) -> str | None:
     """A template's source, or None if there is none. A lone template answers to any name."""
     templates = getattr(tokenizer, "chat_template", None)
     if not isinstance(templates, Mapping):
         return str(templates) if templates else None
-    name = name or "default"
+    name = name if name and isinstance(name, str) else "default"
     if name not in templates:
         raise UsageError(
             f"The tokenizer has no chat template named {name!r}.{did_you_mean(name, templates)} "

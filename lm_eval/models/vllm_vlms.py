@@ -7,6 +7,7 @@ from typing import Any, cast
 from lm_eval.core.errors import require
 from lm_eval.core.records import IMAGE_MARKER, Generation, Reply, Request
 from lm_eval.models.engine import EngineCall
+from lm_eval.models.generation import GenerationRules
 from lm_eval.models.images import (
     ImageRules,
     PartsTemplate,
@@ -60,17 +61,21 @@ class VLLM_VLM(VLLM):
         rows = ("one_bos",) if self._has_two_bos(request) else ()
         return super()._caveats_for(request) + self._images.caveats(request.images) + rows
 
-    def _fit_prompts(self, requests: Sequence[Request]) -> dict[Request, FittedPrompt]:
+    def _fit_prompts(
+        self, requests: Sequence[Request], rules: GenerationRules
+    ) -> dict[Request, FittedPrompt]:
         """vLLM makes the tokens of a prompt with images itself, and stops at the window's end."""
-        prompts = super()._fit_prompts([request for request in requests if not request.images])
+        prompts = super()._fit_prompts(
+            [request for request in requests if not request.images], rules
+        )
         for request in (request for request in requests if request.images):
-            budget = self._rules.budget(cast(Generation, request.generation))
+            budget = rules.budget(cast(Generation, request.generation))
             prompts[request] = FittedPrompt([], budget or self.max_length - 1, truncated=False)
         return prompts
 
-    def _engine_call(self, request: Request, prompt: FittedPrompt, with_stops: bool) -> EngineCall:
+    def _engine_call(self, request: Request, prompt: FittedPrompt, stops: list[str]) -> EngineCall:
         build = partial(self._prompt_with_images, request) if request.images else None
-        return super()._engine_call(request, prompt, with_stops)._replace(build_prompt=build)
+        return super()._engine_call(request, prompt, stops)._replace(build_prompt=build)
 
     def _has_two_bos(self, request: Request) -> bool:
         """With images, vLLM lets the tokenizer add its BOS even to a text that has one."""

@@ -8,7 +8,7 @@ import transformers
 from lm_eval.models.huggingface import HFLM
 from tests.inference import tiny
 from tests.models.checkpoint_support import PROMPTS, SCORED, assert_behaves_as
-from tests.models.hf_support import ask, save_checkpoint
+from tests.models.hf_support import ask, logprobs, save_checkpoint, scoring
 
 
 @pytest.fixture
@@ -57,3 +57,10 @@ def test_under_a_launcher_only_a_model_that_we_load_is_a_rank(tmp_path, monkeypa
     loaded = HFLM(save_checkpoint(tmp_path), device="cpu")
     lent = HFLM(loaded.model)
     assert [(lm.rank, lm.world_size) for lm in (loaded, lent)] == [(3, 4), (0, 1)]
+
+
+def test_missing_weights_are_drawn_once_though_the_backend_is_closed(tmp_path):
+    lm = HFLM(save_checkpoint(tmp_path), num_hidden_layers=3, allow_missing_weights=True)
+    first = logprobs(lm, scoring("the quick", " fox"))
+    lm.close()
+    assert logprobs(lm, scoring("the quick", " fox")) == first

@@ -3,6 +3,7 @@
 import functools
 import pkgutil
 
+import numpy as np
 import pytest
 import torch
 
@@ -213,3 +214,10 @@ def test_leaving_the_model_out_is_a_type_error_as_wrappers_expect():
 def test_an_override_that_would_be_ignored_is_refused(folder):
     with pytest.raises(UsageError, match="_create_model"):
         type("Loader", (HFLM,), {"_create_model": lambda self: None})(folder)
+
+
+def test_an_end_of_text_id_may_be_a_numpy_number(folder):
+    class Custom(HFLM):
+        eot_token_id = property(lambda self: np.int64(self.tokenizer.eos_token_id))
+
+    assert values(Custom(folder), *PROMPTS) == values(HFLM(folder), *PROMPTS)

@@ -78,6 +78,14 @@ def test_with_no_context_a_tokenizers_own_bos_is_scored_only_to_match_upstream(
     assert logprobs(build(), *requests) == pytest.approx(expected)
 
 
+def test_the_budget_may_be_set_later_or_be_a_property(build, monkeypatch):
+    lm = build()
+    lm.max_gen_toks = 2
+    assert lm.identity() == build(max_gen_toks=2).identity()
+    monkeypatch.setattr(type(lm), "max_gen_toks", property(lambda self: 3), raising=False)
+    assert ask(build(), generating("so", max_gen_toks=None))[0].tokens_out == 3
+
+
 def test_a_setting_that_megatron_forgets_is_restored_unless_given(build, megatron):
     assert build().max_length == 128
     assert megatron.args.layernorm_epsilon == 0.1

@@ -17,6 +17,7 @@ from lm_eval.core.records import Chat, Doc, EncodedImage, Generation, Prompt, Re
 from lm_eval.core.secrets import without_secrets
 from lm_eval.models.generation import GenerationRules, continued_text, unopened_end
 from lm_eval.models.images import ImageRules
+from lm_eval.models.loading import refuse_uncalled_hooks
 from lm_eval.models.remote import (
     GenerationQuery,
     HttpCall,
@@ -97,11 +98,8 @@ class RemoteBackend(Backend):
     needs_budget: ClassVar[bool] = False  # the API has no way to say `max_gen_toks=auto`
 
     def __init_subclass__(cls) -> None:
-        if hook := next((name for name in _UPSTREAM_HOOKS if name in vars(cls)), None):
-            raise UsageError(
-                f"{cls.__name__}.{hook} would never be called. Override `payload` and `read` "
-                "instead; see docs/api-models.md."
-            )
+        advice = "Override `payload` and `read` instead; see docs/api-models.md."
+        refuse_uncalled_hooks(cls, _UPSTREAM_HOOKS, advice)
 
     def __init__(self, model: str | None = None, **arguments: Any) -> None:
         self.corrections = Corrections.take_from(arguments)
@@ -154,8 +152,7 @@ class RemoteBackend(Backend):
         headers = self.endpoint.headers(self.headers())
         if not (self._dispatcher and self._dispatcher.is_open):
             self._dispatcher = Dispatcher(ApiClient(self.endpoint, self.options, self._state))
-        self._dispatcher.client.transport.headers = headers
-        yield from self._dispatcher.stream(requests, self._jobs)
+        yield from self._dispatcher.stream(requests, self._jobs, headers)
 
     def close(self) -> None:
         if self._dispatcher:

@@ -3,7 +3,7 @@
 import asyncio
 import random
 import time
-from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -211,28 +211,22 @@ class RateLimiter:
         self._interval = 60 / per_minute if per_minute else 0.0
         self._not_before = 0.0
         self._slowed_at = 0.0
-        self._waiting: deque[asyncio.Future[None]] = deque()
-        self._timer: asyncio.TimerHandle | None = None
-        self._idle = asyncio.Event()
+        self._queue = asyncio.Lock()  # its holder goes next, and the others wait in their order
+        self._changed = asyncio.Event()
 
     async def __aenter__(self) -> None:
-        if not self._waiting and self._take_slot():
-            return
-        turn = asyncio.get_running_loop().create_future()
-        self._waiting.append(turn)
-        self._admit()
-        try:
-            await turn
-        except asyncio.CancelledError:
-            if not turn.cancelled():  # it had just been given a slot
-                await self.__aexit__()
-            raise
+        async with self._queue:
+            while True:
+                await self._until(lambda: not self.is_stopped and self.in_flight + 1 <= self._limit)
+                if (now := time.perf_counter()) >= self._not_before:
+                    break
+                await asyncio.sleep(self._not_before - now)
+            self._not_before = now + self._interval
+            self.in_flight += 1
 
     async def __aexit__(self, *_: object) -> None:
         self.in_flight -= 1
-        if not self.in_flight:
-            self._idle.set()
-        self._admit()
+        self._changed.set()
 
     def speed_up(self) -> None:
         self.slowdowns = 0
@@ -251,32 +245,14 @@ class RateLimiter:
     async def drain(self, seconds: float) -> None:
         """Stop admitting requests, and wait at most this long for those in flight."""
         self.is_stopped = True
-        if self.in_flight:
-            self._idle.clear()
-            with suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(self._idle.wait(), seconds)
+        with suppress(asyncio.TimeoutError):
+            await asyncio.wait_for(self._until(lambda: not self.in_flight), seconds)
 
     def resume(self) -> None:
         self.is_stopped, self.slowdowns = False, 0
-        self._admit()
+        self._changed.set()
 
-    def _has_room(self) -> bool:
-        return not self.is_stopped and self.in_flight + 1 <= self._limit
-
-    def _take_slot(self) -> bool:
-        now = time.perf_counter()
-        if not self._has_room() or now < self._not_before:
-            return False
-        self._not_before = now + self._interval
-        self.in_flight += 1
-        return True
-
-    def _admit(self) -> None:
-        while self._waiting and (self._waiting[0].cancelled() or self._take_slot()):
-            if not (turn := self._waiting.popleft()).cancelled():
-                turn.set_result(None)
-        if self._timer:
-            self._timer.cancel()
-        if self._waiting and self._has_room():
-            delay = self._not_before - time.perf_counter()
-            self._timer = asyncio.get_running_loop().call_later(delay, self._admit)
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            self._changed.clear()
+            await self._changed.wait()

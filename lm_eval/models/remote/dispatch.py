@@ -57,9 +57,13 @@ class Dispatcher:
         return self.close.alive and self._thread.is_alive()
 
     def stream(
-        self, requests: Sequence[Request], jobs_for: Callable[[Sequence[Request]], list[Job]]
+        self,
+        requests: Sequence[Request],
+        jobs_for: Callable[[Sequence[Request]], list[Job]],
+        headers: dict[str, str],
     ) -> Iterator[Answer]:
         """Yield each answer as it arrives."""
+        self.client.transport.headers = headers
         pool = _WorkerPool(self.client, jobs_for(requests))
         yield from self._run(pool)
         self._check_repeats_differ(pool.sampled)
@@ -230,9 +234,11 @@ class _WorkerPool:
         state = self._state
         self._remaining -= len(replies)
         state.replies += len(replies)
-        state.out_of_tokens += sum(reply.unscored == NO_ROOM_TO_REASON for reply in replies)
+        cut_off = sum(reply.unscored == NO_ROOM_TO_REASON for reply in replies)
+        state.out_of_tokens += cut_off
         too_many = max(_FEWEST_OUT_OF_TOKENS, _SHARE_OUT_OF_TOKENS * state.replies)
-        if state.out_of_tokens >= too_many and self._remaining > _FEWEST_REMAINING:
+        # The counts include earlier streams, and this one may have been given a larger budget.
+        if cut_off and state.out_of_tokens >= too_many and self._remaining > _FEWEST_REMAINING:
             raise UsageError(
                 f"The model reasons, and ran out of tokens in {state.out_of_tokens} of its first "
                 f"{state.replies} replies. Give it room with --gen_kwargs "

@@ -21,7 +21,6 @@ from lm_eval.models.tokenization import (
     fit_prompt,
     load_tokenizer,
     rolling_windows,
-    select_chat_template,
 )
 
 _Budget = Callable[[Generation], int | None]
@@ -80,9 +79,6 @@ class ContextWindow:
             "size": self._named_size,
             **self._options.model_dump(include=settings),
         }
-
-    def template_source(self, name: str | None) -> str | None:
-        return select_chat_template(self.tokenizer, name)
 
     def check_budget(self, budget: int | None) -> None:
         if budget is None and self._options.max_length is None:

@@ -70,6 +70,7 @@ def test_nothing_but_a_request_starts_the_engine(build, log):
         ({"dtpye": "float32"}, "Did you mean 'dtype'"),
         ({"max_model_len": "long"}, "max_model_len='long'"),
         ({"truncation_side": "top"}, "truncation_side"),
+        ({"think_end_token": 10**6}, "not one of the tokenizer's ids"),
         ({"strict_reasoning": "yes"}, "true or false"),
     ],
 )
@@ -192,6 +193,23 @@ def test_identity_follows_what_changes_replies_and_not_the_pace(build, name, che
     before = build(pretrained=copy).identity()
     (copy / "model.safetensors").touch()
     assert build(pretrained=copy).identity() != before
+
+
+def test_an_attribute_set_later_is_used_and_changes_the_identity(build):
+    lm, request = build(max_gen_toks=8), generating("the cat", max_gen_toks=None)
+    assert ask(lm, request)[0].tokens_out == 8
+    identities = [lm.identity()]
+    changes = {"add_bos_token": True, "custom_prefix_token_id": 7, "think_end_token": "a"}
+    for attribute, value in {**changes, "max_gen_toks": 3}.items():
+        setattr(lm, attribute, value)
+        identities.append(lm.identity())
+    assert len(set(map(json.dumps, identities))) == 5
+    assert ask(lm, request)[0].tokens_out == 3
+
+
+def test_a_subclass_may_make_the_budget_a_property(name, log, checkpoint):
+    custom = type("Custom", (MODELS.get(name),), {"max_gen_toks": property(lambda self: 3)})
+    assert ask(custom(checkpoint), generating("a", max_gen_toks=None))[0].tokens_out == 3
 
 
 def test_weights_that_cannot_be_told_apart_are_never_resumed(build):

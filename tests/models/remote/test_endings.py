@@ -5,7 +5,7 @@ import json
 import pytest
 
 from lm_eval.core.errors import UsageError
-from lm_eval.core.records import Message, Reply, Timing
+from lm_eval.core.records import Message, Reply, Timing, reply_from_json
 from lm_eval.models import MODELS
 from lm_eval.models.remote.replies import MASKED
 from tests.models.remote.asking import ask, ask_one, backend, numbered, run_quiz
@@ -221,6 +221,7 @@ def test_thinking_that_shows_only_in_the_total_is_billed(written):
 
 
 STREAM = Timing(1.0, 1.0, 0.5)
+MASKED_IN_0_5 = {"value": "***", "caveats": ["a secret in the reply was masked"]}
 SAVED = {
     "finished": (Reply("7", finish_reason="stop"), {}, False),
     "cut in the answer": (Reply("7", finish_reason="length", tokens_out=256), {}, False),
@@ -229,7 +230,7 @@ SAVED = {
     "cut after hidden reasoning": (Reply("7", finish_reason="length", tokens_out=3), {}, True),
     "broken off": (Reply("ha", timing=STREAM), {}, True),
     "an error taken for a block": (Reply("", finish_reason="blocked"), {}, True),
-    "masked, as stored": (Reply("***", caveats=("a secret in the reply was masked",)), {}, True),
+    "masked, as stored": (reply_from_json(MASKED_IN_0_5), {}, True),
     "masked": (Reply("***", finish_reason="stop", caveats=(MASKED,)), {}, True),
     "a lost tool call": (Reply("So", finish_reason="stop"), {"tools": [{}]}, True),
     "an unknown ending": (Reply("", finish_reason="stop"), {}, True),

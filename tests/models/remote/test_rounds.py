@@ -117,6 +117,18 @@ def test_a_warning_is_given_once_in_all_rounds(caplog):
     assert notices(caplog) == expected
 
 
+def test_a_larger_budget_works_after_reasoning_ran_out_of_tokens():
+    def respond(call):
+        text, finish = ("7", "stop") if call.body["max_tokens"] > 100 else ("", "length")
+        return Say(text, reasoning="Hm.", finish=finish)
+
+    with serve(respond) as server:
+        model = backend(server, num_concurrent=4)
+        with pytest.raises(EvalError, match="ran out of tokens"):
+            ask(model, numbered(60, max_gen_toks=20))
+        assert {reply.value for reply in ask(model, numbered(60, max_gen_toks=8192))} == {"7"}
+
+
 def test_an_open_backend_can_be_pickled():
     with serve() as server:
         model = backend(server)
@@ -136,7 +148,7 @@ def test_a_forgotten_backend_leaves_no_thread():
 
 def test_an_unclosed_backend_neither_hangs_nor_warns_at_exit():
     script = """
-import os, sys, warnings
+import gc, os, sys, warnings
 from lm_eval.models import MODELS
 from tests.models.remote.asking import ask_one, numbered
 idle, busy = (MODELS.get("api")(base_url=sys.argv[1]) for _ in range(2))
@@ -146,6 +158,7 @@ next(stream)
 warnings.filterwarnings("ignore", ".*fork", DeprecationWarning)
 if not (child := os.fork()):
     print(ask_one(idle).value, flush=True)
+    gc.collect()  # it must leave the parent's connections alone
     os._exit(0)
 os.waitpid(child, 0)
 print(ask_one(idle).value)
