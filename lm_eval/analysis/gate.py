@@ -6,8 +6,14 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from lm_eval.analysis import documents_of, shared_documents
-from lm_eval.analysis.analyse import Analysis, holistic_kind, mostly_empty, unlike_scoring
-from lm_eval.analysis.comparison import Comparison, is_named, key_label, matches
+from lm_eval.analysis.analyse import (
+    Analysis,
+    AnalysisOptions,
+    holistic_kind,
+    mostly_empty,
+    unlike_scoring,
+)
+from lm_eval.analysis.comparison import Comparison, choose_scope, is_named, key_label, matches
 from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.format import count, figure, signed
 from lm_eval.results.read import SavedRun
@@ -74,7 +80,18 @@ class Gate:
     left_out: Sequence[str]  # metrics that have no direction, or are checked only if named
 
 
-def check_gate(analysis: Analysis, baseline: SavedRun, tolerances: Sequence[GateTolerance]) -> Gate:
+def check_gate(
+    analysis: Analysis,
+    options: AnalysisOptions,
+    baseline: SavedRun,
+    tolerances: Sequence[GateTolerance],
+) -> Gate:
+    try:  # a task or metric that was asked for must not drop out of a gate
+        choose_scope([baseline], options.tasks, options.metrics)
+    except UsageError as error:
+        raise UsageError(
+            f"The baseline, {baseline.label}, lacks something that the gate must check. {error}"
+        ) from error
     scores = [
         (name, key)
         for name in analysis.scope.names
@@ -147,10 +164,8 @@ class _GateChecker(NamedTuple):
         if set(scores) == {(0, True)} and task not in scope.members:
             yield "the baseline scores 0, so no run could be worse"
         if task in run.samples and task in baseline.samples:
-            size, kept = (
-                len(documents_of(baseline, task)),
-                len(shared_documents([run, baseline], task)),
-            )
+            size = len(documents_of(baseline, task))
+            kept = len(shared_documents([run, baseline], task))
         else:
             size, kept = _size(baseline, task), _size(run, task)
         # A run that kept only the easy documents must not pass on them.

@@ -78,7 +78,7 @@ class BallotBox:
             }
 
     def vote(self, ballot: str, winner: Winner) -> bool:
-        """False for a ballot that was not dealt here. A second vote on one replaces the first."""
+        """False for a ballot that was not handed out here. A second vote on one replaces the first."""
         with self._lock:
             if not (pair := self._ballots.get(ballot)):
                 return False
@@ -88,7 +88,7 @@ class BallotBox:
             return True
 
     def _next_pair(self) -> Pair | None:
-        """A pair from the matchup that has been shown least. It comes round until it has a vote."""
+        """A pair of the least shown matchup. It stays in the queue until it has a vote."""
         while self._waiting:
             shuffled = self._random.sample(list(self._waiting), len(self._waiting))
             matchup = min(shuffled, key=lambda matchup: self._shown[_labels(matchup)])
@@ -221,7 +221,7 @@ class _VotingHandler(BaseHTTPRequestHandler):
             raise _Refusal(HTTPStatus.BAD_REQUEST, "A vote has a ballot and a winner.")
         try:
             if not self.server.box.vote(ballot, winner):
-                message = "The server has restarted since this pair was dealt. Skip to the next."
+                message = "The server has restarted since it sent this pair. Skip to the next."
                 raise _Refusal(HTTPStatus.CONFLICT, message)
         except EvalError as error:
             log.error("%s", error)

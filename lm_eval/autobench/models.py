@@ -28,7 +28,6 @@ from lm_eval.runner.same_model import rival_name
 
 log = logging.getLogger(__name__)
 
-
 _FORMAT_VERSION = 1
 STATE_FOLDER = ".search"
 # Calls are reserved this many at a time, which is the most that a kill can count twice.

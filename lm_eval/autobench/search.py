@@ -48,7 +48,6 @@ from lm_eval.sandbox import check_sandbox, unconfined_allowed
 
 log = logging.getLogger(__name__)
 
-
 _MARGIN = 1.2  # on an estimate of what is still to pay
 _ATTEMPTS = 3
 # More are asked for than are needed, since some will be refused.
@@ -159,11 +158,8 @@ class Search:
         questions = [question for some in written.values() for question in some]
         self.scorer.ask_panel(questions)
         by_topic = {topic: self.scorer.scores(some) for topic, some in written.items()}
-        return (
-            WrittenBenchmark(questions, self.scorer.scores(questions), by_topic)
-            if questions
-            else None
-        )
+        scores = self.scorer.scores(questions)
+        return WrittenBenchmark(questions, scores, by_topic) if questions else None
 
 
 def usual_calls(config: SearchConfig) -> Spending:

@@ -3,7 +3,7 @@
 import argparse
 import math
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 from lm_eval.cli import Parser, print_table, print_text, save_text
 from lm_eval.core.errors import ExitStatus, UsageError
 from lm_eval.core.format import some_of
-from lm_eval.core.notices import notify
+from lm_eval.core.notices import Notice, notify
 
 if TYPE_CHECKING:
-    from lm_eval.analysis.analyse import Analysis, AnalysisOptions
-    from lm_eval.analysis.gate import Gate
+    from lm_eval.analysis.analyse import AnalysisOptions
+    from lm_eval.report.text import TextSection
     from lm_eval.results.read import SavedRun
 
 _STATUS = {
@@ -32,7 +32,7 @@ def compare_main(arguments: Sequence[str]) -> int:
 
     from lm_eval.analysis.analyse import analyse
     from lm_eval.analysis.gate import GateTolerance, check_gate
-    from lm_eval.report.text import FORMATS
+    from lm_eval.report.text import FORMATS, in_detail, one_screen, why_nothing_compares
 
     tolerances = [GateTolerance.parse(text) for text in flags["tolerance"] or ()]
     options, outputs = _options(flags), flags["output"]
@@ -47,14 +47,14 @@ def compare_main(arguments: Sequence[str]) -> int:
 
     analysis, gate = analyse(runs, options, baseline), None
     if baseline and tolerances:
-        _check_baseline(baseline, options)
-        gate = check_gate(analysis, baseline, tolerances)
+        gate = check_gate(analysis, options, baseline, tolerances)
     elif len(runs) > 1 and not analysis.comparisons:
-        raise UsageError(_why_nothing_compares(analysis))
+        raise UsageError(why_nothing_compares(analysis))
     # Before printing, which `| head` would cut short.
     for path in outputs:
         save_text(path, FORMATS[path.suffix.lower()](analysis, gate))
-    _print(analysis, gate, details=flags["details"] or bool(options.by))
+    describe = in_detail if flags["details"] or options.by else one_screen
+    _print(describe(analysis, gate), analysis.warnings)
     return _STATUS[gate.verdict] if gate else ExitStatus.COMPLETE
 
 
@@ -197,42 +197,9 @@ def _load(names: Sequence[str], baseline: str | None) -> tuple[list["SavedRun"],
     return runs, runs[0] if baseline else None
 
 
-def _check_baseline(baseline: "SavedRun", options: "AnalysisOptions") -> None:
-    """A task or metric that was asked for must not drop out of a gate."""
-    from lm_eval.analysis.comparison import choose_scope
-
+def _print(sections: Iterable["TextSection"], warnings: Sequence[Notice]) -> None:
     try:
-        choose_scope([baseline], options.tasks, options.metrics)
-    except UsageError as error:
-        raise UsageError(
-            f"The baseline, {baseline.label}, lacks something that the gate must check. {error}"
-        ) from error
-
-
-def _why_nothing_compares(analysis: "Analysis") -> str:
-    from lm_eval.analysis import is_table
-    from lm_eval.report.text import sentences
-
-    runs = analysis.runs
-    tasks = [task for run in runs for task in run.tasks]
-    if len(set(tasks)) < len(tasks):
-        reasons = " ".join(sentences(analysis.warnings))
-        return f"The runs have no score in common, so they can't be compared. {reasons}".strip()
-    if all(is_table(run, task) for run in runs for task in run.tasks):
-        return (
-            f"The runs {some_of([run.label for run in runs])} were made from files that share no "
-            "questions, and runs are compared question by question. Run each model on the same "
-            "file, or put their scores side by side with `lm-eval report`."
-        )
-    held = some_of([f"{run.label} ran {some_of(run.tasks) or 'no task'}" for run in runs])
-    return f"No two runs share a task: {held}. Run each model on the same tasks."
-
-
-def _print(analysis: "Analysis", gate: "Gate | None", *, details: bool) -> None:
-    from lm_eval.report.text import in_detail, one_screen
-
-    try:
-        for title, table, lines in (in_detail if details else one_screen)(analysis, gate):
+        for title, table, lines in sections:
             if title:
                 print_text(f"{title}:\n")
             if table:
@@ -242,5 +209,5 @@ def _print(analysis: "Analysis", gate: "Gate | None", *, details: bool) -> None:
         sys.stdout.flush()
     finally:
         # Last, where they stay in view, and even if `| head` has closed the pipe.
-        for warning in analysis.warnings:
+        for warning in warnings:
             warning.show()

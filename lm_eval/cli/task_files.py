@@ -7,7 +7,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
-from lm_eval.autobench import SearchConfig
 from lm_eval.cli import Parser, print_table, print_text
 from lm_eval.cli.run import read_run_config
 from lm_eval.config import parse_settings
@@ -19,6 +18,7 @@ from lm_eval.core.format import count, some_of
 from lm_eval.core.secrets import without_secrets
 
 if TYPE_CHECKING:
+    from lm_eval.autobench import SearchConfig
     from lm_eval.validation import Report
 
 log = logging.getLogger(__name__)
@@ -148,6 +148,9 @@ def autobench_main(arguments: Sequence[str]) -> int:
     flags = parser.parse(arguments)
     file, output, is_dry = (flags.pop(name) for name in ("config", "output_path", "dry_run"))
     run = read_run_config(flags)
+
+    from lm_eval.autobench import SearchConfig
+
     settings = FileReader().read(Path(file).resolve())
     config = parse_settings(SearchConfig, settings)
     without_secrets(config.model_dump())  # registers them, so that no message shows one
@@ -165,7 +168,7 @@ def autobench_main(arguments: Sequence[str]) -> int:
     return (_preview if is_dry else _search)(config, settings.source, folder, run)
 
 
-def _preview(config: SearchConfig, written: Source, folder: Path, run: RunConfig) -> ExitStatus:
+def _preview(config: "SearchConfig", written: Source, folder: Path, run: RunConfig) -> ExitStatus:
     from lm_eval.autobench.models import check_output_folder
     from lm_eval.autobench.search import open_search, usual_calls
 
@@ -179,7 +182,7 @@ def _preview(config: SearchConfig, written: Source, folder: Path, run: RunConfig
     return ExitStatus.COMPLETE
 
 
-def _search(config: SearchConfig, written: Source, folder: Path, run: RunConfig) -> ExitStatus:
+def _search(config: "SearchConfig", written: Source, folder: Path, run: RunConfig) -> ExitStatus:
     from lm_eval.autobench.report import (
         panel_table,
         run_command,
@@ -222,7 +225,7 @@ def _search(config: SearchConfig, written: Source, folder: Path, run: RunConfig)
     return ExitStatus.COMPLETE
 
 
-def _budget(config: SearchConfig) -> str:
+def _budget(config: "SearchConfig") -> str:
     calls, usd = config.budget.calls, config.budget.usd
     limits = [count(calls, "call") if calls else "", "" if usd is None else f"${usd:g}"]
     return " and ".join(filter(None, limits))

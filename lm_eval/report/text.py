@@ -8,6 +8,7 @@ from dataclasses import fields, is_dataclass
 from textwrap import TextWrapper
 from typing import Any, NamedTuple
 
+from lm_eval.analysis import is_table
 from lm_eval.analysis.analyse import Analysis, PromptDifference
 from lm_eval.analysis.comparison import Comparison, key_label
 from lm_eval.analysis.gate import Gate
@@ -85,6 +86,22 @@ def in_detail(analysis: Analysis, gate: Gate | None) -> Iterator[TextSection]:
     for section in _findings(analysis, gate):
         if (lines := [line for line in section.lines if line not in decision]) or section.table:
             yield section._replace(lines=lines)
+
+
+def why_nothing_compares(analysis: Analysis) -> str:
+    runs = analysis.runs
+    tasks = [task for run in runs for task in run.tasks]
+    if len(set(tasks)) < len(tasks):
+        reasons = " ".join(sentences(analysis.warnings))
+        return f"The runs have no score in common, so they can't be compared. {reasons}".strip()
+    if all(is_table(run, task) for run in runs for task in run.tasks):
+        return (
+            f"The runs {some_of([run.label for run in runs])} were made from files that share no "
+            "questions, and runs are compared question by question. Run each model on the same "
+            "file, or put their scores side by side with `lm-eval report`."
+        )
+    held = some_of([f"{run.label} ran {some_of(run.tasks) or 'no task'}" for run in runs])
+    return f"No two runs share a task: {held}. Run each model on the same tasks."
 
 
 def _paragraph(lines: Iterable[str]) -> TextSection:

@@ -221,16 +221,9 @@ def _open(path: Path, records: Sequence[RunRecord]) -> SavedRun:
 
 
 def read_results(path: Path) -> Results:
-    try:
-        found = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise UsageError(f"{path} is not a results file: {error}") from error
-    if not isinstance(found, dict) or not isinstance(found.get("results"), dict):
-        raise UsageError(f"{path} is not a results file: it has no `results`.")
-    if found.get("format_version", 0) not in range(RESULTS_VERSION + 1):
-        raise UsageError(f"{path} was written by a later release. Upgrade to read it.")
+    """A part of the wrong shape is left out, or refused if only our own code writes it."""
+    found = read_unchecked(path)
     is_ours = "format_version" in found
-    found = found if is_ours else _with_older_keys_filled(found)
     while problems := _problems(Results, found):
         # In another program's file, a key of ours may well mean something else.
         for place, message in problems if is_ours else ():
@@ -239,6 +232,19 @@ def read_results(path: Path) -> Results:
         for parent, key in [_entry_at(found, place) for place, _ in problems]:
             parent.pop(key, None)
     return cast(Results, found)
+
+
+def read_unchecked(path: Path) -> dict[str, Any]:
+    """With every part, whatever its shape. For passing a file on, not for reading its keys."""
+    try:
+        found = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise UsageError(f"{path} is not a results file: {error}") from error
+    if not isinstance(found, dict) or not isinstance(found.get("results"), dict):
+        raise UsageError(f"{path} is not a results file: it has no `results`.")
+    if found.get("format_version", 0) not in range(RESULTS_VERSION + 1):
+        raise UsageError(f"{path} was written by a later release. Upgrade to read it.")
+    return found if "format_version" in found else _with_older_keys_filled(found)
 
 
 def _problems(schema: type, found: Any) -> list[tuple[Sequence[Any], str]]:

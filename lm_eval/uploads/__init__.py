@@ -16,7 +16,7 @@ from lm_eval.config.run import RunConfig
 from lm_eval.core.errors import UsageError, did_you_mean, require
 from lm_eval.core.notices import notify
 from lm_eval.core.secrets import without_secrets
-from lm_eval.results.read import SavedRun, stream_samples
+from lm_eval.results.read import SavedRun, read_unchecked, stream_samples
 from lm_eval.uploads.hub import Hub, HubOptions
 from lm_eval.uploads.outgoing import Outgoing, try_upload
 from lm_eval.uploads.trackers import TrackioLogger, WandbLogger
@@ -117,7 +117,7 @@ def _init_arguments(given: Mapping[str, Any], named_after: SavedRun | None) -> d
 
 
 def _log(logger: WandbLogger | TrackioLogger, saved: SavedRun, run: RunConfig) -> None:
-    logger.post_init(saved.summary)
+    logger.post_init(read_unchecked(saved.path))
     logger.log_eval_result()
     if run.log_samples or run.predict_only:
         logger.log_eval_samples(
@@ -126,7 +126,7 @@ def _log(logger: WandbLogger | TrackioLogger, saved: SavedRun, run: RunConfig) -
 
 
 def _to_hub(saved: SavedRun, run: RunConfig) -> None:
-    hub, outgoing = Hub(_hub_options(run)), Outgoing(saved.summary)
+    hub, outgoing = Hub(_hub_options(run)), Outgoing(read_unchecked(saved.path))
     if hub.options.push_results_to_hub:
         hub.push_results(outgoing, saved.path)
     if hub.options.push_samples_to_hub:

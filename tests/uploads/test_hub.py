@@ -156,3 +156,8 @@ def test_a_caveat_that_quotes_a_withheld_task_is_only_counted(tmp_path):
     sent = Outgoing(results).summary
     assert leaks(json.dumps(sent)) == []
     assert sent["diagnostics"]["toy"]["caveats"] == {"(withheld)": 4}
+
+
+def test_a_part_that_our_reader_would_leave_out_is_still_sent(hub, evaluate):
+    assert evaluate(*PUSH_ALL, "--metadata", "data_file=mine.csv").status == 0
+    assert read_results(hub.folder)["configs"]["toy"]["metadata"]["data_file"] == "mine.csv"
