@@ -78,7 +78,7 @@ class BallotBox:
             }
 
     def vote(self, ballot: str, winner: Winner) -> bool:
-        """False for a ballot that was not handed out here. A second vote on one replaces the first."""
+        """False for a ballot that is not from here. A second vote on one replaces the first."""
         with self._lock:
             if not (pair := self._ballots.get(ballot)):
                 return False
