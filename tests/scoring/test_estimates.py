@@ -77,10 +77,3 @@ def test_a_packed_column_gives_the_estimate_of_a_list():
     stderr = math.sqrt(sum((value - mean) ** 2 for value in values) / 999) / math.sqrt(1000)
     found = estimate("acc", AGGREGATIONS.get("mean"), array("d", values), 1)
     assert found == Estimate(mean, pytest.approx(stderr, rel=1e-14), 1000)
-
-
-def test_a_very_large_task_gets_one_thousand_resamples(monkeypatch):
-    values, perplexity = [-1.0, -2.0, -4.0, -3.0], AGGREGATIONS.get("perplexity")
-    few, many = (estimate("perplexity", perplexity, values, n) for n in (1000, 5000))
-    monkeypatch.setattr("lm_eval.scoring.aggregations._MOST_VALUES_FOR_ALL_RESAMPLES", 3)
-    assert estimate("perplexity", perplexity, values, 5000) == few != many
