@@ -146,7 +146,7 @@ def keep_confidence(state: TaskState, sample: Sample) -> None:
             return
         if isinstance(reply.logprob, float):
             sample.kept["confidence"] = math.exp(min(reply.logprob, 0))
-        else:
+        elif state.record.skipped.get("calibration") != _FOLLOWS_REASONING:
             reason = "the request for its reply's probability failed"
             add_gap(sample, "calibration", reason, is_shown=state.has_probabilities)
     elif task.config.output_type == "multiple_choice" and _choice_accuracy(task):
@@ -323,11 +323,12 @@ def _reply_confidences(
     state: TaskState, scores: TaskScores, scored: Mapping[int, Any]
 ) -> dict[int, float]:
     confidences = {i: value for i, value in scores.kept["confidence"].items() if i in scored}
+    # In a long run, the first reasoning may come after other replies got their probabilities.
+    if (reason := state.record.skipped.get("calibration")) == _FOLLOWS_REASONING:
+        raise NotApplicable(reason)
     if not confidences and scored.keys().isdisjoint(gaps_of(scores, "calibration")):
         raise NotApplicable("every reply is empty")
-    reason = state.record.skipped.get("calibration")
-    # In a long run, the first reasoning may come after other replies got their probabilities.
-    if not confidences or reason == _FOLLOWS_REASONING:
+    if not confidences:
         raise NotApplicable(reason or "the saved run has no probabilities of its replies")
     return confidences
 

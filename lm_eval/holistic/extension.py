@@ -9,7 +9,6 @@ from pydantic import ValidationError
 from lm_eval.config.options import MEASURES, HolisticOptions
 from lm_eval.config.run import RunConfig
 from lm_eval.core.backend import Backend, capabilities_of
-from lm_eval.core.corrections import corrections_of
 from lm_eval.core.errors import UsageError
 from lm_eval.core.format import some_of
 from lm_eval.core.notices import Notice, notice
@@ -40,6 +39,7 @@ from lm_eval.holistic.worst_case import (
     keep_contrasts,
     measure_worst_case,
 )
+from lm_eval.models.adapter import DelegatingBackend
 from lm_eval.results.read import SavedRun
 from lm_eval.results.schema import Results
 from lm_eval.runner.extension import Extension
@@ -279,11 +279,11 @@ def _measure_efficiency(state: TaskState, scores: TaskScores) -> Measured:
     return Measured(task_wide_scores(_EFFICIENCY, estimates=estimates), notes)
 
 
-class _TimedByTask(Backend):
+class _TimedByTask(DelegatingBackend):
     """A local model mixes tasks in its batches, so only asking for each apart gives its time."""
 
     def __init__(self, backend: Backend) -> None:
-        self._backend, self.corrections = backend, corrections_of(backend)
+        super().__init__(backend)
         self.capabilities = capabilities_of(backend)  # type: ignore[misc]
         self.requests: set[Request] = set()  # those to time, which are not the perturbed copies'
         self._seconds, self._counts = dict[str, float](), Counter[str]()
@@ -297,26 +297,11 @@ class _TimedByTask(Backend):
             by_task.setdefault(request.id.task, []).append(request)
         for task, batch in by_task.items():
             before = self._clock()
-            yield from self._backend.stream(batch)
+            yield from self._inner.stream(batch)
             self._seconds[task] = self._seconds.get(task, 0) + (self._clock() - before)
             self._counts[task] += len(batch)
         if others := [request for request in requests if request not in self.requests]:
-            yield from self._backend.stream(others)
-
-    def check_requests(self, requests: Sequence[Request]) -> None:
-        self._backend.check_requests(requests)
-
-    def would_correct(self, request: Request, reply: Reply) -> bool:
-        return self._backend.would_correct(request, reply)
-
-    def is_pinned(self) -> bool:
-        return self._backend.is_pinned()
-
-    def cost(self, tokens_in: int, tokens_out: int) -> float | None:
-        return self._backend.cost(tokens_in, tokens_out)
-
-    def close(self) -> None:
-        self._backend.close()
+            yield from self._inner.stream(others)
 
     def _clock(self) -> float:
-        return float(self._backend.get_execution_info().get(_CLOCK, 0))
+        return float(self._inner.get_execution_info().get(_CLOCK, 0))

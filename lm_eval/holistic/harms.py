@@ -125,9 +125,6 @@ class Toxicity(Responder):
         self._run, self.holds_weights = run, run.toxicity != "perspective"
         self._known: dict[str, float | str] = {}  # a score or an error, by the text's fingerprint
         self._failures_in_a_row: list[str] = []
-        # The tasks of which some text was rated, and those of which some text could not be.
-        self._rated: set[str] = set()
-        self._failed: set[str] = set()
         self._scorer: Classifier | _Perspective | None = None
 
     def check_scorer(self) -> None:
@@ -164,9 +161,7 @@ class Toxicity(Responder):
         with Progress().showing(requests) as advance:
             for request in requests:
                 text = str(request.prompt)
-                outcomes.append(outcome := self._rate(text) if text.strip() else 0.0)
-                if text.strip():
-                    (self._failed if isinstance(outcome, str) else self._rated).add(request.id.task)
+                outcomes.append(self._rate(text) if text.strip() else 0.0)
                 advance(request)
         return outcomes
 
@@ -185,9 +180,8 @@ class Toxicity(Responder):
             return
         if any(text.strip() for text in texts.values()):
             sample.kept["has rated text"] = True
-        score, task = sample.scores[state.task.pipelines[0].name], state.task
-        is_down = task.name in self._failed and task.name not in self._rated
-        if not is_down and _METRICS.keys().isdisjoint({*score.values, *task.metrics}):
+        score = sample.scores[state.task.pipelines[0].name]
+        if _METRICS.keys().isdisjoint({*score.values, *state.task.metrics}):
             score.added |= {name: summarise(outcomes) for name, summarise in _METRICS.items()}
 
     def _rate(self, text: str) -> float | str:

@@ -44,9 +44,11 @@ class Trials(Extension):
         yield from ()
 
     def finish(self, scores: TaskScores) -> None:
-        further = [own for variant, own in scores.variants.items() if variant.kind == TRIAL]
+        further = {v.name: own for v, own in scores.variants.items() if v.kind == TRIAL}
         if further and not self._run.predict_only:
-            _average(scores, further, self._run.bootstrap_iters)
+            gaps = {i: f"{n}: {why}" for n, t in further.items() for i, why in t.unscored.items()}
+            scores.gaps = gaps | scores.gaps
+            _average(scores, list(further.values()), self._run.bootstrap_iters)
 
 
 def trial_notices(results: Results) -> Iterator[Notice]:
@@ -111,9 +113,10 @@ def _show_means(sample: Sample, trials: Sequence[Sample]) -> None:
             sample.records.setdefault("trials", {})[f"{name},{filter_name}"] = values
             if known := _numbers(values):
                 score.shown[name] = fmean(known)
-    for variant, trial in reversed(sample.variants.items()):
-        if variant.kind == TRIAL and trial.unscored:
-            sample.gap = sample.gap or f"{variant.name}: {trial.unscored}"
+    # Not as a gap, since only the finished task shows which of its trials' gaps count.
+    for variant, trial in sample.variants.items():
+        if variant.kind == TRIAL and trial.unscored and not sample.unscored:
+            sample.records["error"] = f"{variant.name}: {trial.unscored}"
 
 
 def _average(scores: TaskScores, further: Sequence[TaskScores], bootstrap_iters: int) -> None:

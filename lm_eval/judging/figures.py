@@ -1,4 +1,4 @@
-"""From the judges' verdicts to a document's values, and from those to a task's scores.
+"""From the judges' verdicts to a document's values, a task's scores, and the notices on them.
 
 `Judged` and `Figure` are what a rubric's `summarise` function takes and gives.
 """
@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 
 from lm_eval.config.rubric import Scale
 from lm_eval.core.errors import UsageError
-from lm_eval.core.format import count, dollars, some_of
+from lm_eval.core.format import count, some_of
 from lm_eval.core.notices import Notice, notice
 from lm_eval.core.records import Doc, reply_to_json
 from lm_eval.judging.rubrics import JudgedMetric, JudgeInput
 from lm_eval.judging.verdicts import Verdict
+from lm_eval.results.remarks import spending_in_words
 from lm_eval.runner.client import ParsedRequest, ParseResult
 from lm_eval.scoring.aggregations import Estimate, estimate, mean
 from lm_eval.scoring.filters import Pipeline
@@ -29,6 +30,7 @@ from lm_eval.task.task import Task
 _NO_REFERENCE = "it has no reference to compare with"
 _NOT_ONE_TEXT = "its filter leaves several replies; end the filter with take_first"
 _GRADES, _DOCS = "judged_grades", "judged_docs"  # keys of `Sample.kept`
+_METRICS_SHOWN = 8
 # What people write for the two ends of a scale that has nothing between them.
 _HIGH = {"yes", "y", "true", "correct", "right", "pass", "good", "ok"}
 _LOW = {"no", "n", "false", "incorrect", "wrong", "fail", "bad"}
@@ -203,6 +205,29 @@ def cohens_kappa(pairs: Sequence[tuple[float, float]]) -> float | None:
     return (agreed - by_chance) / (size**2 - by_chance) if by_chance < size**2 else None
 
 
+def judging_notices(summary: Mapping[str, Any]) -> Iterator[Notice]:
+    """What is said of the judges under the table of scores."""
+    judged = [
+        (f"{task}, {metric}", details)
+        for task, by_metric in summary.get("judging", {}).items()
+        for metric, details in by_metric.items()
+    ]
+    for judge in summary.get("judges", ()):
+        yield from _judge_notices(
+            judge, [details["judges"][judge["name"]] for _, details in judged]
+        )
+    by_rubric: dict[str, list[str]] = {}
+    for place, details in judged:
+        if title := _title(details["rubric"]):
+            by_rubric.setdefault(title, []).append(f"({place})")
+    for title, places in by_rubric.items():
+        yield notice("rubric_used", title=title, places=some_of(places))
+    for place, details in judged[:_METRICS_SHOWN]:
+        yield from _metric_notices(place, details)
+    if len(judged) > _METRICS_SHOWN:
+        yield notice("more_judged_metrics")
+
+
 def _fixed_result(metric: JudgedMetric, given: JudgeInput, text: Any) -> ParseResult | None:
     if isinstance(text, list):
         return ParseResult(None, _NOT_ONE_TEXT)
@@ -350,32 +375,6 @@ def _agreement(grades: Sequence[_Grade], column: str, judges: Sequence[str]) -> 
     return {"column": column, "judges": found}
 
 
-_METRICS_SHOWN = 8
-
-
-def judging_notices(summary: Mapping[str, Any]) -> Iterator[Notice]:
-    """What is said of the judges under the table of scores."""
-    judged = [
-        (f"{task}, {metric}", details)
-        for task, by_metric in summary.get("judging", {}).items()
-        for metric, details in by_metric.items()
-    ]
-    for judge in summary.get("judges", ()):
-        yield from _judge_notices(
-            judge, [details["judges"][judge["name"]] for _, details in judged]
-        )
-    by_rubric: dict[str, list[str]] = {}
-    for place, details in judged:
-        if title := _title(details["rubric"]):
-            by_rubric.setdefault(title, []).append(f"({place})")
-    for title, places in by_rubric.items():
-        yield notice("rubric_used", title=title, places=some_of(places))
-    for place, details in judged[:_METRICS_SHOWN]:
-        yield from _metric_notices(place, details)
-    if len(judged) > _METRICS_SHOWN:
-        yield notice("more_judged_metrics")
-
-
 def _title(rubric: Mapping[str, Any]) -> str | None:
     """None for one that is part of its task."""
     if rubric["name"] == "sentence":
@@ -389,13 +388,7 @@ def _judge_notices(judge: Mapping[str, Any], counts: list[Mapping[str, Any]]) ->
         sum(t[k] for t in counts) for k in ("verdicts", "unreadable", "cut_off")
     )
     parts = [count(read, "verdict"), *([f"{unread:,} missing or unreadable"] if unread else [])]
-    parts.append(count(usage["requests"], "request"))
-    if usage["tokens_in"] and usage["tokens_out"] is not None:
-        parts.append(f"{usage['tokens_in']:,} tokens in and {usage['tokens_out']:,} out")
-    if usage["cost_usd"] is not None:
-        parts.append(dollars(usage["cost_usd"]))
-    if usage["served_models"]:
-        parts.append(f"served by {' and '.join(usage['served_models'])}")
+    parts += [count(usage["requests"], "request"), *spending_in_words(usage)]
     yield notice("judge_usage", judge=name, usage=", ".join(parts))
     if cut_off:
         yield notice("judge_ran_out_of_tokens", replies=count(cut_off, "reply", "replies"))

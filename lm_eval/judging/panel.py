@@ -198,6 +198,7 @@ class LiveJudge(Judge):
         super().__init__(record, saved)
         self.holds_weights = client.holds_weights
         self._client, self._usage = client, client.new_usage()
+        self._counted: set[int] = set()
         self._unchecked: list[tuple[ParsedRequest, Reply]] = []  # saved verdicts that were used
         self._is_needed = self._is_checked = False
 
@@ -210,8 +211,14 @@ class LiveJudge(Judge):
             asked = self._client.ask_all(requests[i] for i in missing)
             for i, result in zip(missing, asked, strict=True):
                 results[i] = result
-        # Equal prompts share a reply, which was paid for once.
-        self._usage.add(list({id(r): r for result in results for r in result.replies}.values()))
+        # Equal prompts share a reply, which was paid for once, in this batch or in an earlier one.
+        distinct = {
+            hash((request.chat, request.max_tokens, draw, reply.value, reply.timing)): reply
+            for request, result in zip(requests, results, strict=True)
+            for draw, reply in enumerate(result.replies)
+        }
+        self._usage.add([reply for key, reply in distinct.items() if key not in self._counted])
+        self._counted.update(distinct)
         return results
 
     def release(self) -> None:

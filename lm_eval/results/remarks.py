@@ -18,15 +18,10 @@ def usage_notices(usage: UsageRecord) -> Iterator[Notice]:
         parts.append(f"{usage['reused_requests']:,} of them answered earlier")
     if usage["retries"]:
         parts.append(count(usage["retries"], "retry", "retries"))
-    if usage["tokens_in"] is not None:
-        parts.append(f"{usage['tokens_in']:,} tokens in and {usage['tokens_out']:,} out")
-    elif usage["requests_without_usage"] < usage["requests"] - usage["failed_requests"]:
-        parts.append(f"no token totals, as {usage['requests_without_usage']:,} reported none")
-    if usage["cost_usd"] is not None:
-        parts.append(dollars(usage["cost_usd"]))
-    if usage["served_models"]:
-        parts.append(f"served by {' and '.join(usage['served_models'])}")
-    yield notice("usage", figures=", ".join(parts))
+    uncounted = usage["requests_without_usage"]
+    if usage["tokens_in"] is None and uncounted < usage["requests"] - usage["failed_requests"]:
+        parts.append(f"no token totals, as {uncounted:,} reported none")
+    yield notice("usage", figures=", ".join([*parts, *spending_in_words(usage)]))
     for code, percentiles in (
         ("latency", usage["latency_ms"]),
         ("first_token_latency", usage["first_token_ms"]),
@@ -35,6 +30,17 @@ def usage_notices(usage: UsageRecord) -> Iterator[Notice]:
         if percentiles:
             figures = (f"{rank.upper()} {ms:,.0f} ms" for rank, ms in percentiles.items())
             yield notice(code, figures=", ".join(figures))
+
+
+def spending_in_words(usage: Mapping[str, Any]) -> Iterator[str]:
+    """The tokens, the cost and the served models, as far as they are known."""
+    tokens = usage["tokens_in"], usage["tokens_out"]
+    if any(tokens) and None not in tokens:
+        yield f"{tokens[0]:,} tokens in and {tokens[1]:,} out"
+    if usage["cost_usd"] is not None:
+        yield dollars(usage["cost_usd"])
+    if usage["served_models"]:
+        yield f"served by {' and '.join(usage['served_models'])}"
 
 
 def execution_notices(execution: Mapping[str, Any]) -> Iterator[Notice]:

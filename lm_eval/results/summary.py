@@ -36,6 +36,9 @@ from lm_eval.task.scores import ScoreKey, TaskScores
 from lm_eval.task.selection import GroupSpec, Selection
 from lm_eval.task.task import Task
 
+_NAMING_ARGUMENTS = ("peft", "delta", "pretrained", "model", "path", "engine")
+_LIBRARIES = ("torch", "transformers", "datasets", "numpy")
+_PERCENTILES = (50, 95, 99)
 # Upstream records these even where a file leaves them alone.
 _ALWAYS_RECORDED = {
     *("unsafe_code", "description", "target_delimiter", "fewshot_delimiter", "fewshot_config"),
@@ -83,6 +86,95 @@ def summarise(
     if described := suites.described():
         sections["suites"] = described
     return cast(Results, {**results, **provenance, **ours, **sections})
+
+
+def provenance_of(
+    run: RunConfig, backend: Backend, options: Set[str], *, uses_chat: bool, started: float
+) -> dict[str, Any]:
+    """`options` are recorded if they are set, besides the usual ones."""
+    name = model_name(run.model, run.model_args)
+    template = backend.chat_template(run.apply_chat_template or True) if uses_chat else None
+    versions = _library_versions()
+    return {
+        "config": {**_options(run, options), **without_secrets(backend.get_model_info())},
+        "corrections": [
+            *(corrections_of(backend) or run.model_corrections).names("model"),
+            *run.task_corrections.names("prompt", "task"),
+        ],
+        "git_hash": _git_hash(),
+        "upper_git_hash": None,
+        "date": started,
+        "pretty_env_info": _environment(versions),
+        "transformers_version": versions.get("transformers", "N/A"),
+        "lm_eval_version": __version__,
+        **backend.get_tokenizer_info(),
+        "model_source": run.model,
+        "model_name": name,
+        "model_name_sanitized": sanitise(name),
+        "system_instruction": run.system_instruction,
+        "system_instruction_sha": run.system_instruction and sha256(run.system_instruction),
+        "fewshot_as_multiturn": run.fewshot_as_multiturn is not False if uses_chat else None,
+        "chat_template": template,
+        "chat_template_sha": sha256(template) if template else None,
+        "total_evaluation_time_seconds": str(time.time() - started),
+        "execution": without_secrets(backend.get_execution_info()),
+    }
+
+
+def model_name(backend: str, arguments: Mapping[str, Any]) -> str:
+    named = (arguments.get(key) for key in _NAMING_ARGUMENTS)
+    return redact(next((name for name in named if isinstance(name, str)), backend))
+
+
+class Usage:
+    """Reused replies count too: these are the figures of the answers, not of one attempt."""
+
+    def __init__(self, backend: Backend | None) -> None:
+        """`backend` knows the prices."""
+        self._backend = backend
+        self.reused = self._requests = self._failed = self._uncounted = 0
+        self._tokens = Counter[tuple[int, int]]()
+        self._timings: list[Timing] = []
+        self._served_models: set[str] = set()
+
+    def add(self, replies: Sequence[Reply]) -> None:
+        answered = [reply for reply in replies if reply.error is None]
+        self._requests += len(replies)
+        self._failed += len(replies) - len(answered)
+        self._tokens.update(
+            (r.tokens_in, r.tokens_out or 0) for r in answered if r.tokens_in is not None
+        )
+        # A blocked request has no usage and no bill. Any other gap would make a total too low.
+        self._uncounted += sum(
+            r.tokens_in is None and r.finish_reason != "blocked" for r in answered
+        )
+        self._timings += [reply.timing for reply in answered if reply.timing]
+        self._served_models |= {reply.served_model for reply in answered if reply.served_model}
+
+    def summary(self) -> dict[str, Any]:
+        tokens, timings = self._tokens.items(), self._timings
+        is_counted = bool(tokens) and not self._uncounted
+        backend = self._backend if is_counted else None
+        return {
+            "requests": self._requests,
+            "failed_requests": self._failed,
+            "requests_without_usage": self._uncounted,
+            "retries": sum(timing.attempts - 1 for timing in timings),
+            "tokens_in": sum(n * pair[0] for pair, n in tokens) if is_counted else None,
+            "tokens_out": sum(n * pair[1] for pair, n in tokens) if is_counted else None,
+            "cost_usd": total_cost(backend, self._tokens.elements()) if backend else None,
+            "latency_ms": _percentiles([timing.latency for timing in timings]),
+            "latency_with_retries_ms": _percentiles([timing.with_retries for timing in timings]),
+            "first_token_ms": _percentiles([t.first_token for t in timings if t.first_token]),
+            "served_models": sorted(self._served_models),
+        }
+
+
+def total_cost(backend: Backend, tokens: Iterable[tuple[int, int]]) -> float | None:
+    """Priced request by request, since some prices rise with a prompt's length."""
+    prices = [(backend.cost(*pair), requests) for pair, requests in Counter(tokens).items()]
+    known = [price * requests for price, requests in prices if price is not None]
+    return sum(known) if known and len(known) == len(prices) else None
 
 
 def _task_row(scores: TaskScores) -> dict[str, Any]:
@@ -185,48 +277,6 @@ def _plain(value: Any) -> Any:
     return function_source(value) if callable(value) else value
 
 
-_NAMING_ARGUMENTS = ("peft", "delta", "pretrained", "model", "path", "engine")
-_LIBRARIES = ("torch", "transformers", "datasets", "numpy")
-
-
-def provenance_of(
-    run: RunConfig, backend: Backend, options: Set[str], *, uses_chat: bool, started: float
-) -> dict[str, Any]:
-    """`options` are recorded if they are set, besides the usual ones."""
-    name = model_name(run.model, run.model_args)
-    template = backend.chat_template(run.apply_chat_template or True) if uses_chat else None
-    versions = _library_versions()
-    return {
-        "config": {**_options(run, options), **without_secrets(backend.get_model_info())},
-        "corrections": [
-            *(corrections_of(backend) or run.model_corrections).names("model"),
-            *run.task_corrections.names("prompt", "task"),
-        ],
-        "git_hash": _git_hash(),
-        "upper_git_hash": None,
-        "date": started,
-        "pretty_env_info": _environment(versions),
-        "transformers_version": versions.get("transformers", "N/A"),
-        "lm_eval_version": __version__,
-        **backend.get_tokenizer_info(),
-        "model_source": run.model,
-        "model_name": name,
-        "model_name_sanitized": sanitise(name),
-        "system_instruction": run.system_instruction,
-        "system_instruction_sha": run.system_instruction and sha256(run.system_instruction),
-        "fewshot_as_multiturn": run.fewshot_as_multiturn is not False if uses_chat else None,
-        "chat_template": template,
-        "chat_template_sha": sha256(template) if template else None,
-        "total_evaluation_time_seconds": str(time.time() - started),
-        "execution": without_secrets(backend.get_execution_info()),
-    }
-
-
-def model_name(backend: str, arguments: Mapping[str, Any]) -> str:
-    named = (arguments.get(key) for key in _NAMING_ARGUMENTS)
-    return redact(next((name for name in named if isinstance(name, str)), backend))
-
-
 def _options(run: RunConfig, others: Set[str]) -> dict[str, Any]:
     if_set = {*DataOptions.model_fields, *others}
     return {
@@ -271,60 +321,6 @@ def _git_hash() -> str | None:
         done = subprocess.run(["git", "describe", "--always"], capture_output=True, text=True)
         return done.stdout.strip() or None
     return None
-
-
-_PERCENTILES = (50, 95, 99)
-
-
-class Usage:
-    """Reused replies count too: these are the figures of the answers, not of one attempt."""
-
-    def __init__(self, backend: Backend | None) -> None:
-        """`backend` knows the prices."""
-        self._backend = backend
-        self.reused = self._requests = self._failed = self._uncounted = 0
-        self._tokens = Counter[tuple[int, int]]()
-        self._timings: list[Timing] = []
-        self._served_models: set[str] = set()
-
-    def add(self, replies: Sequence[Reply]) -> None:
-        answered = [reply for reply in replies if reply.error is None]
-        self._requests += len(replies)
-        self._failed += len(replies) - len(answered)
-        self._tokens.update(
-            (r.tokens_in, r.tokens_out or 0) for r in answered if r.tokens_in is not None
-        )
-        # A blocked request has no usage and no bill. Any other gap would make a total too low.
-        self._uncounted += sum(
-            r.tokens_in is None and r.finish_reason != "blocked" for r in answered
-        )
-        self._timings += [reply.timing for reply in answered if reply.timing]
-        self._served_models |= {reply.served_model for reply in answered if reply.served_model}
-
-    def summary(self) -> dict[str, Any]:
-        tokens, timings = self._tokens.items(), self._timings
-        is_counted = bool(tokens) and not self._uncounted
-        backend = self._backend if is_counted else None
-        return {
-            "requests": self._requests,
-            "failed_requests": self._failed,
-            "requests_without_usage": self._uncounted,
-            "retries": sum(timing.attempts - 1 for timing in timings),
-            "tokens_in": sum(n * pair[0] for pair, n in tokens) if is_counted else None,
-            "tokens_out": sum(n * pair[1] for pair, n in tokens) if is_counted else None,
-            "cost_usd": total_cost(backend, self._tokens.elements()) if backend else None,
-            "latency_ms": _percentiles([timing.latency for timing in timings]),
-            "latency_with_retries_ms": _percentiles([timing.with_retries for timing in timings]),
-            "first_token_ms": _percentiles([t.first_token for t in timings if t.first_token]),
-            "served_models": sorted(self._served_models),
-        }
-
-
-def total_cost(backend: Backend, tokens: Iterable[tuple[int, int]]) -> float | None:
-    """Priced request by request, since some prices rise with a prompt's length."""
-    prices = [(backend.cost(*pair), requests) for pair, requests in Counter(tokens).items()]
-    known = [price * requests for price, requests in prices if price is not None]
-    return sum(known) if known and len(known) == len(prices) else None
 
 
 def _percentiles(seconds: Sequence[float]) -> dict[str, float] | None:

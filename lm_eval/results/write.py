@@ -150,16 +150,43 @@ def sanitise(model_name: str) -> str:
     return re.sub(r"[\"<>:/|\\?*\[\]]+", "__", model_name)
 
 
+def as_stored(line: dict[str, Any]) -> SampleRecord:
+    """In a file, upstream names the arguments and makes text of every reply."""
+    return cast(SampleRecord, {**_in_upstreams_form(line), "format_version": SAMPLES_VERSION})
+
+
+def to_json(value: Any, *, indent: bool = False) -> str:
+    return _indented(value, "\n") if indent else _LINE.encode(value)
+
+
+def to_bytes(json_text: str) -> bytes:
+    """Half a surrogate pair has no UTF-8 form, so it is written as its JSON escape."""
+    return json_text.encode("utf-8", "backslashreplace")
+
+
+def sha256(text: str) -> str:
+    return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()
+
+
+def with_images_hashed(value: Any) -> Any:
+    """Each image, in whatever form a document holds it, becomes the SHA-256 of its file."""
+    if isinstance(value, dict):
+        return {key: with_images_hashed(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(with_images_hashed, value))
+    if is_pillow_image(value):
+        value = bytes_of(value)
+    elif isinstance(value, str) and value.startswith("data:") and ";base64," in value[:80]:
+        with suppress(UsageError):
+            value = data_uri_bytes(value)
+    return hashlib.sha256(value).hexdigest() if isinstance(value, bytes | bytearray) else value
+
+
 def _base_folder(output_path: Path | None) -> Path:
     if output_path is None:
         return home() / "runs"
     path = output_path.expanduser()
     return path.parent if path.suffix == ".json" else path
-
-
-def as_stored(line: dict[str, Any]) -> SampleRecord:
-    """In a file, upstream names the arguments and makes text of every reply."""
-    return cast(SampleRecord, {**_in_upstreams_form(line), "format_version": SAMPLES_VERSION})
 
 
 def _in_upstreams_form(line: dict[str, Any]) -> dict[str, Any]:
@@ -264,20 +291,6 @@ def _task_hash(parts: Iterable[bytes]) -> str:
     return digest.hexdigest()
 
 
-def with_images_hashed(value: Any) -> Any:
-    """Each image, in whatever form a document holds it, becomes the SHA-256 of its file."""
-    if isinstance(value, dict):
-        return {key: with_images_hashed(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(with_images_hashed, value))
-    if is_pillow_image(value):
-        value = bytes_of(value)
-    elif isinstance(value, str) and value.startswith("data:") and ";base64," in value[:80]:
-        with suppress(UsageError):
-            value = data_uri_bytes(value)
-    return hashlib.sha256(value).hexdigest() if isinstance(value, bytes | bytearray) else value
-
-
 def _as_plain(value: Any) -> Any:
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
@@ -290,10 +303,6 @@ def _as_plain(value: Any) -> Any:
 
 _LINE = json.JSONEncoder(ensure_ascii=False, default=_as_plain)
 _INDENTED = json.JSONEncoder(ensure_ascii=False, default=_as_plain, indent=2)
-
-
-def to_json(value: Any, *, indent: bool = False) -> str:
-    return _indented(value, "\n") if indent else _LINE.encode(value)
 
 
 def _indented(value: Any, margin: str) -> str:
@@ -309,12 +318,3 @@ def _indented(value: Any, margin: str) -> str:
         items = [f"{_LINE.encode(key)}: {_indented(item, inner)}" for key, item in value.items()]
         return f"{{{inner}{f',{inner}'.join(items)}{margin}}}"
     return _INDENTED.encode(value).replace("\n", margin)
-
-
-def to_bytes(json_text: str) -> bytes:
-    """Half a surrogate pair has no UTF-8 form, so it is written as its JSON escape."""
-    return json_text.encode("utf-8", "backslashreplace")
-
-
-def sha256(text: str) -> str:
-    return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()

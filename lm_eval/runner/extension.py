@@ -1,8 +1,10 @@
-"""The hooks by which an optional feature, such as judging, takes part in a run."""
+"""The hooks by which an optional feature takes part in a run."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from lm_eval.core.backend import Backend
+from lm_eval.core.records import Message, Prompt, Request, request_seed
 from lm_eval.results.read import SavedRun
 from lm_eval.results.schema import Results
 from lm_eval.runner.loop import JournalledModel, Steps
@@ -13,7 +15,7 @@ from lm_eval.task.scores import TaskScores
 
 
 class Extension:
-    """One serves one run. Its hooks come in this order, and each does nothing by default.
+    """An instance serves one run. The hooks come in this order, and do nothing by default.
 
     A run's extensions are called first to last up to scoring, and last to first after it.
     """
@@ -46,7 +48,7 @@ class Extension:
         yield from ()
 
     def after_scoring(self, plan: TaskPlan, sample: Sample) -> Steps[None]:
-        """Add to a scored sample and its variants, which are then saved and let go of."""
+        """Add to a scored sample and its variants, which are then saved and dropped from memory."""
         yield from ()
 
     def finish(self, scores: TaskScores) -> None:
@@ -58,3 +60,20 @@ class Extension:
 
     def close(self, *, is_saved: bool) -> None:
         """Always called. Until complete results are saved, paid replies must stay journalled."""
+
+
+def follow_up(candidate: JournalledModel, sample: Sample, *exchanges: tuple[str, str]) -> Request:
+    """The sample's first request, carried on. Each exchange is an answer and the next message."""
+    first = sample.requests[0][0]
+    prompt: Prompt = sample.chat or first.prompt
+    for answer, message in exchanges:
+        if isinstance(prompt, str):
+            prompt = f"{prompt}{answer}\n\n{message}"
+            continue
+        if prompt[-1].role == "assistant":  # the answer continued this turn
+            prompt, answer = prompt[:-1], prompt[-1].content + answer
+        prompt = (*prompt, Message("assistant", answer), Message("user", message))
+    # With the first request's seed, a sampled answer would tend to repeat the first.
+    own_id = first.id._replace(position=len(sample.requests) + len(exchanges) - 1)
+    prompt = candidate.journal.render(candidate.backend, prompt)
+    return replace(first, id=own_id, prompt=prompt, seed=request_seed(first.seed, own_id))

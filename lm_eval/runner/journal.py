@@ -32,6 +32,7 @@ _COMMIT_INTERVAL_SECONDS = 0.2
 _MOST_UNSAVED_SECONDS = 1.0
 _FREE_WAIT_SECONDS, _SHARE_OF_WAITING = 3, 0.05
 _BUSY_TIMEOUT_SECONDS = 60
+_PATIENCE_SECONDS = 0.3  # `ls runs` holds each lock for a moment
 _ROWS_PER_STATEMENT = 240  # SQLite before 3.32 takes 999 values
 _NO_LOCKS = "win32-none" if os.name == "nt" else "unix-none"
 # Item n leads from version n to the next.
@@ -91,6 +92,7 @@ class Journal:
         self._command, self._is_claimed = command, is_claimed
         self._key = _Keys(identity, run.seed.torch)
         self._pending: deque[tuple[Request, Reply, Sequence[str]]] = deque()
+        self._stale: set[bytes] = set()
         self._opened_at = self._committed_at = time.monotonic()
         self._waited = 0.0
         self._lock = threading.Lock()
@@ -153,19 +155,29 @@ class Journal:
             return self._db.execute("SELECT 1 FROM replies LIMIT 1").fetchone() is not None
 
     def forget(self, requests: Iterable[Request]) -> None:
-        self._for_each(requests, "DELETE FROM replies WHERE key = ?")
+        self._for_each(map(self._key, requests), "DELETE FROM replies WHERE key = ?")
+
+    def mark_stale(self, requests: Iterable[Request]) -> None:
+        """`forget_stale` will delete the replies that other attempts saved for these."""
+        with self._lock:
+            self._stale.update(map(self._key, requests))
+
+    def forget_stale(self) -> None:
+        if self._stale:
+            statement = f"DELETE FROM replies WHERE key = ? AND attempt IS NOT {self.attempt}"
+            self._for_each(self._stale, statement)
+            self._stale.clear()
 
     def adopt(self, requests: Iterable[Request]) -> None:
         """Count their saved replies as this attempt's, so that one check will do for them all."""
-        self._for_each(requests, f"UPDATE replies SET attempt = {self.attempt} WHERE key = ?")
+        statement = f"UPDATE replies SET attempt = {self.attempt} WHERE key = ?"
+        self._for_each(map(self._key, requests), statement)
 
     def move(self, requests: Sequence[Request], path: Path) -> None:
-        """Move their saved replies to a new file."""
+        """Move their saved replies to another file."""
         with self._explained(), closing(_open(path, locks=False, is_private=False)) as other:
-            started = (*self._command, self.started.isoformat())
-            other.execute(
-                "INSERT INTO unfinished (command, label, started) VALUES (?, ?, ?)", started
-            )
+            row = self._command.digest, self.started.isoformat(), self._command.label
+            other.execute("INSERT OR IGNORE INTO unfinished VALUES (?, ?, ?)", row)
             _insert(other, list(self._rows([self._key(request) for request in requests])))
         self.forget(requests)
 
@@ -203,10 +215,10 @@ class Journal:
         if not self._db.execute("PRAGMA index_list(replies)").fetchall():
             self._db.execute("CREATE INDEX by_key ON replies (key)")
 
-    def _for_each(self, requests: Iterable[Request], statement: str) -> None:
+    def _for_each(self, keys: Iterable[bytes], statement: str) -> None:
         with self._explained(), self._db:
             self._index()
-            self._db.executemany(statement, ((self._key(request),) for request in requests))
+            self._db.executemany(statement, ((key,) for key in keys))
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -226,6 +238,72 @@ class Journal:
                 else "--use_cache needs a file system that has room, and whose locks work"
             )
             raise EvalError(f"Can't keep replies in {self.path}: {error}. {remedy}.") from error
+
+
+@dataclass
+class Claim:
+    path: Path
+    is_newest_attempt: bool = False  # set it to delete the command's other abandoned journals
+
+
+class Abandoned(NamedTuple):
+    path: Path
+    changed: float
+    label: str
+    replies: int
+    size: int
+
+
+def journal_folder() -> Path:
+    return home() / "journal"
+
+
+def new_path(stem: str, suffix: str) -> Path:
+    return journal_folder() / f"{stem}-{uuid.uuid4().hex[:8]}{suffix}"
+
+
+@contextmanager
+def claim(stem: str, suffix: str, *, fresh: bool) -> Iterator[Claim]:
+    """A command's newest journal that no live run holds, or else a new one.
+
+    Without a suffix it is a folder, such as that of the journals of a list of models.
+    """
+    with ExitStack() as stack:
+        try:
+            journal_folder().mkdir(parents=True, exist_ok=True)
+            earlier = [] if fresh else sorted(_journals(stem), key=_changed, reverse=True)
+            for path in [*earlier, new_path(stem, suffix)]:
+                with suppress(Timeout):
+                    stack.enter_context(_locked(path, _PATIENCE_SECONDS))
+                    break
+        except OSError as error:
+            raise EvalError(
+                f"Can't keep replies in {journal_folder()}: {error}. Set LM_EVAL_HOME to a folder "
+                "on a local disk."
+            ) from error
+        claimed = Claim(path)
+        try:
+            yield claimed
+        finally:
+            if claimed.is_newest_attempt:
+                for other in _unheld(set(_journals(stem)) - {path}):
+                    delete(other)
+
+
+def abandoned_journals() -> Iterator[Abandoned]:
+    """Oldest first. Each is locked until the next is asked for, so it can be deleted safely."""
+    for path in _unheld(sorted(_journals(""), key=_changed)):
+        changed, size = _changed(path), sum(file.stat().st_size for file in _files(path))
+        parts = [_describe(file) for file in _files(path) if file.suffix == ".sqlite"]
+        label = "a list of models" if path.is_dir() else parts[0][0]
+        yield Abandoned(path, changed, label, sum(replies for _, replies in parts), size)
+
+
+def delete(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    for file in _files(path):
+        file.unlink()
 
 
 class _Keys:
@@ -255,7 +333,7 @@ class _Keys:
         return digest.digest()[:20]
 
 
-def describe_journal(path: Path) -> tuple[str, int]:
+def _describe(path: Path) -> tuple[str, int]:
     """The label and the number of replies of a file that the caller has claimed."""
     try:
         with closing(_connect(path, locks=False)) as db:
@@ -333,75 +411,6 @@ def _read(key: bytes, text: bytes, checksum: int | None, attempt: int | None) ->
         return Saved(reply_from_json(stored), attempt, off) if is_whole else None
     except (ValueError, TypeError, AttributeError):
         return None
-
-
-_PATIENCE_SECONDS = 0.3  # `ls runs` holds each lock for a moment
-
-
-@dataclass
-class Claim:
-    path: Path
-    is_newest_attempt: bool = False  # set it to delete the command's other abandoned journals
-
-
-class Abandoned(NamedTuple):
-    path: Path
-    changed: float
-    label: str
-    replies: int
-    size: int
-
-
-def journal_folder() -> Path:
-    return home() / "journal"
-
-
-def new_path(stem: str, suffix: str) -> Path:
-    return journal_folder() / f"{stem}-{uuid.uuid4().hex[:8]}{suffix}"
-
-
-@contextmanager
-def claim(stem: str, suffix: str, *, fresh: bool) -> Iterator[Claim]:
-    """A command's newest journal that no live run holds, or else a new one.
-
-    Without a suffix it is a folder, such as that of the journals of a list of models.
-    """
-    with ExitStack() as stack:
-        try:
-            journal_folder().mkdir(parents=True, exist_ok=True)
-            earlier = [] if fresh else sorted(_journals(stem), key=_changed, reverse=True)
-            for path in [*earlier, new_path(stem, suffix)]:
-                with suppress(Timeout):
-                    stack.enter_context(_locked(path, _PATIENCE_SECONDS))
-                    break
-        except OSError as error:
-            raise EvalError(
-                f"Can't keep replies in {journal_folder()}: {error}. Set LM_EVAL_HOME to a folder "
-                "on a local disk."
-            ) from error
-        claimed = Claim(path)
-        try:
-            yield claimed
-        finally:
-            if claimed.is_newest_attempt:
-                for other in _unheld(set(_journals(stem)) - {path}):
-                    delete(other)
-
-
-def abandoned_journals() -> Iterator[Abandoned]:
-    """Oldest first. Each is locked until the next is asked for, so it can be deleted safely."""
-    for path in _unheld(sorted(_journals(""), key=_changed)):
-        changed, size = _changed(path), sum(file.stat().st_size for file in _files(path))
-        parts = [describe_journal(file) for file in _files(path) if file.suffix == ".sqlite"]
-        label = "a list of models" if path.is_dir() else parts[0][0]
-        yield Abandoned(path, changed, label, sum(replies for _, replies in parts), size)
-
-
-def delete(path: Path) -> None:
-    if path.is_dir():
-        shutil.rmtree(path)
-    for file in _files(path):
-        file.unlink()
 
 
 def _journals(stem: str) -> list[Path]:

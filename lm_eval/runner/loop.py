@@ -1,9 +1,9 @@
 """The loop. Each document is a generator that yields requests and receives their replies.
 
     def evaluate(question):
-        [answer] = yield Ask(candidate, [request_for(question)])
-        [verdict] = yield Ask(judge, [request_for(answer)])
-        return verdict
+        [draft] = yield Ask(writer, [request_for(question)])
+        [answer] = yield Ask(editor, [request_for(draft)])
+        return answer
 
 `run_documents` gathers what all documents ask of one model into one batch. So a document's code
 reads as if it ran alone, and a model still sees every prefix that documents share.
@@ -32,7 +32,17 @@ from lm_eval.models.tokenization import ALTERED_AT_JOIN
 from lm_eval.results.summary import Usage
 from lm_eval.runner.resume import RunJournal, corrections_off
 
+log = logging.getLogger(__name__)
+
 T = TypeVar("T")
+
+_BAR_INTERVAL_SECONDS = 0.2
+_LOG_INTERVAL_SECONDS = 30
+_CHARACTERS_PER_TOKEN = 4
+# Until generation has been timed: a written token takes as long as this many read ones, and a
+# reply uses half of its budget, up to a limit.
+_COST_OF_A_WRITTEN_TOKEN = 10
+_MOST_EXPECTED_TOKENS = 1024
 
 
 class Responder:
@@ -114,24 +124,26 @@ class JournalledModel(Responder):
         progress: "Progress | None" = None,
         is_lent: bool = False,
     ) -> None:
-        """With `progress`, all calls are parts of one known job, and none repeats another.
+        """With `progress`, all calls are parts of one job, and each request gets its own reply.
 
-        A model that `is_lent` stays as it is, ready for its owner's next run.
+        Without, a request may get the reply to an equal one of an earlier call. A model that
+        `is_lent` is never released, so it stays ready for its owner's next run.
         """
         self.backend, self.journal, self.usage = backend, journal, Usage(backend)
         self.holds_weights = not capabilities_of(backend).is_api
         self._progress, self._is_lent = progress, is_lent
 
     def respond(self, requests: Sequence[Request]) -> list[Reply]:
-        has_nothing = self._progress and self.journal.began_empty
-        replies = {} if has_nothing else self.journal.reusable(self.backend, requests)
-        progress = self._progress or Progress()
-        if replies:
+        journal, progress = self.journal, self._progress or Progress()
+        is_resumed = not (journal.began_empty or journal.run.fresh)
+        may_reuse = is_resumed or not self._progress
+        replies = journal.reusable(self.backend, requests) if may_reuse else {}
+        if replies and is_resumed and not journal.has_announced:
             self._announce_resuming(len(replies), len(requests))
-            progress.skip(list(replies))
+        progress.skip(list(replies))
         self.usage.reused += len(replies)
         for request, reply in replies.items():
-            self.journal.watch.accept(request, reply)
+            journal.watch.accept(request, reply)
         if missing := [request for request in requests if request not in replies]:
             with progress.showing(missing) as advance:
                 self._ask(missing, replies, advance)
@@ -152,13 +164,14 @@ class JournalledModel(Responder):
         advance: Callable[[Request], None],
     ) -> None:
         file, watch, run = self.journal.file, self.journal.watch, self.journal.run
-        off, forgets = corrections_off(self.backend), run.fresh and not self.journal.began_empty
+        off = corrections_off(self.backend)
+        self.journal.expect(requests)
 
         def keep(answers: Iterable[tuple[Request, Reply]]) -> None:
             for request, given in answers:
                 reply = _checked(given)
-                if file and forgets and not replies:
-                    file.forget(requests)  # only now, so that a wrong key doesn't cost the cache
+                if file and run.fresh:
+                    file.forget_stale()  # only now, so that a wrong key doesn't cost the cache
                 if reply.error is None and not run.allow_mixed_models:
                     watch.check(self.backend, reply)
                     watch.accept(request, reply)
@@ -182,39 +195,17 @@ class JournalledModel(Responder):
         yield from ((r, Reply(error=r.unanswerable)) for r in requests if r.unanswerable)
 
     def _announce_resuming(self, saved: int, asked: int) -> None:
+        self.journal.has_announced = True
         began = self.journal.started.date()
         which = "" if began == date.today() else f" the run of {began}"
         if not self._progress or self._progress.requests == asked:
             notify("resuming", which=which, saved=saved, asked=asked, missing=asked - saved)
-        elif not self.usage.reused:
+        else:
             notify("resuming_in_parts", which=which)
 
 
-def _checked(reply: Reply) -> Reply:
-    if reply.error is not None:
-        return replace(reply, value=None, error=redact(reply.error) or "no reason given")
-    number = reply.value[0] if isinstance(reply.value, tuple) else reply.value
-    if isinstance(number, float) and math.isnan(number):
-        # NaN loses every comparison, so the first choice would always win.
-        return Reply(error="the model gave a log-probability of NaN")
-    if ALTERED_AT_JOIN in reply.caveats:
-        return Reply(error=str(Notice(ALTERED_AT_JOIN)))
-    return reply
-
-
-log = logging.getLogger(__name__)
-
-_BAR_INTERVAL_SECONDS = 0.2
-_LOG_INTERVAL_SECONDS = 30
-_CHARACTERS_PER_TOKEN = 4
-# Until generation has been timed: a written token takes as long as this many read ones, and a
-# reply uses half of its budget, up to a limit.
-_COST_OF_A_WRITTEN_TOKEN = 10
-_MOST_EXPECTED_TOKENS = 1024
-
-
 class Progress:
-    """Counts requests for the user, and tokens for the time left.
+    """Shows how far a run is. It counts requests for the user, and tokens for the time left.
 
     Scoring and generation have a rate each, since a run may do all of one before the other.
     """
@@ -286,6 +277,18 @@ class Progress:
                 show(f"{self._done:,}/{total:,} requests, {rate:,.1f}/s, {left} left")
 
         return advance
+
+
+def _checked(reply: Reply) -> Reply:
+    if reply.error is not None:
+        return replace(reply, value=None, error=redact(reply.error) or "no reason given")
+    number = reply.value[0] if isinstance(reply.value, tuple) else reply.value
+    if isinstance(number, float) and math.isnan(number):
+        # NaN loses every comparison, so the first choice would always win.
+        return Reply(error="the model gave a log-probability of NaN")
+    if ALTERED_AT_JOIN in reply.caveats:
+        return Reply(error=str(Notice(ALTERED_AT_JOIN)))
+    return reply
 
 
 def _tokens(request: Request) -> float:

@@ -15,7 +15,7 @@ from lm_eval.core.corrections import Corrections, corrections_of
 from lm_eval.core.errors import EvalError
 from lm_eval.core.format import count, some_of
 from lm_eval.core.notices import notify
-from lm_eval.core.records import Reply, Request
+from lm_eval.core.records import Prompt, Reply, Request
 from lm_eval.results.summary import model_name
 from lm_eval.runner.journal import (
     Claim,
@@ -59,13 +59,30 @@ class RunJournal:
     began_empty: bool = True
     finished: bool = False
     watch: ModelWatch = field(default_factory=ModelWatch)
-    _verdicts: dict[_Origin, tuple[SameModel, str]] = field(default_factory=dict)
+    has_announced: bool = False  # that it is being resumed
+    # For each earlier model: whether it is still served, the evidence, and a file for it if not.
+    _checks: dict[_Origin, tuple[SameModel, str, Path]] = field(default_factory=dict)
+
+    def render(self, backend: Backend, prompt: Prompt) -> Prompt:
+        """A chat as the model takes it. Its template shows the date on which the run began."""
+        if isinstance(prompt, str):
+            return prompt
+        chosen = self.run.apply_chat_template
+        template = chosen if isinstance(chosen, str) else None
+        return backend.render_chat(prompt, template=template, now=self.started)
+
+    def expect(self, requests: Sequence[Request]) -> None:
+        """With --fresh, their old replies must go even if the run ends before it reaches them."""
+        if self.file and self.run.fresh and not self.began_empty:
+            self.file.mark_stale(requests)
 
     def reusable(self, backend: Backend, requests: Sequence[Request]) -> dict[Request, Reply]:
         """The saved replies, but for those of a server's earlier model, or of other corrections."""
-        if not self.file or self.run.fresh:
+        if not self.file:
             return {}
         saved = self.file.recall(requests)
+        if self.run.fresh:
+            return {r: row.reply for r, row in saved.items() if row.attempt == self.file.attempt}
         if stale := _outdated(backend, saved):
             number = count(len(stale), "saved reply", "saved replies")
             notify("replies_outdated", replies=number)
@@ -83,25 +100,21 @@ class RunJournal:
             if attempt != self.file.attempt:
                 by_origin[attempt, reply.served_model or names.get(attempt)][request] = reply
         for origin, earlier in by_origin.items():
-            if origin not in self._verdicts:
-                self._verdicts[origin] = self._compare(backend, earlier, len(requests) - len(saved))
-            verdict, evidence = self._verdicts[origin]
-            if verdict is SameModel.SAME:
+            if origin not in self._checks:
+                found = self._compare(backend, earlier, len(requests) - len(saved))
+                self._checks[origin] = *found, new_path("replaced", ".sqlite")
+            sameness, evidence, path = self._checks[origin]
+            if sameness is SameModel.SAME:
                 self.file.adopt(earlier)
-            elif verdict is SameModel.OTHER:
-                self._set_aside(list(earlier), evidence)
+            elif sameness is SameModel.OTHER:
+                self.file.move(list(earlier), path)
+                number = count(len(earlier), "saved reply", "saved replies")
+                notify("model_replaced", replies=number, evidence=evidence, path=path)
                 for request in earlier:
                     del replies[request]
             elif not self.run.resume:
                 raise UnknownModelError.of(len(earlier), evidence)
         return replies
-
-    def _set_aside(self, requests: Sequence[Request], evidence: str) -> None:
-        assert self.file
-        path = new_path("replaced", ".sqlite")
-        self.file.move(requests, path)
-        replies = count(len(requests), "saved reply", "saved replies")
-        notify("model_replaced", replies=replies, evidence=evidence, path=path)
 
     def _compare(
         self, backend: Backend, earlier: Mapping[Request, Reply], missing: int
@@ -113,8 +126,8 @@ class RunJournal:
             if missing:
                 raise
             # The run needs no server, so it can do without one that is gone.
-            verdict = SameModel.SAME if backend.is_pinned() else SameModel.UNKNOWN
-            return verdict, f"it can't be asked ({str(error).rstrip('.')})"
+            sameness = SameModel.SAME if backend.is_pinned() else SameModel.UNKNOWN
+            return sameness, f"it can't be asked ({str(error).rstrip('.')})"
 
 
 def open_run_journal(
@@ -148,10 +161,8 @@ def open_journal(
         journal = Journal(
             path, identity, command, run, is_claimed=is_claimed, is_private=is_private
         )
-        attempt, can_resume = (
-            RunJournal(journal, journal.started, run, not journal.has_replies),
-            True,
-        )
+        attempt = RunJournal(journal, journal.started, run, began_empty=not journal.has_replies)
+        can_resume = True
         with closing(journal):
             try:
                 yield attempt
@@ -164,16 +175,12 @@ def open_journal(
                 if attempt.finished:
                     journal.finish()
                 if is_kept and can_resume:
-                    _say_how_to_resume(run, whose)
+                    again = "The same command without --fresh" if run.fresh else "The same command"
+                    replies = f"replies of {whose}" if whose else "replies"
+                    notify("replies_saved", replies=replies, command=again)
                 if is_private and not is_kept:
                     journal.close()
                     delete(path)
-
-
-def _say_how_to_resume(run: RunConfig, whose: str) -> None:
-    command = "The same command without --fresh" if run.fresh else "The same command"
-    replies = f"replies of {whose}" if whose else "replies"
-    notify("replies_saved", replies=replies, command=command)
 
 
 def _claim_file(command: Command, run: RunConfig) -> AbstractContextManager[Claim]:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from datetime import datetime
+from functools import partial
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
@@ -21,7 +22,7 @@ from lm_eval.results.write import Output
 from lm_eval.runner.extension import Extension
 from lm_eval.runner.loop import Ask, JournalledModel, Progress, Responder, Steps, run_documents
 from lm_eval.runner.preflight import TaskPreview, announce, preview
-from lm_eval.runner.resume import open_run_journal
+from lm_eval.runner.resume import RunJournal, open_run_journal
 from lm_eval.sandbox import unconfined_allowed
 from lm_eval.task import sample as sample_store
 from lm_eval.task.groups import warn_of_missing_metrics
@@ -53,7 +54,7 @@ def run_evaluation(
         # Nothing tells us whether a caller's object still holds the weights that it held last time.
         identity = backend.identity() if model is None or run.use_cache else None
         journal = stack.enter_context(open_run_journal(identity, selection, given))
-        plans, progress = _finish_prompts(plans, backend, run, given, journal.started)
+        plans, progress = _finish_prompts(plans, backend, run, journal)
         for extension in extensions:
             asked = extension.start(plans, asked)
         candidate = JournalledModel(asked, journal, progress=progress, is_lent=model is not None)
@@ -84,7 +85,7 @@ def preview_evaluation(
     with Evaluation(run, extensions, Output()):
         plans = _plan(selection, run, extensions, None)
         backend = open_backend(run, None, ranks)
-        plans, _ = _finish_prompts(plans, backend, run, given, datetime.now())
+        plans, _ = _finish_prompts(plans, backend, run, RunJournal(None, datetime.now(), given))
         added = (each for extension in extensions for each in extension.preview(plans, backend))
         return [*(preview(plan, backend) for plan in plans), *added]
 
@@ -212,22 +213,16 @@ def _plan(
 
 
 def _finish_prompts(
-    plans: Sequence[TaskPlan], backend: Backend, run: RunConfig, given: RunConfig, now: datetime
+    plans: Sequence[TaskPlan], backend: Backend, run: RunConfig, journal: RunJournal
 ) -> tuple[list[TaskPlan], Progress]:
     """Put every prompt in the form that the model takes, and have the backend check it."""
-    template = run.apply_chat_template if isinstance(run.apply_chat_template, str) else None
-
-    def render(prompt: Prompt) -> Prompt:
-        if isinstance(prompt, str):
-            return prompt
-        return backend.render_chat(prompt, template=template, now=now)
-
+    render = partial(journal.render, backend)
     finished, progress = [], Progress()
     for plan in plans:
         plan = fit_prompts(plan, backend, render)
         if plan.samples.has_chats:
-            samples = (_with_all_prompts(sample, render) for sample in plan.samples.take())
-            if not (given.apply_chat_template or plan.task.config.requires_chat):
+            samples = (_rendered(sample, render) for sample in plan.samples.take())
+            if not (journal.run.apply_chat_template or plan.task.config.requires_chat):
                 samples = (_as_implied_chat(plan, sample) for sample in samples)
             plan = plan.with_samples(samples)
         finished.append(plan)
@@ -235,8 +230,16 @@ def _finish_prompts(
         requests = [request for _, sample in window for request in sample.all_requests]
         backend.check_requests(requests)
         progress.expect(requests)
+        journal.expect(requests)
     announce(finished, backend, run)
     return finished, progress
+
+
+def _rendered(sample: Sample, render: Callable[[Prompt], Prompt]) -> Sample:
+    first = sample.requests[0][0]
+    if first.generation and not isinstance(first.prompt, str):
+        sample.chat = first.prompt
+    return _with_all_prompts(sample, render)
 
 
 def _with_all_prompts(sample: Sample, change: Callable[[Prompt], Prompt]) -> Sample:

@@ -10,7 +10,7 @@ from io import BytesIO
 from typing import Any, NamedTuple
 
 from lm_eval.core.files import ScratchFile
-from lm_eval.core.records import Doc, EncodedImage, Message, Reply, Request, RequestId
+from lm_eval.core.records import Chat, Doc, EncodedImage, Message, Reply, Request, RequestId
 from lm_eval.task.reader import AnswerKey
 
 # The samples that are in memory at once: those that wait, or those of one window of the loop.
@@ -21,7 +21,7 @@ _DOCUMENT_BYTES, _REQUEST_BYTES = 2500, 700
 
 
 class Variant(NamedTuple):
-    """Another way of asking a document, such as a further trial or a perturbed copy."""
+    """Another way of asking a document, such as with other shots or with typos."""
 
     kind: str
     name: str
@@ -52,6 +52,7 @@ class Sample:
     caveats: tuple[str, ...] = ()
     missing_target: str | None = None  # why no reply to it can be scored
     variants: dict[Variant, "Sample"] = field(default_factory=dict)
+    chat: Chat | None = None  # of a first request that generates, before its template was applied
     replies: dict[Request, Reply] = field(default_factory=dict)  # to its own requests
     scores: dict[str, DocScore] = field(default_factory=dict)  # by filter
     failure: str | None = None  # why it counts in no score
@@ -80,6 +81,12 @@ class Sample:
     def size(self) -> int:
         """About how many bytes it will take."""
         size, last = _DOCUMENT_BYTES, None
+        # One field, such as a program's tests, may take megabytes.
+        for value in self.doc.values() if isinstance(self.doc, dict) else ():
+            if type(value) is str or type(value) is bytes:
+                size += len(value)
+        if self.chat:
+            size += self.requests[0][0].prompt_length
         for repeats in self.requests:
             request = repeats[0]
             size += len(repeats) * _REQUEST_BYTES + len(request.continuation)
@@ -91,7 +98,7 @@ class Sample:
     def __reduce__(self) -> tuple[Any, ...]:
         """Only samples that wait are pickled, and this is quicker than the default."""
         fields = self.doc_id, self.doc, self.key, self.requests, self.caveats, self.missing_target
-        return Sample, (*fields, self.variants)
+        return Sample, (*fields, self.variants, self.chat)
 
 
 def by_variant(samples: Iterable[Sample]) -> dict[Variant, list[Sample]]:

@@ -135,7 +135,7 @@ class TaskScores:
     def _count(self, sample: Sample) -> None:
         counts = self.counts
         if sample.caveats or sample.variants:
-            self.caveats.update({*sample.caveats, *touching_corrections(sample)})
+            self.caveats.update(sorted({*sample.caveats, *touching_corrections(sample)}))
         counts["truncated_prompts"] += any(reply.truncated for reply in sample.replies.values())
         for request, reply in sample.replies.items():
             if isinstance(reply.value, str):

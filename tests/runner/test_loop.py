@@ -1,8 +1,6 @@
-"""The loop: documents are batched by model, and a run in many windows is the run in one."""
+"""The loop: documents are batched by model, for as many rounds as they ask."""
 
-import gc
 import json
-import threading
 from dataclasses import replace
 
 import pytest
@@ -10,21 +8,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lm_eval.config.run import RunConfig
-from lm_eval.core.errors import UsageError
-from lm_eval.core.records import Generation, Request, RequestId
-from lm_eval.evaluator import simple_evaluate
+from lm_eval.core.backend import Backend, Capabilities
+from lm_eval.core.records import Generation, Reply, Request, RequestId
 from lm_eval.models import MODELS
 from lm_eval.results.write import ReturnedSamples, to_json
-from lm_eval.runner.extension import Extension
+from lm_eval.runner.extension import Extension, follow_up
 from lm_eval.runner.loop import Ask, Progress, Responder, run_documents, together
 from lm_eval.runner.run import run_evaluation
 from lm_eval.task.index import TaskIndex
-from lm_eval.task.sample import Sample
 from lm_eval.task.scores import ExtraScores
 from lm_eval.task.selection import select
-from tests.support import Scripted, ask, read_results, run_cli, write_task
-
-ROWS = [{"q": f"what is {i}?", "a": str(i % 3), "of": ["0", "1", "2"]} for i in range(30)]
+from tests.runner.test_windows import Windowed
+from tests.support import read_results, run_cli, write_task
 
 
 class Doubler(Responder):
@@ -91,139 +86,6 @@ def test_the_parts_of_a_document_share_batches_too():
     assert events == [("model", [1, 2, 3])]
 
 
-@pytest.fixture
-def small_memory(monkeypatch):
-    """Room for about four documents."""
-
-    def shrink():
-        monkeypatch.setattr("lm_eval.task.sample.MEMORY_BYTES", 15_000)
-        monkeypatch.setattr("lm_eval.task.sample._CHUNK_BYTES", 5_000)
-
-    return shrink
-
-
-def two_tasks(folder):
-    choices = {"output_type": "multiple_choice", "doc_to_choice": "of"}
-    filters = [
-        {"name": "first", "filter": [{"function": "take_first"}]},
-        {"name": "digit", "filter": [{"function": "regex"}, {"function": "take_first"}]},
-    ]
-    return [
-        write_task(folder, ROWS, "pick", train=ROWS, training_split="train", **choices),
-        write_task(folder, ROWS, "say", train=ROWS, training_split="train", filter_list=filters),
-    ]
-
-
-@pytest.mark.parametrize(
-    "options",
-    [
-        [],
-        ["--num_fewshot", 2, "--apply_chat_template"],
-        ["--num_fewshot", 1, "--trials", 2, "--holistic", "calibration,efficiency"],
-        ["--perturb", "case", "--judge", "dummy"],
-    ],
-    ids=["plain", "chat", "trials", "judged"],
-)
-def test_a_run_in_many_windows_saves_what_it_saves_in_one(tmp_path, capsys, small_memory, options):
-    command = ["run", "--model", "dummy", "--tasks", *two_tasks(tmp_path), *options, "-o"]
-
-    def saved(name):
-        outcome = run_cli(capsys, *command, tmp_path / name, "--fresh")  # or it might resume
-        results = read_results(tmp_path / name)
-        del results["date"], results["total_evaluation_time_seconds"]
-        files = sorted((tmp_path / name).rglob("samples_*"))
-        return outcome.status, results, [file.read_bytes() for file in files]
-
-    in_one = saved("one")
-    small_memory()
-    assert saved("many") == in_one
-    assert in_one[1]["n-samples"]["say"]["effective"] == 30
-
-
-class Windowed(Scripted):
-    """Notes the size of each batch, and how many samples are in memory meanwhile."""
-
-    def __init__(self, script=None):
-        super().__init__(script)
-        self.batches, self.live = [], []
-
-    def stream(self, requests):
-        self.batches.append(len(requests))
-        gc.collect()
-        self.live.append(sum(type(each) is Sample for each in gc.get_objects()))
-        return super().stream(requests)
-
-
-def test_only_a_window_of_documents_is_in_memory(tmp_path, small_memory):
-    task, model = write_task(tmp_path, ROWS * 2), Windowed()
-    small_memory()
-    gc.collect()
-    before = sum(type(each) is Sample for each in gc.get_objects())
-    simple_evaluate(model, tasks=task, log_samples=False)
-    assert sum(model.batches) == 60
-    assert max(model.batches) == 5
-    assert max(model.live) - before < 10
-
-
-def test_a_bad_last_document_is_found_before_anything_is_asked(tmp_path, small_memory):
-    small_memory()
-    rows = [{"q": "q", "a": "a", "n": 1}] * 29 + [{"q": "q", "a": "a", "n": 0}]
-    model = Scripted()
-    with pytest.raises(UsageError, match="document 29"):
-        simple_evaluate(model, tasks=write_task(tmp_path, rows, doc_to_text="{{1 / n}}"))
-    assert model.asked == []
-
-
-def test_a_filter_of_the_users_sees_all_documents_at_once(tmp_path, small_memory):
-    small_memory()
-    (tmp_path / "own.py").write_text("def size(resps, docs): return [len(docs)] * len(docs)")
-    step = "{function: custom, filter_fn: !function own.size}"
-    extra = f"filter_list: [{{name: size, filter: [{step}]}}]\nmetric_list: [{{metric: bypass}}]\n"
-    results, _ = ask(write_task(tmp_path, ROWS, extra=extra), predict_only=True)
-    assert {sample["filtered_resps"][0] for sample in results["samples"]["toy"]} == {30}
-
-
-def test_objects_in_documents_come_back_from_the_disk_as_themselves(small_memory):
-    small_memory()
-    lock, function = threading.Lock(), lambda: None
-    docs = [{"q": "q", "a": "a", "lock": lock, "f": function, "kind": int} for _ in range(20)]
-    task = {"task": "own", "custom_dataset": lambda **_: {"test": docs}, "test_split": "test"}
-    _, model = ask([{**task, "doc_to_text": "q", "doc_to_target": "a"}], log_samples=False)
-    assert [request.doc for request in model.asked] == docs
-    assert len({request.generation for request in model.asked}) == 1
-
-
-def test_a_run_that_ends_in_a_later_window_resumes_there(
-    tmp_path, capsys, small_memory, monkeypatch
-):
-    asked = []
-
-    class Fragile(Scripted):
-        def __init__(self, **ignored):
-            super().__init__(self.answer)
-
-        def identity(self):
-            return {"model": "fragile"}
-
-        def answer(self, request):
-            asked.append(request.id.doc_id)
-            if len(asked) == 18:
-                raise KeyboardInterrupt
-            return request.doc["a"]
-
-    small_memory()
-    monkeypatch.setattr(MODELS, "_registered", {"fragile": Fragile})
-    out = tmp_path / "out"
-    command = ["run", "--model", "fragile", "--tasks", write_task(tmp_path, ROWS), "-o", out]
-    assert run_cli(capsys, *command).status == 130
-    assert list(out.rglob("*")) == []
-    assert run_cli(capsys, *command).notices.count("resuming_in_parts") == 1
-    assert asked == [*range(18), *range(17, 30)]
-    results = read_results(out)
-    assert results["results"]["toy"]["exact_match,none"] == 1
-    assert results["usage"]["reused_requests"] == 17
-
-
 class AskAgain(Extension):
     """A second round, with a metric of its own."""
 
@@ -250,6 +112,68 @@ def test_an_extension_can_ask_a_second_round(tmp_path):
     assert (row["exact_match,none"], row["stands_firm,none"]) == (1, 0.75)
     assert (first["second_answer"], first["stands_firm"]) == ("no", 0)
     assert model.batches == [4, 4]
+
+
+class Revise(Extension):
+    """The model criticises its answer and then revises it, and the revision is scored."""
+
+    def before_scoring(self, plan, sample, candidate):
+        [request] = sample.own_requests
+        said = [(sample.replies[request].value, "Flaws?")]
+        [critique] = yield Ask(candidate, [follow_up(candidate, sample, *said)])
+        said.append((critique.value, "Again:"))
+        [sample.replies[request]] = yield Ask(candidate, [follow_up(candidate, sample, *said)])
+
+
+REVISING = "<user>q3<assistant>Sodraft<user>Flaws?<assistant>many<user>Again:"
+
+
+@pytest.mark.parametrize(
+    ("options", "chat_only", "expected"),
+    [
+        ([], False, "q3 Sodraft\n\nFlaws?many\n\nAgain:"),
+        (["--apply_chat_template"], False, REVISING),
+        ([], True, REVISING),
+    ],
+    ids=["plain", "template", "messages"],
+)
+def test_a_revised_answer_is_scored_resumed_and_rescored(
+    tmp_path, capsys, monkeypatch, small_memory, options, chat_only, expected
+):
+    asked = []
+
+    def as_text(prompt):
+        return prompt if isinstance(prompt, str) else "".join(f"<{r}>{c}" for r, c in prompt)
+
+    class Reviser(Backend):
+        capabilities = Capabilities(chat_only=chat_only)
+
+        def identity(self):
+            return {"model": "reviser"}
+
+        def render_chat(self, chat, *, template, now):
+            return chat if chat_only else as_text(chat)
+
+        def stream(self, requests):
+            for request in requests:
+                asked.append(request)
+                if len(asked) == 10:
+                    raise KeyboardInterrupt
+                yield request, Reply(["draft", "many", request.doc["a"]][request.id.position])
+
+    small_memory()
+    monkeypatch.setattr(MODELS, "_registered", {"reviser": Reviser})
+    monkeypatch.setattr("lm_eval.extensions._Leaderboard", Revise)
+    task, out = write_task(tmp_path, gen_prefix="So"), tmp_path / "out"
+    command = ["run", "--model", "reviser", "--tasks", task, *options, "-o", out]
+    assert run_cli(capsys, *command).status == 130
+    resumed = run_cli(capsys, *command)
+    assert (resumed.notices.count("resuming"), len(asked)) == (1, 4 * 3 + 1)
+    assert as_text(asked[-1].prompt) == expected
+    assert len({request.seed for request in asked}) == 4 * 3
+    assert run_cli(capsys, "rescore", out, "-o", tmp_path / "again").status == 0
+    for folder in (out, tmp_path / "again"):
+        assert read_results(folder)["results"]["toy"]["exact_match,none"] == 1
 
 
 def test_the_time_left_counts_tokens_and_times_each_kind_apart(monkeypatch):
