@@ -195,7 +195,7 @@ class RankBackend(ReplicatedBackend):
 
 
 class _RankInfo(NamedTuple):
-    """What a rank's model says of itself."""
+    """How a rank's model takes part in the run."""
 
     in_step: bool  # its ranks wait for one another, so their calls must match
     replica: int
@@ -239,7 +239,7 @@ def _on_own_gpu(run: RunConfig, model_class: type[LM], place: Place) -> RunConfi
 
 
 def _digest(run: RunConfig, model: LM | None) -> str:
-    """Equal in ranks that mean the same run. Objects are left out, as their addresses differ."""
+    """Hash the tasks and the model, for ranks to compare. Objects differ, so are left out."""
     tasks = sorted(task for task in run.tasks if isinstance(task, str))
     arguments = {
         key: value
@@ -388,5 +388,5 @@ def _store() -> Any:
 
 @cache
 def _launchers_store(distributed: Any) -> Any:
-    """Kept for good, since this process may be its server."""
+    """The store is never closed, since this process may be its server."""
     return next(distributed.rendezvous("env://", timeout=timedelta(seconds=CONNECT_SECONDS)))[0]

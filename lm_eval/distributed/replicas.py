@@ -95,7 +95,7 @@ class SerializedError(NamedTuple):
 
 
 def answer_chunk(backend: Backend, chunk: Chunk) -> Iterator[ChunkReport]:
-    """The work of a replica."""
+    """In a replica, answer a chunk and yield the reports to send back."""
     positions = {request: position for position, request in enumerate(chunk)}
     held: list[tuple[int, Reply]] = []
     sent_at = time.monotonic()
@@ -203,7 +203,7 @@ def for_sending(requests: Sequence[Request]) -> Sequence[Request]:
 
 
 def on_gpu(run: RunConfig, number: int) -> RunConfig:
-    """A command that names a GPU means each replica's own."""
+    """Replace any GPU that the run names with the replica's own."""
 
     def moved(device: Any) -> Any:
         return f"cuda:{number}" if str(device).startswith("cuda") else device
@@ -213,7 +213,10 @@ def on_gpu(run: RunConfig, number: int) -> RunConfig:
 
 
 def check_same_model(ours: Mapping[str, Any] | None, theirs: Mapping[str, Any] | None) -> None:
-    """One name can mean other weights on another machine. The driver needs no GPU of its own."""
+    """Compare identities, since one name can mean other weights on another machine.
+
+    The device is left out, because the driver needs no GPU of its own.
+    """
     first, second = (json.loads(json.dumps(each or {}, default=str)) for each in (ours, theirs))
     keys = (first.keys() | second.keys()) - {"device"}
     if differing := sorted(key for key in keys if first.get(key) != second.get(key)):

@@ -124,7 +124,7 @@ class ListModel(Backend):
             model._merged_pairs = self._merged_pairs
 
     def identity(self) -> Mapping[str, Any] | None:
-        declared = self._ask("identity")
+        declared = self._call_if_defined("identity")
         return {"class": type(self._model).__qualname__, "declared": declared} if declared else None
 
     def would_correct(self, request: Request, reply: Reply) -> bool:
@@ -145,7 +145,7 @@ class ListModel(Backend):
         return self._model.chat_template(chat_template)
 
     def get_model_info(self) -> Mapping[str, Any]:
-        return self._ask("get_model_info") or {}
+        return self._call_if_defined("get_model_info") or {}
 
     def stream(self, requests: Sequence[Request]) -> Iterator[tuple[Request, Reply]]:
         batch_size = _RESUMABLE_BATCH if self.identity() else max(len(requests), 1)
@@ -207,8 +207,8 @@ class ListModel(Backend):
             )
         return zip(requests, values, strict=True)
 
-    def _ask(self, optional_method: str) -> Any:
-        method = getattr(self._model, optional_method, None)
+    def _call_if_defined(self, name: str) -> Any:
+        method = getattr(self._model, name, None)
         return method() if callable(method) else None
 
 

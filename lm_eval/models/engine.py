@@ -42,7 +42,7 @@ _ATTRIBUTES = {
     **{name: name for name in ("add_bos_token", "max_gen_toks", "think_end_token")},
     "prefix_token_id": "custom_prefix_token_id",
 }
-# The journal adds the corrections that are on. These keys keep 0.5.0's replies within its reach.
+# The journal adds the corrections that are on. These keys stay so that 0.5.0's replies match.
 _SWITCHES = ("exact_boundary", "strict_reasoning")
 # Special tokens stay in the text, as in upstream, so that stops and `think_end_token` can be some.
 _DECODING = {"skip_special_tokens": False, "spaces_between_special_tokens": False}
@@ -105,7 +105,7 @@ class EngineOptions(TokenOptions):
 
 
 class Dialect(NamedTuple):
-    """Where the engines' generation differs."""
+    """How one engine names and limits its generation parameters."""
 
     budget_name: str
     seed_name: str
@@ -449,7 +449,7 @@ class PrefixSchedule:
         return not self._ready and not self._running
 
     def take(self) -> Iterator[int]:
-        """Those that may start now."""
+        """Yield the indices of the sequences that may start now."""
         while (
             self._ready
             and len(self._running) < self._most_running
@@ -506,7 +506,7 @@ def explained(action: str, kind: type[EvalError] = UsageError) -> Iterator[None]
 
 
 def files_fingerprint(name: str, marker: str, revision: str | None = None) -> dict[str, Any] | None:
-    """Differs whenever the files may differ. None where that can't be known, as in a bucket.
+    """Return a value that changes with the files, or None if none can be had, as in a bucket.
 
     `marker` is a small file that a repository of this kind holds.
     """

@@ -96,7 +96,7 @@ class GenerationRules:
     stops_in_reasoning: bool = True
 
     def budget(self, generation: Generation) -> int | None:
-        """None is `auto`."""
+        """Return the most tokens to generate, or None for `auto`."""
         is_given = any(generation.written.get(key) is not None for key in BUDGET_KEYS)
         if is_given or self.max_gen_toks is None:
             return generation.max_tokens
@@ -136,7 +136,7 @@ class GenerationRules:
             end = self._end_in(text, prompt, cut_off=finish == "length" or not self._strict)
             used = end if self.think_end or self._finds else None
             answer, whole = self._split(text, stops, used), self._split(text, (), used).text
-            caveats = self._touched_by(text, stops, end, answer)
+            caveats = self._caveats(text, stops, end, answer)
         else:
             text = (text.rpartition(self.think_end)[2] if self.think_end else text).lstrip()
             answer, whole = Answer(cut_at_stops(text, stops), reasoning or None, not text), text
@@ -197,14 +197,14 @@ class GenerationRules:
             return split_answer(text, stops, end, strict=self._strict)
         return Answer(cut_at_stops(text.lstrip() if self.think_end else text, stops))
 
-    def _touched_by(
+    def _caveats(
         self, text: str, stops: Sequence[str], end: str | None, answer: Answer
     ) -> tuple[str, ...]:
         after = text.rpartition(end)[2] if end else text
         before = text.removesuffix(after.lstrip()) if end or self.think_end else ""
         stops_early = self.stops_in_reasoning and any(stop in before for stop in stops)
-        rows = {
+        applies = {
             "find_reasoning": end and not self.think_end,
             "strict_reasoning": stops_early or (end and (end not in text or not answer.text)),
         }
-        return tuple(name for name, touched in rows.items() if touched)
+        return tuple(name for name in applies if applies[name])

@@ -144,8 +144,8 @@ class HFMultimodalLM(HFLM):
         job = plan.job(request, prompt)
         self._generate_with_images(job, inputs)
         reply = builder.reply(request, job, plan, truncated=False)
-        rows = ("one_bos",) if two_bos else ()
-        return replace(reply, caveats=reply.caveats + self._images.caveats(request.images) + rows)
+        bos = ("one_bos",) if two_bos else ()
+        return replace(reply, caveats=reply.caveats + self._images.caveats(request.images) + bos)
 
     def _generate_with_images(self, job: GenerationJob, image_inputs: Any) -> None:
         model = self.model if overridden(self) else self._weights.untuned()

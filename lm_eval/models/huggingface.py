@@ -44,13 +44,13 @@ _NO_LIMIT = 10**20  # a tokenizer without a limit reports 1e30
 _UNCALLED_HOOKS = (
     *("_create_model", "_create_tokenizer", "_get_backend", "_get_config", "_select_cont_toks"),
 )
-# These change replies, so they are in the identity. The rest change the pace, or are in the prompt.
+# These change replies, so they are in the identity. The rest change speed, or are in the prompt.
 _ATTRIBUTES = (
     *("add_bos_token", "backend", "max_gen_toks", "max_length", "prefix_token_id"),
     *("softmax_dtype", "think_end_token", "truncation"),
 )
 _OPTIONS = ("fast", "mixed_precision_dtype")
-# The journal knows which corrections were on. These keys keep 0.5.0's replies within its reach.
+# The journal knows which corrections were on. These keys stay so that 0.5.0's replies match.
 _SWITCHES = ("exact_boundary", "keep_output_head", "strict_reasoning")
 
 
@@ -237,7 +237,7 @@ class HFLM(TokenBackend, TemplateLM):
         return str(self._options.dtype or getattr(self._config, "dtype", None) or "auto")
 
     def _drop_stale_engine(self) -> None:
-        """An engine chose its path for the model as it was, and others may have changed that."""
+        """Drop the engine if a caller may have changed the model since the engine was built."""
         weights = self._weights
         if weights.module is None:
             return

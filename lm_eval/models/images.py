@@ -64,11 +64,11 @@ class ImageRules(ModelOptions):
         return token.join(piece.replace(IMAGE_MARKER, "") for piece in pieces)
 
     def pictures(self, images: Sequence[EncodedImage]) -> list["Image"]:
-        """For a model that runs here."""
+        """Decode and resize the images, for a local model."""
         return [self._shrunk(open_image(image.data)) for image in images[: self.max_images]]
 
     def file_to_send(self, image: EncodedImage, accepted: Sequence[str]) -> tuple[str, bytes]:
-        """Its media type and bytes, which are untouched unless its size or format won't do."""
+        """Return the media type and bytes, re-encoded only if the size or format requires it."""
         picture = open_image(image.data)
         shrunk = self._shrunk(picture)
         if shrunk is picture and image.media_type in accepted:

@@ -140,7 +140,7 @@ class TokenBackend(Backend):
                 yield request, _reply(request, window, pairs[request], arrived.pop(request)), route
 
     def _tokenise_requests(self, requests: Sequence[Request]) -> dict[Request, list[TokenPair]]:
-        """One pair for a plain request, and one for each window of a rolling one."""
+        """Return one pair for a plain request, and one for each window of a rolling one."""
         plain = [request for request in requests if request.kind == "loglikelihood"]
         rolling = [request for request in requests if request.kind == "loglikelihood_rolling"]
         split = self._split_pairs([_texts(request) for request in plain])
@@ -154,7 +154,7 @@ class TokenBackend(Backend):
     def _score_pairs(
         self, requests: Sequence[TokenRequest]
     ) -> Iterator[tuple[int, Score, Route | None]]:
-        """Yield each one's index with its score, in any order."""
+        """Yield each request's index with its score, in any order."""
         indices = {job: i for i, job in enumerate(self._scoring_window().jobs(requests))}
         for job, score, route in self._run_scoring(list(indices)):
             yield indices[job], score, route
@@ -191,7 +191,7 @@ class TokenBackend(Backend):
             check_budget(self._generation_rules().budget(generation), self.max_length)
 
     def _caveats_for(self, request: Request) -> tuple[str, ...]:
-        """Those that follow from the model and the request, whatever the reply."""
+        """Return the caveats that follow from the model and the request, whatever the reply."""
         return ()
 
     @property
@@ -224,7 +224,7 @@ class ScoringWindow(NamedTuple):
         return None
 
     def room(self, continuation: Sequence[int]) -> int:
-        """The most tokens of context that fit, if there is no `problem`."""
+        """Return how many tokens of context fit beside a continuation that has no `problem`."""
         # A causal model is never fed the last token, and an encoder has a window to itself.
         return self.size + 1 - len(continuation) if self.causal else self.size
 

@@ -183,7 +183,7 @@ class VLLM(EngineBackend):
 
 
 class _Shortcuts(NamedTuple):
-    """`prompt_logprobs` alone skips the prefix cache. These two read it."""
+    """Two ways to score that use the prefix cache, which plain `prompt_logprobs` skips."""
 
     candidates: bool  # `logprob_token_ids`: chosen tokens' scores at the position after the prompt
     # `prompt_logprob_start`, with cache hits capped there. Older versions accept a hit beyond

@@ -58,8 +58,8 @@ class VLLM_VLM(VLLM):
         return PartsTemplate(self.processor, self._images)
 
     def _caveats_for(self, request: Request) -> tuple[str, ...]:
-        rows = ("one_bos",) if self._has_two_bos(request) else ()
-        return super()._caveats_for(request) + self._images.caveats(request.images) + rows
+        bos = ("one_bos",) if self._has_two_bos(request) else ()
+        return super()._caveats_for(request) + self._images.caveats(request.images) + bos
 
     def _fit_prompts(
         self, requests: Sequence[Request], rules: GenerationRules

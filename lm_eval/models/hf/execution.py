@@ -52,13 +52,13 @@ class Weights:
         return weights
 
     def untuned(self) -> Any:
-        """The model as transformers made it, for our own use."""
+        """Return the model with its original layers, for our own use."""
         if self._engine:
             self._engine.disown()
         return self._loaded()
 
     def hand_out(self) -> Any:
-        """The same for a caller, who may move or change it. So the next engine is a new one."""
+        """Return the untuned model to a caller, who may change it, and drop the engine."""
         self.shared = True
         model, self._engine = self.untuned(), None
         return model
@@ -129,7 +129,7 @@ class ExecutionStats:
     speed_ups: dict[str, Any] = field(default_factory=dict)
 
     def run(self, results: Iterator[T], model: Any, engine: Engine | None = None) -> Iterator[T]:
-        """Make the results with dropout off. The time that their reader takes isn't counted."""
+        """Yield the results with dropout off, timing the model and not the consumer."""
         with evaluation_mode(model):
             start = time.perf_counter()
             for result in results:
@@ -181,7 +181,7 @@ def why_overridden(lm: object) -> str:
 
 
 class HookRunner:
-    """The plain path through the overrides of an `HFLM`, called as upstream calls them."""
+    """Answers requests by calling an `HFLM` subclass's overrides, as upstream would."""
 
     def __init__(self, lm: Any) -> None:
         self._lm, self._model, self._stats = lm, lm.model, cast(ExecutionStats, lm._stats)

@@ -267,11 +267,11 @@ def _resolve_settings(
         for name in upstream
         if values.get(name) != upstream[name]
     }
-    rows = {
+    applies = {
         "task_generation_settings": taking(left, 0) != taking(everything, 0),
         "no_hidden_top_k": generation.do_sample and "top_k" not in written,
     }
-    return values, overruling, tuple(name for name, touched in rows.items() if touched)
+    return values, overruling, tuple(name for name in applies if applies[name])
 
 
 def _left_to_checkpoint(generation: Generation, corrections: Corrections) -> Set[str]:

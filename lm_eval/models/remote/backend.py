@@ -173,7 +173,7 @@ class RemoteBackend(Backend):
             "headers": self.endpoint.routing_digest(),
             "extra_body": without_secrets(self.options.extra_body),
             **self.options.model_dump(include=_IDENTITY_OPTIONS),
-            # The journal adds the corrections that are on. This keeps 0.5.0's replies in reach.
+            # The journal adds the corrections that are on. This key lets 0.5.0's replies match.
             "strict_reasoning": self.corrections.asked_for("strict_reasoning"),
         }
         return self._images.added_to(identity)
