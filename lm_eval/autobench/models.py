@@ -348,10 +348,14 @@ def open_roles(
         )
 
 
+class _SearchClient(ModelClient):
+    advice: Mapping[str, str] = {"--fresh": "a new --output_path"}
+
+
 def _open_client(
     backend: str, arguments: Mapping[str, Any], run: RunConfig, journal: Path
 ) -> ModelClient:
-    opened = partial(ModelClient, backend, arguments, job="autobench", role="model")
+    opened = partial(_SearchClient, backend, arguments, job="autobench")
     journalled = opened(run=run.model_copy(update={"use_cache": journal}))
     return journalled if journalled.identity() else opened(run=run)
 

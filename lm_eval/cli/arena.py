@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from lm_eval.arena import VotesFile
     from lm_eval.arena.pairs import Pair
     from lm_eval.arena.ratings import Rating
-    from lm_eval.runner.client import ModelClient
+    from lm_eval.judging.panel import JudgeClient
 
 _HELP = """\
 usage: lm-eval arena COMMAND [options]
@@ -121,7 +121,7 @@ def _judge(arguments: Sequence[str]) -> int:
     from lm_eval.analysis import load_runs
     from lm_eval.arena import VotesFile
     from lm_eval.arena.pairs import chosen_pairs, gather, vote_id
-    from lm_eval.runner.client import ModelClient
+    from lm_eval.judging.panel import JudgeClient
     from lm_eval.task.index import import_plugins
 
     import_plugins(run.plugins)
@@ -131,7 +131,7 @@ def _judge(arguments: Sequence[str]) -> int:
     voted = set() if run.fresh else {vote.id for vote in file.earlier}
     with ExitStack() as stack:
         job = ["arena", str(file.path.resolve())]
-        judges = [stack.enter_context(ModelClient(*j, job=job, run=run)) for j in run.judges]
+        judges = [stack.enter_context(JudgeClient(*j, job=job, run=run)) for j in run.judges]
         if len({judge.name for judge in judges}) < len(judges):
             raise UsageError("Two judges have one name, so their votes could not be told apart.")
         for judge in judges:
@@ -225,7 +225,7 @@ def _judge_parser() -> Parser:
     return parser
 
 
-def _preview(judge: "ModelClient", pairs: Sequence["Pair"], criterion: str | None) -> None:
+def _preview(judge: "JudgeClient", pairs: Sequence["Pair"], criterion: str | None) -> None:
     from lm_eval.arena.pairs import judge_requests
 
     requests = judge_requests(pairs, criterion)
@@ -239,7 +239,7 @@ def _preview(judge: "ModelClient", pairs: Sequence["Pair"], criterion: str | Non
 
 
 def _collect(
-    judge: "ModelClient", pairs: Sequence["Pair"], criterion: str | None, file: "VotesFile"
+    judge: "JudgeClient", pairs: Sequence["Pair"], criterion: str | None, file: "VotesFile"
 ) -> bool:
     """Whether every pair got a vote."""
     from lm_eval.arena import judge_notices

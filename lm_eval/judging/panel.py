@@ -20,7 +20,7 @@ from lm_eval.models.dummy import LOGGED
 from lm_eval.results.read import SavedRun
 from lm_eval.results.schema import JudgeRecord, Results
 from lm_eval.results.summary import model_name
-from lm_eval.runner.client import ModelClient, ParsedRequest, ParseResult
+from lm_eval.runner.client import Attempt, ModelClient, ParsedRequest, ParseResult
 from lm_eval.runner.extension import Extension
 from lm_eval.runner.journal import fingerprint
 from lm_eval.runner.loop import Ask, Responder, Steps
@@ -38,6 +38,14 @@ _JUDGE_TOKENS_PER_TOKEN = 2
 # The figures that the results record of a judge, with their defaults.
 _USAGE: dict[str, Any] = {"requests": 0, "failed_requests": 0}
 _USAGE |= {"tokens_in": None, "tokens_out": None, "cost_usd": None, "served_models": []}
+
+_ADVICE = {
+    "--model_args": "--judge_args",
+    "--model ": "--judge ",
+    "--gen_kwargs or extra_body": "extra_body",
+    "--gen_kwargs": "--judge_args",
+    "--trust_remote_code": "trust_remote_code=true in --judge_args",
+}
 
 _SavedReplies = Mapping[str, tuple[Reply, ...]]  # one judge's, by prompt
 
@@ -152,7 +160,7 @@ class JudgePanel(Extension):
         if self._run.predict_only:
             return
         for position, judge in enumerate(self._run.judges):
-            client = ModelClient(*judge, job=[[[*self._metrics], source], position], run=self._run)
+            client = JudgeClient(*judge, job=[[[*self._metrics], source], position], run=self._run)
             self._clients.append(self._stack.enter_context(client))
         for plan in plans:
             for metric in self._metrics.get(plan.task.name, ()):
@@ -165,6 +173,17 @@ class JudgePanel(Extension):
         for task, name in sorted(set(saved.metrics) - wanted):
             notify("judged_metric_gone", task=task, metric=name)
         self._judges = _load_judges(self._clients, saved, fresh=self._run.fresh)
+
+
+class JudgeClient(ModelClient):
+    """The client for a model that --judge names."""
+
+    role, advice = "judge", _ADVICE
+
+    def respond(self, attempts: Sequence[Attempt]) -> list[Reply]:
+        if attempts[0].draw:  # a judge's draws are its retries
+            log.info("Asking %s again: %s unreadable.", self, f"{len(attempts):,}")
+        return super().respond(attempts)
 
 
 class Judge(Responder):

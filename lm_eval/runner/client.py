@@ -1,13 +1,14 @@
-"""The client for a model other than the candidate: a judge, a voter or a writer."""
+"""The client for any model other than the candidate, which also parses its replies."""
 
 import gc
-import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache, cached_property
 from typing import Any, NamedTuple
+
+from typing_extensions import Self
 
 from lm_eval.config.run import RunConfig
 from lm_eval.core.backend import LM, Backend, capabilities_of
@@ -34,20 +35,9 @@ from lm_eval.runner.preflight import most_tokens
 from lm_eval.runner.resume import RunJournal, open_journal
 from lm_eval.runner.same_model import SameModel, UnknownModelError, compare_model
 
-log = logging.getLogger(__name__)
-
 ATTEMPTS = 3
 _RETRY_TEMPERATURE = 0.7
 _RUN_OPTIONS = ("fresh", "resume", "allow_mixed_models", "use_cache", "seed", "device", "dry_run")
-# A backend's advice names the candidate's flags. These take their place, by role.
-_ADVICE_FOR_A_JUDGE = {
-    "--model_args": "--judge_args",
-    "--model ": "--judge ",
-    "--gen_kwargs or extra_body": "extra_body",
-    "--gen_kwargs": "--judge_args",
-    "--trust_remote_code": "trust_remote_code=true in --judge_args",
-}
-_ADVICE = {"judge": _ADVICE_FOR_A_JUDGE, "model": {"--fresh": "a new --output_path"}}
 
 
 class UnreadableError(ValueError):
@@ -146,19 +136,22 @@ class ModelClient(Responder):
     the arguments overrides each request's own budget.
     """
 
+    role = "model"  # what messages call it; also a part of its requests' ids
+    # A backend's messages name the candidate's flags. These take their place.
+    advice: Mapping[str, str] = {}
+
     def __init__(
         self,
         backend: str,
         arguments: Mapping[str, Any],
         *,
         job: Any,
-        role: str = "judge",
         run: RunConfig | None = None,
     ) -> None:
         self.backend, self.arguments = backend, without_secrets(arguments)
-        self.name, self.role = model_name(backend, arguments), role
+        self.name = model_name(backend, arguments)
         self.finished = False
-        self._job, self._stack, given = [role, job], ExitStack(), dict(arguments)
+        self._job, self._stack, given = [self.role, job], ExitStack(), dict(arguments)
         self._budget: int | None = given.pop("max_gen_toks", None)
         kept = {name: getattr(run, name) for name in _RUN_OPTIONS} if run else {}
         self._run = RunConfig().model_copy(update={**kept, "model": backend, "model_args": given})
@@ -172,7 +165,7 @@ class ModelClient(Responder):
         self.holds_weights = not capabilities_of(self._class).is_api
         self.usage = self.new_usage()
 
-    def __enter__(self) -> "ModelClient":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -194,8 +187,6 @@ class ModelClient(Responder):
         return run_documents(map(self.ask, requests))
 
     def respond(self, attempts: Sequence[Attempt]) -> list[Reply]:
-        if self.role == "judge" and attempts[0].draw:  # a judge's draws are its retries
-            log.info("Asking %s again: %s unreadable.", self, f"{len(attempts):,}")
         with self._blamed():
             journal, model, distinct = self._journal, self._loaded(), dict.fromkeys(attempts)
             requests = [self._request(attempt, journal.started) for attempt in distinct]
@@ -249,12 +240,12 @@ class ModelClient(Responder):
             return True
         with self._blamed():
             replies = {self._request(a, self._journal.started): reply for a, reply in earlier}
-            verdict, evidence = compare_model(self._loaded(), replies)
-            if verdict is SameModel.UNKNOWN and not self._run.resume:
+            sameness, evidence = compare_model(self._loaded(), replies)
+            if sameness is SameModel.UNKNOWN and not self._run.resume:
                 raise UnknownModelError.of(len(replies), evidence)
-        if verdict is SameModel.OTHER:
+        if sameness is SameModel.OTHER:
             notify("second_model_changed", model=str(self), evidence=evidence)
-        return verdict is not SameModel.OTHER
+        return sameness is not SameModel.OTHER
 
     def release(self) -> None:
         """Free the model's memory. A later `ask` loads it again."""
@@ -313,7 +304,7 @@ class ModelClient(Responder):
             yield
         except EvalError as error:
             cause = str(error)
-            for advice, own in _ADVICE.get(self.role, {}).items():
+            for advice, own in self.advice.items():
                 cause = cause.replace(advice, own)
             kind = UsageError if isinstance(error, UsageError) else EvalError
             raise kind(f"The {self.role} {self.name}: {cause}") from error

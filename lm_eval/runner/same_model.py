@@ -24,7 +24,7 @@ from lm_eval.runner.journal import is_sampled
 log = logging.getLogger(__name__)
 
 MOST_ASKED_AGAIN = 8
-_LEAST_TO_BE_SURE = 3  # replies, where the verdict ends a run or overrules a pinned name
+_LEAST_TO_BE_SURE = 3  # replies, where the finding ends a run or overrules a pinned name
 _MOST_CHECKS_IN_MID_RUN = 8
 _MOST_WATCHED = 1000  # replies that are kept to choose from
 _RESTART_SECONDS = 5
@@ -134,8 +134,8 @@ class ModelWatch:
         if doubt and self._checks[doubt] < _MOST_CHECKS_IN_MID_RUN:
             self._checks[doubt] += 1
             log.info("The server %s, so some requests are asked again.", doubt)
-            verdict, evidence = compare_model(backend, self._replies, must_be_sure=True)
-            if verdict is SameModel.OTHER:
+            sameness, evidence = compare_model(backend, self._replies, must_be_sure=True)
+            if sameness is SameModel.OTHER:
                 raise _changed(evidence)
             self._checked_at = time.monotonic()
 

@@ -4,6 +4,7 @@ from lm_eval.core.backend import LM
 from lm_eval.core.errors import UsageError
 from lm_eval.core.files import home
 from lm_eval.core.records import Message
+from lm_eval.judging.panel import JudgeClient
 from lm_eval.models import MODELS
 from lm_eval.runner.client import Attempt, ModelClient, ParsedRequest
 from tests.judging.bench import Bench, text_of
@@ -85,5 +86,5 @@ def test_a_backends_advice_names_the_judges_own_flag(echo, monkeypatch):
 
     monkeypatch.setattr(echo, "check_requests", refuse)
     expected = "The judge echo: Lower it with --judge_args max_gen_toks=N."
-    with ModelClient("echo", {}, job="test") as model, pytest.raises(UsageError, match=expected):
+    with JudgeClient("echo", {}, job="test") as model, pytest.raises(UsageError, match=expected):
         model.check(numbers("1"))
