@@ -10,6 +10,8 @@ from contextlib import suppress
 from numbers import Real
 from typing import Any
 
+import numpy as np
+
 from lm_eval.config.options import PERTURBATIONS
 from lm_eval.core.format import count, some_of
 from lm_eval.core.notices import Notice, notice
@@ -131,8 +133,6 @@ def contrast_notices(results: Results) -> Iterator[Notice]:
 
 def paired_interval(before: Sequence[float], after: Sequence[float]) -> list[float] | None:
     """A 95% interval for the mean change, which takes two pairs, or some scatter if graded."""
-    import numpy as np
-
     from lm_eval.stats import mcnemar, t_test, variance_of_mean
 
     changes = np.subtract(after, before, dtype=float)

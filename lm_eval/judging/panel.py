@@ -66,7 +66,7 @@ class JudgePanel(Extension):
         self._run, self._stack = run, ExitStack()
         self._metrics: dict[str, list[JudgedMetric]] = {}  # by task
         self._labels: dict[str, str] = {}  # by task, the column of --judge_labels
-        self._clients: list[ModelClient] = []
+        self._clients: list[JudgeClient] = []
         self._judges: list[Judge] = []
         self._candidate_names: set[str | None] = set()
 

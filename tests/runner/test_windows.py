@@ -48,19 +48,23 @@ def two_tasks(folder):
     ids=["plain", "chat", "trials", "judged", "repeats"],
 )
 def test_a_run_in_many_windows_saves_what_it_saves_in_one(tmp_path, capsys, small_memory, options):
-    command = ["run", "--model", "dummy", "--tasks", *two_tasks(tmp_path), *options, "-o"]
+    command = ["run", "--model", "dummy", "--tasks", *two_tasks(tmp_path), *options]
 
     def saved(name):
-        outcome = run_cli(capsys, *command, tmp_path / name, "--fresh")  # or it might resume
-        results = read_results(tmp_path / name)
-        del results["date"], results["total_evaluation_time_seconds"]
-        files = sorted((tmp_path / name).rglob("samples_*"))
-        return outcome.status, results, [file.read_bytes() for file in files]
+        """Of the run, and then of its rescoring."""
+        run, again = tmp_path / name, tmp_path / f"{name} again"
+        for arguments, folder in ([*command, "--fresh"], run), (["rescore", run], again):
+            outcome = run_cli(capsys, *arguments, "-o", folder)  # without --fresh it might resume
+            results = read_results(folder)
+            del results["date"], results["total_evaluation_time_seconds"]
+            results.pop("rescored", None)
+            files = sorted(folder.rglob("samples_*"))
+            yield outcome.status, results, [file.read_bytes() for file in files]
 
-    in_one = saved("one")
+    in_one = list(saved("one"))
     small_memory()
-    assert saved("many") == in_one
-    assert in_one[1]["n-samples"]["say"]["effective"] == 30
+    assert list(saved("many")) == in_one
+    assert in_one[0][1]["n-samples"]["say"]["effective"] == 30
 
 
 class Windowed(Scripted):
