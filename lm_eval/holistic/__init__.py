@@ -16,10 +16,9 @@ from lm_eval.config.options import MEASURES
 from lm_eval.core.notices import Notice
 from lm_eval.scoring.aggregations import Estimate, mean
 from lm_eval.scoring.metrics import Metric
-from lm_eval.task.groups import WHOLE_TASK
 from lm_eval.task.plan import TaskPlan
 from lm_eval.task.sample import Sample
-from lm_eval.task.scores import ExtraScores, ScoreKey, TaskScores
+from lm_eval.task.scores import WHOLE_TASK, ExtraScores, ScoreKey, TaskScores
 from lm_eval.task.task import Task
 
 KINDS = ("accuracy", *MEASURES)

@@ -31,8 +31,7 @@ from lm_eval.results.schema import (
 )
 from lm_eval.results.write import sanitise, sha256
 from lm_eval.scoring.aggregations import Estimate
-from lm_eval.task.groups import Suites
-from lm_eval.task.scores import ScoreKey, TaskScores
+from lm_eval.task.scores import ScoreKey, Suites, TaskScores
 from lm_eval.task.selection import GroupSpec, Selection
 from lm_eval.task.task import Task
 

@@ -25,10 +25,9 @@ from lm_eval.runner.preflight import TaskPreview, announce, preview
 from lm_eval.runner.resume import RunJournal, open_run_journal
 from lm_eval.sandbox import unconfined_allowed
 from lm_eval.task import sample as sample_store
-from lm_eval.task.groups import warn_of_missing_metrics
 from lm_eval.task.plan import TaskPlan, plan_tasks, with_prompts
 from lm_eval.task.sample import Sample
-from lm_eval.task.scores import TaskScores
+from lm_eval.task.scores import TaskScores, warn_of_missing_metrics
 from lm_eval.task.scoring import filters_across_documents, score_samples
 from lm_eval.task.selection import Selection
 from lm_eval.task.truncation import fit_prompts

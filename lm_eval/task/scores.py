@@ -1,16 +1,24 @@
-"""What stays of a task's finished samples: a column for each metric, and the scores from them."""
+"""The scores of tasks, from a column of values for each metric, and those of groups and suites."""
 
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any, NamedTuple
 
+from lm_eval.config.loader import Problem
+from lm_eval.config.task import AggregateMetric
 from lm_eval.core.corrections import CORRECTIONS
-from lm_eval.scoring.aggregations import Estimate, bypass, estimate
+from lm_eval.core.errors import did_you_mean
+from lm_eval.core.notices import notify
+from lm_eval.scoring.aggregations import Estimate, bypass, combine, estimate
 from lm_eval.scoring.metrics import Metric
 from lm_eval.task.plan import TaskPlan
 from lm_eval.task.sample import Sample, Variant, by_variant
+from lm_eval.task.scorers import ACCURACIES, LETTER_METRIC
+from lm_eval.task.selection import GroupSpec, Selection
+from lm_eval.task.task import Task
 
 
 class ScoreKey(NamedTuple):
@@ -149,3 +157,151 @@ class TaskScores:
 def touching_corrections(sample: Sample) -> list[str]:
     """Those that make a difference to a document, or to a variant of it."""
     return sorted({c for part in sample.parts() for c in part.caveats if c in CORRECTIONS})
+
+
+# In `derived_from`: a score of the task as a whole, which any aggregate covers.
+WHOLE_TASK = "*"
+_MEAN_SCORE = ScoreKey("mean_score", "none")
+
+
+class Suites(NamedTuple):
+    """The scores of tasks and groups. A suite is a group whose members are ranked columns."""
+
+    selection: Selection
+    scores: Mapping[str, TaskScores]
+
+    def estimates(self, name: str) -> Mapping[ScoreKey, Estimate]:
+        """A task's or group's scores. A suite has no mean unless every column has a score."""
+        if (group := self.selection.groups.get(name)) is None:
+            return self.scores[name].estimates
+        own = _score_group(group, [self.scores[leaf] for leaf in self.selection.leaves(name)])
+        if group.config.ranked_by != "mean_score":
+            return own
+        headlines = [self._headline(column) for column in _suite_columns(group, self.selection)]
+        parts = [found[1] for found in headlines if found]
+        if len(parts) < len(headlines):
+            return own
+        return {_MEAN_SCORE: combine(parts, by_size=False), **own}
+
+    def directions(self, group: GroupSpec) -> dict[str, bool | None]:
+        if group.config.ranked_by != "mean_score":
+            return {}
+        tasks = {name: scores.plan.task for name, scores in self.scores.items()}
+        return {_MEAN_SCORE.metric: _headline_metric(group.name, self.selection, tasks)[1]}
+
+    def described(self) -> dict[str, Any]:
+        """Each suite's columns, with the key of each one's score in the results."""
+        return {
+            name: {"ranked_by": group.config.ranked_by, "columns": self._keys(group)}
+            for name, group in self.selection.groups.items()
+            if group.config.ranked_by
+        }
+
+    def _keys(self, group: GroupSpec) -> dict[str, str | None]:
+        found = {name: self._headline(name) for name in _suite_columns(group, self.selection)}
+        return {name: headline and ",".join(headline[0]) for name, headline in found.items()}
+
+    def _headline(self, name: str) -> tuple[ScoreKey, Estimate] | None:
+        tasks = {task: scores.plan.task for task, scores in self.scores.items()}
+        metric = _headline_metric(name, self.selection, tasks)[0]
+        scored = (item for item in self.estimates(name).items() if isinstance(item[1].value, Real))
+        return next((item for item in scored if item[0].metric == metric), None)
+
+
+class Reported(NamedTuple):
+    """What a task will report, as far as that is known before it runs."""
+
+    metrics: Collection[str]
+    filters: Collection[str]
+    draws: str | None
+
+    @classmethod
+    def by(cls, task: Task) -> "Reported":
+        return cls(task.metrics, [pipeline.name for pipeline in task.pipelines], task.config.draws)
+
+
+def missing_metrics(group: GroupSpec, leaves: Sequence[Reported]) -> Iterator[Problem]:
+    """A problem for each aggregate that no task of the group can supply."""
+    metrics = {name for task in leaves for name in task.metrics}
+    metrics |= {f"{name}_mean" for task in leaves if task.draws == "each" for name in task.metrics}
+    metrics |= set(ACCURACIES) if LETTER_METRIC in metrics else set()
+    known = {"metric": metrics, "filter": {name for task in leaves for name in task.filters}}
+    for i, wanted in enumerate(group.config.aggregate_metric_list):
+        for noun, name in [("metric", wanted.metric), *(("filter", f) for f in wanted.filter_list)]:
+            if name not in known[noun]:
+                hint = did_you_mean(name, known[noun])
+                cause = f"no task of {group.name} has the {noun} {name!r}.{hint}"
+                yield group.source.problem(("aggregate_metric_list", i), cause)
+
+
+def warn_of_missing_metrics(selection: Selection, tasks: Mapping[str, Task]) -> None:
+    for group in selection.groups.values():
+        leaves = [Reported.by(tasks[name]) for name in selection.leaves(group.name)]
+        for problem in missing_metrics(group, leaves):
+            notify("aggregate_unavailable", problem=str(problem).removesuffix("."))
+        if group.config.ranked_by:
+            _check_suite(group, selection, tasks)
+
+
+def _score_group(group: GroupSpec, leaves: Sequence[TaskScores]) -> dict[ScoreKey, Estimate]:
+    """Tasks are combined directly, never through subgroups. One without the metric is skipped."""
+    parts: dict[ScoreKey, dict[str, Estimate]] = {}
+    by_size: dict[ScoreKey, bool] = {}
+    for wanted in group.config.aggregate_metric_list:
+        for leaf in leaves:
+            for key, score in leaf.estimates.items():
+                if _covers(wanted, key, leaf) and isinstance(score.value, Real):
+                    parts.setdefault(key, {})[leaf.plan.task.name] = score
+                    by_size.setdefault(key, wanted.weight_by_size)
+    return {key: combine(list(parts[key].values()), by_size=by_size[key]) for key in parts}
+
+
+def _covers(wanted: AggregateMetric, key: ScoreKey, leaf: TaskScores) -> bool:
+    """An aggregate also covers what stands in for its metric, or summarises it over draws."""
+    metric = leaf.derived_from.get(key.metric, key.metric)
+    if metric == WHOLE_TASK or (metric == LETTER_METRIC and wanted.metric in ACCURACIES):
+        return True
+    is_same = wanted.metric in (key.metric, metric)
+    return is_same and (not wanted.filter_list or key.filter in wanted.filter_list)
+
+
+def _suite_columns(suite: GroupSpec, selection: Selection) -> list[str]:
+    """A suite's members. One that is ranked by win rate has no score, so its columns stand in."""
+    columns = []
+    for name in suite.children:
+        member = selection.groups.get(name)
+        is_ranking = member and member.config.ranked_by == "mean_win_rate"
+        columns += _suite_columns(member, selection) if member and is_ranking else [name]
+    return list(dict.fromkeys(columns))
+
+
+def _headline_metric(
+    name: str, selection: Selection, tasks: Mapping[str, Task]
+) -> tuple[str, bool | None]:
+    """The first metric of a task or group, and whether higher is better."""
+    if (group := selection.groups.get(name)) is None:
+        first, metric = next(iter(tasks[name].metrics.items()))
+        return first, metric.higher_is_better
+    if group.config.ranked_by == "mean_score":
+        column = _suite_columns(group, selection)[0]
+        return "mean_score", _headline_metric(column, selection, tasks)[1]
+    if not group.config.aggregate_metric_list:
+        cause = f"{name} is a column of a suite, so it needs a score."
+        raise group.source.error("aggregate_metric_list", cause)
+    first = group.config.aggregate_metric_list[0].metric
+    leaves = [tasks[leaf] for leaf in selection.leaves(name)]
+    if first in ACCURACIES and any(LETTER_METRIC in task.metrics for task in leaves):
+        first = LETTER_METRIC
+    having = (task.metrics[first] for task in leaves if first in task.metrics)
+    return first, next((metric.higher_is_better for metric in having), None)
+
+
+def _check_suite(suite: GroupSpec, selection: Selection, tasks: Mapping[str, Task]) -> None:
+    columns = _suite_columns(suite, selection)
+    directions = {_headline_metric(name, selection, tasks)[1]: name for name in columns}
+    if suite.config.ranked_by == "mean_score" and {True, False} <= directions.keys():
+        cause = (
+            f"higher is better for {directions[True]} and lower for {directions[False]}, so "
+            "their mean would mean nothing. Use mean_win_rate."
+        )
+        raise suite.source.error("ranked_by", cause)

@@ -24,9 +24,9 @@ from lm_eval.config.run import RunConfig
 from lm_eval.config.task import GroupConfig
 from lm_eval.core import notices
 from lm_eval.core.errors import did_you_mean
-from lm_eval.task.groups import Reported, missing_metrics
 from lm_eval.task.index import Scan, TaskIndex, kind_of, task_files
 from lm_eval.task.plan import TaskPlan
+from lm_eval.task.scores import Reported, missing_metrics
 from lm_eval.task.selection import GroupSpec, Selection, TaskSpec, select
 from lm_eval.validation.static import Findings
 from lm_eval.validation.tasks import TaskChecker

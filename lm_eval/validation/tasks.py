@@ -19,7 +19,6 @@ from lm_eval.data.downloads import use_mirrored_nltk_data
 from lm_eval.data.splits import DataLoader, take_rows
 from lm_eval.scoring.metrics import metric_entries, metric_name
 from lm_eval.task.documents import Documents, check_split_name, load_splits
-from lm_eval.task.groups import Reported
 from lm_eval.task.plan import TaskPlan, plan_task
 from lm_eval.task.reader import (
     BAD_TARGET,
@@ -30,6 +29,7 @@ from lm_eval.task.reader import (
     DocReader,
     list_of_choices,
 )
+from lm_eval.task.scores import Reported
 from lm_eval.task.selection import TaskSpec
 from lm_eval.task.settings import import_functions
 from lm_eval.validation.static import TEMPLATE_KEYS, Findings, FunctionChecker, WrittenTask
