@@ -129,7 +129,7 @@ def _with_absolute_path(rubric: Any) -> Any:
 
 class JudgeOptions(Section):
     judge: Names = _judges(
-        [], "A backend that grades replies. Repeat it for a jury.", "NAME", many=True
+        [], "A backend that grades replies. Repeat it for a panel of judges.", "NAME", many=True
     )
     judge_args: Annotated[list[Pairs], one_or_many(Any)] = _judges(
         [], "Its arguments. Give it once for each judge.", "KEY=VALUE", grouped=True

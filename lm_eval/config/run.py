@@ -101,7 +101,7 @@ class RunConfig(UploadOptions, HolisticOptions, JudgeOptions, DataOptions):
         None, "cuda, cuda:1, mps or cpu. Default: the best present.", "NAME"
     )
     batch_size: _Count | Annotated[str, Field(pattern=r"^auto(:\d+)?$")] | None = _model(
-        None, "A bound on memory; for a completions API, prompts a request.", "N", "-b"
+        None, "A bound on memory, or the prompts in one completions request.", "N", "-b"
     )
     max_batch_size: int | None = _model(None, "The same bound, for `--batch_size auto`.", "N")
     trust_remote_code: bool = _model(False, "Run the code that comes with a checkpoint.")
@@ -183,7 +183,7 @@ class RunConfig(UploadOptions, HolisticOptions, JudgeOptions, DataOptions):
     dry_run: bool = _saved(False, "Show prompts, counts and the most it could cost; call nothing.")
     fresh: bool = _saved(False, "Start over, whatever replies are saved or cached.")
     resume: bool = _saved(
-        False, "Use saved replies though it can't be told that the model is the same."
+        False, "Reuse saved replies even if the server's model can't be confirmed as the same."
     )
     allow_mixed_models: bool = _saved(
         False, "Let a server answer with several models, as a router does."
@@ -195,8 +195,8 @@ class RunConfig(UploadOptions, HolisticOptions, JudgeOptions, DataOptions):
     log_samples: bool = _uploads(
         False, "Upload the samples too. They are always saved.", short="-s"
     )
-    cache_requests: Any = _ignored(None, "Prompts need no cache.", "MODE", bare=True)
-    check_integrity: bool = _ignored(False, "Tasks are always checked before the model loads.")
+    cache_requests: Any = _ignored(None, "Ignored: prompts need no cache.", "MODE", bare=True)
+    check_integrity: bool = _ignored(False, "Ignored: tasks are always checked first.")
 
     @model_validator(mode="after")
     def _check_combinations(self) -> "RunConfig":

@@ -137,7 +137,7 @@ CORRECTIONS: Mapping[str, Correction] = {
     ),
     "no_empty_match": Correction(
         "task",
-        "An empty reply matches a reference of which `exact_match` ignores all, such as `---`.",
+        "If `exact_match` ignores all of a reference, such as `---`, an empty reply matches it.",
         "Such a reference must be given as it is written.",
     ),
     "unspaced_words": Correction(
