@@ -6,6 +6,7 @@ the names of real ones. A block that opens with `# name.ext`, or has a `title=na
 
 import ast
 import re
+import runpy
 import shlex
 import shutil
 import zlib
@@ -16,6 +17,7 @@ import pytest
 import yaml
 
 from lm_eval.cli import COMMANDS
+from lm_eval.models import MODELS
 from tests.promises.surface import SUBCOMMANDS, parser_of
 from tests.support import run_cli
 
@@ -114,6 +116,8 @@ def test_the_examples_run(page, tokenizer, tmp_path, monkeypatch, capsys):
     for block in blocks_of(page):
         if block.file:
             Path(block.file).write_text(block.text, encoding="utf-8")
+            if block.file == "parrot.py":  # the reader is told to add this backend to MODELS
+                MODELS.register("parrot", runpy.run_path(block.file)["Parrot"])
         elif is_program(block):
             exec(block.text, names)
         for words in filter(can_run, commands_of(block)):
