@@ -235,7 +235,7 @@ def _check_interval(c: Comparison, tolerance: GateTolerance, available: float) -
     if is_share and allowed >= 1 and not tolerance.is_relative and c.higher_is_better:
         return "inconclusive", f"{limit} allows any fall; one percentage point is 0.01"
     if worst >= -allowed:
-        return "passed", f"{change} is within {limit}"
+        return "passed", f"{change} is {'no worse' if worst >= 0 else f'within {limit}'}"
     advice = ""
     if abs(c.score_b) > 1 and not tolerance.is_relative and tolerance.task is None:
         advice = f"; a score this large may need its own tolerance, such as {c.task}:{c.metric}=2%"

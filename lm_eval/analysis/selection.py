@@ -245,6 +245,8 @@ def _reasons(selection: ModelChoice, write: Callable[[float], str]) -> Iterator[
         tie = "is statistically tied with" if selection.is_tested else "can't be tested against"
         for candidate in tied:
             yield f"{scored[candidate.label]} {tie} {choice.label}{_advantages(candidate, choice)}."
+        if tied and selection.is_tested:
+            yield "A tie means that these documents can't tell the runs apart. More of them might."
         rivals = [c for c in candidates if c is not choice and c.label in scored and c.meets_limits]
         if rivals and not tied:
             yield f"The lead of {choice.label} over {scored[rivals[0].label]} is significant."

@@ -87,7 +87,7 @@ def _compare_parser() -> Parser:
     parser.add_argument(
         "--details",
         action="store_true",
-        help="Show every pair of runs, metric and setting, and not only the decision.",
+        help="Show the gaps on every metric, and the settings, after the decision.",
     )
     parser.add_outputs()
     _add_shared_flags(parser)

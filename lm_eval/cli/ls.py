@@ -204,7 +204,9 @@ def _print_journals(glob: str) -> None:
         if any(fnmatch.fnmatchcase(name.lower(), glob) for name in (j.path.stem, j.label))
     ]
     if rows:
-        print_text("\nAbandoned journals, which `lm-eval clean` deletes:\n")
+        print_text(
+            "\nUnfinished runs. The same command resumes one; `lm-eval clean` deletes them:\n"
+        )
         print_table(Table(["Journal", "Date", "Of", "Replies", "MB"], rows))
 
 

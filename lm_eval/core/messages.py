@@ -342,8 +342,8 @@ WARNINGS: dict[str, str] = {
     "run_lacks_tasks": "The run {run} has no scores for {tasks}",
     "run_lacks_scores": "{run} has no finite score for {scores}, so that is left out",
     "run_has_unscored": (
-        "{run} left {number} of {tasks} unscored, so the other runs' answers to those are left "
-        "out too"
+        "{run} left {number} of {tasks} unscored. Where it has no value, the other runs' answers "
+        "are left out too"
     ),
     "run_mostly_empty": "{run} gave {replies}. Check its server, stop strings and token budget",
     "run_lacks_samples": (

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from io import BytesIO
-from operator import attrgetter
+from itertools import compress
+from operator import attrgetter, is_not
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict, TypeGuard
 
@@ -194,8 +195,9 @@ _fields_of_reply = attrgetter(*_DEFAULTS)
 
 def reply_to_json(reply: Reply) -> dict[str, Any]:
     """Only the fields that are set, so that a field added later changes no stored reply."""
-    values = zip(_DEFAULTS.items(), _fields_of_reply(reply), strict=False)
-    stored = {name: value for (name, default), value in values if value is not default}
+    values = _fields_of_reply(reply)
+    is_set = map(is_not, values, _DEFAULTS.values())
+    stored = dict(compress(zip(_DEFAULTS, values, strict=False), is_set))
     if reply.timing:
         stored["timing"] = reply.timing._asdict()
     return stored

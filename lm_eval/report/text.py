@@ -76,7 +76,7 @@ def one_screen(analysis: Analysis, gate: Gate | None) -> Iterator[TextSection]:
     names = [*("prompts" for _ in analysis.prompts), *(s.name.partition(".")[0] for s in settings)]
     if names:
         notes.append(f"Settings that differ: {', '.join(dict.fromkeys(names))}.")
-    yield _paragraph([*notes, "Add --details for every pair of runs, metric and setting."])
+    yield _paragraph([*notes, "Add --details for the gaps between runs, on every metric."])
 
 
 def in_detail(analysis: Analysis, gate: Gate | None) -> Iterator[TextSection]:

@@ -230,6 +230,7 @@ def _finish_prompts(
         backend.check_requests(requests)
         progress.expect(requests)
         journal.expect(requests)
+        del requests  # before the next window is read
     announce(finished, backend, run)
     return finished, progress
 

@@ -14,7 +14,7 @@ from lm_eval.core.records import Chat, Doc, EncodedImage, Message, Reply, Reques
 from lm_eval.task.reader import AnswerKey
 
 # The samples that are in memory at once: those that wait, or those of one window of the loop.
-MEMORY_BYTES = 128 * 2**20
+MEMORY_BYTES = 64 * 2**20
 _CHUNK_BYTES = 2**20
 # With the replies and scores that they will have.
 _DOCUMENT_BYTES, _REQUEST_BYTES = 2500, 700
@@ -76,7 +76,10 @@ class Sample:
 
     def parts(self) -> list["Sample"]:
         """Itself, and then its variants at any depth."""
-        return [self, *(part for variant in self.variants.values() for part in variant.parts())]
+        parts = [self]
+        for variant in self.variants.values():
+            parts += variant.parts()
+        return parts
 
     def size(self) -> int:
         """About how many bytes it will take."""
@@ -93,7 +96,7 @@ class Sample:
             if request.prompt is not last:  # choices share theirs
                 last = request.prompt
                 size += request.prompt_length + sum(len(image.data) for image in request.images)
-        return size + sum(variant.size() for variant in self.variants.values())
+        return size + sum(map(Sample.size, self.variants.values()))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Only samples that wait are pickled, and this is quicker than the default."""
