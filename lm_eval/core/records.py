@@ -197,7 +197,7 @@ def reply_to_json(reply: Reply) -> dict[str, Any]:
     """Only the fields that are set, so that a field added later changes no stored reply."""
     values = _fields_of_reply(reply)
     is_set = map(is_not, values, _DEFAULTS.values())
-    stored = dict(compress(zip(_DEFAULTS, values, strict=False), is_set))
+    stored = dict(compress(zip(_DEFAULTS, values, strict=True), is_set))
     if reply.timing:
         stored["timing"] = reply.timing._asdict()
     return stored

@@ -200,7 +200,9 @@ class Journal:
     def _row(
         self, request: Request, reply: Reply, off: Sequence[str]
     ) -> tuple[bytes, str, int, int]:
-        stored = reply_to_json(reply) | ({"off": off} if off else {})
+        stored = reply_to_json(reply)
+        if off:
+            stored["off"] = off
         key, text = self._key(request), json.dumps(stored)
         return key, text, zlib.crc32(key + text.encode()), self.attempt
 

@@ -194,7 +194,7 @@ def _windows(
                 window.clear()  # the caller still has a name for it
                 size = 0
             window.append((plan, sample))
-            size += sample.size()
+            size += sample.size
     yield window
 
 

@@ -53,6 +53,7 @@ class Sample:
     missing_target: str | None = None  # why no reply to it can be scored
     variants: dict[Variant, "Sample"] = field(default_factory=dict)
     chat: Chat | None = None  # of a first request that generates, before its template was applied
+    size: int = 0  # in bytes, as `Samples` estimated it
     replies: dict[Request, Reply] = field(default_factory=dict)  # to its own requests
     scores: dict[str, DocScore] = field(default_factory=dict)  # by filter
     failure: str | None = None  # why it counts in no score
@@ -81,7 +82,7 @@ class Sample:
             parts += variant.parts()
         return parts
 
-    def size(self) -> int:
+    def estimate_size(self) -> int:
         """About how many bytes it will take."""
         size, last = _DOCUMENT_BYTES, None
         # One field, such as a program's tests, may take megabytes.
@@ -96,12 +97,12 @@ class Sample:
             if request.prompt is not last:  # choices share theirs
                 last = request.prompt
                 size += request.prompt_length + sum(len(image.data) for image in request.images)
-        return size + sum(map(Sample.size, self.variants.values()))
+        return size + sum(map(Sample.estimate_size, self.variants.values()))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Only samples that wait are pickled, and this is quicker than the default."""
         fields = self.doc_id, self.doc, self.key, self.requests, self.caveats, self.missing_target
-        return Sample, (*fields, self.variants, self.chat)
+        return Sample, (*fields, self.variants, self.chat, self.size)
 
 
 def by_variant(samples: Iterable[Sample]) -> dict[Variant, list[Sample]]:
@@ -144,7 +145,8 @@ class Samples:
         for sample in samples:
             self._note(sample)
             chunk.append(sample)
-            if (size := size + sample.size()) > _CHUNK_BYTES:
+            sample.size = sample.estimate_size()
+            if (size := size + sample.size) > _CHUNK_BYTES:
                 self._keep(chunk, size)
                 chunk, size = [], 0
         self._keep(chunk, size)
