@@ -20,6 +20,9 @@ from lm_eval.task.scorers import ACCURACIES, LETTER_METRIC
 from lm_eval.task.selection import GroupSpec, Selection
 from lm_eval.task.task import Task
 
+# Most values are one of these, and a million equal floats would each take memory.
+_COMMON = {0.0: 0.0, 1.0: 1.0}
+
 
 class ScoreKey(NamedTuple):
     metric: str
@@ -134,7 +137,8 @@ class TaskScores:
                 columns = self._columns[filter_name] = defaultdict(_Column)
             for name, value in score.values.items():
                 columns[name].doc_ids.append(doc_id)
-                columns[name].values.append(value)
+                shared = _COMMON.get(value, value) if type(value) is float else value
+                columns[name].values.append(shared)
             for name, value in score.added.items():
                 self.added[ScoreKey(name, filter_name)][doc_id] = value
             self.derived_from.update(score.derived_from)
