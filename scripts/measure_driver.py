@@ -1,10 +1,11 @@
 #!/usr/bin/env python3
-"""The driver's CPU time for each request of a run on Ray: the figures of docs/scaling.md."""
+"""The driver's CPU time for each request of a run on Ray: the figures of docs/status.md."""
 
 import json
 import os
 import random
 import time
+from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -50,7 +51,8 @@ def measure(task: str, *options: str) -> str:
     with patch.object(JournalledModel, "respond", timed):
         main(["--model", "dummy", "--tasks", task, "--verbosity", "ERROR", *options])
     marks.append(time.process_time())
-    before, during, after = ((marks[i + 1] - marks[i]) / sizes[0] * 1e6 for i in range(3))
+    first, *spans = ((end - start) / sum(sizes) * 1e6 for start, end in pairwise(marks))
+    before, during, after = first, sum(spans[::2]), sum(spans[1::2])  # over all windows
     return f"µs a request: {before:.0f} before, {during:.0f} during, {after:.0f} after"
 
 

@@ -16,9 +16,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
+from lm_eval.core import return_freed_memory
 from lm_eval.inference.attention import Replacement
 from lm_eval.inference.cpu_kernels import address, load_library
-from lm_eval.inference.memory import return_freed_memory, untouched
+from lm_eval.inference.memory import untouched
 
 _MARGIN = 0.85  # a kernel must beat the default by more than the timing's noise
 _TIMED_SHAPE = (192, 512)  # a millisecond or two, so that some turns run undisturbed

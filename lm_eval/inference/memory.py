@@ -1,11 +1,9 @@
 """Memory: how much to do at once, what to do when it runs out, and copies to and from a device."""
 
-import ctypes
 import gc
 import heapq
 import math
 import mmap
-import platform
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -198,12 +196,6 @@ def keep_freed_memory() -> None:
     It keeps up to twice the largest block yet freed, counting blocks under 32 MiB.
     """
     torch.empty(31 * _MIB, dtype=torch.uint8)
-
-
-def return_freed_memory() -> None:
-    """glibc holds on to the holes in its heap, such as those that replaced weights leave."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
 
 
 def upload(array: NDArray[Any], device: torch.device) -> Tensor:

@@ -8,6 +8,7 @@ from functools import partial
 from lm_eval.config.loader import ConfigError, Problem, describe
 from lm_eval.config.run import RunConfig
 from lm_eval.config.task import TaskConfig
+from lm_eval.core import return_freed_memory
 from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.format import some_of
 from lm_eval.core.notices import Notice
@@ -81,6 +82,7 @@ def plan_task(
         if run.seed.python is not None:
             random.seed(run.seed.python)
         splits = load_splits(config, source, loader)
+        return_freed_memory()
         config = with_data_record(config, splits, run)
         task = build_task(config, source, Documents(config, source, splits, run.seed.python), run)
         samples = Samples(_build_samples(task, chosen_ids(task, spec, run), run), store)
