@@ -244,7 +244,7 @@ def _rendered(sample: Sample, render: Callable[[Prompt], Prompt]) -> Sample:
 
 def _with_all_prompts(sample: Sample, change: Callable[[Prompt], Prompt]) -> Sample:
     for part in sample.parts():
-        part.requests = with_prompts(part, change).requests
+        part.requests = with_prompts(part.requests, change)
     return sample
 
 

@@ -19,7 +19,7 @@ from lm_eval.data.splits import DataLoader, iter_rows
 from lm_eval.task.documents import Documents, load_splits
 from lm_eval.task.prompts import Question
 from lm_eval.task.reader import BAD_TARGET, KNOWN_BAD_TARGET, AnswerKey
-from lm_eval.task.sample import Sample, Samples, SampleStore, Variant
+from lm_eval.task.sample import Queries, Sample, Samples, SampleStore, Variant
 from lm_eval.task.selection import Selection, TaskSpec, chosen_ids, eligible_ids
 from lm_eval.task.settings import SCORING_KEYS, check_confinement, effective_config
 from lm_eval.task.task import Task, build_task
@@ -178,11 +178,10 @@ def _refuse_without_targets(plan: TaskPlan) -> None:
         )
 
 
-def with_prompts(sample: Sample, change: Callable[[Prompt], Prompt]) -> Sample:
-    """A copy with other prompts. Its variants stay as they are."""
-    prompts = {prompt: change(prompt) for prompt in {each[0].prompt for each in sample.requests}}
-    return with_requests(sample, lambda request: replace(request, prompt=prompts[request.prompt]))
+def with_prompts(queries: Queries, change: Callable[[Prompt], Prompt]) -> Queries:
+    prompts = {prompt: change(prompt) for prompt in {repeats[0].prompt for repeats in queries}}
+    return with_requests(queries, lambda request: replace(request, prompt=prompts[request.prompt]))
 
 
-def with_requests(sample: Sample, change: Callable[[Request], Request]) -> Sample:
-    return replace(sample, requests=tuple(tuple(map(change, each)) for each in sample.requests))
+def with_requests(queries: Queries, change: Callable[[Request], Request]) -> Queries:
+    return tuple(tuple(map(change, repeats)) for repeats in queries)

@@ -19,6 +19,8 @@ _CHUNK_BYTES = 2**20
 # With the replies and scores that they will have.
 _DOCUMENT_BYTES, _REQUEST_BYTES = 2500, 700
 
+Queries = tuple[tuple[Request, ...], ...]  # for each query, its repeats
+
 
 class Variant(NamedTuple):
     """Another way of asking a document, such as with other shots or with typos."""
@@ -48,7 +50,7 @@ class Sample:
     doc_id: int
     doc: Doc
     key: AnswerKey
-    requests: tuple[tuple[Request, ...], ...]  # for each query, its repeats
+    requests: Queries
     caveats: tuple[str, ...] = ()
     missing_target: str | None = None  # why no reply to it can be scored
     variants: dict[Variant, "Sample"] = field(default_factory=dict)

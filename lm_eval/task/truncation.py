@@ -1,6 +1,6 @@
 """Fits prompts to the model's window as their benchmark does, with the model's tokenizer."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cache, lru_cache, partial
 from itertools import islice
@@ -9,7 +9,7 @@ from lm_eval.core.backend import Backend
 from lm_eval.core.records import Chat, Doc, Prompt, Request
 from lm_eval.task.plan import TaskPlan, with_prompts, with_requests
 from lm_eval.task.prompts import with_first_shots
-from lm_eval.task.sample import Sample, by_variant
+from lm_eval.task.sample import Queries, Sample, by_variant
 from lm_eval.task.task import Task
 
 SHOTS_DROPPED = "shots_dropped"
@@ -65,7 +65,10 @@ class _Fitter:
                 original.caveats += tuple(dropped.difference(original.caveats))
 
     def _drop_shots(self, task: Task, batch: dict[int, Sample]) -> None:
-        too_long, source = self._overflowing(list(batch.values())), task.shots(None)
+        too_long, source = (
+            self._overflowing(sample.requests for sample in batch.values()),
+            task.shots(None),
+        )
         shots = {doc_id: source.draw(self._originals[doc_id])[0] for doc_id in too_long}
         kept = {doc_id: len(drawn) for doc_id, drawn in shots.items() if drawn}
         fitted = {}
@@ -73,14 +76,14 @@ class _Fitter:
             for doc_id in doc_ids:
                 kept[doc_id] -= 1
                 shorten = partial(with_first_shots, shots=shots[doc_id], count=kept[doc_id])
-                fitted[doc_id] = with_prompts(batch[doc_id], shorten)
+                fitted[doc_id] = with_prompts(batch[doc_id].requests, shorten)
             too_long = self._overflowing([fitted[doc_id] for doc_id in doc_ids])
         for doc_id, count in kept.items():
-            batch[doc_id].requests = fitted[doc_id].requests
+            batch[doc_id].requests = fitted[doc_id]
             batch[doc_id].caveats += (SHOTS_DROPPED if count else ALL_SHOTS_DROPPED,)
 
     def _cut_middles(self, task: Task, batch: dict[int, Sample]) -> None:
-        shares = self._overflowing(list(batch.values()))
+        shares = self._overflowing(sample.requests for sample in batch.values())
         for doc_id in shares:
             batch[doc_id].caveats += (BOTH_ENDS,)
         if not task.config.corrections.on(BOTH_ENDS):
@@ -90,10 +93,12 @@ class _Fitter:
         while shares := {i: share for i, share in shares.items() if kept[i] * share > _LEAST_KEPT}:
             for doc_id, share in shares.items():
                 kept[doc_id] *= share * _MARGIN
-                fitted[doc_id] = with_prompts(batch[doc_id], partial(_ends, share=kept[doc_id]))
+                fitted[doc_id] = with_prompts(
+                    batch[doc_id].requests, partial(_ends, share=kept[doc_id])
+                )
             shares = self._overflowing([fitted[doc_id] for doc_id in shares])
-        for doc_id, sample in fitted.items():
-            batch[doc_id].requests = sample.requests
+        for doc_id, requests in fitted.items():
+            batch[doc_id].requests = requests
             batch[doc_id].caveats += (MIDDLE_CUT,)
 
     def _measure_choices(self, batch: dict[int, Sample]) -> None:
@@ -111,11 +116,11 @@ class _Fitter:
             return replace(request, continuation_tokens=tokens[request.continuation])
 
         for sample in batch.values():
-            sample.requests = with_requests(sample, measured).requests
+            sample.requests = with_requests(sample.requests, measured)
 
-    def _overflowing(self, samples: Sequence[Sample]) -> dict[int, float]:
+    def _overflowing(self, documents: Iterable[Queries]) -> dict[int, float]:
         """With the share of each one's tokens that fits. A window of unknown size holds all."""
-        requests = [r for sample in samples for r, *_ in sample.requests] if self._window else []
+        requests = [r for queries in documents for r, *_ in queries] if self._window else []
         doubtful = [(r, text) for r in requests if self._may_overflow(r, text := self._as_text(r))]
         counts = self._backend.count_tokens([text for _, text in doubtful]) if doubtful else None
         pairs = zip(doubtful, counts or (), strict=False)
