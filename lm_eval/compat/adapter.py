@@ -116,7 +116,7 @@ def with_object(config: TaskConfig, own: UserTask, source: Source) -> TaskConfig
         changes["fewshot_config"] = shots.model_copy(update={"sampler": fresh})
     adapted = _ObjectConfig.model_construct(config.model_fields_set, **{**dict(config), **changes})
     adapted._object, adapted._replaced = own, {key: getattr(config, key) for key in changes}
-    adapted._build_task = _build_task
+    adapted._build_task, adapted._has_own_budget = _build_task, config._has_own_budget
     adapted._switched = {
         name: (other.model_copy(update=changes), keys)
         for name, (other, keys) in config._switched.items()

@@ -190,6 +190,8 @@ class TaskConfig(Section):
     _switched: dict[str, tuple["TaskConfig", frozenset[str]]] = PrivateAttr({})
     # For a task that is written in Python: what to call in place of `Task`.
     _build_task: Callable[..., Any] | None = PrivateAttr(None)
+    # Whether the run left the budget of tokens as the task has it.
+    _has_own_budget: bool = PrivateAttr(False)
 
     task: str = Field(description="The name that --tasks takes.")
     task_alias: str | None = setting(None, "The name shown in tables.")

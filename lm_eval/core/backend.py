@@ -47,6 +47,7 @@ class Instance:
     task_name: str | None = None
     doc_id: int | None = None
     repeats: int | None = None
+    has_tasks_budget: bool = False  # see `Generation`
 
     def __post_init__(self) -> None:
         self.task_name, self.doc_id, self.repeats = self.metadata
@@ -212,6 +213,10 @@ class Backend(LM):
         own = corrections_of(self)
         return own is not None and not set(reply.caveats).isdisjoint(own.names("model"))
 
+    def is_reusable(self, request: Request, reply: Reply) -> bool:
+        """False if a saved reply has this request's key, but was given under other limits."""
+        return True
+
     def is_pinned(self) -> bool:
         """Whether the model's name is one that its provider never gives to other weights."""
         return False
@@ -349,6 +354,8 @@ def _as_request(kind: RequestKind, instance: Instance, position: int) -> Request
     request = partial(Request, request_id, kind, instance.args[0], images=images)
     if kind != "generate_until":
         return request(instance.args[1] if kind == "loglikelihood" else "")
-    generation = Generation.from_kwargs(instance.args[1])
+    generation = Generation.from_kwargs(
+        instance.args[1], getattr(instance, "has_tasks_budget", False)
+    )
     seed = request_seed(drawn_seed(), request_id) if generation.may_sample else 0
     return request(generation=generation, seed=seed)

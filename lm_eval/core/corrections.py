@@ -97,8 +97,8 @@ CORRECTIONS: Mapping[str, Correction] = {
     ),
     "room_to_reason": Correction(
         "model",
-        "An API's reply is scored when separate reasoning has used up a budget under 8,192 tokens.",
-        "It is unscored, and the run stops early if that is common.",
+        "Reasoning uses up a budget under 8,192 tokens, which was meant for the answer.",
+        "A local model gets room to reason. Where it can't, as over an API, the reply is unscored.",
     ),
     "chat_prompts": Correction(
         "model",

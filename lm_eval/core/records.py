@@ -33,6 +33,7 @@ class Generation:
     temperature: float | None  # 0 when greedy; None leaves it to the model
     extra: Mapping[str, Any]  # top_p, num_beams and the like, for the backend to interpret
     written: Mapping[str, Any]  # as the task and the user gave them
+    has_tasks_budget: bool = False  # and not the user's, so reasoning may get room beside it
 
     @property
     def may_sample(self) -> bool:
@@ -40,7 +41,9 @@ class Generation:
         return bool(self.do_sample or self.written.get("temperature"))
 
     @classmethod
-    def from_kwargs(cls, written: Mapping[str, Any]) -> "Generation":
+    def from_kwargs(
+        cls, written: Mapping[str, Any], has_tasks_budget: bool = False
+    ) -> "Generation":
         extra = dict(written)
         budgets = [extra.pop(key) for key in BUDGET_KEYS if key in extra]
         budget = next((value for value in budgets if value is not None), DEFAULT_MAX_TOKENS)
@@ -54,7 +57,8 @@ class Generation:
         # Sampling at temperature 0 is greedy decoding by another name.
         do_sample = bool(do_sample) and temperature != 0
         temperature = temperature if do_sample else 0.0
-        return cls(stops, _read_budget(budget), do_sample, temperature, extra, dict(written))
+        budget = _read_budget(budget)
+        return cls(stops, budget, do_sample, temperature, extra, dict(written), has_tasks_budget)
 
 
 def _read_stops(until: Any) -> tuple[str, ...]:

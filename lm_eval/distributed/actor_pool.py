@@ -46,6 +46,7 @@ from lm_eval.distributed.replicas import (
     merge,
     on_gpu,
 )
+from lm_eval.models.generation import GenerationRules
 from lm_eval.models.loading import create_backend, seed_libraries
 from lm_eval.task.index import import_plugins
 
@@ -329,6 +330,9 @@ class _WorkerProxy(Backend):
         if not isinstance(reply.value, str):
             return False
         return bool(self._pool.call("would_correct", *for_sending([request]), reply))
+
+    def is_reusable(self, request: Request, reply: Reply) -> bool:
+        return GenerationRules(self.corrections).is_reusable(request, reply)
 
     def get_model_info(self) -> Mapping[str, Any]:
         return self._info

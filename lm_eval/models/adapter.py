@@ -144,6 +144,9 @@ class ListModel(Backend):
             return self._model._exact_boundary and pair in self._merged_pairs
         return self._rules.would_correct(request, reply)
 
+    def is_reusable(self, request: Request, reply: Reply) -> bool:
+        return self._rules.is_reusable(request, reply)
+
     def apply_chat_template(
         self, chat_history: list[dict[str, str]], add_generation_prompt: bool = True
     ) -> str:
@@ -185,6 +188,9 @@ class ListModel(Backend):
 
     def _reply(self, request: Request, value: Any) -> Reply:
         reply = _as_reply(self._rules, request, value)
+        if self._rules.lacks_room(request, reply):
+            # Its window is unknown, so a larger budget might cut its prompt.
+            return self._rules.without_room(reply)
         is_merged = (request.prompt, request.continuation) in self._merged_pairs
         return replace(reply, caveats=("exact_boundary",)) if is_merged else reply
 
@@ -259,7 +265,9 @@ def as_instance(request: Request) -> Instance:
     if request.images:
         arguments += ({"visual": [open_image(image.data) for image in request.images]},)
     metadata = (request.id.task, request.id.doc_id, 1)
-    return Instance(request.kind, request.doc or {}, arguments, request.id.position, metadata)
+    instance = Instance(request.kind, request.doc or {}, arguments, request.id.position, metadata)
+    instance.has_tasks_budget = bool(request.generation and request.generation.has_tasks_budget)
+    return instance
 
 
 def _as_reply(rules: GenerationRules, request: Request, value: Any) -> Reply:

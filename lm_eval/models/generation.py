@@ -1,7 +1,7 @@
 """The rules of generation that every backend shares: budget, stops and reasoning."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from lm_eval.core.corrections import Corrections
@@ -19,6 +19,12 @@ REASONING_MARKERS = {
     "<|channel>thought": "<channel|>",  # Gemma
     "<|channel|>analysis<|message|>": "<|channel|>final<|message|>",  # gpt-oss
 }
+# Benchmarks that expect reasoning allow at least this, and count a reply that needs more as wrong.
+REASONING_BUDGET = 8192
+ROOM_TO_REASON = "room_to_reason"
+NO_ROOM_TO_REASON = (
+    f"reasoning left the answer no room; raise max_gen_toks to {REASONING_BUDGET} or more"
+)
 _QUOTES = ("'", '"', "`")
 _OPENINGS = {end: start for start, end in REASONING_MARKERS.items()}
 
@@ -80,12 +86,16 @@ def continued_text(prompt: Prompt) -> str:
     return prompt[-1].content if prompt[-1].role == "assistant" else ""
 
 
+def _names_budget(generation: Generation) -> bool:
+    return any(generation.written.get(key) is not None for key in BUDGET_KEYS)
+
+
 @dataclass(frozen=True, slots=True)
 class GenerationRules:
     """One model's rules. A `prompt` is the known part of the text that the reply continues."""
 
     corrections: Corrections = field(default_factory=Corrections)
-    max_gen_toks: int | Literal["auto"] | None = None  # for a task that gives no budget
+    max_gen_toks: int | Literal["auto"] | None = None  # the user's, for a task that has none
     eos_text: str | None = None
     think_end: str | None = None  # the user's `think_end_token`
     chat_template: str = ""
@@ -97,10 +107,41 @@ class GenerationRules:
 
     def budget(self, generation: Generation) -> int | None:
         """Return the most tokens to generate, or None for `auto`."""
-        is_given = any(generation.written.get(key) is not None for key in BUDGET_KEYS)
-        if is_given or self.max_gen_toks is None:
+        if self.max_gen_toks is None or _names_budget(generation):
             return generation.max_tokens
         return None if self.max_gen_toks == "auto" else self.max_gen_toks
+
+    def answer_budget(self, generation: Generation | None) -> int | None:
+        """Return a task's budget for the answer alone. None if the budget covers reasoning too."""
+        if not (generation and generation.has_tasks_budget):
+            return None
+        is_users = self.max_gen_toks is not None and not _names_budget(generation)
+        budget = None if is_users else generation.max_tokens
+        return budget if budget and budget < REASONING_BUDGET else None
+
+    def lacks_room(self, request: Request, reply: Reply) -> bool:
+        """Whether reasoning used up some or all of a budget that was meant for the answer."""
+        if (budget := self.answer_budget(request.generation)) is None:
+            return False
+        if reply.tokens_out is None:  # an upstream-style model gives only text
+            return reply.reasoning_unfinished and len(reply.reasoning or "") >= budget
+        if (reply.finish_reason, reply.tokens_out) != ("length", budget):
+            return False
+        if reply.reasoning is not None or "find_reasoning" in reply.caveats:
+            return True
+        head = str(reply.value).lstrip()  # a budget of a token or two may end inside the marker
+        return any(m.startswith(head) and m in self.chat_template for m in REASONING_MARKERS)
+
+    def without_room(self, reply: Reply, reason: str = NO_ROOM_TO_REASON) -> Reply:
+        """Leave a reply unscored, since its reasoning lacked room that it can't be given."""
+        unscored = reason if self.corrections.on(ROOM_TO_REASON) else reply.unscored
+        return replace(reply, unscored=unscored, caveats=(*reply.caveats, ROOM_TO_REASON))
+
+    def is_reusable(self, request: Request, reply: Reply) -> bool:
+        """A task's budget and an equal one of the user's share a key, but not their rules."""
+        if ROOM_TO_REASON in reply.caveats:
+            return self.answer_budget(request.generation) is not None
+        return not (self.corrections.on(ROOM_TO_REASON) and self.lacks_room(request, reply))
 
     def stops(self, generation: Generation) -> list[str]:
         return list(dict.fromkeys(filter(None, (*generation.stops, self.eos_text))))

@@ -178,7 +178,7 @@ class MegatronLMEval(TokenBackend):
         return TokenPair(pair.context, self._bos + pair.continuation, ("one_bos",))
 
     def _generation_rules(self) -> GenerationRules:
-        return GenerationRules(self.corrections, self.max_gen_toks)
+        return GenerationRules(self.corrections, self._users_budget(self._options))
 
     def _check_generation(self, generation: Generation) -> None:
         if not (refused := generation.extra.keys() - SETTING_NAMES):

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Literal, NamedTuple, cast
 
 from lm_eval.core.backend import Backend
@@ -15,8 +15,8 @@ from lm_eval.core.errors import UsageError
 from lm_eval.core.format import some_of
 from lm_eval.core.records import DEFAULT_MAX_TOKENS, Chat, Generation, Prompt, Reply, Request, Tool
 from lm_eval.inference.jobs import NOT_A_NUMBER, TOKEN_BYTES, Route, Score, ScoringJob, pack
-from lm_eval.models.generation import GenerationRules
-from lm_eval.models.loading import TokenOptions
+from lm_eval.models.generation import REASONING_BUDGET, ROOM_TO_REASON, GenerationRules
+from lm_eval.models.loading import ModelOptions, TokenOptions
 from lm_eval.models.tokenization import (
     ChatRenderer,
     Encoder,
@@ -31,6 +31,10 @@ from lm_eval.models.tool_calling import ToolRenderer
 
 RoutedReply = tuple[Request, Reply, Route | None]  # only `hf` has a choice of routes
 FULL_WINDOW = Reply("", finish_reason="window")
+_SMALL_WINDOW = (
+    "the model's window left its reasoning no room; raise max_length, or give a budget that "
+    "covers reasoning with --gen_kwargs max_gen_toks=..."
+)
 
 
 class TokenBackend(Backend):
@@ -89,6 +93,9 @@ class TokenBackend(Backend):
     def would_correct(self, request: Request, reply: Reply) -> bool:
         return self._generation_rules().would_correct(request, reply)
 
+    def is_reusable(self, request: Request, reply: Reply) -> bool:
+        return not request.generation or self._generation_rules().is_reusable(request, reply)
+
     def count_tokens(self, requests: Sequence[Request]) -> list[int]:
         texts = [cast(str, request.prompt) + request.continuation for request in requests]
         return [len(tokens) for tokens in self._encode_texts(texts)]
@@ -137,7 +144,40 @@ class TokenBackend(Backend):
         if scored := [request for request in requests if request.kind != "generate_until"]:
             yield from self._answer_scoring(scored)
         if generated := [request for request in requests if request.kind == "generate_until"]:
-            yield from self._answer_generation(generated)
+            yield from self._answer_with_room(generated)
+
+    def _answer_with_room(self, requests: Sequence[Request]) -> Iterator[RoutedReply]:
+        """Only a reply shows whether a model reasons, so one that lacked room is asked again."""
+        rules, widen, again = self._generation_rules(), cache(_with_budget), {}
+        for request, reply, route in self._answer_generation(requests):
+            if not rules.lacks_room(request, reply):
+                yield request, reply, route
+                continue
+            budget, room = reply.tokens_out or 0, self.max_length - (reply.tokens_in or 0)
+            if room > budget and self.corrections.on(ROOM_TO_REASON):
+                # The prompt must stay as it was, so the budget never exceeds what that leaves.
+                most = budget + REASONING_BUDGET
+                generation = widen(request.generation, most if most < room else None)
+                again[replace(request, generation=generation)] = request
+            else:
+                yield request, self._after_reasoning(request, reply, rules), route
+        for widened, reply, route in self._answer_generation(list(again)) if again else ():
+            yield again[widened], self._after_reasoning(again[widened], reply, rules), route
+
+    def _after_reasoning(self, request: Request, reply: Reply, rules: GenerationRules) -> Reply:
+        """Hold the answer to the task's budget, once its reasoning has had its room."""
+        if reply.error or not self.corrections.on(ROOM_TO_REASON):
+            return replace(reply, caveats=(*reply.caveats, ROOM_TO_REASON))
+        budget = cast(int, rules.answer_budget(request.generation))
+        (answer,) = self._encode_texts([str(reply.value)], False)
+        is_cut = reply.finish_reason == "length" and reply.reasoning_unfinished
+        # A full window is one of an episode's endings.
+        if is_cut and (reply.tokens_out or 0) < REASONING_BUDGET and not request.keeps_prompt:
+            return rules.without_room(reply, _SMALL_WINDOW)
+        if len(answer) > budget:
+            text = self._decode_tokens(answer[:budget])
+            reply = replace(reply, value=text, finish_reason="length")
+        return replace(reply, caveats=(*reply.caveats, ROOM_TO_REASON))
 
     def _answer_scoring(self, requests: Sequence[Request]) -> Iterator[RoutedReply]:
         window, pairs = self._scoring_window(), self._tokenise_requests(requests)
@@ -204,7 +244,12 @@ class TokenBackend(Backend):
             for token in (self.eot_token_id, self.think_end_token)
         )
         template = str(getattr(self.tokenizer, "chat_template", ""))
-        return GenerationRules(self.corrections, self.max_gen_toks, eos, think_end, template)
+        budget = self._users_budget(self._token_options)
+        return GenerationRules(self.corrections, budget, eos, think_end, template)
+
+    def _users_budget(self, options: ModelOptions) -> int | Literal["auto"] | None:
+        is_given = "max_gen_toks" in options.model_fields_set
+        return self.max_gen_toks if is_given or self.max_gen_toks != DEFAULT_MAX_TOKENS else None
 
     def _check_generation(self, generation: Generation) -> None:
         """Raise `UsageError` for settings that this backend can't follow."""
@@ -268,6 +313,11 @@ class ScoringWindow(NamedTuple):
                 previous, packed = context, pack(context)
             kept = packed[-self.room(continuation) * TOKEN_BYTES :]
             yield ScoringJob(kept + pack(continuation[:-1]) if self.causal else kept, continuation)
+
+
+def _with_budget(generation: Generation, budget: int | None) -> Generation:
+    written = {**generation.written, "max_gen_toks": budget or "auto"}
+    return replace(generation, max_tokens=budget, written=written)
 
 
 def _texts(request: Request) -> tuple[str, str]:

@@ -237,6 +237,8 @@ def _outdated(backend: Backend, saved: Mapping[Request, Saved]) -> list[Request]
     off = frozenset(corrections_off(backend))
 
     def is_outdated(request: Request, row: Saved) -> bool:
+        if not backend.is_reusable(request, row.reply):
+            return True
         if row.off is not None and not (row.off ^ off).isdisjoint(row.reply.caveats):
             return True
         has_more_on = row.off is None or not row.off <= off

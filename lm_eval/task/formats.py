@@ -59,7 +59,9 @@ class PromptFormat:
     @cached_property
     def generation(self) -> Generation:
         with self.reader.source.blame("generation_kwargs"):
-            return Generation.from_kwargs(self.config.generation_kwargs or {})
+            return Generation.from_kwargs(
+                self.config.generation_kwargs or {}, self.config._has_own_budget
+            )
 
     def opening(self, doc: Doc, style: PromptStyle) -> str:
         """The text before the shots, which in a chat is the system turn."""
@@ -119,7 +121,9 @@ class PromptFormat:
         if kind != "generate_until":
             raise ValueError(f"a request is generate_until or loglikelihood, not {kind!r}")
         if repr(detail) not in self._generations:
-            self._generations[repr(detail)] = Generation.from_kwargs(detail)
+            self._generations[repr(detail)] = Generation.from_kwargs(
+                detail, self.config._has_own_budget
+            )
         return Query("generate_until", context, "", self._generations[repr(detail)])
 
     def with_single_spaces(

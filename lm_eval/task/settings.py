@@ -139,7 +139,9 @@ def _with_options(spec: TaskSpec, run: RunConfig) -> tuple[TaskConfig, list[Noti
     if written.filter_list:
         values["filter_list"] = with_own_filters(values["filter_list"], spec.settings)
     values |= prompt_fields(values, source)
-    return parse_settings(TaskConfig, Settings(values, source)), overruled
+    config = parse_settings(TaskConfig, Settings(values, source))
+    config._has_own_budget = {*run.gen_kwargs, *spec.options.gen_kwargs}.isdisjoint(BUDGET_KEYS)
+    return config, overruled
 
 
 def _num_fewshot(
