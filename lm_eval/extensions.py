@@ -1,16 +1,19 @@
 """The optional features of a run. The core knows them only as `Extension`s."""
 
 from collections.abc import Mapping
+from contextlib import ExitStack
 from statistics import fmean
 from typing import Any
 
 from lm_eval.config.run import RunConfig
+from lm_eval.cost.spending import Spending
 from lm_eval.episodes.extension import Episodes
 from lm_eval.holistic.extension import Holistic
 from lm_eval.holistic.trials import Trials
 from lm_eval.judging.panel import JudgePanel
 from lm_eval.results.schema import Results
-from lm_eval.runner.extension import Extension
+from lm_eval.runner.extension import Extension, Job
+from lm_eval.sandbox import unconfined_allowed
 from lm_eval.stopping.extension import Stopping
 
 _MUSR_CHOICES = {"murder_mysteries": 2, "object_placements": 5, "team_allocation": 3}
@@ -18,14 +21,26 @@ _MUSR_CHOICES = {"murder_mysteries": 2, "object_placements": 5, "team_allocation
 
 def extensions_for(run: RunConfig, stopping: Stopping | None = None) -> list[Extension]:
     """After scoring they work from last to first: judges, then measures, then means over trials."""
+    features = [Episodes(run), Trials(run), Holistic(run), JudgePanel(run)]
+    # The budget divides the batches of early stopping, and meters a backend before others wrap it.
     return [
         stopping or Stopping(run),
-        Episodes(run),
-        Trials(run),
-        Holistic(run),
-        JudgePanel(run),
+        Spending(run, features),
+        _Confinement(run),
+        *features,
         _Leaderboard(),
     ]
+
+
+class _Confinement(Extension):
+    def __init__(self, run: RunConfig) -> None:
+        self._no_sandbox, self._stack = run.no_sandbox, ExitStack()
+
+    def open(self, job: Job) -> None:
+        self._stack.enter_context(unconfined_allowed(self._no_sandbox))
+
+    def close(self, *, is_saved: bool) -> None:
+        self._stack.close()
 
 
 class _Leaderboard(Extension):

@@ -13,7 +13,7 @@ from unittest.mock import patch
 
 from lm_eval.cli import main
 from lm_eval.distributed.actor_pool import open_cluster
-from lm_eval.runner.journalled import JournalledModel
+from lm_eval.runner.loop import JournalledModel
 
 WORDS = ["river", "stone", "seven", "under", "glass", "north", "paper", "light"]
 KINDS: dict[str, tuple[int, dict[str, Any]]] = {

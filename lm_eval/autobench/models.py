@@ -16,8 +16,7 @@ from filelock import FileLock, Timeout
 from lm_eval.autobench import RoleSettings, SearchBudget, SearchConfig
 from lm_eval.config.loader import Source
 from lm_eval.config.run import RunConfig, key_in
-from lm_eval.core.budget import OUT_OF_BUDGET, Budget, OutOfBudgetError
-from lm_eval.core.errors import EvalError, UsageError
+from lm_eval.core.errors import OUT_OF_BUDGET, EvalError, OutOfBudgetError, UsageError
 from lm_eval.core.format import count, dollars
 from lm_eval.core.notices import notify
 from lm_eval.core.records import (
@@ -28,7 +27,9 @@ from lm_eval.core.records import (
     reply_from_json,
     reply_to_json,
 )
-from lm_eval.runner.client import ATTEMPTS, Attempt, ModelClient, ParsedRequest
+from lm_eval.cost import PricedClient
+from lm_eval.models.budget import Budget
+from lm_eval.runner.client import ATTEMPTS, Attempt, ParsedRequest
 from lm_eval.runner.journal import fingerprint
 from lm_eval.runner.loop import Responder
 from lm_eval.runner.same_model import rival_name
@@ -153,10 +154,10 @@ class ModelPool:
         self.allows_mixed_models = options.allow_mixed_models
         self.allowance, self.state = Allowance(config.budget, state), state
         self.seed, self._keep_loaded = config.seed, config.keep_loaded
-        self._loaded: ModelClient | None = None
+        self._loaded: PricedClient | None = None
         self.cost_so_far = Spending()  # of the steps so far, whichever attempt paid for them
 
-    def make_room_for(self, client: ModelClient) -> None:
+    def make_room_for(self, client: PricedClient) -> None:
         if not self._keep_loaded and client.holds_weights:
             if self._loaded and self._loaded is not client:
                 self._loaded.release()
@@ -166,7 +167,9 @@ class ModelPool:
 class RoleModel(Responder):
     """A model in one role. Every call is checked against the budget, and saved."""
 
-    def __init__(self, part: str, role: RoleSettings, client: ModelClient, pool: ModelPool) -> None:
+    def __init__(
+        self, part: str, role: RoleSettings, client: PricedClient, pool: ModelPool
+    ) -> None:
         self._name, self.label = f"the {part} {role.label}", role.label
         self.client, self._pool = client, pool
         self._max_tokens = role.model_args.get("max_gen_toks")
@@ -321,7 +324,7 @@ def open_roles(
     pool = ModelPool(config, state, options)
     given = options.model_dump(include={"resume", "allow_mixed_models"})
     run = RunConfig.model_validate({"seed": config.seed, **given})
-    clients: dict[str, ModelClient] = {}
+    clients: dict[str, PricedClient] = {}
     with ExitStack() as stack:
         if budget := pool.allowance.budget:
             stack.enter_context(budget.applied())
@@ -349,19 +352,19 @@ def open_roles(
         )
 
 
-class _SearchClient(ModelClient):
+class _SearchClient(PricedClient):
     advice: Mapping[str, str] = {"--fresh": "a new --output_path"}
 
 
 def _open_client(
     backend: str, arguments: Mapping[str, Any], run: RunConfig, journal: Path
-) -> ModelClient:
+) -> PricedClient:
     opened = partial(_SearchClient, backend, arguments, job="autobench")
     journalled = opened(run=run.model_copy(update={"use_cache": journal}))
     return journalled if journalled.identity() else opened(run=run)
 
 
-def _check(client: ModelClient, role: RoleSettings, config: SearchConfig) -> None:
+def _check(client: PricedClient, role: RoleSettings, config: SearchConfig) -> None:
     probe = [ParsedRequest((Message("user", "?"),), max_tokens=1)]
     client.check(probe)
     if config.budget.usd is not None:

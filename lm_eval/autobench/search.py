@@ -41,7 +41,7 @@ from lm_eval.autobench.sources import (
 from lm_eval.autobench.writing import QUESTIONS_PER_CALL, QuestionWriter
 from lm_eval.config.loader import Source
 from lm_eval.config.run import RunConfig
-from lm_eval.core.budget import OutOfBudgetError
+from lm_eval.core.errors import OutOfBudgetError
 from lm_eval.core.format import count
 from lm_eval.core.notices import notify
 from lm_eval.sandbox import check_sandbox, unconfined_allowed

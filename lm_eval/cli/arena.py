@@ -227,7 +227,7 @@ def _judge_parser() -> Parser:
 
 def _preview(judge: "JudgeClient", pairs: Sequence["Pair"], criterion: str | None) -> None:
     from lm_eval.arena.pairs import judge_requests
-    from lm_eval.runner.estimate import likely_verdict
+    from lm_eval.cost.estimate import likely_verdict
 
     requests = judge_requests(pairs, criterion)
     judge.check(requests)

@@ -5,8 +5,8 @@ from typing import Any
 
 from lm_eval.cli import print_table, print_text
 from lm_eval.core.format import count, dollars, some_of
+from lm_eval.cost import TaskPreview
 from lm_eval.results.table import Table
-from lm_eval.runner.preflight import TaskPreview
 
 _PROMPTS_SHOWN, _ASSUMPTIONS_SHOWN = 3, 6
 

@@ -20,6 +20,8 @@ from lm_eval.core.backend import Backend, capabilities_of
 from lm_eval.core.errors import EvalError, ExitStatus, UsageError
 from lm_eval.core.notices import Notice, notify
 from lm_eval.core.secrets import without_secrets
+from lm_eval.cost import TaskPreview, preview_evaluation, preview_rescoring
+from lm_eval.cost.spending import open_budget
 from lm_eval.distributed import check_model, ranks_of_command
 from lm_eval.distributed.ranks import Ranks
 from lm_eval.episodes.extension import episode_notices
@@ -41,11 +43,10 @@ from lm_eval.results.remarks import (
 from lm_eval.results.schema import Results
 from lm_eval.results.table import leaderboard_table, score_table
 from lm_eval.results.write import Output, RunFiles, to_json
-from lm_eval.runner.journal import claim, delete, fingerprint
-from lm_eval.runner.preflight import TaskPreview
-from lm_eval.runner.rescore import preview_rescoring, rescore
-from lm_eval.runner.run import preview_evaluation, run_evaluation
-from lm_eval.runner.spending import open_budget
+from lm_eval.runner.claims import claim, delete
+from lm_eval.runner.journal import fingerprint
+from lm_eval.runner.rescore import rescore
+from lm_eval.runner.run import run_evaluation
 from lm_eval.stopping.extension import Stopping, stopping_notices
 from lm_eval.stopping.race import Race
 from lm_eval.task.index import TaskIndex, import_plugins

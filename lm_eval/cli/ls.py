@@ -72,7 +72,7 @@ def clean_main(arguments: Sequence[str]) -> int:
     parser.add_argument("names", nargs="*", metavar="JOURNAL", help="Only these. Default: all.")
     names = set(parser.parse(arguments)["names"])
 
-    from lm_eval.runner.journal import abandoned_journals, delete
+    from lm_eval.runner.claims import abandoned_journals, delete
 
     if names and (unknown := names - {journal.path.stem for journal in abandoned_journals()}):
         raise UsageError(f"{min(unknown)!r} is no abandoned journal. `lm-eval ls runs` lists them.")
@@ -209,7 +209,7 @@ def _runs() -> Table:
 
 
 def _print_journals(glob: str) -> None:
-    from lm_eval.runner.journal import abandoned_journals
+    from lm_eval.runner.claims import abandoned_journals
 
     rows = [
         [j.path.stem, _minute(j.changed), j.label, f"{j.replies:,}", f"{j.size / 1e6:,.1f}"]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import partial
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 from lm_eval.core.arguments import parse_pairs
 from lm_eval.core.corrections import corrections_of
@@ -28,6 +28,9 @@ from lm_eval.core.records import (
 )
 
 SomeLM = TypeVar("SomeLM", bound="LM")
+Asked = TypeVar("Asked")
+Priority = tuple[int, ...]  # the lowest goes first
+Wake = Callable[[], None]  # called on any thread, whenever `receive` has something new
 
 # Qwen2-VL's limit and patch, which give more tokens than most models' do.
 _MOST_IMAGE_TOKENS, _SMALLEST_PATCH = 16_384, 28
@@ -326,13 +329,33 @@ class Backend(LM):
         return [values[request] for request in requests]
 
 
-Cost = Callable[..., float | None]  # a backend's `cost`
+class Channel(ABC, Generic[Asked]):
+    """A way to send requests while others are in flight. One thread uses it, and never waits."""
+
+    @abstractmethod
+    def send(self, requests: Mapping[Asked, Priority]) -> None: ...
+
+    @abstractmethod
+    def receive(self) -> Iterator[tuple[Asked, Reply]]:
+        """The replies that have arrived. Then it raises any error that has stopped the work."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Send no more, and wait briefly for the replies in flight, which are paid for."""
 
 
-def most_cost(cost: Cost, tokens_in: int, tokens_out: int) -> float | None:
-    """Input may cost more when it is written to a cache."""
-    plain = cost(tokens_in, tokens_out)
-    return plain and max(plain, cost(tokens_in, tokens_out, 0, tokens_in) or 0)
+class ConcurrentBackend(Backend):
+    """A model that takes new requests while others are in flight."""
+
+    @abstractmethod
+    def connect(self, wake: Wake) -> Channel[Request]:
+        """After the channel's `close`, its `receive` gives the last replies."""
+
+    @property
+    def is_concurrent(self) -> bool:
+        """False for a subclass with its own `stream`, which a channel would go around."""
+        owner = next(each for each in type(self).__mro__ if "connect" in vars(each))
+        return getattr(self.stream, "__func__", None) is vars(owner).get("stream")
 
 
 def refuse_unseen_images(model: LM | type[LM], tasks: Collection[str]) -> None:

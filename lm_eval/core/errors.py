@@ -40,6 +40,15 @@ class IncompleteRunError(EvalError):
         self.results = results
 
 
+OUT_OF_BUDGET = "the budget ran out"  # the error of a request that a backend did not send
+
+
+class OutOfBudgetError(EvalError):
+    """The work can't go on, since its next call could cost more than is left."""
+
+    exit_status = ExitStatus.INCOMPLETE
+
+
 def first_line(error: BaseException) -> str:
     """A library's reason for refusing an argument, without the advice and traces that follow."""
     return str(error).strip().partition("\n")[0]

@@ -17,7 +17,7 @@ from platformdirs import user_cache_path
 
 from lm_eval.core.errors import EvalError
 
-_PRIVATE_FOLDERS = {"journal", "kernels", "runs", "run-index", "toxicity"}
+_PRIVATE_FOLDERS = {"budgets", "journal", "kernels", "runs", "run-index", "toxicity"}
 _FOLDERS = {*_PRIVATE_FOLDERS, "downloads", "index", "locks", "nltk", "upstream", "swe_bench"}
 
 

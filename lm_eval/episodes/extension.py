@@ -13,12 +13,12 @@ from weakref import WeakSet
 from lm_eval.config.options import EpisodeOptions
 from lm_eval.config.run import RunConfig
 from lm_eval.core.backend import Backend
-from lm_eval.core.budget import OUT_OF_BUDGET, active_budget
-from lm_eval.core.errors import UsageError
+from lm_eval.core.errors import OUT_OF_BUDGET, UsageError
 from lm_eval.core.format import count, some_of
 from lm_eval.core.notices import Notice, notice, notify
 from lm_eval.core.records import Chat, Reply, Request, Tool
 from lm_eval.core.secrets import without_secrets
+from lm_eval.cost import PricedExtension, TaskPreview
 from lm_eval.episodes.episode import Conversation
 from lm_eval.episodes.preview import preview_episodes
 from lm_eval.episodes.replay import Replay
@@ -36,13 +36,11 @@ from lm_eval.episodes.speakers import (
     UserClient,
 )
 from lm_eval.episodes.tools import EpisodeFailure, ToolRunner
+from lm_eval.models.budget import active_budget
 from lm_eval.results.read import SavedRun
 from lm_eval.results.remarks import spending_in_words
 from lm_eval.results.schema import EpisodesRecord, JudgeRecord, Results, RunOptions, UsageRecord
-from lm_eval.runner.extension import Extension
-from lm_eval.runner.journalled import JournalledModel
-from lm_eval.runner.loop import Steps, together
-from lm_eval.runner.preflight import TaskPreview
+from lm_eval.runner.loop import JournalledModel, Steps, together
 from lm_eval.runner.resume import RunJournal
 from lm_eval.sandbox.shell import check_engine
 from lm_eval.task.plan import TaskPlan
@@ -56,7 +54,7 @@ _SECONDS_TO_CLOSE = 2
 _BYTES_PER_STEP = 1000  # of those that a task allows, which most episodes don't use up
 
 
-class Episodes(Extension):
+class Episodes(PricedExtension):
     def __init__(self, run: RunConfig) -> None:
         self.options = set(EpisodeOptions.model_fields)
         self._run, self._stack = run, ExitStack()

@@ -9,9 +9,8 @@ from statistics import fmean
 from lm_eval.config.run import RunConfig
 from lm_eval.core.backend import Backend
 from lm_eval.core.records import Tool
-from lm_eval.episodes.setup import Setup, SetupReader
-from lm_eval.episodes.speakers import USER_BUDGET, UserClient
-from lm_eval.runner.estimate import (
+from lm_eval.cost import Size, TaskPreview, priced, sizes_of
+from lm_eval.cost.estimate import (
     PARAGRAPH,
     USER_TURN,
     Likely,
@@ -20,7 +19,9 @@ from lm_eval.runner.estimate import (
     likely_turn,
     text_tokens,
 )
-from lm_eval.runner.preflight import Size, TaskPreview, most_text_tokens, priced, sizes_of
+from lm_eval.episodes.setup import Setup, SetupReader
+from lm_eval.episodes.speakers import USER_BUDGET, UserClient
+from lm_eval.models.budget import most_text_tokens
 from lm_eval.task.plan import TaskPlan
 
 # Rules of thumb. docs/cost.md lists them.

@@ -17,13 +17,13 @@ from lm_eval.core.records import (
     ToolCall,
     request_seed,
 )
+from lm_eval.cost import PricedClient
 from lm_eval.data.tools import read_expected_calls
 from lm_eval.episodes.environment import SolutionStep
 from lm_eval.episodes.tools import EpisodeFailure
 from lm_eval.models.generation import cut_at_stops
-from lm_eval.runner.client import Attempt, ModelClient
-from lm_eval.runner.journalled import JournalledModel
-from lm_eval.runner.loop import Ask, Steps
+from lm_eval.runner.client import Attempt
+from lm_eval.runner.loop import Ask, JournalledModel, Steps
 
 USER_BUDGET = 1024
 # A chat template may refuse a conversation that opens with the assistant's turn.
@@ -112,11 +112,11 @@ class ListeningUser(User):
         return "Go on." if self._agent.remaining else None
 
 
-class UserClient(ModelClient):
+class UserClient(PricedClient):
     """The client for the model that --user names."""
 
     role = "simulated user"
-    advice = ModelClient.advice_for("user")
+    advice = PricedClient.advice_for("user")
     takes_turns = True
 
     def __init__(self, run: RunConfig, job: Any) -> None:

@@ -23,6 +23,8 @@ from lm_eval.core.format import count
 from lm_eval.core.notices import notice
 from lm_eval.core.records import Reply, Request
 from lm_eval.core.secrets import redact
+from lm_eval.cost import Size, TaskPreview, priced, sizes_of
+from lm_eval.cost.estimate import likely_answer
 from lm_eval.holistic import (
     Measured,
     NotApplicable,
@@ -35,10 +37,7 @@ from lm_eval.holistic import (
     trials_of,
     unfiltered,
 )
-from lm_eval.runner.estimate import likely_answer
-from lm_eval.runner.journalled import JournalledModel
-from lm_eval.runner.loop import Ask, Responder, Steps
-from lm_eval.runner.preflight import Size, TaskPreview, priced, sizes_of
+from lm_eval.runner.loop import Ask, JournalledModel, Responder, Steps
 from lm_eval.scoring.aggregations import Array, Estimate, Resampled, SampleScorer, estimate
 from lm_eval.scoring.metrics import ScoredChoices
 from lm_eval.task.plan import TaskPlan

@@ -13,6 +13,7 @@ from lm_eval.core.errors import UsageError
 from lm_eval.core.format import some_of
 from lm_eval.core.notices import Notice, notice
 from lm_eval.core.records import Reply, Request
+from lm_eval.cost import PricedExtension, TaskPreview
 from lm_eval.holistic import (
     TRIAL,
     AskingRecord,
@@ -43,10 +44,7 @@ from lm_eval.holistic.worst_case import (
 from lm_eval.models.adapter import DelegatingBackend
 from lm_eval.results.read import SavedRun
 from lm_eval.results.schema import Results
-from lm_eval.runner.extension import Extension
-from lm_eval.runner.journalled import JournalledModel
-from lm_eval.runner.loop import Steps
-from lm_eval.runner.preflight import TaskPreview
+from lm_eval.runner.loop import JournalledModel, Steps
 from lm_eval.scoring.aggregations import Estimate, mean
 from lm_eval.task.plan import TaskPlan
 from lm_eval.task.sample import Sample
@@ -60,7 +58,7 @@ _SECONDS = "seconds_per_request"
 _EFFICIENCY = {_SECONDS: False, "tokens_in_per_request": None, "tokens_out_per_request": None}
 
 
-class Holistic(Extension):
+class Holistic(PricedExtension):
     """Each further trial of a task is measured as the first is."""
 
     options = tuple(HolisticOptions.model_fields)

@@ -14,24 +14,21 @@ from lm_eval.core.format import count, some_of
 from lm_eval.core.notices import notice, notify
 from lm_eval.core.records import Message, Reply, reply_from_json
 from lm_eval.core.secrets import without_secrets
+from lm_eval.cost import PricedClient, PricedExtension, TaskPreview
+from lm_eval.cost.estimate import likely_answer, likely_verdict, mean_tokens
 from lm_eval.judging.figures import add_verdicts, aggregate, replies_to_judge
 from lm_eval.judging.inputs import stand_in, transcript
 from lm_eval.judging.labels import label_of
 from lm_eval.judging.rubrics import DEFAULT_METRIC, JudgedMetric, Rubric, judged_metrics
+from lm_eval.models.budget import most_tokens_out
 from lm_eval.models.dummy import LOGGED
 from lm_eval.results.read import SavedRun
 from lm_eval.results.schema import JudgeRecord, Results
 from lm_eval.results.summary import model_name
-from lm_eval.runner.client import Attempt, ModelClient, ParsedRequest, ParseResult
-from lm_eval.runner.estimate import (
-    likely_answer,
-    likely_verdict,
-    mean_tokens,
-)
-from lm_eval.runner.extension import Extension
+from lm_eval.runner.client import Attempt, ParsedRequest, ParseResult
 from lm_eval.runner.journal import fingerprint
 from lm_eval.runner.loop import Ask, Responder, Steps
-from lm_eval.runner.preflight import TaskPreview, generation_of, most_tokens_out
+from lm_eval.runner.preflight import generation_of
 from lm_eval.task.plan import TaskPlan
 from lm_eval.task.sample import Sample
 from lm_eval.task.scores import TaskScores
@@ -59,7 +56,7 @@ class _SavedVerdicts(NamedTuple):
     replies: Mapping[str, _SavedReplies] = {}  # by judge
 
 
-class JudgePanel(Extension):
+class JudgePanel(PricedExtension):
     """Has each scored document graded by every judge, one judge at a time."""
 
     def __init__(self, run: RunConfig) -> None:
@@ -192,10 +189,10 @@ class JudgePanel(Extension):
         self._judges = _load_judges(self._clients, saved, fresh=self._run.fresh)
 
 
-class JudgeClient(ModelClient):
+class JudgeClient(PricedClient):
     """The client for a model that --judge names."""
 
-    role, advice = "judge", ModelClient.advice_for("judge")
+    role, advice = "judge", PricedClient.advice_for("judge")
 
     def respond(self, attempts: Sequence[Attempt]) -> list[Reply]:
         if attempts[0].draw:  # a judge's draws are its retries
@@ -230,7 +227,7 @@ class Judge(Responder):
 class LiveJudge(Judge):
     """A judge that --judge names. Its model is asked wherever it has no saved verdict."""
 
-    def __init__(self, record: JudgeRecord, saved: _SavedReplies, client: ModelClient) -> None:
+    def __init__(self, record: JudgeRecord, saved: _SavedReplies, client: PricedClient) -> None:
         super().__init__(record, saved)
         self.holds_weights = client.holds_weights
         self._client, self._usage = client, client.new_usage()
@@ -294,7 +291,7 @@ def _variants_first(sample: Sample) -> Iterator[Sample]:
 
 
 def _load_judges(
-    clients: Sequence[ModelClient], saved: _SavedVerdicts, *, fresh: bool
+    clients: Sequence[PricedClient], saved: _SavedVerdicts, *, fresh: bool
 ) -> list[Judge]:
     """The judges that are named, or else those of the saved run."""
     if not clients:
@@ -360,7 +357,7 @@ def _preview(
     plan: TaskPlan,
     metrics: Sequence[JudgedMetric],
     reply: tuple[int | None, int],
-    client: ModelClient,
+    client: PricedClient,
 ) -> TaskPreview:
     task = plan.task
     each = sum(task.config.repeats if scores_each_repeat(task, p) else 1 for p in task.pipelines)

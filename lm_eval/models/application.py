@@ -21,8 +21,7 @@ from pydantic import (
     field_validator,
 )
 
-from lm_eval.core.backend import Capabilities
-from lm_eval.core.channel import Channel, ConcurrentBackend, Wake
+from lm_eval.core.backend import Capabilities, Channel, ConcurrentBackend, Wake
 from lm_eval.core.corrections import Corrections
 from lm_eval.core.errors import UsageError
 from lm_eval.core.records import CALLED_A_TOOL, Chat, Generation, Prompt, Reply, Request, Tool

@@ -17,8 +17,8 @@ from lm_eval.config.options import DataOptions
 from lm_eval.config.run import RunConfig
 from lm_eval.core import __version__
 from lm_eval.core.backend import Backend
-from lm_eval.core.budget import OUT_OF_BUDGET
 from lm_eval.core.corrections import CORRECTIONS, corrections_of
+from lm_eval.core.errors import OUT_OF_BUDGET
 from lm_eval.core.notices import Notice
 from lm_eval.core.records import Reply, Timing, billed_tokens
 from lm_eval.core.secrets import redact, without_secrets
@@ -33,6 +33,7 @@ from lm_eval.results.schema import (
 from lm_eval.results.write import sanitise, sha256
 from lm_eval.scoring.aggregations import Estimate
 from lm_eval.task import release
+from lm_eval.task.plan import TaskPlan
 from lm_eval.task.scores import ScoreKey, Suites, TaskScores
 from lm_eval.task.selection import GroupSpec, Selection
 from lm_eval.task.task import Task
@@ -90,10 +91,11 @@ def summarise(
 
 
 def provenance_of(
-    run: RunConfig, backend: Backend, options: Set[str], *, uses_chat: bool, started: float
+    run: RunConfig, plans: Sequence[TaskPlan], backend: Backend, options: Set[str], started: float
 ) -> dict[str, Any]:
     """`options` are recorded if they are set, besides the usual ones."""
     name = model_name(run.model, run.model_args)
+    uses_chat = any(plan.task.prompt_style(run).chat for plan in plans)
     template = backend.chat_template(run.apply_chat_template or True) if uses_chat else None
     versions = _library_versions()
     return {
@@ -134,49 +136,55 @@ class Usage:
         """`backend` knows the prices."""
         self._backend = backend
         self.reused = self._requests = self._failed = self._uncounted = 0
-        self._tokens = Counter[tuple[int, int]]()
-        self._cached = 0
+        self._tokens_in = self._tokens_out = self._cached = 0
+        self._has_counts = self._has_unknown_cost = False
         self._stated_costs: list[float] = []
-        self._to_price = Counter[tuple[int, ...] | None]()  # of the other replies; None if unknown
+        self._to_price = Counter[tuple[int, ...]]()  # the tokens of the other replies
         self._timings: list[Timing] = []
         self._served_models: set[str] = set()
 
-    def add(self, replies: Sequence[Reply]) -> None:
-        answered = [reply for reply in replies if reply.error is None]
-        sent = sum(reply.error != OUT_OF_BUDGET for reply in replies)
-        self._requests += sent
-        self._failed += sent - len(answered)
-        # An episode is paid for step by step, even if it failed in the end.
-        billed = [r for r in answered if not r.episode]
-        billed += [step for r in replies if r.episode for step in r.episode.steps]
-        self._tokens.update(
-            (r.tokens_in, r.tokens_out or 0) for r in billed if r.tokens_in is not None
-        )
+    def add(self, replies: Iterable[Reply]) -> None:
+        for reply in replies:
+            # An episode is paid for step by step, even if it failed in the end.
+            for step in reply.episode.steps if reply.episode else ():
+                self._bill(step)
+            if reply.error is not None:
+                was_sent = reply.error != OUT_OF_BUDGET
+                self._requests += was_sent
+                self._failed += was_sent
+                continue
+            self._requests += 1
+            if not reply.episode:
+                self._bill(reply)
+            if reply.timing:
+                self._timings.append(reply.timing)
+            if reply.served_model:
+                self._served_models.add(reply.served_model)
+
+    def _bill(self, reply: Reply) -> None:
+        if reply.cost_usd is not None:
+            self._stated_costs.append(reply.cost_usd)
+        if reply.tokens_in is not None:
+            self._has_counts = True
+            self._tokens_in += reply.tokens_in
+            self._tokens_out += reply.tokens_out or 0
+            self._cached += reply.tokens_cached
+            if reply.cost_usd is None:
+                self._to_price[billed_tokens(reply)] += 1
         # A refused request has no usage and no bill. Any other gap would make a total too low.
-        self._uncounted += sum(
-            r.tokens_in is None and r.finish_reason not in ("blocked", "window") for r in billed
-        )
-        self._cached += sum(r.tokens_cached for r in billed)
-        self._stated_costs += [r.cost_usd for r in billed if r.cost_usd is not None]
-        self._to_price.update(
-            None if r.tokens_in is None else billed_tokens(r)
-            for r in billed
-            if r.cost_usd is None
-            and (r.tokens_in is not None or r.finish_reason not in ("blocked", "window"))
-        )
-        self._timings += [reply.timing for reply in answered if reply.timing]
-        self._served_models |= {reply.served_model for reply in answered if reply.served_model}
+        elif reply.finish_reason not in ("blocked", "window"):
+            self._uncounted += 1
+            self._has_unknown_cost |= reply.cost_usd is None
 
     def summary(self) -> dict[str, Any]:
-        tokens, timings = self._tokens.items(), self._timings
-        is_counted = bool(tokens) and not self._uncounted
+        timings, is_counted = self._timings, self._has_counts and not self._uncounted
         return {
             "requests": self._requests,
             "failed_requests": self._failed,
             "requests_without_usage": self._uncounted,
             "retries": sum(timing.attempts - 1 for timing in timings),
-            "tokens_in": sum(n * pair[0] for pair, n in tokens) if is_counted else None,
-            "tokens_out": sum(n * pair[1] for pair, n in tokens) if is_counted else None,
+            "tokens_in": self._tokens_in if is_counted else None,
+            "tokens_out": self._tokens_out if is_counted else None,
             **({"tokens_cached": self._cached} if is_counted and self._cached else {}),
             "cost_usd": self._cost(),
             "latency_ms": _percentiles([timing.latency for timing in timings]),
@@ -186,11 +194,11 @@ class Usage:
         }
 
     def _cost(self) -> float | None:
+        if self._has_unknown_cost:
+            return None
         if not self._to_price:
             return sum(self._stated_costs) if self._stated_costs else None
-        if None in self._to_price or not self._backend:
-            return None
-        priced = total_cost(self._backend, filter(None, self._to_price.elements()))
+        priced = total_cost(self._backend, self._to_price.elements()) if self._backend else None
         return None if priced is None else priced + sum(self._stated_costs)
 
 

@@ -11,10 +11,8 @@ from typing import Any, NamedTuple
 from typing_extensions import Self
 
 from lm_eval.config.run import RunConfig
-from lm_eval.core.backend import LM, Backend, capabilities_of
-from lm_eval.core.budget import OUT_OF_BUDGET, OutOfBudgetError
-from lm_eval.core.channel import Channel, Priority, Wake
-from lm_eval.core.errors import EvalError, UsageError
+from lm_eval.core.backend import LM, Backend, Channel, Priority, Wake, capabilities_of
+from lm_eval.core.errors import OUT_OF_BUDGET, EvalError, OutOfBudgetError, UsageError
 from lm_eval.core.notices import notify
 from lm_eval.core.records import (
     Chat,
@@ -31,15 +29,11 @@ from lm_eval.core.secrets import redact, without_secrets
 from lm_eval.models import MODELS
 from lm_eval.models.generation import split_answer
 from lm_eval.models.loading import create_backend
-from lm_eval.results.summary import Usage, model_name, total_cost
-from lm_eval.runner.estimate import Likely, prompt_tokens
+from lm_eval.results.summary import Usage, model_name
 from lm_eval.runner.journal import fingerprint
-from lm_eval.runner.journalled import JournalledModel, is_concurrent
-from lm_eval.runner.loop import Ask, Responder, Steps, run_documents
-from lm_eval.runner.preflight import Size, TaskPreview, most_tokens, most_tokens_out, priced
+from lm_eval.runner.loop import Ask, JournalledModel, Responder, Steps, is_concurrent, run_documents
 from lm_eval.runner.resume import RunJournal, open_journal
 from lm_eval.runner.same_model import SameModel, UnknownModelError, compare_model
-from lm_eval.runner.spending import check_price, paid_stream
 
 ATTEMPTS = 3
 _RETRY_TEMPERATURE = 0.7
@@ -165,18 +159,11 @@ class ModelClient(Responder):
             self._is_weightless = issubclass(self._class, Backend)
             self._model = create_backend(self._class, self._run) if self._is_weightless else None
         self.holds_weights = not capabilities_of(self._class).is_api
-        if run and run.budget_usd is not None:
-            self.check_price()
         self.usage, self._counted = self.new_usage(), set[int]()
 
     @property
     def is_concurrent(self) -> bool:  # type: ignore[override]
-        return self.takes_turns and is_concurrent(self._model)
-
-    @property
-    def extra_body(self) -> Mapping[str, Any]:
-        given = self.arguments.get("extra_body")
-        return given if isinstance(given, dict) else {}
+        return self.takes_turns and self._is_weightless and is_concurrent(self._loaded())
 
     @staticmethod
     def advice_for(flag: str) -> dict[str, str]:
@@ -190,6 +177,10 @@ class ModelClient(Responder):
         }
 
     def __enter__(self) -> Self:
+        if self._run.fresh and not self._run.dry_run and self.identity():
+            _ = (
+                self._journal
+            )  # it starts over with the run, which may end before it asks this model
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -235,45 +226,16 @@ class ModelClient(Responder):
                 now = datetime.now()
                 self._model.check_requests([self._request(r.attempt(), now) for r in requests])
 
-    def check_price(self) -> None:
-        if self._model:
-            with self._blamed():
-                check_price(self._model, self.name)
-        else:
-            notify("budget_counts_as_free", model=self.name)
-
     def try_out(self, max_tokens: int) -> None:
         """Only a request shows that a server is there, has the model and takes its settings."""
         if not self.holds_weights:
             attempt = Attempt((Message("user", "Say OK."),), max_tokens)
             with self._blamed():
-                [(_, reply)] = paid_stream(self._loaded(), [self._request(attempt, datetime.now())])
+                [(_, reply)] = self._loaded().stream([self._request(attempt, datetime.now())])
                 if reply.error == OUT_OF_BUDGET:
                     raise OutOfBudgetError("The budget doesn't cover even one request.")
                 if reply.error is not None:
                     raise EvalError(f"A trial request failed: {redact(reply.error)}")
-
-    def sizes(
-        self, requests: Iterable[ParsedRequest], reply: Likely, unseen: tuple[int, int] = (0, 0)
-    ) -> Iterator[Size]:
-        """Of every attempt. Each prompt is yet to gain `unseen` tokens: most, and likely."""
-        for request in requests:
-            budget = self.most_tokens_out(request.max_tokens)
-            again = (*request.chat, Message("assistant", ""), Message("user", request.reminder))
-            first, later = (
-                Request(RequestId("", 0), "generate_until", c) for c in (request.chat, again)
-            )
-            likely = prompt_tokens(first) + unseen[1], min(reply.billed, budget)
-            yield Size(most_tokens(first) + unseen[0], budget, *likely)
-            yield Size(most_tokens(later) + unseen[0] + budget, budget, 0, 0)
-            yield Size(most_tokens(later) + unseen[0], budget, 0, 0)
-
-    def most_tokens_out(self, max_tokens: int) -> int:
-        own = self._budget or max_tokens
-        return (self._model and most_tokens_out(self._model, _generation(own, 0.0, ()))) or own
-
-    def preview(self, label: str, task: str, sizes: Iterable[Size], basis: str) -> TaskPreview:
-        return priced(label, task, list(sizes), self._model, basis)
 
     def is_same_model(self, earlier: Iterable[tuple[Attempt, Reply]]) -> bool:
         """Whether this is still the model that gave these replies in another run."""
@@ -295,9 +257,6 @@ class ModelClient(Responder):
         if self._model and not self._is_weightless:
             self._model = None
             gc.collect()
-
-    def cost(self, tokens: Iterable[tuple[int, ...]]) -> float | None:
-        return total_cost(self._model, tokens) if self._model else None
 
     def new_usage(self) -> Usage:
         """An empty sum, with the model's prices. It must not keep a plugin's weights alive."""
@@ -333,7 +292,7 @@ class ModelClient(Responder):
         chat, max_tokens, temperature, stops, draw = attempt
         # Named by its content, so that neither its seed nor its saved reply depends on order.
         name = RequestId(self.role, int(fingerprint(prompt_key(chat))[:12], 16), draw=draw)
-        generation = _generation(self._budget or max_tokens, temperature, stops)
+        generation = generation_for(self._budget or max_tokens, temperature, stops)
         seed = request_seed(self._run.seed.torch or 0, name)
         return Request(name, "generate_until", self._prompt(chat, now), "", generation, seed)
 
@@ -400,6 +359,6 @@ def _backend_class(name: str) -> type[LM]:
 
 
 @cache
-def _generation(max_tokens: int, temperature: float, stops: tuple[str, ...]) -> Generation:
+def generation_for(max_tokens: int, temperature: float, stops: tuple[str, ...]) -> Generation:
     sampling = {"do_sample": temperature > 0, "temperature": temperature}
     return Generation.from_kwargs({"until": list(stops), "max_gen_toks": max_tokens, **sampling})

@@ -1,19 +1,30 @@
 """The hooks by which an optional feature takes part in a run."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
+from typing import NamedTuple
 
 from lm_eval.core.backend import Backend
 from lm_eval.core.records import Message, Prompt, Request, request_seed
 from lm_eval.results.read import SavedRun
 from lm_eval.results.schema import Results
-from lm_eval.runner.journalled import JournalledModel
-from lm_eval.runner.loop import Steps
-from lm_eval.runner.preflight import TaskPreview
+from lm_eval.runner.loop import JournalledModel, Steps
 from lm_eval.task.plan import TaskPlan
 from lm_eval.task.sample import Sample
 from lm_eval.task.scores import TaskScores
 from lm_eval.task.selection import Selection
+
+Batch = Mapping[str, int]  # how many more documents of each task to score
+
+
+class Job(NamedTuple):
+    """A run or a rescoring whose prompts are final."""
+
+    plans: Sequence[TaskPlan]
+    candidate: Backend | None  # None in rescoring
+    key: object  # JSON that is equal for all attempts at one command; None if none can follow
+    is_resumed: bool
 
 
 class Extension:
@@ -32,20 +43,19 @@ class Extension:
         """In place of `plan`, in rescoring. The samples have their variants and their replies."""
         return plans
 
-    def preview(self, plans: Sequence[TaskPlan], candidate: Backend | None) -> list[TaskPreview]:
-        """What it would add to the bill. A dry run ends here. Rescoring has no candidate."""
-        return []
+    def open(self, job: Job) -> None:
+        """Take up what it needs until `close`. No model has been asked yet."""
 
     def start(self, plans: Sequence[TaskPlan], candidate: Backend) -> Backend:
         """The last checks before the candidate is asked. It gives the backend to ask."""
         return candidate
 
-    def batches(self, selection: Selection) -> Iterable[Mapping[str, int]] | None:
-        """How many more documents of each task to score, in place of all at once.
+    def batches(self, selection: Selection, planned: Iterable[Batch]) -> Iterable[Batch]:
+        """Divide or replace the planned batches. At first there is one, with every document.
 
         Each batch is scored whole before the next is asked for, and the run ends with the last.
         """
-        return None
+        return planned
 
     def extra_bytes(self, plan: TaskPlan) -> int:
         """About how much memory it will add to each reply of a task, if that is a lot."""
@@ -77,6 +87,14 @@ class Extension:
 
     def close(self, *, is_saved: bool) -> None:
         """Always called. Until complete results are saved, paid replies must stay journalled."""
+
+
+def closing_all(extensions: Sequence[Extension], *, is_saved: bool = False) -> ExitStack:
+    """A context that closes each of them, last to first, even if one fails."""
+    stack = ExitStack()
+    for extension in extensions:
+        stack.callback(extension.close, is_saved=is_saved)
+    return stack
 
 
 def follow_up(candidate: JournalledModel, sample: Sample, *exchanges: tuple[str, str]) -> Request:

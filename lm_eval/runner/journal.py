@@ -1,9 +1,8 @@
-"""Replies on disk, saved as they arrive, and the folder in which runs claim these journals."""
+"""Replies on disk, saved as they arrive."""
 
 import hashlib
 import json
 import os
-import shutil
 import sqlite3
 import threading
 import time
@@ -12,21 +11,16 @@ import zlib
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import closing, contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from filelock import FileLock, Timeout
-
 from lm_eval.config.run import RunConfig
 from lm_eval.core.errors import EvalError, UsageError
-from lm_eval.core.files import home
 from lm_eval.core.format import count
 from lm_eval.core.notices import notify
 from lm_eval.core.records import (
-    Prompt,
     Reply,
     Request,
     prompt_key,
@@ -39,7 +33,6 @@ _COMMIT_INTERVAL_SECONDS = 0.2
 _MOST_UNSAVED_SECONDS = 1.0
 _FREE_WAIT_SECONDS, _SHARE_OF_WAITING = 3, 0.05
 _BUSY_TIMEOUT_SECONDS = 60
-_PATIENCE_SECONDS = 0.3  # `ls runs` holds each lock for a moment
 _ROWS_PER_STATEMENT = 240  # SQLite before 3.32 takes 999 values
 _KEY_BYTES = 20
 _NO_LOCKS = "win32-none" if os.name == "nt" else "unix-none"
@@ -101,7 +94,7 @@ class Journal:
         self._key = _Keys(identity, run.seed.torch)
         self._notes_key = f"notes:{command.digest}".encode()
         self._pending: deque[tuple[Request, Reply, Sequence[str]]] = deque()
-        self._stale: set[bytes] = set()
+        self._start_key, self.has_started_over = f"start:{command.digest}".encode(), False
         self._opened_at = self._committed_at = time.monotonic()
         self._waited = 0.0
         self._lock = threading.Lock()
@@ -110,6 +103,7 @@ class Journal:
             self.started = self._start(run.fresh)
         if run.fresh:
             self.save(None)
+            _to_start_over.add(self)
 
     def recall(self, requests: Iterable[Request]) -> dict[Request, Saved]:
         if not self.has_replies:
@@ -141,6 +135,8 @@ class Journal:
             self.commit()
 
     def record(self, request: Request, reply: Reply, off: Sequence[str] = ()) -> None:
+        if _to_start_over:
+            _start_all_over()
         self._pending.append((request, reply, off))
         now = time.monotonic()
         # A costly reply is saved at once, unless a slow disk would then hold the run up.
@@ -174,6 +170,8 @@ class Journal:
         return json.loads(rows[-1][1]) if rows else None
 
     def save(self, notes: Any) -> None:
+        if notes is not None:
+            _start_all_over()
         self.commit()
         with self._explained(), self._db:
             self._db.execute("DELETE FROM replies WHERE key = ?", (self._notes_key,))
@@ -188,17 +186,6 @@ class Journal:
 
     def forget(self, requests: Iterable[Request]) -> None:
         self._for_each(map(self._key, requests), "DELETE FROM replies WHERE key = ?")
-
-    def mark_stale(self, requests: Iterable[Request]) -> None:
-        """`forget_stale` will delete the replies that other attempts saved for these."""
-        with self._lock:
-            self._stale.update(map(self._key, requests))
-
-    def forget_stale(self) -> None:
-        if self._stale:
-            statement = f"DELETE FROM replies WHERE key = ? AND attempt IS NOT {self.attempt}"
-            self._for_each(self._stale, statement)
-            self._stale.clear()
 
     def adopt(self, requests: Iterable[Request]) -> None:
         """Count their saved replies as this attempt's, so that one check will do for them all."""
@@ -217,7 +204,19 @@ class Journal:
         with self._explained(), self._db:
             self._db.execute("DELETE FROM unfinished WHERE command = ?", (self._command.digest,))
 
+    def start_over(self) -> None:
+        """From now on, this command is not given the replies that are saved so far.
+
+        A row marks the place. So it holds for requests that nobody can foresee, such as a judge's.
+        """
+        if self.has_replies:
+            with self._explained():
+                _insert(self._db, [(self._start_key, "", None, None)])
+        self.has_started_over = True
+
     def close(self) -> None:
+        with _starting_over:
+            _to_start_over.discard(self)
         self._db.close()
 
     def _start(self, fresh: bool) -> datetime:
@@ -241,9 +240,11 @@ class Journal:
     def _rows(self, keys: Sequence[bytes]) -> Iterator[Any]:
         """Where a key has several, the newest comes last."""
         self._index()
+        start = "SELECT coalesce(max(rowid), 0) FROM replies WHERE key = ?"
         for part in _parts(keys):
-            query = f"SELECT * FROM replies WHERE key IN ({','.join('?' * len(part))})"
-            yield from self._db.execute(f"{query} ORDER BY rowid", part)
+            wanted = f"key IN ({','.join('?' * len(part))}) AND +rowid > ({start})"
+            query = f"SELECT * FROM replies WHERE {wanted} ORDER BY rowid"
+            yield from self._db.execute(query, [*part, self._start_key])
 
     def _index(self) -> None:
         if not self._db.execute("PRAGMA index_list(replies)").fetchall():
@@ -274,70 +275,18 @@ class Journal:
             raise EvalError(f"Can't keep replies in {self.path}: {error}. {remedy}.") from error
 
 
-@dataclass
-class Claim:
-    path: Path
-    is_newest_attempt: bool = False  # set it to delete the command's other abandoned journals
+# The journals that were opened with --fresh, of the candidate and of other models. They start over
+# together when the first reply arrives. A wrong key then costs no saved reply, and a run that ends
+# before it has asked its judge is not resumed with that judge's old ones.
+_to_start_over: set[Journal] = set()
+_starting_over = threading.Lock()
 
 
-class Abandoned(NamedTuple):
-    path: Path
-    changed: float
-    label: str
-    replies: int
-    size: int
-
-
-def journal_folder() -> Path:
-    return home() / "journal"
-
-
-def new_path(stem: str, suffix: str) -> Path:
-    return journal_folder() / f"{stem}-{uuid.uuid4().hex[:8]}{suffix}"
-
-
-@contextmanager
-def claim(stem: str, suffix: str, *, fresh: bool) -> Iterator[Claim]:
-    """A command's newest journal that no live run holds, or else a new one.
-
-    Without a suffix it is a folder, such as that of the journals of a list of models.
-    """
-    with ExitStack() as stack:
-        try:
-            journal_folder().mkdir(parents=True, exist_ok=True)
-            earlier = [] if fresh else sorted(_journals(stem), key=_changed, reverse=True)
-            for path in [*earlier, new_path(stem, suffix)]:
-                with suppress(Timeout):
-                    stack.enter_context(_locked(path, _PATIENCE_SECONDS))
-                    break
-        except OSError as error:
-            raise EvalError(
-                f"Can't keep replies in {journal_folder()}: {error}. Set LM_EVAL_HOME to a folder "
-                "on a local disk."
-            ) from error
-        claimed = Claim(path)
-        try:
-            yield claimed
-        finally:
-            if claimed.is_newest_attempt:
-                for other in _unheld(set(_journals(stem)) - {path}):
-                    delete(other)
-
-
-def abandoned_journals() -> Iterator[Abandoned]:
-    """Oldest first. Each is locked until the next is asked for, so it can be deleted safely."""
-    for path in _unheld(sorted(_journals(""), key=_changed)):
-        changed, size = _changed(path), sum(file.stat().st_size for file in _files(path))
-        parts = [_describe(file) for file in _files(path) if file.suffix == ".sqlite"]
-        label = "a list of models" if path.is_dir() else parts[0][0]
-        yield Abandoned(path, changed, label, sum(replies for _, replies in parts), size)
-
-
-def delete(path: Path) -> None:
-    if path.is_dir():
-        shutil.rmtree(path)
-    for file in _files(path):
-        file.unlink()
+def _start_all_over() -> None:
+    with _starting_over:
+        for journal in _to_start_over:
+            journal.start_over()
+        _to_start_over.clear()
 
 
 class _Keys:
@@ -347,15 +296,16 @@ class _Keys:
         self._model, self._seed = fingerprint(identity), seed
         self._sees_row = bool(identity.get("sees_row"))
         self._settings: dict[object, str] = {None: ""}
-        self._opening: tuple[str, Prompt] | None = None
-        self._opening_hash = hashlib.sha256()
+        # The last kind and prompt, with their hash. One value, since two threads make keys.
+        self._last: tuple[object, Any] = None, None
 
     def __call__(self, request: Request) -> bytes:
         # A question's choices come together, so their long prompt is encoded and hashed once.
-        if (opening := (request.kind, request.prompt)) != self._opening:
+        opening, (last, opening_hash) = (request.kind, request.prompt), self._last
+        if opening != last:
             text = json.dumps([self._model, request.kind, prompt_key(request.prompt)])
-            self._opening_hash = hashlib.sha256(text[:-1].encode())
-            self._opening = opening
+            opening_hash = hashlib.sha256(text[:-1].encode())
+            self._last = opening, opening_hash
         generation = request.generation
         if generation and generation not in self._settings:
             self._settings[generation] = fingerprint(generation.written)
@@ -368,12 +318,12 @@ class _Keys:
             rest += f", {json.dumps([request.tools, request.keeps_prompt])}"
         if self._sees_row:
             rest += f', "{fingerprint(request.doc)}"'
-        digest = self._opening_hash.copy()
+        digest: hashlib._Hash = opening_hash.copy()
         digest.update(f"{rest}]".encode())
         return digest.digest()[:_KEY_BYTES]
 
 
-def _describe(path: Path) -> tuple[str, int]:
+def describe(path: Path) -> tuple[str, int]:
     """The label and the number of replies of a file that the caller has claimed."""
     try:
         with closing(_connect(path, locks=False)) as db:
@@ -452,39 +402,3 @@ def _read(key: bytes, text: bytes, checksum: int | None, attempt: int | None) ->
         return Saved(reply_from_json(stored), attempt, off) if is_whole else None
     except (ValueError, TypeError, AttributeError):
         return None
-
-
-def _journals(stem: str) -> list[Path]:
-    return [path for path in journal_folder().glob(f"{stem}*") if path.suffix in ("", ".sqlite")]
-
-
-def _files(path: Path) -> list[Path]:
-    """With those that SQLite keeps beside it."""
-    if path.is_dir():
-        return list(path.iterdir())
-    return [file for file in path.parent.glob(f"{path.name}*") if file.suffix != ".lock"]
-
-
-def _changed(path: Path) -> float:
-    try:
-        return max((file.stat().st_mtime for file in _files(path)), default=0)
-    except FileNotFoundError:  # a live run has just finished
-        return 0
-
-
-def _unheld(paths: Iterable[Path]) -> Iterator[Path]:
-    for path in paths:
-        with suppress(Timeout), _locked(path, 0):
-            if path.exists():
-                yield path
-
-
-@contextmanager
-def _locked(path: Path, patience: float) -> Iterator[None]:
-    lock = FileLock(path.with_suffix(".lock"), patience)
-    try:
-        with lock:
-            yield
-    finally:
-        if not path.exists():
-            Path(lock.lock_file).unlink(missing_ok=True)

@@ -1,37 +1,168 @@
-"""Before the first request: what a run will ask, and what it may cost."""
+"""Before the first request: checks the tasks, finishes their prompts, and says what is asked."""
 
 import json
 import logging
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, partial
-from itertools import islice
-from typing import Any, NamedTuple
+from functools import partial
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
 
 from lm_eval.config.run import RunConfig
-from lm_eval.core.backend import Backend, capabilities_of, most_cost
-from lm_eval.core.corrections import CORRECTIONS
+from lm_eval.core.backend import LM, Backend, capabilities_of, refuse_unseen_images
+from lm_eval.core.corrections import CORRECTIONS, corrections_of
 from lm_eval.core.errors import UsageError
 from lm_eval.core.format import count, some_of
 from lm_eval.core.notices import Notice, notice, notify
-from lm_eval.core.records import BUDGET_KEYS, Generation, Prompt, Request
+from lm_eval.core.records import Generation, Prompt, Request
 from lm_eval.core.secrets import without_secrets
-from lm_eval.models.dummy import LoggedAnswers
-from lm_eval.results.summary import total_cost
-from lm_eval.runner.estimate import Likely, image_tokens, likely_answer, prompt_tokens
-from lm_eval.task.plan import TaskPlan
-from lm_eval.task.scoring import can_vote, scores_each_repeat
+from lm_eval.distributed import check_model
+from lm_eval.models import MODELS
+from lm_eval.runner.extension import Extension
+from lm_eval.runner.progress import Progress
+from lm_eval.runner.resume import RunJournal
+from lm_eval.task import sample as sample_store
+from lm_eval.task.plan import TaskPlan, plan_tasks, with_prompts, with_requests
+from lm_eval.task.rows import row_reader
+from lm_eval.task.sample import Sample
+from lm_eval.task.scores import warn_of_missing_metrics
+from lm_eval.task.scoring import can_vote, filters_across_documents, scores_each_repeat
+from lm_eval.task.selection import Selection
+from lm_eval.task.truncation import fit_prompts
 
 log = logging.getLogger(__name__)
 
-# Generous room for what a server's chat template adds, its own system prompt included.
-_TOKENS_PER_MESSAGE = 8
-_TOKENS_PER_REQUEST = 64
-_COUNTED_TOGETHER = 10_000
+_CHAT_PROMPTS = "chat_prompts"
+
+Window = list[tuple[TaskPlan, Sample]]
 
 
-def announce(plans: Sequence[TaskPlan], backend: Backend, run: RunConfig) -> None:
+def with_implied_chats(run: RunConfig, model: LM | None) -> RunConfig:
+    """A model that takes only chats gets them without `--apply_chat_template`."""
+    check_model(run, model)
+    model_class = MODELS.get(run.model) if model is None else type(model)
+    if run.apply_chat_template or not capabilities_of(model_class).chat_only:
+        return run
+    is_on = (corrections_of(model) or run.model_corrections).on(_CHAT_PROMPTS)
+    return run.model_copy(update={"apply_chat_template": True}) if is_on else run
+
+
+def plan_run(
+    selection: Selection,
+    run: RunConfig,
+    extensions: Sequence[Extension],
+    model: LM | None = None,
+    plans: list[TaskPlan] | None = None,
+) -> list[TaskPlan]:
+    """Tasks come before the backend, since a plugin's constructor may load its weights."""
+    plans = plans or plan_tasks(selection, run)
+    warn_of_missing_metrics(selection, {plan.task.name: plan.task for plan in plans})
+    with_images = [plan.task.name for plan in plans if plan.samples.has_images]
+    refuse_unseen_images(MODELS.get(run.model) if model is None else model, with_images)
+    for extension in extensions:
+        plans = extension.plan(plans)
+    return plans
+
+
+def finish_prompts(
+    plans: Sequence[TaskPlan], backend: Backend, run: RunConfig, journal: RunJournal
+) -> tuple[list[TaskPlan], Progress]:
+    """Put every prompt in the form that the model takes, and have the backend check it."""
+    finished, progress = (
+        [_in_models_form(plan, backend, run, journal) for plan in plans],
+        Progress(),
+    )
+    for window in windows((plan, plan.samples) for plan in finished):
+        _check_requests(window, backend, progress)
+    _announce(finished, backend, run)
+    return finished, progress
+
+
+def windows(
+    waiting: Iterable[tuple[TaskPlan, Iterable[Sample]]], extensions: Sequence[Extension] = ()
+) -> Iterator[Window]:
+    """As many documents at a time as fit in memory, of any tasks. Most runs have one window."""
+    window, size = Window(), 0
+    for plan, samples in waiting:
+        stays_whole = filters_across_documents(plan.task)
+        extra = sum(extension.extra_bytes(plan) for extension in extensions)
+        for position, sample in enumerate(samples):
+            if size > sample_store.MEMORY_BYTES and not (stays_whole and position):
+                yield window
+                window.clear()  # the caller still has a name for it
+                size = 0
+            window.append((plan, sample))
+            size += sample.size + (extra and extra * len(sample.all_requests))
+    yield window
+
+
+def _in_models_form(
+    plan: TaskPlan, backend: Backend, run: RunConfig, journal: RunJournal
+) -> TaskPlan:
+    render = partial(journal.render, backend)
+    if capabilities_of(backend).is_application:
+        plan = _without_references(plan, run)
+    plan = fit_prompts(plan, backend, render)
+    if not plan.samples.has_chats:
+        return plan
+    samples = (_rendered(sample, render) for sample in plan.samples.take())
+    if not (journal.run.apply_chat_template or plan.task.config.requires_chat):
+        samples = (_as_implied_chat(plan, sample) for sample in samples)
+    return plan.with_samples(samples)
+
+
+def _check_requests(window: Window, backend: Backend, progress: Progress) -> None:
+    single, first_steps = list[Request](), list[Request]()
+    for plan, pairs in groupby(window, itemgetter(0)):
+        requests = (request for _, sample in pairs for request in sample.all_requests)
+        if plan.task.config.has_episodes:
+            first_steps += (replace(request, keeps_prompt=True) for request in requests)
+        else:
+            single += requests
+    backend.check_requests(single + first_steps)
+    progress.expect(single)
+    progress.episodes += len(first_steps)
+
+
+def _without_references(plan: TaskPlan, run: RunConfig) -> TaskPlan:
+    row_of = row_reader(plan.task, [run.judge_labels] if run.judge_labels else [])
+
+    def hidden(sample: Sample) -> Sample:
+        for part in sample.parts():
+            part.requests = with_requests(part.requests, partial(replace, doc=row_of(part.doc)))
+        return sample
+
+    return plan.with_samples(map(hidden, plan.samples.take()))
+
+
+def _rendered(sample: Sample, render: Callable[[Prompt], Prompt]) -> Sample:
+    for part in sample.parts():
+        first = part.requests[0][0]
+        if first.generation and not isinstance(first.prompt, str):
+            part.chat = first.prompt
+    return _with_all_prompts(sample, render)
+
+
+def _with_all_prompts(sample: Sample, change: Callable[[Prompt], Prompt]) -> Sample:
+    for part in sample.parts():
+        part.requests = with_prompts(part.requests, change)
+    return sample
+
+
+def _as_implied_chat(plan: TaskPlan, sample: Sample) -> Sample:
+    """Marks a document whose messages are not those of its plain prompt."""
+    # Text is sent as one user turn, so such a request stays the one that a journal knows.
+    _with_all_prompts(sample, lambda p: p if isinstance(p, str) or len(p) > 1 else p[0].content)
+    adaptation = plan.task.config.adaptation
+    has_turns = not all(isinstance(request.prompt, str) for request in sample.all_requests)
+    if has_turns or (adaptation and adaptation.chat_instruction):
+        sample.caveats += (_CHAT_PROMPTS,)
+    return sample
+
+
+def _announce(plans: Sequence[TaskPlan], backend: Backend, run: RunConfig) -> None:
     """Say what will really be asked. Tasks that have the same thing to say share a line."""
     facts, warnings = defaultdict(list), dict[str, Notice]()
     for plan in plans:
@@ -108,120 +239,6 @@ def _warnings(plan: TaskPlan, used: Mapping[str, Any] | None, run: RunConfig) ->
     for caveat, doc_ids in plan.samples.caveats.items():
         if caveat not in CORRECTIONS:
             yield Notice(caveat, doc_ids=doc_ids)
-
-
-class Size(NamedTuple):
-    """The tokens of one request. One that is unlikely to be needed has no likely ones."""
-
-    most_in: int
-    most_out: int | None  # None if it has no limit that we know
-    likely_in: int
-    likely_out: int
-
-
-class TaskPreview(NamedTuple):
-    task: str  # the row's label
-    part_of: str  # the task's name
-    requests: int
-    tokens_in: int | None
-    max_tokens_out: int | None
-    max_cost: float | None
-    likely_cost: float | None  # None only if the price is unknown
-    basis: str = ""  # of the likely cost
-    why_unbounded: str = ""
-    documents: int = 0  # they are counted in the task's own row
-    tokens_are_counted: bool = False  # otherwise a bound: a token is never shorter than a byte
-    first_prompt: str = ""
-
-    def without_ceiling(self, why: str) -> "TaskPreview":
-        most = 0.0 if self.max_cost == 0 else None
-        return self._replace(tokens_in=None, max_cost=most, why_unbounded=why)
-
-
-def preview(plan: TaskPlan, backend: Backend, run: RunConfig) -> TaskPreview:
-    name, sizes, are_counted = plan.task.name, list[Size](), True
-    reply = likely_answer(plan, run)
-    requests = (request for sample in plan.samples for request in sample.all_requests)
-    while not isinstance(backend, LoggedAnswers) and (
-        batch := list(islice(requests, _COUNTED_TOGETHER))
-    ):
-        own, are_counted_too = sizes_of(batch, backend, reply)
-        sizes += own
-        are_counted &= are_counted_too
-    return priced(name, name, sizes, backend, reply.basis)._replace(
-        documents=len(plan.samples), tokens_are_counted=are_counted, first_prompt=first_prompt(plan)
-    )
-
-
-def priced(
-    label: str, task: str, sizes: Sequence[Size], backend: Backend | None, basis: str = ""
-) -> TaskPreview:
-    """A local model is free, unless it has a price."""
-    most = Counter((size.most_in, size.most_out or 0) for size in sizes)
-    is_bounded = all(size.most_out is not None for size in sizes)
-    price = backend.cost(1, 1) if backend and sizes else 0
-    ceiling = likely = (
-        None if price is None and backend and capabilities_of(backend).is_api else 0.0
-    )
-    if backend and price:
-        likely = total_cost(backend, (size[2:] for size in sizes if any(size[2:])))
-        prices = (n * (most_cost(backend.cost, *pair) or 0) for pair, n in most.items())
-        ceiling = sum(prices) * backend.price_share if is_bounded else None
-        likely = likely and likely * backend.price_share
-    is_application = backend and capabilities_of(backend).is_application
-    why = "an application's calls are its own" if is_application else "max_gen_toks is auto"
-    tokens_in, tokens_out = (sum(pair[side] * n for pair, n in most.items()) for side in (0, 1))
-    figures = len(sizes), tokens_in, tokens_out if is_bounded else None, ceiling, likely
-    return TaskPreview(label, task, *figures, basis, "" if is_bounded else why)
-
-
-def sizes_of(
-    requests: Sequence[Request], backend: Backend, reply: Likely
-) -> tuple[list[Size], bool]:
-    """Also whether the tokens in are exact."""
-    most, are_exact = most_sizes(requests, backend)
-    return [
-        Size(
-            most_in,
-            most_out,
-            most_in if are_exact else min(prompt_tokens(request) + image_tokens(request), most_in),
-            min(reply.billed, most_out or reply.billed),
-        )
-        for request, (most_in, most_out) in zip(requests, most, strict=True)
-    ], are_exact
-
-
-def most_sizes(
-    requests: Sequence[Request], backend: Backend
-) -> tuple[list[tuple[int, int | None]], bool]:
-    """Each one's tokens in and most tokens out, and whether the former are exact."""
-    counted, most_out = backend.count_tokens(requests), cache(partial(most_tokens_out, backend))
-    sizes = [
-        (tokens + sum(map(backend.most_image_tokens, request.images)), most_out(request.generation))
-        for tokens, request in zip(counted or map(most_tokens, requests), requests, strict=True)
-    ]
-    return sizes, counted is not None and not any(request.images for request in requests)
-
-
-def most_tokens(request: Request) -> int:
-    prompt = request.prompt
-    texts = [prompt] if isinstance(prompt, str) else [message.content for message in prompt]
-    size = len("".join([*texts, request.continuation]).encode("utf-8", "surrogatepass"))
-    return size + _TOKENS_PER_MESSAGE * len(texts) + _TOKENS_PER_REQUEST
-
-
-def most_text_tokens(text: str) -> int:
-    """Of one more exchange of a chat."""
-    return len(text.encode("utf-8", "surrogatepass")) + 2 * _TOKENS_PER_MESSAGE
-
-
-def most_tokens_out(backend: Backend, generation: Generation | None) -> int | None:
-    if generation is None:
-        return 1  # scoring by echo makes a server generate one token
-    used = backend.effective_generation(generation)
-    budgets = [used[key] for key in BUDGET_KEYS if used.get(key) is not None]
-    is_lifted = not budgets or "auto" in budgets
-    return None if is_lifted else int(used.get("best_of") or 1) * max(map(int, budgets))
 
 
 def first_prompt(plan: TaskPlan) -> str:

@@ -37,10 +37,8 @@ from lm_eval.results.schema import (
     without_metrics,
 )
 from lm_eval.results.write import Output, to_json
-from lm_eval.runner.extension import Extension
-from lm_eval.runner.preflight import TaskPreview
+from lm_eval.runner.extension import Extension, Job
 from lm_eval.runner.run import Evaluation
-from lm_eval.runner.spending import Waves, open_budget
 from lm_eval.task.documents import Documents, load_splits
 from lm_eval.task.formats import asks_as_letters, choice_form
 from lm_eval.task.index import BUNDLED
@@ -75,31 +73,14 @@ def rescore(
     *,
     reload_data: bool,
 ) -> Results:
-    with Evaluation(run, extensions, output) as evaluation, open_budget(run, saved.path) as budget:
-        plans = _restore(saved, selection, run, extensions, reload_data)
-        if run.budget_usd is not None:
-            rows = [each for extension in extensions for each in extension.preview(plans, None)]
-            evaluation.waves = Waves(plans, rows, saved.path, resumes=True)
-        scores = evaluation.score(plans, selection)
-        results = evaluation.save(scores, selection, _provenance(saved, run, extensions))
-        budget.finished = results["complete"]
-    return results
+    with Evaluation(selection, run, extensions, output) as evaluation:
+        plans = restore_plans(saved, selection, run, extensions, reload_data)
+        evaluation.open(Job(plans, None, saved.path, is_resumed=True))
+        scores = evaluation.score(plans)
+        return evaluation.save(scores, _provenance(saved, run, evaluation.options))
 
 
-def preview_rescoring(
-    saved: SavedRun,
-    selection: Selection,
-    run: RunConfig,
-    extensions: Sequence[Extension],
-    *,
-    reload_data: bool,
-) -> list[TaskPreview]:
-    with Evaluation(run, extensions, Output()):
-        plans = _restore(saved, selection, run, extensions, reload_data)
-        return [each for extension in extensions for each in extension.preview(plans, None)]
-
-
-def _restore(
+def restore_plans(
     saved: SavedRun,
     selection: Selection,
     run: RunConfig,
@@ -130,7 +111,8 @@ def _with_prompts_as_saved(run: RunConfig, saved: SavedRun) -> RunConfig:
     return run.model_copy(update={"metadata": {**run.metadata, **switches}})
 
 
-def _provenance(saved: SavedRun, run: RunConfig, extensions: Sequence[Extension]) -> dict[str, Any]:
+def _provenance(saved: SavedRun, run: RunConfig, names: set[str]) -> dict[str, Any]:
+    """`names` are the options that are recorded anew."""
     earlier = saved.summary
     asked_with = set(corrections_on(earlier)) - _OF_SCORING
     applicable = _OF_SCORING | (set() if "corrections" in earlier else {_FIND_REASONING})
@@ -141,7 +123,6 @@ def _provenance(saved: SavedRun, run: RunConfig, extensions: Sequence[Extension]
         "corrections": [name for name in CORRECTIONS if name in asked_with | applied],
         "rescored": {"from": str(saved.path), "date": time.time(), "lm_eval_version": __version__},
     }
-    names = {option for extension in extensions for option in extension.options}
     kept = {key: value for key, value in earlier.get("config", {}).items() if key not in names}
     own = without_secrets(run.model_dump(mode="json", include=names, exclude_defaults=True))
     # The new run is one of our own, so it must not carry what was left out as a stranger's.

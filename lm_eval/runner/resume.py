@@ -11,24 +11,14 @@ from typing import Any
 
 from lm_eval.config.run import RunConfig
 from lm_eval.core.backend import Backend, capabilities_of
-from lm_eval.core.budget import OutOfBudgetError
 from lm_eval.core.corrections import Corrections, corrections_of
-from lm_eval.core.errors import EvalError
+from lm_eval.core.errors import EvalError, OutOfBudgetError
 from lm_eval.core.format import count, some_of
 from lm_eval.core.notices import notify
 from lm_eval.core.records import Prompt, Reply, Request, Tool
 from lm_eval.results.summary import model_name
-from lm_eval.runner.journal import (
-    Claim,
-    Command,
-    Journal,
-    Saved,
-    claim,
-    delete,
-    fingerprint,
-    journal_folder,
-    new_path,
-)
+from lm_eval.runner.claims import Claim, claim, delete, journal_folder, new_path
+from lm_eval.runner.journal import Command, Journal, Saved, fingerprint
 from lm_eval.runner.same_model import (
     MOST_ASKED_AGAIN,
     ModelChangedError,
@@ -68,6 +58,10 @@ class RunJournal:
     # For each that passed on slight evidence: the steps of its episodes that were met since.
     _later_steps: dict[_Origin, dict[Request, Reply]] = field(default_factory=dict)
 
+    @property
+    def is_resumed(self) -> bool:
+        return not (self.began_empty or self.run.fresh)
+
     def render(self, backend: Backend, prompt: Prompt, tools: Sequence[Tool] = ()) -> Prompt:
         """A chat as the model takes it. Its template shows the date on which the run began."""
         if isinstance(prompt, str):
@@ -77,11 +71,6 @@ class RunJournal:
         if tools:
             return backend.render_with_tools(prompt, tools, template=template, now=self.started)
         return backend.render_chat(prompt, template=template, now=self.started)
-
-    def expect(self, requests: Sequence[Request]) -> None:
-        """With --fresh, their old replies must go even if the run ends before it reaches them."""
-        if self.file and self.run.fresh and not self.began_empty:
-            self.file.mark_stale(requests)
 
     def reusable(self, backend: Backend, requests: Sequence[Request]) -> dict[Request, Reply]:
         """The saved replies, but for those of a server's earlier model, or of other corrections."""
@@ -208,7 +197,7 @@ def open_journal(
                 raise
             finally:
                 is_kept = not attempt.finished and journal.has_replies
-                claimed.is_newest_attempt = attempt.finished or (run.fresh and is_kept)
+                claimed.is_newest_attempt = attempt.finished or journal.has_started_over
                 if attempt.finished:
                     journal.finish()
                 if is_kept and can_resume:

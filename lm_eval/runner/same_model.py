@@ -15,13 +15,11 @@ from collections.abc import Collection, Iterable, Mapping
 from enum import Enum, auto
 
 from lm_eval.core.backend import Backend
-from lm_eval.core.budget import OUT_OF_BUDGET, OutOfBudgetError
-from lm_eval.core.errors import EvalError, UsageError
+from lm_eval.core.errors import OUT_OF_BUDGET, EvalError, OutOfBudgetError, UsageError
 from lm_eval.core.format import count
 from lm_eval.core.records import Reply, Request
 from lm_eval.models.remote.endpoint import is_snapshot
 from lm_eval.runner.journal import is_sampled
-from lm_eval.runner.spending import paid_stream
 
 log = logging.getLogger(__name__)
 
@@ -177,7 +175,7 @@ def _by_evidence(earlier: Mapping[Request, Reply]) -> list[Request]:
 
 
 def _ask(backend: Backend, requests: list[Request]) -> dict[Request, Reply]:
-    answers = list(paid_stream(backend, requests)) if requests else []
+    answers = list(backend.stream(requests)) if requests else []
     if any(reply.error == OUT_OF_BUDGET for _, reply in answers):
         raise OutOfBudgetError("The budget doesn't cover a check that the model is still the same.")
     return {request: reply for request, reply in answers if reply.error is None}

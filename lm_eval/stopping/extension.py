@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from random import Random
 
@@ -118,9 +118,11 @@ class Stopping(Extension):
                 plan.samples.reorder(order)
         return candidate
 
-    def batches(self, selection: Selection) -> Iterator[Mapping[str, int]] | None:
+    def batches(
+        self, selection: Selection, planned: Iterable[Mapping[str, int]]
+    ) -> Iterable[Mapping[str, int]]:
         if not self._tasks:
-            return None
+            return planned
         self._draws = Draws(selection, self._tasks)
         if self._baseline and self._run.tolerance:
             self._checks = self._baseline.checks(
@@ -128,7 +130,7 @@ class Stopping(Extension):
             )
             # Any one check can fail the gate, and each errs that way with a chance of alpha / 2.
             self._alpha = ALPHA * min(1, 2 / len(self._checks))
-        return self._batches() if self._run.stops_early else None
+        return self._batches() if self._run.stops_early else planned
 
     def after_scoring(self, plan: TaskPlan, sample: Sample) -> Steps[None]:
         if own := self._tasks.get(plan.task.name):

@@ -15,7 +15,7 @@ from lm_eval.core.files import home
 from lm_eval.core.records import Message, Reply, Request, RequestId
 from lm_eval.models.dummy import DummyLM
 from lm_eval.runner import journal
-from lm_eval.runner.journal import abandoned_journals, journal_folder
+from lm_eval.runner.claims import abandoned_journals, journal_folder
 from lm_eval.runner.resume import open_run_journal
 from lm_eval.task.selection import Selection
 from tests.support import read_results, run_cli, write_task

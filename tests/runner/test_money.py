@@ -12,10 +12,10 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lm_eval.core.budget import Budget
 from lm_eval.core.errors import IncompleteRunError
 from lm_eval.evaluator import simple_evaluate
 from lm_eval.models import MODELS
+from lm_eval.models.budget import Budget
 from tests.analysis import team
 from tests.episodes.shop import shop_task
 from tests.models.remote.server import Raw, Say, calling, error, serve

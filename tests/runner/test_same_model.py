@@ -9,7 +9,7 @@ import yaml
 from lm_eval import simple_evaluate
 from lm_eval.core.errors import EvalError
 from lm_eval.core.records import Generation, Reply, Request, RequestId, Timing
-from lm_eval.runner.journal import abandoned_journals
+from lm_eval.runner.claims import abandoned_journals
 from lm_eval.runner.same_model import SameModel, compare_model, rival_name
 from tests.models.remote.server import Say, error, serve
 from tests.runner.test_resume import command, right

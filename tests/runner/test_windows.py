@@ -14,7 +14,8 @@ from lm_eval.core.errors import UsageError
 from lm_eval.core.records import Reply
 from lm_eval.evaluator import simple_evaluate
 from lm_eval.models import MODELS
-from lm_eval.runner.journal import abandoned_journals
+from lm_eval.results.write import RunFiles
+from lm_eval.runner.claims import abandoned_journals
 from lm_eval.task.reader import AnswerKey
 from lm_eval.task.sample import Sample, Samples, SampleStore
 from tests.images.drawing import data_uri, draw
@@ -90,6 +91,28 @@ def test_only_a_window_of_documents_is_in_memory(tmp_path, small_memory):
     assert sum(model.batches) == 60
     assert max(model.batches) == 5
     assert max(model.live) - before < 10
+
+
+@pytest.mark.parametrize("is_reversed", [False, True])
+def test_rescoring_holds_only_a_window_of_documents(
+    tmp_path, capsys, small_memory, monkeypatch, is_reversed
+):
+    task, out, again = write_task(tmp_path, ROWS * 2), tmp_path / "out", tmp_path / "again"
+    run_cli(capsys, "run", "--model", "dummy", "--tasks", task, "-o", out)
+    [file] = out.rglob("samples_*")
+    lines = file.read_bytes().splitlines(keepends=True)
+    file.write_bytes(b"".join(lines[::-1] if is_reversed else lines))
+
+    def live():
+        gc.collect()
+        return sum(type(each) is Sample for each in gc.get_objects())
+
+    seen, before, add = [], live(), RunFiles.add
+    monkeypatch.setattr(RunFiles, "add", lambda *given: (seen.append(live()), add(*given)))
+    small_memory()
+    assert run_cli(capsys, "rescore", out, "-o", again).status == 0
+    assert max(seen) - before < 15
+    assert next(again.rglob("samples_*")).read_bytes() == b"".join(lines)
 
 
 def test_a_bad_last_document_is_found_before_anything_is_asked(tmp_path, small_memory):
@@ -204,6 +227,42 @@ def test_an_interrupted_fresh_run_leaves_no_old_reply_in_the_cache(run, monkeypa
     resumed = run("pupil", *cache)
     assert {line["resps"][0][0] for line in resumed.samples} == {"new"}
     assert resumed.results["usage"]["reused_requests"] == 2
+
+
+@pytest.mark.parametrize("stopped", ["pupil", "marker"])
+@pytest.mark.parametrize("is_cached", [True, False])
+def test_an_interrupted_fresh_run_is_not_resumed_with_old_verdicts(
+    run, monkeypatch, tmp_path, stopped, is_cached
+):
+    def attempt(verdict, *options, stop=None):
+        def script(name, text):
+            def reply(prompt):
+                if stop and name == stop[0] and f"what is {stop[1]}?" in prompt:
+                    raise KeyboardInterrupt
+                return text
+
+            bench.seat(name, reply)
+
+        script("pupil", "0")
+        script("marker", f"VERDICT: {verdict}")
+        return run("pupil", "--judge", "marker", *cache, *options)
+
+    bench, cache = Bench(monkeypatch), ("--use_cache", tmp_path / "cache") * is_cached
+    assert attempt("no", stop=("marker", 29)).status == 130
+    assert attempt("yes", "--fresh", stop=(stopped, 1)).status == 130
+    assert attempt("yes").results["results"]["toy"]["judge,none"] == 1
+
+
+def test_a_fresh_run_that_gets_no_reply_leaves_the_cache_as_it_was(run, monkeypatch, tmp_path):
+    def refuse(prompt):
+        raise UsageError("The key is wrong.")
+
+    bench, cache = Bench(monkeypatch), ("--use_cache", tmp_path / "cache")
+    bench.seat("pupil", lambda prompt: "old")
+    run("pupil", *cache)
+    bench.seat("pupil", refuse)
+    assert run("pupil", *cache, "--fresh").status == 2
+    assert run("pupil", *cache).results["usage"]["reused_requests"] == 30
 
 
 def test_a_replaced_models_replies_go_to_one_file(run, monkeypatch, tmp_path):

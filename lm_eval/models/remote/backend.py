@@ -7,8 +7,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any, ClassVar
 
-from lm_eval.core.backend import Capabilities, PendingWork
-from lm_eval.core.channel import Channel, ConcurrentBackend, Wake
+from lm_eval.core.backend import Capabilities, Channel, ConcurrentBackend, PendingWork, Wake
 from lm_eval.core.corrections import Corrections
 from lm_eval.core.errors import UsageError
 from lm_eval.core.format import some_of

@@ -16,12 +16,12 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, NamedTuple
 
-from lm_eval.core.backend import Cost, PendingWork
-from lm_eval.core.budget import OUT_OF_BUDGET, active_budget
-from lm_eval.core.errors import EvalError
+from lm_eval.core.backend import PendingWork
+from lm_eval.core.errors import OUT_OF_BUDGET, EvalError
 from lm_eval.core.format import count
 from lm_eval.core.notices import notify
 from lm_eval.core.records import Reply, Request, Timing, billed_tokens
+from lm_eval.models.budget import Cost, active_budget
 from lm_eval.models.remote import HttpCall, Json, PartialResponse
 from lm_eval.models.remote.batch_apis import (
     BatchApi,

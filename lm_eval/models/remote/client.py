@@ -8,11 +8,10 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from weakref import WeakMethod
 
-from lm_eval.core.backend import Cost
-from lm_eval.core.budget import active_budget
 from lm_eval.core.errors import EvalError
 from lm_eval.core.notices import notify
 from lm_eval.core.records import Timing
+from lm_eval.models.budget import Cost, active_budget
 from lm_eval.models.remote import HttpCall, PartialResponse
 from lm_eval.models.remote.endpoint import ApiOptions, Endpoint
 from lm_eval.models.remote.failures import (

@@ -17,7 +17,7 @@ from operator import itemgetter
 from queue import SimpleQueue
 from typing import Any, NamedTuple, TypeVar
 
-from lm_eval.core.channel import Channel, Priority, Wake
+from lm_eval.core.backend import Channel, Priority, Wake
 from lm_eval.core.errors import EvalError, UsageError
 from lm_eval.core.notices import notify
 from lm_eval.core.records import Reply, Request, RequestId

@@ -5,10 +5,9 @@ import json
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from lm_eval.core.backend import Cost, most_cost
-from lm_eval.core.budget import OUT_OF_BUDGET, Budget
-from lm_eval.core.errors import UsageError
+from lm_eval.core.errors import OUT_OF_BUDGET, UsageError
 from lm_eval.core.records import BUDGET_KEYS, billed_tokens
+from lm_eval.models.budget import Budget, Cost, most_cost
 from lm_eval.models.remote import HttpCall, Json, PartialResponse, are_counts
 from lm_eval.models.remote.failures import CallFailure, FailureKind
 

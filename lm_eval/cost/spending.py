@@ -2,34 +2,63 @@
 
 import json
 import math
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from io import FileIO
-from itertools import accumulate, takewhile
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
 from lm_eval.config.run import RunConfig
-from lm_eval.core.backend import Backend, capabilities_of, most_cost
-from lm_eval.core.budget import OUT_OF_BUDGET, Budget, OutOfBudgetError, active_budget
-from lm_eval.core.errors import EvalError, UsageError
+from lm_eval.core.backend import Backend
+from lm_eval.core.errors import EvalError, OutOfBudgetError, UsageError
 from lm_eval.core.files import home
 from lm_eval.core.format import dollars
 from lm_eval.core.notices import notify
-from lm_eval.core.records import Reply, Request, billed_tokens
-from lm_eval.models.adapter import ListModel
+from lm_eval.cost import TaskPreview, previews
+from lm_eval.models.budget import Budget, active_budget, within_budget
+from lm_eval.runner.extension import Batch, Extension, Job
 from lm_eval.runner.journal import fingerprint
-from lm_eval.runner.preflight import TaskPreview, most_sizes
 from lm_eval.task.plan import TaskPlan
+from lm_eval.task.scoring import filters_across_documents
+from lm_eval.task.selection import Selection
 
-_RESERVED_TOGETHER = 100  # which is the most that a kill can count twice
 # A wave may cost this many times what is expected: before any has been paid for, and after.
 _FIRST_MARGIN, _MARGIN = 64, 2
 _GROWTH = 8  # a wave is trusted to be like the earlier ones up to this many times their size
 _FEWEST_TO_RESUME = 8  # documents, whose saved replies show whether the model is the same
+
+
+class Spending(Extension):
+    """Holds a run to its budget. `others` are the extensions whose requests it also pays for."""
+
+    def __init__(self, run: RunConfig, others: Sequence[Extension]) -> None:
+        self._run, self._others, self._stack = run, others, ExitStack()
+        self._budget = CommandBudget(math.inf, None)
+        self._waves: _Waves | None = None
+
+    def open(self, job: Job) -> None:
+        run, candidate = self._run, job.candidate
+        self._budget = self._stack.enter_context(open_budget(run, job.key))
+        if run.budget_usd is not None:
+            rows = previews(job.plans, candidate, run, self._others)
+            # If only the extensions are paid, their replies were saved whatever the candidate is.
+            resumes = job.is_resumed or not (candidate and candidate.cost(1, 1))
+            self._waves = _Waves(job.plans, rows, [run.use_cache and run.name, job.key], resumes)
+
+    def start(self, plans: Sequence[TaskPlan], candidate: Backend) -> Backend:
+        return within_budget(candidate)
+
+    def batches(self, selection: Selection, planned: Iterable[Batch]) -> Iterable[Batch]:
+        if (waves := self._waves) is None:
+            return planned
+        return (wave for batch in planned for wave in waves.of(batch))
+
+    def close(self, *, is_saved: bool) -> None:
+        self._budget.finished = is_saved
+        self._stack.close()
 
 
 class CommandBudget(Budget):
@@ -111,77 +140,7 @@ def _report(budget: CommandBudget) -> None:
         notify("budget_ran_out")
 
 
-def check_price(backend: Backend, name: str) -> None:
-    """Raise `UsageError` unless a budget can know what its calls cost."""
-    price, capabilities = most_cost(backend.cost, 1, 1), capabilities_of(backend)
-    if capabilities.is_application and price != 0:
-        raise UsageError(
-            "A budget can't know what an application will spend. To limit only the judges and "
-            "the simulated user, give it price_in=0,price_out=0."
-        )
-    if price is None and capabilities.is_api:
-        raise UsageError(
-            f"A budget needs {name}'s price. Add price_in and price_out, in US dollars per million "
-            "tokens, to its arguments; 0 for a server of your own."
-        )
-    if price is None and isinstance(backend, ListModel):  # it may call anything
-        notify("budget_counts_as_free", model=name)
-
-
-def check_bounds(previews: Sequence[TaskPreview]) -> None:
-    if tasks := [p.task for p in previews if p.max_cost is None]:
-        raise UsageError(
-            f"A budget needs a limit on each reply, and {tasks[0]} has max_gen_toks=auto. Give it "
-            "a number with --gen_kwargs max_gen_toks=N."
-        )
-
-
-def needs_metering(backend: Backend | None) -> bool:
-    """Whether it costs money, and leaves the budget to `paid_stream`."""
-    return bool(active_budget() and backend and not backend.keeps_budget() and backend.cost(1, 1))
-
-
-def paid_stream(backend: Backend, requests: Sequence[Request]) -> Iterator[tuple[Request, Reply]]:
-    """`backend.stream`, within the budget."""
-    budget = active_budget()
-    if budget and needs_metering(backend):
-        return _metered(backend, requests, budget)
-    return backend.stream(requests)
-
-
-def _metered(
-    backend: Backend, requests: Sequence[Request], budget: Budget
-) -> Iterator[tuple[Request, Reply]]:
-    pending = []
-    for request, (tokens_in, out) in zip(requests, most_sizes(requests, backend)[0], strict=True):
-        if out is None or (ceiling := most_cost(backend.cost, tokens_in, out)) is None:
-            raise UsageError("A budget needs a price, and a number for max_gen_toks.")
-        pending.append((request, ceiling))
-    while pending:
-        if not budget.reserve(pending[0][1]).result():
-            yield pending.pop(0)[0], Reply(error=OUT_OF_BUDGET)
-            continue
-        others = pending[1:_RESERVED_TOGETHER]
-        held = dict(pending[:1])
-        held.update(takewhile(lambda each: budget.reserve(each[1], wait=False).result(), others))
-        del pending[: len(held)]
-        are_billed = True
-        try:
-            for request, reply in backend.stream(list(held)):
-                ceiling, cost = held.pop(request), reply.cost_usd
-                if cost is None and None not in (reply.tokens_in, reply.tokens_out):
-                    cost = backend.cost(*billed_tokens(reply))
-                budget.settle(ceiling, ceiling if cost is None else cost)
-                yield request, reply
-        except UsageError:  # such as a wrong key
-            are_billed = False
-            raise
-        finally:
-            for ceiling in held.values():
-                budget.settle(ceiling, ceiling * are_billed)
-
-
-class Waves:
+class _Waves:
     """Takes a run's documents a few at a time, so that the money goes to whole documents.
 
     Otherwise every answer would be paid for before the first verdict. Each wave is expected to
@@ -189,17 +148,19 @@ class Waves:
     """
 
     def __init__(
-        self, plans: Sequence[TaskPlan], previews: Sequence[TaskPreview], job: object, resumes: bool
+        self, plans: Sequence[TaskPlan], rows: Sequence[TaskPreview], job: object, resumes: bool
     ) -> None:
         """`resumes` if the replies of earlier attempts were saved."""
         budget = active_budget()
         assert isinstance(budget, CommandBudget)
         self._budget, self._job = budget, fingerprint(job)[:24]
         sizes = {plan.task.name: len(plan.samples) for plan in plans}
+        self._undivided = {p.task.name for p in plans if filters_across_documents(p.task)}
+        self._tasks = list(sizes)
         self._likely = defaultdict[str, float](float)  # of one document, by task
-        for row in previews:
+        for row in rows:
             self._likely[row.part_of] += (row.likely_cost or 0) / sizes[row.part_of]
-        ceiling = sum(math.inf if row.max_cost is None else row.max_cost for row in previews)
+        ceiling = sum(math.inf if row.max_cost is None else row.max_cost for row in rows)
         if budget.is_closed and ceiling:
             raise OutOfBudgetError("It was not started, since the budget ran out.")
         self._all_fit = ceiling <= budget.left
@@ -208,30 +169,34 @@ class Waves:
         self._at_least = max(self._saved, _FEWEST_TO_RESUME) if resumes else 1
         self._position = 0
 
-    def of(self, tasks: Sequence[str], whole: set[str]) -> Iterator[slice]:
-        """`tasks` has each document's task. Those in `whole` can't be scored in parts."""
+    def of(self, batch: Batch) -> Iterator[Batch]:
+        tasks = [task for task in self._tasks for _ in range(batch.get(task, 0))]  # by document
         budget, start = self._budget, 0
         while start < len(tasks):
-            weights = [
-                self._likely[task] if position >= self._saved else 0
-                for position, task in enumerate(tasks[start:], self._position)
-            ]
-            room = self._room()
-            size = sum(1 for _ in takewhile(lambda total: total <= room, accumulate(weights)))  # noqa: B023
-            end = min(start + max(size, self._at_least - self._position, 1), len(tasks))
-            while end < len(tasks) and tasks[end] == tasks[end - 1] in whole:
-                end += 1
-            before = budget.spent
-            yield slice(start, end)
+            (end, expected), before = self._next_wave(tasks, start), budget.spent
+            yield Counter(tasks[start:end])
             self._position += end - start
             budget.is_closed = budget.has_refused
             if not budget.is_closed:
                 if budget.spent > before:
                     self._paid += budget.spent - before
-                    self._expected += sum(weights[: end - start])
+                    self._expected += expected
                 done = max(self._position, self._saved)
                 budget.record(self._job, [done, self._paid, self._expected])
             start = end
+
+    def _next_wave(self, tasks: Sequence[str], start: int) -> tuple[int, float]:
+        """Where it ends, and its likely cost."""
+        room, expected = self._room(), 0.0
+        for position, end in enumerate(range(start, len(tasks)), self._position):
+            task = tasks[end]
+            cost = self._likely[task] if position >= self._saved else 0
+            is_needed = end == start or position < self._at_least
+            continues_task = task == tasks[end - 1] and task in self._undivided
+            if expected + cost > room and not (is_needed or continues_task):
+                return end, expected
+            expected += cost
+        return len(tasks), expected
 
     def _room(self) -> float:
         """For the next wave's likely cost."""
