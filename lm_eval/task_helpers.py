@@ -3,6 +3,8 @@
 from lm_eval.task_helpers import Doc, download
 """
 
+from lm_eval.answers.extraction import as_number, chosen_letter, last_number
+from lm_eval.answers.text_metrics import same_words, word_f1
 from lm_eval.core.corrections import corrects
 from lm_eval.core.errors import UsageError, require
 from lm_eval.core.records import IMAGE_MARKER, Doc, Episode, Prompt, ToolCall
@@ -12,9 +14,7 @@ from lm_eval.episodes.environment import Environment, ToolError, tool
 from lm_eval.episodes.shell import ShellEnvironment
 from lm_eval.sandbox import as_repeats, limit_caveat, pass_at, run_tests
 from lm_eval.sandbox.shell import Sandbox, SandboxError, SandboxSpec
-from lm_eval.scoring.extraction import as_number, chosen_letter, last_number
 from lm_eval.scoring.filters import UNEXTRACTED, EachReplyFilter
-from lm_eval.scoring.reference_metrics import same_words, word_f1
 from lm_eval.task.scorers import CAVEAT_KEY, ERROR_TYPE_KEY, UNEXTRACTED_KEY
 
 __all__ = [

@@ -8,12 +8,12 @@ from string import ascii_uppercase
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from lm_eval.answers import boxed_answer, plain_number, stated_answer
+from lm_eval.answers.extraction import chosen_letter
+from lm_eval.answers.mathematics import boxed_answer, plain_number, stated_answer
 from lm_eval.config.loader import Source
 from lm_eval.core.arguments import parse_pairs
 from lm_eval.core.errors import UsageError
 from lm_eval.models.generation import cut_at_stops
-from lm_eval.scoring.extraction import chosen_letter
 from lm_eval.scoring.filters import (
     UNEXTRACTED,
     MajorityVoteFilter,

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lm_eval.answers.text_metrics import spaced
 from lm_eval.contamination.corpus import EXTRA
 from lm_eval.core.errors import require
-from lm_eval.scoring.reference_metrics import spaced
 
 # In letters and digits. A match this long always holds three whole words of eight bytes.
 SHORTEST = 32

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from lm_eval.answers.text_metrics import essential_words
 from lm_eval.config.run import RunConfig
 from lm_eval.core.backend import LM, capabilities_of
 from lm_eval.core.errors import UsageError
@@ -30,7 +31,6 @@ from lm_eval.data.tools import are_tools, read_tools
 from lm_eval.models.dummy import LOGGED
 from lm_eval.own_data.metrics import are_json, are_prose, metric_list
 from lm_eval.own_data.prompt import prompt_template
-from lm_eval.scoring.reference_metrics import essential_words
 from lm_eval.task.rows import names_a_reference
 
 _CONTINUE_TEXT = ("hf", "hf-auto", "huggingface", "vllm", "sglang", "local-completions")

@@ -8,12 +8,12 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+from lm_eval.answers.checks import CHECKS, json_reference, takes_a_reply
+from lm_eval.answers.stated import ANSWER_MATCH
 from lm_eval.config.loader import function_name, load_function
 from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.records import Doc
-from lm_eval.scoring.checks import CHECKS, json_reference, takes_a_reply
 from lm_eval.scoring.metrics import METRICS, known_metric
-from lm_eval.scoring.stated import ANSWER_MATCH
 
 Entry = dict[str, Any]
 

@@ -27,7 +27,6 @@ from lm_eval.core.records import (
 )
 from lm_eval.core.secrets import without_secrets
 from lm_eval.results.schema import SAMPLES_VERSION, Results, SampleRecord
-from lm_eval.scoring.stated import ANSWER_MATCH
 from lm_eval.task.reader import data_uri_bytes
 from lm_eval.task.sample import DocScore, Sample
 from lm_eval.task.scores import touching_corrections
@@ -246,9 +245,6 @@ def _line_of_part(task: Task, sample: Sample, filter_name: str) -> dict[str, Any
         line["error"] = sample.unscored
     if score.error_type:
         line["error_type"] = score.error_type
-    if ANSWER_MATCH in task.metrics and task.metrics[ANSWER_MATCH].check:
-        said = "\n".join(str(value) for repeats in resps for value in repeats)
-        line["references_in_reply"] = task.scorer.stated.references_in(said)
     line |= sample.records
     if sample.variants:
         line["variants"] = {

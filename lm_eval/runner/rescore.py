@@ -156,8 +156,8 @@ def _saved_plan(
         sample.doc = doc
         set_answer_key(task, sample)
         for part in () if loader else sample.parts():
-            if part.saved and (references := part.saved.get("references_in_reply")):
-                task.scorer.stated.add_saved(references)
+            for grader in task.scorer.graders:
+                grader.restore(part.saved or {})
         _check_answerable(task, sample, lettered=asks_as_letters(config, run))
         if BOTH_ENDS in sample.caveats or _asks_the_same(task, sample):
             continue

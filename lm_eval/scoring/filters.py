@@ -6,15 +6,18 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import getitem
 from string import ascii_uppercase
 from typing import Any
 
+from lm_eval.answers.extraction import as_decimal, last_number, short_answer, stated_letter
+from lm_eval.answers.text_metrics import same_words
 from lm_eval.config.loader import Source
 from lm_eval.config.task import TaskConfig
 from lm_eval.core.errors import UsageError
 from lm_eval.core.imports import Registry
 from lm_eval.core.records import Doc
-from lm_eval.scoring.extraction import as_decimal, last_number
 
 UNEXTRACTED = "[invalid]"
 # For named entities and parts of speech, as the Masakhane benchmarks score them.
@@ -116,6 +119,27 @@ class LastNumberFilter(EachReplyFilter):
             reply = re.sub(rf"(?<=\d){re.escape(mark)}(?=\d{{3}}(?!\d))", "", reply)
         number = last_number(reply)
         return UNEXTRACTED if number is None else as_decimal(number)
+
+
+class ShortAnswerFilter(EachReplyFilter):
+    """The first phrase of a reply, or as many as make up an accepted answer."""
+
+    def __init__(self, answers: str) -> None:
+        """`answers` is the column of accepted answers, or a path such as `answer.aliases`."""
+        self._path = answers.split(".")
+
+    def filter_reply(self, reply: str, doc: Doc) -> str:
+        golds: Any = reduce(getitem, self._path, doc)
+        return short_answer(
+            reply, ".,", lambda text: any(same_words(text, g) for g in golds)
+        ).strip()
+
+
+class StatedLetterFilter(EachReplyFilter):
+    """For a task that asks for a box or for "the answer is", and takes nothing less."""
+
+    def filter_reply(self, reply: str, doc: Doc) -> str:
+        return stated_letter(reply, len(doc["options"])) or UNEXTRACTED
 
 
 class MapFilter(EachReplyFilter):

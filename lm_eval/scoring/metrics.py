@@ -10,11 +10,22 @@ import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from random import Random
 from typing import Any, NamedTuple, TypeVar
 
+from lm_eval.answers import Case, Grader
+from lm_eval.answers.checks import (
+    CALL_MATCH,
+    GRADERS,
+    OwnCheck,
+    build_grader,
+    check_arguments,
+    takes_a_reply,
+)
+from lm_eval.answers.text_metrics import without_punctuation
 from lm_eval.config.loader import FunctionRef, Source, function_name, load_function
 from lm_eval.config.task import MetricConfig, OutputType, TaskConfig
 from lm_eval.core.errors import UsageError, did_you_mean
@@ -22,14 +33,7 @@ from lm_eval.core.imports import Registry
 from lm_eval.core.notices import Notice
 from lm_eval.core.records import Doc
 from lm_eval.scoring.aggregations import AGGREGATIONS, Aggregation, mean
-from lm_eval.scoring.calls import CALL_MATCH, call_match
-from lm_eval.scoring.checks import CHECKS, Check, build_check, own_check, takes_a_reply
 from lm_eval.scoring.filters import compile_pattern
-from lm_eval.scoring.reference_metrics import (
-    REFERENCE_METRICS,
-    ReferenceMetric,
-    without_punctuation,
-)
 
 # Takes a reference and a reply. If it returns a mapping, each key is a metric.
 Comparison = Callable[[Any, Any], Any]
@@ -47,9 +51,9 @@ _job: Callable[[int], Any]
 class Metric:
     aggregation: Aggregation = mean
     higher_is_better: bool | None = None
-    compare: Comparison | None = None  # set where built-in scoring of generated text uses it
-    graded: ReferenceMetric | None = None  # set if `compare` takes all references at once
-    check: Check | None = None  # in place of `compare`, for one that sees the whole document
+    # Where generated text is scored by the `metric_list`, a metric has one of these.
+    compare: Comparison | None = None
+    grader: Grader | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,8 +72,6 @@ def build_metrics(config: TaskConfig, source: Source) -> dict[str, Metric]:
         with source.blame(("metric_list", i)):
             if metric := build_metric(entry, config, folder):
                 metrics[metric_name(entry)] = metric
-                if metric.graded:  # not in build_metric, which also serves checks without data
-                    metric.graded.prepare()
     if not metrics:
         raise source.error("metric_list", f"none of these applies to {config.output_type} tasks.")
     return metrics
@@ -80,23 +82,17 @@ def build_metric(
 ) -> Metric | None:
     """None for a metric that this kind of task can't compute, which upstream skips too."""
     name = metric_name(entry)
-    known = known_metric(name)
-    compare = graded = None
+    known, compare, grader = known_metric(name), None, None
     if name == CALL_MATCH and not config.has_episodes:
         raise UsageError("call_match scores calls, so the task needs doc_to_tools.")
     if config.process_results is None and not entry.is_judged:
-        if config.output_type == "generate_until" and (check := _check(entry, config, folder)):
-            aggregation = entry.aggregation or "mean"
-            combine = AGGREGATIONS.get(aggregation) if isinstance(aggregation, str) else aggregation
-            return Metric(combine, entry.higher_is_better is not False, check=check)
         if config.output_type == "generate_until":
-            function = _generation_function(entry, known)
-            if isinstance(function, ReferenceMetric):
-                graded = function
-                graded.check(entry.model_extra or {})
-            compare = _as_comparison(function, entry.model_extra or {}) if function else None
+            if grader := _grader(entry, config, folder or Path()):
+                known = KnownMetric()  # the user's function may share a name such as f1
+            elif function := _generation_function(entry, known):
+                compare = _as_comparison(function, entry.model_extra or {})
         computed = _COMPUTED_BY_NAME.get(config.output_type, ())
-        if compare is None and name not in computed:
+        if not (compare or grader or name in computed):
             if known is None and isinstance(entry.metric, str) and not entry.hf_evaluate:
                 raise UsageError(f"unknown metric {name!r}.{did_you_mean(name, computed)}")
             data = {"output_type": config.output_type, "metric": name}
@@ -112,23 +108,24 @@ def build_metric(
         AGGREGATIONS.get(aggregation) if isinstance(aggregation, str) else aggregation,
         defaults.higher_is_better if entry.higher_is_better is None else entry.higher_is_better,
         compare,
-        graded,
+        grader,
     )
 
 
-def _check(entry: MetricConfig, config: TaskConfig, folder: Path | None) -> Check | None:
-    named, arguments, folder = entry.metric, entry.model_extra or {}, folder or Path()
+def _grader(entry: MetricConfig, config: TaskConfig, folder: Path) -> Grader | None:
+    """None for a metric in upstream's style."""
+    named, arguments = entry.metric, entry.model_extra or {}
     if isinstance(named, str) and not entry.names_a_function:
-        is_ours = named in CHECKS and METRICS.get(named) is _CHECK and not entry.hf_evaluate
-        return build_check(named, arguments, folder) if is_ours else None
+        is_ours = named in GRADERS and METRICS.get(named) is _GRADED[named]
+        return build_grader(named, arguments, folder) if is_ours and not entry.hf_evaluate else None
     if isinstance(named, FunctionRef):  # not imported, where a file is only being checked
         return None
     function = load_function(named, folder) if isinstance(named, str) else named
     is_own = isinstance(named, str) or takes_a_reply(function)
-    needs_target = not is_own or "reference" in inspect.signature(function).parameters
-    if needs_target and config.needs_no_target:
+    own = OwnCheck(function, arguments) if is_own else None
+    if config.needs_no_target and (own is None or "reference" in own.parameters):
         raise UsageError(f"{metric_name(entry)} compares with a reference, and there is none.")
-    return own_check(function, arguments) if is_own else None
+    return own
 
 
 def known_metric(name: str) -> KnownMetric | None:
@@ -204,15 +201,21 @@ def keep_pair(items: Any) -> Any:
     return items
 
 
+def _mean_grade(
+    name: str, references: Sequence[Any], predictions: Sequence[Any], **arguments: Any
+) -> float:
+    """A grader in upstream's style, for `get_metric`."""
+    grader = build_grader(name, arguments)
+    grades: list[Any] = [grader.score(Case(*p)) for p in zip(predictions, references, strict=True)]
+    return mean(grades)
+
+
 def _as_comparison(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Comparison:
     """Metric functions take `references=` and `predictions=`, or else one pair."""
     signature = inspect.signature(function)
     if not _accepts(signature, references=(), predictions=()) and _accepts(signature, ()):
         return lambda reference, reply: function([reference, reply])
-    for name in arguments:
-        if not _accepts(signature, partial=True, **{name: None}):
-            known = signature.parameters
-            raise UsageError(f"the metric takes no argument {name!r}.{did_you_mean(name, known)}")
+    check_arguments(function, arguments)
     for pattern in arguments.get("regexes_to_ignore") or ():
         compile_pattern(pattern)
     return lambda reference, reply: function(
@@ -220,11 +223,9 @@ def _as_comparison(function: Callable[..., Any], arguments: Mapping[str, Any]) -
     )
 
 
-def _accepts(
-    signature: inspect.Signature, *args: Any, partial: bool = False, **kwargs: Any
-) -> bool:
+def _accepts(signature: inspect.Signature, *args: Any, **kwargs: Any) -> bool:
     try:
-        (signature.bind_partial if partial else signature.bind)(*args, **kwargs)
+        signature.bind(*args, **kwargs)
     except TypeError:
         return False
     return True
@@ -318,7 +319,7 @@ _DEFAULT_METRICS: Mapping[OutputType, Collection[str]] = {
 }
 
 
-_CHECK = KnownMetric()
+_GRADED = {name: KnownMetric(function=partial(_mean_grade, name)) for name in GRADERS}
 # A plugin's entry point may be a bare function.
 METRICS: Registry[KnownMetric | Callable[..., Any]] = Registry(
     "metric",
@@ -331,7 +332,6 @@ METRICS: Registry[KnownMetric | Callable[..., Any]] = Registry(
         "byte_perplexity": KnownMetric("weighted_perplexity", False),
         "bits_per_byte": KnownMetric("bits_per_byte", False),
         "exact_match": KnownMetric("mean", True, exact_match),
-        CALL_MATCH: KnownMetric("mean", True, call_match),
         "f1": KnownMetric("f1", True, keep_pair),
         "mcc": KnownMetric("matthews_corrcoef", True, keep_pair),
         "bleu": KnownMetric("bleu", True, keep_pair),
@@ -341,7 +341,7 @@ METRICS: Registry[KnownMetric | Callable[..., Any]] = Registry(
         "bypass": KnownMetric("bypass", True, lambda items: None),
     },
     # Upstream leaves names such as rougeL free for users' metrics.
-    defaults={**REFERENCE_METRICS, **dict.fromkeys(CHECKS, _CHECK)},
+    defaults=_GRADED,
 )
 
 

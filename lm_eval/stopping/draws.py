@@ -8,10 +8,9 @@ from numbers import Real
 import numpy as np
 
 from lm_eval.analysis.comparison import is_named
+from lm_eval.answers.checks import GRADERS
 from lm_eval.judging.rubrics import JudgedMetric
 from lm_eval.scoring.aggregations import Array, mean
-from lm_eval.scoring.checks import CHECKS
-from lm_eval.scoring.reference_metrics import REFERENCE_METRICS
 from lm_eval.task.plan import TaskPlan
 from lm_eval.task.sample import Sample
 from lm_eval.task.scores import ScoreKey, covers
@@ -84,7 +83,7 @@ class TaskDraws:
             return None
         if "_pass" in metric.removeprefix(base):
             return 0, 1
-        is_share = base in CHECKS or base in REFERENCE_METRICS or _SHARE.search(base)
+        is_share = base in GRADERS or _SHARE.search(base)
         return self._bounds.get(base, (0, 1) if is_share else None)
 
     def bounds(self, key: ScoreKey) -> Bounds | None:

@@ -2,20 +2,19 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
 from string import ascii_uppercase
 from typing import Any
 
+from lm_eval.answers import Case, Grader, texts_of
+from lm_eval.answers.extraction import chosen_letter
+from lm_eval.answers.text_metrics import is_unspaced, spaced
 from lm_eval.core.errors import UsageError
 from lm_eval.core.notices import Notice
 from lm_eval.core.records import Doc, Episode, Reply, Request
 from lm_eval.data.splits import Split, iter_rows
 from lm_eval.data.templates import NOT_APPLICABLE
-from lm_eval.data.tools import read_expected_calls
-from lm_eval.scoring.calls import CALL_MATCH
-from lm_eval.scoring.checks import Case, json_reference
-from lm_eval.scoring.extraction import chosen_letter, numbers_in
 from lm_eval.scoring.filters import (
     UNEXTRACTED,
     EachReplyFilter,
@@ -32,8 +31,6 @@ from lm_eval.scoring.metrics import (
     ScoredChoices,
     build_metrics,
 )
-from lm_eval.scoring.reference_metrics import is_unspaced, spaced
-from lm_eval.scoring.stated import StatedAnswer
 from lm_eval.task.formats import letter_options, letter_order
 from lm_eval.task.reader import TARGET_IS_TEXT, AnswerKey, DocReader
 
@@ -67,9 +64,8 @@ class Scorer:
     """Scores by the task's `process_results`, or else by its `metric_list`."""
 
     per_token = False  # whether its requests need their `continuation_tokens`
-    documents: Split = ()  # all of the task's
 
-    def __init__(self, reader: DocReader) -> None:
+    def __init__(self, reader: DocReader, documents: Split) -> None:
         self.reader, self.config = reader, reader.config
         self.metrics: Mapping[str, Metric] = build_metrics(self.config, reader.source)
         self.pipelines: Sequence[Pipeline] = build_pipelines(self.config, reader.source)
@@ -77,6 +73,10 @@ class Scorer:
         self.parts: dict[str, Metric] = {}
         self._corrections = self.config.corrections
         self._has_alternatives = isinstance(reader.answer_key(reader.first).target, list)
+        self.graders: list[Grader] = [m.grader for m in self.metrics.values() if m.grader]
+        for grader in self.graders:
+            with reader.source.blame("metric_list"):
+                grader.prepare(self._all_references(documents))
 
     def response(self, request: Request, reply: Reply) -> Any:
         """What filters and scorers see of a reply."""
@@ -93,18 +93,11 @@ class Scorer:
             return str(Notice(NOT_APPLICABLE))
         if caveat := self.reader.target_problem(key):
             return str(Notice(caveat))
-        if "numeric_match" in self.metrics and not any(map(numbers_in, _as_texts(key))):
-            return "the reference holds no number for numeric_match"
-        if any(self.metrics.get(name, Metric()).check for name in ("json_match", "json_fields")):
-            try:
-                list(map(json_reference, _as_texts(key)))
-            except ValueError as error:
-                return str(error)
-        if CALL_MATCH in self.metrics and not self.config.process_results:
-            try:
-                read_expected_calls(key.target)
-            except UsageError as error:
-                return str(error)
+        try:
+            for grader in self.graders:
+                grader.check_reference(_reference(key))
+        except ValueError as error:
+            return str(error).removesuffix(".")
         return None
 
     def score(self, doc: Doc, key: AnswerKey, responses: list[Any]) -> Mapping[str, Any]:
@@ -158,50 +151,47 @@ class Scorer:
 
     def _score_text(self, doc: Doc, key: AnswerKey, reply: Any) -> dict[str, Any]:
         values: dict[str, Any] = {}
+        caveats: list[str | None] = []
         reply, calls = (reply.reply, reply.calls) if isinstance(reply, Episode) else (reply, [])
+        if self.graders:
+            case = Case(reply, _reference(key), self.reader.question(doc), doc, calls)
         for name, metric in self.metrics.items():
-            if metric.check:
-                target = _as_texts(key) if key.golds else key.target
-                case = Case(reply, target, self.reader.question(doc), doc, lambda: self.stated)
-                given = metric.check(case)
-                values.update(given if isinstance(given, dict) else {name: given})
-                self.parts.update(dict.fromkeys(given, metric) if isinstance(given, dict) else {})
-            if metric.compare is None:  # a judge scores it later
+            if metric.grader:
+                value, caveat = metric.grader.score(case), metric.grader.caveat(case.reference)
+            elif metric.compare:
+                value, caveat = self._compared(name, metric.compare, key, reply)
+            else:  # an extension scores it later
                 continue
-            if name == CALL_MATCH:
-                values[name] = metric.compare(read_expected_calls(key.target), calls)
-                continue
-            references, compared = self._references(key, reply), reply
-            if name in _COUNT_WORDS and any(is_unspaced(str(each)) for each in references):
-                values = _with_caveat(values, _UNSPACED_WORDS)
-                if self._corrections.on(_UNSPACED_WORDS):
-                    references, compared = _spaced(references), _spaced(reply)
-            if metric.graded:
-                texts = _as_texts(key)
-                values[name] = metric.compare(texts, reply)
-                if caveat := next(filter(None, map(metric.graded.caveat, texts)), None):
-                    values = _with_caveat(values, caveat)
-            elif self._has_alternatives:
-                values[name] = _matches_any(name, metric.compare, references, compared)
-            elif isinstance(value := metric.compare(references[0], compared), dict):
-                values.update(value)
+            if isinstance(value, dict):
                 self.parts.update(dict.fromkeys(value, metric))
-            else:
-                values[name] = value
-            is_match = name == "exact_match" and not metric.graded and values.get(name)
-            if is_match and _matches_only_nothing(metric.compare, references, reply):
-                values = _with_caveat(values, _NO_EMPTY_MATCH)
-                values[name] = 0.0 if self._corrections.on(_NO_EMPTY_MATCH) else values[name]
-        return values
+            values |= value if isinstance(value, dict) else {name: value}
+            caveats.append(caveat)
+        return reduce(_with_caveat, filter(None, caveats), values)
 
-    @cached_property
-    def stated(self) -> StatedAnswer:
-        docs = iter_rows(self.documents, range(len(self.documents)))
-        return StatedAnswer(text for doc in docs for text in _as_texts(self.reader.answer_key(doc)))
+    def _compared(
+        self, name: str, compare: Comparison, key: AnswerKey, reply: Any
+    ) -> tuple[Any, str | None]:
+        """The value of a metric in upstream's style, and the correction that touches it."""
+        references, caveat = self._references(key, reply), None
+        if name in _COUNT_WORDS and any(is_unspaced(str(each)) for each in references):
+            caveat = _UNSPACED_WORDS
+            if self._corrections.on(_UNSPACED_WORDS):
+                references, reply = _spaced(references), _spaced(reply)
+        if self._has_alternatives:
+            value = _matches_any(name, compare, references, reply)
+        else:
+            value = compare(references[0], reply)
+        if name == "exact_match" and _matches_only_nothing(value, compare, references, reply):
+            return 0.0 if self._corrections.on(_NO_EMPTY_MATCH) else value, _NO_EMPTY_MATCH
+        return value, caveat
+
+    def _all_references(self, documents: Split) -> Iterator[str]:
+        for doc in iter_rows(documents, range(len(documents))):
+            yield from texts_of(_reference(self.reader.answer_key(doc)))
 
     def _references(self, key: AnswerKey, reply: Any) -> list[Any]:
         if key.golds:
-            return _as_texts(key)
+            return texts_of(_reference(key))
         if self._has_alternatives:
             return key.target if isinstance(key.target, list) else [key.target]
         # A filter may have made a number of the reply.
@@ -213,8 +203,8 @@ class LetterScorer(Scorer):
 
     _NOT_CHOSEN = (-1e4, False)
 
-    def __init__(self, reader: DocReader) -> None:
-        super().__init__(reader)
+    def __init__(self, reader: DocReader, documents: Split) -> None:
+        super().__init__(reader, documents)
         if self.config.process_results and not set(ACCURACIES) & set(self.metrics):
             name = self.config.task
             raise UsageError(f"{name} has no right answers, so it can't be asked as letters.")
@@ -262,8 +252,8 @@ class SeparateScorer(Scorer):
 
     per_token = True
 
-    def __init__(self, reader: DocReader) -> None:
-        super().__init__(reader)
+    def __init__(self, reader: DocReader, documents: Split) -> None:
+        super().__init__(reader, documents)
         if not self.config.process_results:
             self.metrics = {"acc": Metric(higher_is_better=True)}
 
@@ -302,8 +292,12 @@ def _matches_any(name: str, compare: Comparison, references: list[Any], reply: A
     return float(any(value[name] if isinstance(value, dict) else value for value in values))
 
 
-def _matches_only_nothing(compare: Comparison, references: list[Any], reply: Any) -> bool:
+def _matches_only_nothing(
+    value: Any, compare: Comparison, references: list[Any], reply: Any
+) -> bool:
     """Whether the reply matched only because all of it, and of a reference, is ignored."""
+    if not (value.get("exact_match") if isinstance(value, dict) else value):
+        return False
     if not isinstance(reply, str) or reply.strip() in (str(each).strip() for each in references):
         return False
     return bool(_matches_any("exact_match", compare, [""], reply))
@@ -313,7 +307,6 @@ def _spaced(texts: Any) -> Any:
     return list(map(_spaced, texts)) if isinstance(texts, list) else spaced(str(texts))
 
 
-def _as_texts(key: AnswerKey) -> list[str]:
-    if key.choices and key.golds:
-        return [key.choices[gold] for gold in key.golds]
-    return list(map(str, key.target if isinstance(key.target, list | tuple) else [key.target]))
+def _reference(key: AnswerKey) -> Any:
+    """The texts of the right choices, or else the target."""
+    return [key.choices[gold] for gold in key.golds] if key.choices and key.golds else key.target

@@ -37,6 +37,8 @@ def score_samples(task: Task, samples: Sequence[Sample], *, predict_only: bool =
         for reply in sample.replies.values():
             sample.failure = reply.failure or sample.failure
             sample.caveats += reply.caveats
+        for grader in task.scorer.graders:
+            sample.records |= grader.record(reply.value for reply in sample.replies.values())
         if sample.missing_target and not predict_only:
             sample.caveats += (NEEDS_TARGET,)
             sample.failure = sample.missing_target if needs_target else sample.failure

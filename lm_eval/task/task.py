@@ -42,8 +42,7 @@ class Task:
         ]
         self.reader = DocReader(config, source, first)
         self.format = format_class(self.reader)
-        scorer = self.scorer = scorer_class(self.reader)
-        scorer.documents = self.documents
+        scorer = self.scorer = scorer_class(self.reader, self.documents)
         self.reader.refuse_misspelt_columns()
         # A run reaches the reader and the scorer through these.
         self.answer_key, self.missing_target = self.reader.answer_key, scorer.missing_target

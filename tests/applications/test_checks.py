@@ -3,13 +3,15 @@ import sys
 
 import pytest
 
+from lm_eval.answers import Case
+from lm_eval.answers.checks import build_grader
+from lm_eval.answers.stated import AnswerMatch
 from lm_eval.core.errors import IncompleteRunError, UsageError
-from lm_eval.scoring.checks import Case, build_check
-from lm_eval.scoring.stated import StatedAnswer
 from tests.support import ask, write_task
 
 LABELS = ["billing", "shipping", "tech support", "spam", "not spam", "yes", "no"] * 2
-STATED = StatedAnswer([*LABELS, "Paris", "France", "4", "2", "A", "B"])
+STATED = AnswerMatch()
+STATED.prepare([*LABELS, "Paris", "France", "4", "2", "A", "B"])
 PERSON = {"name": "Ann", "age": 3, "home": {"city": "Oslo", "zip": "0150"}}
 
 
@@ -60,19 +62,19 @@ PERSON = {"name": "Ann", "age": 3, "home": {"city": "Oslo", "zip": "0150"}}
     ],
 )
 def test_a_sentence_counts_if_it_states_the_reference_alone(reference, reply, grade):
-    assert STATED.grade([reference], reply, "What of France, and of 2 + 2?") == grade
+    assert STATED.score(Case(reply, [reference], "What of France, and of 2 + 2?")) == grade
 
 
 def test_a_copy_of_the_question_states_nothing():
     question = "We flew to Paris. Where did we fly?"
-    assert STATED.grade(["Paris"], question, question) == 0
-    assert STATED.grade(["Paris"], "We flew to Paris.", question) == 1
+    assert STATED.score(Case(question, ["Paris"], question)) == 0
+    assert STATED.score(Case("We flew to Paris.", ["Paris"], question)) == 1
 
 
 def test_a_label_that_is_only_quoted_from_the_question_is_not_stated():
     question = "Billing sent me here. Where is my parcel?"
-    assert STATED.grade(["billing"], f"You asked: {question}", question) == 0
-    assert STATED.grade(["shipping"], f"{question}\nShipping", question) == 1
+    assert STATED.score(Case(f"You asked: {question}", ["billing"], question)) == 0
+    assert STATED.score(Case(f"{question}\nShipping", ["shipping"], question)) == 1
 
 
 def changed(**fields):
@@ -109,7 +111,7 @@ def changed(**fields):
     ],
 )
 def test_a_check_grades_a_reply(tmp_path, name, arguments, reference, reply, grade):
-    assert build_check(name, arguments, tmp_path)(Case(reply, reference, "", {}, None)) == grade
+    assert build_grader(name, arguments, tmp_path).score(Case(reply, reference)) == grade
 
 
 @pytest.mark.parametrize(
@@ -125,7 +127,7 @@ def test_a_check_grades_a_reply(tmp_path, name, arguments, reference, reply, gra
 )
 def test_a_bad_check_is_refused(tmp_path, name, arguments, cause):
     with pytest.raises(UsageError, match=cause):
-        build_check(name, arguments, tmp_path)
+        build_grader(name, arguments, tmp_path)
 
 
 def test_a_task_file_has_checks_that_need_no_reference(tmp_path, monkeypatch):

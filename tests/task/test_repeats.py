@@ -62,7 +62,7 @@ def test_a_scorer_that_reads_whole_replies_votes_only_if_it_can_name_answers(
         "def score(doc, results): return {'acc': '{7}' in results[0]}"
     )
     extra = "process_results: !function utils.score\n"
-    extra += "reply_to_answer: !function lm_eval.answers.stated_answer" * reads_answers
+    extra += "reply_to_answer: !function lm_eval.answers.mathematics.stated_answer" * reads_answers
     task = write_task(tmp_path, ONE_ROW, generation_kwargs=SAMPLED, extra=extra)
     script = replies(r"\boxed{5} So\boxed{7} Thus\boxed{7}.")
     scores = ask(task, script, repeats=3)[0]["results"]["toy"]

@@ -113,7 +113,7 @@ def test_a_run_that_cannot_split_sentences_fails_before_the_model_is_asked(tmp_p
     def missing(**_):
         raise UsageError("no punkt_tab")
 
-    monkeypatch.setattr("lm_eval.scoring.reference_metrics.ready_nltk", missing)
+    monkeypatch.setattr("lm_eval.answers.text_metrics.ready_nltk", missing)
     with pytest.raises(UsageError, match="no punkt_tab"):
         ask(write_task(tmp_path, metric_list=[{"metric": "bleu_4"}]), pytest.fail)
 

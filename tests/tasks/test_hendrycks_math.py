@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import sympy
 
-from lm_eval.answers import (
+from lm_eval.answers.mathematics import (
     boxed_answer,
     check_packages,
     clean,

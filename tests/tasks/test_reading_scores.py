@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import lm_eval
+from lm_eval.answers.text_metrics import same_words, word_f1
 from lm_eval.config.loader import import_file
-from lm_eval.scoring.reference_metrics import same_words, word_f1
 
 TASKS = Path(lm_eval.__file__).with_name("tasks")
 drop, squad, coqa = (import_file(TASKS / name / "utils.py") for name in ("drop", "squadv2", "coqa"))

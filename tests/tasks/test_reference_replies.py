@@ -12,7 +12,7 @@ from string import ascii_uppercase
 
 import pytest
 
-from lm_eval.answers import boxed_answer
+from lm_eval.answers.mathematics import boxed_answer
 from lm_eval.config.run import RunConfig
 from lm_eval.core.records import Reply
 from lm_eval.data.downloads import use_mirrored_nltk_data

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from statistics import fmean
 
-from lm_eval.scoring.extraction import as_decimal, stated_letter
+from lm_eval.answers.extraction import as_decimal, stated_letter
 from lm_eval.task_helpers import UNEXTRACTED, Doc, EachReplyFilter, as_number, last_number
 
 # Whether a reply is right, biased and names someone, and whether its context is disambiguated.

@@ -1,6 +1,6 @@
 """What task helpers use of `transformers.data.metrics.squad_metrics`, which 5.27 dropped."""
 
-from lm_eval.scoring.reference_metrics import answer_words, same_words, word_f1
+from lm_eval.answers.text_metrics import answer_words, same_words, word_f1
 
 
 def normalize_answer(text: str) -> str:

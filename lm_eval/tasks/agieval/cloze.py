@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from lm_eval.answers import clean
-from lm_eval.scoring.extraction import braced
+from lm_eval.answers.extraction import braced
+from lm_eval.answers.mathematics import clean
 from lm_eval.task_helpers import Doc, as_number, last_number
 
 _NUMBER = re.compile(r"\$?\d+(?:\.\d+)?(?!\w)")

@@ -30,7 +30,7 @@ generation_kwargs:
   do_sample: false
   temperature: 0.0
 process_results: &score !function exam.score
-reply_to_answer: !function lm_eval.answers.stated_answer
+reply_to_answer: !function lm_eval.answers.mathematics.stated_answer
 metric_list: [{metric: exact_match}]
 corrected: [{by: math_last_answer, value: *score, upstream: !function exam.score_as_text}]
 metadata: {version: 0.0}

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from lm_eval.answers import (
+from lm_eval.answers.mathematics import (
     between_dollars,
     boxed_answer,
     is_right_answer,

@@ -6,7 +6,7 @@ from functools import partial
 
 from word2number.w2n import american_number_system, word_to_num
 
-from lm_eval.scoring.extraction import as_decimal, numbers_in
+from lm_eval.answers.extraction import as_decimal, numbers_in
 from lm_eval.scoring.filters import MultiChoiceRegexFilter
 from lm_eval.task_helpers import UNEXTRACTED, Doc, EachReplyFilter
 

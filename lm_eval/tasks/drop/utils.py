@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from lm_eval.answers import short_answer
-from lm_eval.scoring.reference_metrics import bag_f1, without_punctuation, words_without_articles
+from lm_eval.answers.extraction import short_answer
+from lm_eval.answers.text_metrics import bag_f1, without_punctuation, words_without_articles
 from lm_eval.task_helpers import Doc, EachReplyFilter
 
 _LIST_MARKS = (";", r";|,(?!\d{3}\b)", r"(?:;|,(?!\d{3}\b))(?: and )?| and ")

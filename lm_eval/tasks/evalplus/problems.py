@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from lm_eval.answers import program_in
+from lm_eval.answers.extraction import program_in
 from lm_eval.sandbox import ProgramRun, read_limits, run_python
 from lm_eval.task_helpers import UNEXTRACTED_KEY, Doc, download, limit_caveat, mirrored, pass_at
 

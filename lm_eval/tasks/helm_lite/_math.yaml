@@ -11,7 +11,7 @@ target_is_text: true
 fewshot_delimiter: "\n###\n"
 generation_kwargs: {until: ["###"], max_gen_toks: 400, do_sample: false}
 process_results: !function worked_answers.score_boxes
-reply_to_answer: !function lm_eval.answers.stated_answer
+reply_to_answer: !function lm_eval.answers.mathematics.stated_answer
 metric_list: [{metric: exact_match}]
 for_each:
   - subject: algebra

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from lm_eval.answers import boxed_answer, same_once_cleaned
-from lm_eval.scoring import extraction
+from lm_eval.answers import extraction
+from lm_eval.answers.mathematics import boxed_answer, same_once_cleaned
 from lm_eval.task_helpers import Doc
 
 

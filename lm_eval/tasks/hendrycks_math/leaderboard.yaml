@@ -8,7 +8,7 @@ fewshot_config:
   doc_to_target: solution
 generation_kwargs: {until: ["Problem:"], max_gen_toks: 1024, do_sample: false, temperature: 0.0}
 process_results: &score !function minerva.score_for_leaderboard
-reply_to_answer: !function lm_eval.answers.stated_answer
+reply_to_answer: !function lm_eval.answers.mathematics.stated_answer
 metric_list:
   - {metric: exact_match}
   - {metric: exact_match_original, aggregation: mean, higher_is_better: true}

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from datasets import Dataset
 
-from lm_eval.answers import difference_is_zero, verified
+from lm_eval.answers.mathematics import difference_is_zero, verified
 from lm_eval.task_helpers import Doc
 
 from .problems import with_answers

@@ -7,7 +7,7 @@ fewshot_config:
   samples: !function exemplars.for_minerva
   doc_to_target: solution
 process_results: &score !function minerva.score
-reply_to_answer: !function lm_eval.answers.stated_answer
+reply_to_answer: !function lm_eval.answers.mathematics.stated_answer
 metric_list:
   - {metric: exact_match}
   - {metric: math_verify, aggregation: mean, higher_is_better: true}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from datasets import Dataset
 
-from lm_eval.answers import (
+from lm_eval.answers.mathematics import (
     between_dollars,
     boxed_answer,
     is_right_answer,

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from lm_eval.answers import FENCE, program_in
+from lm_eval.answers.extraction import FENCE, program_in
 from lm_eval.models.generation import cut_at_stops
 from lm_eval.task_helpers import Doc, as_repeats, limit_caveat, pass_at, run_tests
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from difflib import SequenceMatcher
 from functools import partial
 
-from lm_eval.scoring.reference_metrics import answer_words, bag_f1
+from lm_eval.answers.text_metrics import answer_words, bag_f1
 from lm_eval.task_helpers import Doc, require
 
 _PACKAGES = {

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from lm_eval.answers import program_in
+from lm_eval.answers.extraction import program_in
 from lm_eval.task_helpers import Doc, as_repeats, corrects, limit_caveat, pass_at, run_tests
 
 _EXAMPLE_IDS = (2, 3, 4)

@@ -15,7 +15,7 @@ generation_kwargs: {until: ["Question:"], max_gen_toks: 2048, do_sample: false, 
 filter_list:
   - name: custom-extract
     filter:
-      - &letter {function: !function lm_eval.answers.StatedLetter}
+      - &letter {function: !function lm_eval.scoring.filters.StatedLetterFilter}
       - {function: take_first}
 metric_list: [{metric: exact_match, ignore_case: true, ignore_punctuation: true}]
 corrected:

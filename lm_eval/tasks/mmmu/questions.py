@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from string import ascii_uppercase
 from typing import Any
 
-from lm_eval.scoring.extraction import ANSWER_IS, numbers_in, without_long_runs
+from lm_eval.answers.extraction import ANSWER_IS, numbers_in, without_long_runs
 from lm_eval.task_helpers import (
     IMAGE_MARKER,
     UNEXTRACTED_KEY,

@@ -32,7 +32,7 @@ filter_list:
     filter:
       - function: !function stated_answers.LastExpression
       - function: take_first
-preflight: !function lm_eval.answers.check_packages
+preflight: !function lm_eval.answers.mathematics.check_packages
 parallel_scoring: true
 process_results: !function {stated_answers.score_value: {column: "${answer | default('answer')}"}}
 metric_list: [{metric: exact_match}]

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 from string import ascii_uppercase
 
-from lm_eval.answers import last_stated, plain_number, verified
-from lm_eval.scoring.extraction import without_styling
+from lm_eval.answers.extraction import without_styling
+from lm_eval.answers.mathematics import last_stated, plain_number, verified
 from lm_eval.task_helpers import UNEXTRACTED, Doc, EachReplyFilter, chosen_letter
 
 _BOX_IT = r"Please reason step by step, and put your final answer within \boxed{}."

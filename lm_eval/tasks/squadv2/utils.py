@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lm_eval.scoring.reference_metrics import answer_words
+from lm_eval.answers.text_metrics import answer_words
 from lm_eval.task_helpers import Doc, Prompt, same_words, word_f1
 
 _NO_ANSWER = " unanswerable"

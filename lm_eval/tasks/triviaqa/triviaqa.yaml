@@ -10,7 +10,7 @@ generation_kwargs: {until: &stops ["\n"], do_sample: false, temperature: 0.0}
 filter_list:
   - name: remove_whitespace
     filter:
-      - &cut {function: !function lm_eval.answers.ShortAnswer, answers: answer.aliases}
+      - &cut {function: !function lm_eval.scoring.filters.ShortAnswerFilter, answers: answer.aliases}
       - {function: take_first}
 metric_list:
   - metric: exact_match

@@ -4,15 +4,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lm_eval.answers.extraction import numbers_in
+from lm_eval.api.registry import get_metric
 from lm_eval.core.errors import IncompleteRunError, UsageError
-from lm_eval.scoring.extraction import numbers_in
 from lm_eval.scoring.metrics import METRICS, known_metric
-from lm_eval.scoring.reference_metrics import REFERENCE_METRICS
 from tests.support import ask, write_task
 
 
 def grade(name, reference, reply, **arguments):
-    return REFERENCE_METRICS[name]([reference], [reply], **arguments)
+    return get_metric(name)([reference], [reply], **arguments)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 import pytest
 
-from lm_eval.scoring.extraction import chosen_letter
+from lm_eval.answers.extraction import chosen_letter
 
 OPTIONS = ["red", "green", "blue", "a cat"]
 

@@ -1,13 +1,15 @@
-"""Finds the numbers in a text, and the option that a reply chose, however they are written."""
+"""Finds the answer in a reply, however it is written: a number, a letter, a phrase or a program."""
 
 import math
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from decimal import Decimal
 from fractions import Fraction
+from itertools import islice
 from string import ascii_uppercase
-from typing import NamedTuple
+from textwrap import dedent
+from typing import Any, NamedTuple
 
 # Numbers
 
@@ -369,3 +371,29 @@ def _statements(text: str) -> Iterator[_Statement]:
             letter, several = boxed["letter"], bool(_SEVERAL.match(content, boxed.end()))
             if several or _ENDS_A_LABEL.match(content, boxed.end()):
                 yield _Statement(letter.isupper(), position, letter.upper(), several)
+
+
+# Phrases and programs
+
+_MOST_MARKS = 50
+FENCE = "```"
+_LANGUAGE = re.compile(r"\A(?:python3?|py)[ \t]*\r?\n", re.IGNORECASE)
+
+
+def short_answer(reply: str, marks: str, is_right: Callable[[str], Any]) -> str:
+    """Up to the first mark outside a number, unless a right answer such as "St. Paul" goes on."""
+    found = re.finditer(rf"(?!\.\d|(?<=\d),\d)[{re.escape(marks)}]|\Z", reply)
+    answers = [reply[: mark.start()] for mark in islice(found, _MOST_MARKS)]
+    return next(filter(is_right, answers), answers[0])
+
+
+def program_in(reply: str, names: Iterable[str]) -> str:
+    """The text before any fence if it defines one of `names`, else the last block that does."""
+    name = f"(?:{'|'.join(map(re.escape, names))})"
+    defines = re.compile(rf"^(?:(?:def|class|from .* import .*) *\b{name}\b|{name} *=)", re.M)
+    first, *blocks = (_LANGUAGE.sub("", piece) for piece in reply.split(FENCE))
+    for code in (first.lstrip(" "), *map(dedent, reversed(blocks))):
+        if defines.search(code):
+            return code
+    opens_its_own = _LANGUAGE.match(reply.partition(FENCE)[2]) or not first.strip()
+    return blocks[0] if blocks and opens_its_own else first

@@ -1,21 +1,20 @@
 """Metrics that grade a reply from 0 to 1 against each reference, and the words they compare."""
 
-import inspect
 import re
 import string
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any
 
 import regex
 
-from lm_eval.core.errors import UsageError, did_you_mean
+from lm_eval.answers import Case, Grader, texts_of
+from lm_eval.answers.extraction import MINUS, last_number, numbers_in, plain_digits
+from lm_eval.core.errors import UsageError
 from lm_eval.data.downloads import ready_nltk
-from lm_eval.scoring.extraction import MINUS, last_number, numbers_in, plain_digits
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLE = re.compile(r"\b(?:an?|the)\b")
@@ -34,41 +33,14 @@ _UNSPACED = regex.compile(
 _OTHER_SCRIPT = regex.compile(r"((?:[^\P{L}\p{Latin}\p{Common}]\p{M}*)+)")
 
 
-@dataclass(frozen=True, slots=True)
-class ReferenceMetric:
-    grade: Callable[..., float]  # takes a reference, a reply and then the metric's arguments
-    # Says why a grade against this reference means little, if it does.
-    caveat: Callable[[str], str | None] = lambda reference: None
-    prepare: Callable[[], Any] = lambda: None
+class TextMetric(Grader):
+    """Keeps the best grade over a document's references."""
 
-    def __call__(
-        self, references: Sequence[Any], predictions: Sequence[Any], **arguments: Any
-    ) -> float:
-        """The mean grade of pairs. Each reference may be a list of alternatives."""
-        grades = [
-            self._best(reference, reply, arguments)
-            for reference, prediction in zip(references, predictions, strict=True)
-            # A pipeline that doesn't end in take_first leaves a list of replies.
-            for reply in (prediction if isinstance(prediction, list) else [prediction])
-        ]
-        return sum(grades) / len(grades)
+    def __init__(self, compare: Callable[[str, str], float]) -> None:
+        self._compare = compare  # takes a reference and a reply
 
-    def check(self, arguments: Mapping[str, Any]) -> None:
-        """Fail before the model loads, rather than on every reply."""
-        known = list(inspect.signature(self.grade).parameters)[2:]
-        for name, value in arguments.items():
-            if name not in known:
-                hint = did_you_mean(name, known)
-                raise UsageError(f"the metric takes no argument {name!r}.{hint}")
-            if type(value) not in (int, float) or not value >= 0:
-                raise UsageError(f"{name} is a number such as 0.01, not {value!r}.")
-
-    def _best(self, reference: Any, reply: Any, arguments: Mapping[str, Any]) -> float:
-        if reply is None or not str(reply).strip():
-            return 0.0
-        alternatives = reference if isinstance(reference, list | tuple) else [reference]
-        grades = (self.grade(str(each), str(reply), **arguments) for each in alternatives)
-        return float(max(grades, default=0))
+    def grade(self, reply: str, case: Case) -> float:
+        return max((self._compare(each, reply) for each in texts_of(case.reference)), default=0)
 
 
 def without_punctuation(text: str) -> str:
@@ -165,15 +137,26 @@ def _word_set_f1(reference: str, reply: str) -> float:
     return bag_f1(given, wanted) if wanted else 0
 
 
-def _numeric_match(reference: str, reply: str, tolerance: float = 0) -> float:
+class NumericMatch(TextMetric):
+    def __init__(self, tolerance: float = 0) -> None:
+        if type(tolerance) not in (int, float) or not tolerance >= 0:
+            raise UsageError(f"tolerance is a number such as 0.01, not {tolerance!r}.")
+        super().__init__(partial(_same_last_number, tolerance=tolerance))
+
+    def check_reference(self, reference: Any) -> None:
+        if not any(map(numbers_in, texts_of(reference))):
+            raise ValueError("the reference holds no number for numeric_match")
+
+    def caveat(self, reference: Any) -> str | None:
+        has_several = any(len(numbers_in(text)) > 1 for text in texts_of(reference))
+        return "several_numbers_in_reference" if has_several else None
+
+
+def _same_last_number(reference: str, reply: str, tolerance: float) -> float:
     wanted, given = last_number(reference), last_number(reply)
     if wanted is None or given is None:
         return 0
     return wanted == given or (bool(wanted) and abs(given / wanted - 1) <= tolerance * (1 + 1e-12))
-
-
-def _number_caveat(reference: str) -> str | None:
-    return "several_numbers_in_reference" if len(numbers_in(reference)) > 1 else None
 
 
 @cache
@@ -196,27 +179,31 @@ def _rouge(kind: str, reference: str, reply: str) -> float:
     return float(_rouge_scorer(kind).score(reference, reply)[kind].fmeasure)
 
 
-def _nltk() -> Any:
-    return ready_nltk(extra="ifeval")
+class Bleu4(TextMetric):
+    def __init__(self) -> None:
+        super().__init__(_bleu_4)
+
+    def prepare(self, references: Iterable[str]) -> None:
+        ready_nltk(extra="ifeval")
 
 
 def _bleu_4(reference: str, reply: str) -> float:
     """NLTK's sentence BLEU with the weights (0, 0, 0, 1), without its warning at every zero."""
-    split = spaced if is_unspaced(reference) else str
-    wanted, given = (_nltk().word_tokenize(split(text)) for text in (reference, reply))
-    bleu = _nltk().translate.bleu_score
+    nltk, split = ready_nltk(extra="ifeval"), spaced if is_unspaced(reference) else str
+    wanted, given = (nltk.word_tokenize(split(text)) for text in (reference, reply))
+    bleu = nltk.translate.bleu_score
     precision = bleu.modified_precision([wanted], given, 4)
     return float(bleu.brevity_penalty(len(wanted), len(given)) * float(precision))
 
 
-REFERENCE_METRICS: Mapping[str, ReferenceMetric] = {
-    "normalized_match": ReferenceMetric(_normalized_match),
-    "quasi_exact_match": ReferenceMetric(same_words),
-    "prefix_exact_match": ReferenceMetric(_prefix_exact_match),
-    "quasi_prefix_exact_match": ReferenceMetric(_quasi_prefix_exact_match),
-    "numeric_match": ReferenceMetric(_numeric_match, _number_caveat),
-    "token_f1": ReferenceMetric(_token_f1),
-    "word_set_f1": ReferenceMetric(_word_set_f1),
-    "bleu_4": ReferenceMetric(_bleu_4, prepare=_nltk),
-    **{kind: ReferenceMetric(partial(_rouge, kind)) for kind in ("rouge1", "rouge2", "rougeL")},
+TEXT_METRICS: Mapping[str, Callable[..., Grader]] = {
+    "normalized_match": partial(TextMetric, _normalized_match),
+    "quasi_exact_match": partial(TextMetric, same_words),
+    "prefix_exact_match": partial(TextMetric, _prefix_exact_match),
+    "quasi_prefix_exact_match": partial(TextMetric, _quasi_prefix_exact_match),
+    "numeric_match": NumericMatch,
+    "token_f1": partial(TextMetric, _token_f1),
+    "word_set_f1": partial(TextMetric, _word_set_f1),
+    "bleu_4": Bleu4,
+    **{kind: partial(TextMetric, partial(_rouge, kind)) for kind in ("rouge1", "rouge2", "rougeL")},
 }

@@ -3,12 +3,16 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from string import ascii_uppercase
+from typing import Any
 
-from lm_eval.scoring.extraction import chosen_letter, last_number, numbers_in
-from lm_eval.scoring.reference_metrics import essential_words
+from lm_eval.answers import Case, Grader, texts_of
+from lm_eval.answers.extraction import chosen_letter, last_number, numbers_in
+from lm_eval.answers.text_metrics import essential_words
 
 ANSWER_MATCH = "answer_match"
+_RECORD = "references_in_reply"
 
 Words = tuple[str, ...]
 
@@ -31,20 +35,7 @@ _DENIED_AFTER = re.compile(
 _ANYTHING_BUT = re.compile(r"\b(?:any|every)thing\s+but\b", re.I)
 _ASKED_AND_DENIED = re.compile(r"\?\s*(?:no|nope)\s*(?:[.,;!]|$)", re.I)
 # After "no", any other word makes it a part of a phrase, as in "no idea".
-_AFTER_A_NO = {
-    "",
-    "it",
-    "i",
-    "we",
-    "you",
-    "they",
-    "there",
-    "this",
-    "that",
-    "because",
-    "since",
-    "as",
-}
+_AFTER_A_NO = re.compile("|it|i|we|you|they|there|this|that|because|since|as")
 _PAUSE, _PAUSES = "\u241e", re.compile(r"[,.;:!?][*_]*(?=\s)|[\n—]|\s[-–]\s")
 _NUMBER = r"[-−$€£]?\d+(?:[.,/]\d+)*"
 _DENIED_NUMBER = re.compile(rf"(?:\b(?:not|cannot|than)|n['’]t)\s+(?:be\s+)?\**{_NUMBER}", re.I)
@@ -52,31 +43,39 @@ _TWO_NUMBERS = re.compile(rf"(?<![\d.,/])({_NUMBER}),?\s+or\s+({_NUMBER})", re.I
 _LONGEST_RIVAL, _LONGEST_QUOTATION = 6, 30  # in words
 
 
-class StatedAnswer:
+class AnswerMatch(Grader):
     """The rivals of a reference are the references of the task's other documents."""
 
-    def __init__(self, references: Iterable[str]) -> None:
-        self._rows = Counter(map(_words, references))
-        self._sizes = {*range(1, _LONGEST_RIVAL + 1), *map(len, self._rows)} - {0}
+    _references: Iterable[str] = ()
 
-    def references_in(self, reply: str) -> dict[str, int]:
-        """Each with its number of documents. This is all that a grade needs of the other rows."""
-        said, sizes = _words(reply), sorted(self._sizes)
-        parts = (said[start : start + n] for start in range(len(said)) for n in sizes)
-        return {" ".join(part): self._rows[part] for part in parts if part in self._rows}
+    def prepare(self, references: Iterable[str]) -> None:
+        self._references = references
 
-    def add_saved(self, references: Mapping[str, int]) -> None:
-        """Those of `references_in`, since a saved run may lack the rows that they are from."""
-        for text, rows in references.items():
+    @cached_property
+    def _rows(self) -> Counter[Words]:
+        """The number of documents that have each reference."""
+        return Counter(map(_words, self._references))
+
+    @cached_property
+    def _sizes(self) -> list[int]:
+        return sorted({*range(1, _LONGEST_RIVAL + 1), *map(len, self._rows)} - {0})
+
+    def record(self, replies: Iterable[Any]) -> Mapping[str, Any]:
+        said = _words("\n".join(map(str, replies)))
+        parts = (said[start : start + n] for start in range(len(said)) for n in self._sizes)
+        return {_RECORD: {" ".join(part): self._rows[part] for part in parts if part in self._rows}}
+
+    def restore(self, line: Mapping[str, Any]) -> None:
+        for text, rows in (line.get(_RECORD) or {}).items():
             words = tuple(text.split())
             self._rows[words] = max(self._rows[words], rows)
 
-    def grade(self, references: Sequence[str], reply: str, question: str) -> float:
-        own, said = set(map(_words, references)), _words(reply)
+    def grade(self, reply: str, case: Case) -> float:
+        own, said = set(map(_words, texts_of(case.reference))), _words(reply)
         if said in own:
-            return float(bool(said))
-        asked = _words(question)
-        return float(any(self._states(each, own, reply, said, asked) for each in own if each))
+            return bool(said)
+        asked = _words(case.question)
+        return any(self._states(each, own, reply, said, asked) for each in own if each)
 
     def _states(
         self, wanted: Words, own: set[Words], reply: str, said: Words, asked: Words
@@ -128,7 +127,7 @@ class StatedAnswer:
             end = places[start - 1] + 1
             after = " ".join(marked[end : end + _LONGEST_RIVAL]).partition(_PAUSE)[0]
             is_open = found in own and "or" in (before, *said[start : start + 1])
-            is_phrase = found == ("no",) and after.partition(" ")[0] not in _AFTER_A_NO
+            is_phrase = found == ("no",) and not _AFTER_A_NO.fullmatch(after.partition(" ")[0])
             is_denied = _NEGATION.fullmatch(before) or _DENIED_AFTER.match(after)
             if not (is_open or is_phrase or is_denied):
                 yield found
