@@ -1,7 +1,8 @@
-"""A folder that a trainer may still be writing: whether it is whole, and how to load it.
+"""A checkpoint's files: their fingerprint, whether they are whole, and how to load them.
 
-transformers writes the config, the weights, their index and the tokenizer, in that order and in
-place. Its `Trainer` then adds `training_args.bin`, and what only training needs.
+A trainer may still be writing them. transformers writes the config, the weights, their index and
+the tokenizer, in that order and in place. Its `Trainer` then adds `training_args.bin`, and
+what only training needs.
 """
 
 import json
@@ -14,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from lm_eval.core.errors import UsageError
-from lm_eval.core.files import is_by_product
+from lm_eval.core.files import file_stamps, is_by_product
 
 _TRAINING_ONLY = re.compile(
     r"(.*[_-])?(optimizer|scheduler|scaler|rng_state|random_states)([_.-].*)?\.(pt|pth|bin|pkl)"
@@ -68,6 +69,28 @@ def is_old(files: Signature) -> bool:
     """So old that nobody is still writing, even if a file server's clock is somewhat off."""
     changed = max((ctime for *_, ctime in files.values()), default=0)
     return time.time() - changed / 1e9 > _OLD_SECONDS
+
+
+def files_fingerprint(name: str, marker: str, revision: str | None = None) -> dict[str, Any] | None:
+    """Return a value that changes with the files, or None if none can be had, as in a bucket.
+
+    `marker` is a small file that a repository of this kind holds.
+    """
+    path = Path(name)
+    if path.exists():
+        return {"path": str(path.resolve()), "files": file_stamps(path)}
+    cached = hub_file(name, marker, revision)
+    # The hub's cache keeps a file at `snapshots/<commit>/<name>`.
+    return {"name": name, "commit": cached.parent.name} if cached else None
+
+
+def hub_file(name: str, file: str, revision: str | None = None) -> Path | None:
+    from huggingface_hub import errors, hf_hub_download
+
+    try:
+        return Path(hf_hub_download(name, file, revision=revision))
+    except (OSError, ValueError, errors.EntryNotFoundError):
+        return None
 
 
 def reads_transformers(backend: str) -> bool:

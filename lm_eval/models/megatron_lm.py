@@ -28,7 +28,7 @@ from lm_eval.inference.fallback import pad_right
 from lm_eval.inference.jobs import NOT_A_NUMBER, GenerationJob, Score, ScoringJob, Tokens
 from lm_eval.inference.memory import release_memory
 from lm_eval.inference.sampling import NO_TOKEN, pick_tokens, score_rows
-from lm_eval.models.engine import files_fingerprint
+from lm_eval.models.checkpoint_folder import files_fingerprint
 from lm_eval.models.generation import GenerationRules
 from lm_eval.models.hf.generation import SETTING_NAMES, JobBuilder, check_settings
 from lm_eval.models.loading import ModelOptions

@@ -16,17 +16,13 @@ from lm_eval.core.errors import EvalError
 from lm_eval.core.notices import notify
 from lm_eval.core.records import FinishReason, Request
 from lm_eval.inference.jobs import Score, ScoringJob, unpack
-from lm_eval.models.engine import (
+from lm_eval.models.engine import Dialect, EngineBackend, EngineOptions, Location, explained
+from lm_eval.models.serving import (
     Completion,
-    Dialect,
-    EngineBackend,
     EngineCall,
-    EngineOptions,
     EngineUsage,
-    Location,
     Refusal,
     ServingEngine,
-    explained,
     failed,
     whole_sequence,
 )

@@ -19,20 +19,22 @@ from lm_eval.core.errors import EvalError, UsageError
 from lm_eval.core.notices import notify
 from lm_eval.core.records import Chat, FinishReason, Prompt, Request
 from lm_eval.inference.jobs import TOKEN_BYTES, Score, ScoringJob, pack, unpack
+from lm_eval.models.checkpoint_folder import hub_file
 from lm_eval.models.engine import (
     ADAPTER_CONFIG,
-    Completion,
     Dialect,
     EngineBackend,
-    EngineCall,
     EngineOptions,
-    EngineUsage,
     Location,
+    explained,
+)
+from lm_eval.models.serving import (
+    Completion,
+    EngineCall,
+    EngineUsage,
     Refusal,
     ServingEngine,
-    explained,
     failed,
-    hub_file,
     whole_sequence,
 )
 from lm_eval.models.tokenization import ChatRenderer

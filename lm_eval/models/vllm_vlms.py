@@ -6,7 +6,6 @@ from typing import Any, cast
 
 from lm_eval.core.errors import require
 from lm_eval.core.records import IMAGE_MARKER, Generation, Reply, Request
-from lm_eval.models.engine import EngineCall
 from lm_eval.models.generation import GenerationRules
 from lm_eval.models.images import (
     ImageRules,
@@ -15,6 +14,7 @@ from lm_eval.models.images import (
     has_second_bos,
     load_processor,
 )
+from lm_eval.models.serving import EngineCall
 from lm_eval.models.tokenization import FittedPrompt
 from lm_eval.models.vllm_causallms import VLLM
 

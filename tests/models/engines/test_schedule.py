@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lm_eval.inference.jobs import pack
-from lm_eval.models.engine import WORTH_WAITING, PrefixSchedule
+from lm_eval.models.serving import WORTH_WAITING, PrefixSchedule
 
 SHOTS, FIRST, SECOND = ([token] * WORTH_WAITING for token in (1, 2, 3))
 
