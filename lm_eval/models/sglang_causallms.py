@@ -93,7 +93,7 @@ class SGLangLM(EngineBackend):
 
         options, given = self._options, self._options.others
         taken = inspect.signature(server_args.ServerArgs).parameters
-        options.refuse_unknown(given, {*taken, *getattr(server_args, "RENAMED_KWARGS", ())})
+        options.refuse_unknown(given, {*taken, *server_args.RENAMED_KWARGS})
         return ModelConfig(
             options.pretrained,
             trust_remote_code=options.trust_remote_code,

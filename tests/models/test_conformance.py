@@ -141,7 +141,7 @@ def test_choices_after_a_long_context_score_the_same_when_asked_again(subject, r
         assert again.value == pytest.approx(before.value, abs=1e-3)
 
 
-@every([name for name in ENGINES if name != "vllm==0.18.0"])
+@every(ENGINES)
 def test_an_engine_computes_a_shared_context_once(subject, text_of):
     context, lm = text_of(WINDOW - 30, seed=3), subject.build()
     ask(lm, *(scoring(context, choice) for choice in (".,", "?:", ",.", ":?", ".", "?")))

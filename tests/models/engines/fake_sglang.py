@@ -132,7 +132,7 @@ def install(monkeypatch, version="1.0.1"):
             "sglang.srt.configs.model_config": {"ModelConfig": ModelConfig},
             "sglang.srt.hf_transformers": {"get_tokenizer": _get_tokenizer},
             "sglang.srt.sampling.sampling_params": {"SamplingParams": SamplingParams},
-            "sglang.srt.server_args": {"ServerArgs": ServerArgs},
+            "sglang.srt.server_args": {"ServerArgs": ServerArgs, "RENAMED_KWARGS": {}},
         },
     )
     return log

@@ -23,47 +23,30 @@ def name():
     return "vllm"
 
 
-@pytest.mark.parametrize(
-    ("version", "requests", "contexts"),
-    [
-        ("0.19.1", SINGLE, 3),
-        ("0.20.0", SINGLE, 1),
-        ("0.32.0", SHORT, 1),
-        ("0.33.0", LONG, 3),
-        ("0.34.0rc1", LONG, 3),
-        ("0.34.0", LONG, 1),
-        ("0.35.0+cu130", SHORT, 1),
-    ],
-)
-def test_a_context_is_shared_as_far_as_the_version_allows(
-    checkpoint, monkeypatch, version, requests, contexts
-):
-    log = fake_vllm.install(monkeypatch, version)
-    scores = logprobs(VLLM(checkpoint), *requests)
-    assert log.computed // len(CONTEXT) == contexts
-    assert scores == pytest.approx(logprobs(VLLM(checkpoint, fast=False), *requests), abs=1e-4)
+@pytest.mark.parametrize("requests", [SINGLE, SHORT, LONG])
+def test_a_context_is_computed_once_unless_fast_is_off(build, log, requests):
+    scores = logprobs(build(), *requests)
+    assert log.computed // len(CONTEXT) == 1
+    assert scores == pytest.approx(logprobs(build(fast=False), *requests), abs=1e-4)
+    assert log.computed // len(CONTEXT) == 1 + 3
 
 
-def test_a_build_of_unknown_version_takes_no_shortcut(checkpoint, monkeypatch):
-    log = fake_vllm.install(monkeypatch, "dev", behaves_as="0.18")
+@pytest.mark.parametrize("version", ["0.34.0", "0.36.0+cu130", "dev"])
+def test_a_recent_release_or_a_build_from_source_is_taken(checkpoint, monkeypatch, version):
+    fake_vllm.install(monkeypatch, version)
     assert all(score < 0 for score in logprobs(VLLM(checkpoint), *SINGLE))
-    assert log.computed == 3 * (len(CONTEXT) + 1)
 
 
 def test_garbage_from_the_cache_is_never_scored_whatever_the_version_claims(
     checkpoint, monkeypatch
 ):
-    fake_vllm.install(monkeypatch, "0.35.0", behaves_as="0.33")
+    fake_vllm.install(monkeypatch, caps_cache_hits=False)
     with pytest.raises(EvalError, match="can't be trusted"):
         ask(VLLM(checkpoint), scoring(CONTEXT, "i" * 30), scoring(CONTEXT, "i" * 29 + "j"))
 
 
-@pytest.mark.parametrize(
-    "arguments", [{"enable_prefix_caching": False}, {"speculative_config": {"method": "ngram"}}]
-)
-def test_choices_go_whole_where_token_by_token_would_not_work(checkpoint, monkeypatch, arguments):
-    log = fake_vllm.install(monkeypatch, "0.32.0")
-    ask(VLLM(checkpoint, **arguments), *SHORT)
+def test_choices_go_one_by_one_under_speculative_decoding(build, log):
+    ask(build(speculative_config={"method": "ngram"}), *SINGLE)
     assert [call["prompt_logprobs"] for _, call in log.calls] == [1, 1, 1]
 
 
@@ -128,6 +111,14 @@ def test_the_templates_own_default_for_thinking_applies(
     lm, chat = build(pretrained=folder, **given), (Message("user", "a"),)
     rendered = lm.render_chat(chat, template=None, now=datetime(2026, 1, 1))
     assert (rendered, isinstance(rendered, TouchedChat)) == (text, touched)
+
+
+def test_template_arguments_may_be_set_on_the_object(build, checkpoint, tmp_path):
+    folder = shutil.copytree(checkpoint, tmp_path / "effort")
+    build_tokenizer(chat_template="{{ effort }}").save_pretrained(folder)
+    lm = build(pretrained=folder)
+    lm.chat_template_args = {"effort": "low"}
+    assert lm.apply_chat_template([{"role": "user", "content": "a"}]) == "low"
 
 
 def test_an_engine_that_dies_ends_the_run_with_one_message(build, log, monkeypatch):
