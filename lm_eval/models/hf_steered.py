@@ -1,7 +1,6 @@
 """The `steered` backend: `hf`, with vectors added to its activations. See docs/models.md."""
 
 import copy
-import csv
 import hashlib
 import pickle
 from collections.abc import Callable, Mapping
@@ -21,6 +20,7 @@ from torch import Tensor, nn
 
 from lm_eval.core.errors import UsageError, did_you_mean, first_line, require
 from lm_eval.core.notices import notify
+from lm_eval.data.table_files import read_table
 from lm_eval.inference.architectures import without_adapter
 from lm_eval.models.hf.checkpoint import ModelFiles
 from lm_eval.models.huggingface import HFLM
@@ -177,13 +177,12 @@ def _read_tensors(path: Path) -> list[Steering]:
 
 
 def _read_csv(path: Path) -> list[Steering]:
-    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-        rows = list(csv.DictReader(file, restval=""))
+    table = read_table(path, asked_in=["sparse_model"])
     load_sae_lens = cache(_load_sae_lens)
     entries = []
-    for line, cells in enumerate(rows, 2):
-        place = f"{path}, row {line}"
-        row = {key.strip(): cell.strip() for key, cell in cells.items() if key and cell.strip()}
+    for number, cells in table.rows:
+        place = f"{path}, row {number}"
+        row = {key: cell for key, cell in zip(table.header, cells, strict=True) if cell}
         try:
             entries.append(_validated(place, _look_up_feature(row, load_sae_lens)))
         except (IndexError, SafetensorError, ValueError) as error:

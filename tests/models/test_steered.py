@@ -167,6 +167,13 @@ def test_steering_that_does_not_fit_the_output_stops_the_run(base, saved, entry,
         scores_of(SteeredModel(base, saved(**entry)))
 
 
+def test_a_table_is_read_as_a_spreadsheet_saves_it(base, table):
+    path = table("sparsify,add,SAE,layers.0,1,2.5,,")
+    clean = SteeredModel(base, path).identity()
+    path.write_text(f"{path.read_text()}\n,,,,,,,\n".replace(",", ";"), encoding="utf-16")
+    assert SteeredModel(base, path).identity() == clean
+
+
 def test_a_model_that_is_loaded_again_after_a_close_is_steered_once(base, saved):
     lm = SteeredModel(base, saved())
     before = scores_of(lm)
