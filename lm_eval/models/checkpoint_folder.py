@@ -111,7 +111,7 @@ def loading_arguments(folder: Path, backend: str, given: Mapping[str, Any]) -> d
     revision = None if "pretrained" in given else adapter.get("revision")
     return {
         **({"revision": revision} if revision else {}),
-        **({"tokenizer": str(folder)} if tokenizer_files(folder) else {}),
+        **({_tokenizer_argument(backend): str(folder)} if tokenizer_files(folder) else {}),
         **given,
         "pretrained": base,
         "lora_local_path" if backend.startswith(("vllm", "sglang")) else "peft": str(folder),
@@ -138,10 +138,15 @@ def why_unfinished(folder: Path, backend: str, arguments: Mapping[str, Any]) -> 
         return reason
     # A finished folder with no tokenizer is a mistake, which the backend explains.
     is_finished = (folder / "training_args.bin").exists() or is_old(signature(folder))
-    has_tokenizer = arguments.get("tokenizer") or any(map(_VOCABULARY.fullmatch, files))
+    argument = _tokenizer_argument(backend)
+    has_tokenizer = arguments.get(argument) or any(map(_VOCABULARY.fullmatch, files))
     if "config.json" in files and not (has_tokenizer or is_finished):
-        return "it has no tokenizer; if none is to come, add tokenizer to model_args"
+        return f"it has no tokenizer; if none is to come, add {argument} to model_args"
     return None
+
+
+def _tokenizer_argument(backend: str) -> str:
+    return "tokenizer_path" if backend == "sglang" else "tokenizer"
 
 
 def _why_shards_are_unfinished(files: Mapping[str, Path]) -> str | None:

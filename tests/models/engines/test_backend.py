@@ -14,6 +14,7 @@ from lm_eval.core.backend import Instance
 from lm_eval.core.errors import EvalError, UsageError
 from lm_eval.core.records import Generation
 from lm_eval.models import MODELS
+from lm_eval.models.checkpoint_folder import loading_arguments, why_unfinished
 from tests.models.engines import fake_sglang, fake_vllm
 from tests.models.engines.stand_in import POSITIONS, Model, Written, load_model, save_checkpoint
 from tests.models.hf_support import ask, build_tokenizer, generating, logprobs, rolling, scoring
@@ -181,6 +182,18 @@ def test_an_adapter_is_applied_and_is_part_of_the_identity(build, checkpoint, tm
     before = tuned.identity()
     save_adapter(checkpoint, tmp_path, seed=2)
     assert base.identity() != before != build(lora_local_path=adapter).identity()
+
+
+def test_a_sweep_names_a_folders_tokenizer_as_the_engine_takes_it(
+    build, name, checkpoint, tmp_path
+):
+    adapter = Path(save_adapter(checkpoint, tmp_path / "adapter", seed=1))
+    build_tokenizer(chat_template="own").save_pretrained(adapter)
+    arguments = loading_arguments(adapter, name, {})
+    assert build(**arguments).chat_template(True) == "own"
+    bare = shutil.copytree(checkpoint, tmp_path / "bare", ignore=shutil.ignore_patterns("tok*"))
+    assert why_unfinished(bare, name, {})
+    assert why_unfinished(bare, name, arguments) is None
 
 
 def test_identity_follows_what_changes_replies_and_not_the_pace(build, name, checkpoint, tmp_path):
