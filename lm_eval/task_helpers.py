@@ -10,10 +10,10 @@ from lm_eval.core.errors import UsageError, require
 from lm_eval.core.records import IMAGE_MARKER, Doc, Episode, Prompt, ToolCall
 from lm_eval.data.downloads import download, download_wheel, mirrored
 from lm_eval.data.splits import DataLoader, Split
-from lm_eval.episodes.environment import Environment, ToolError, tool
-from lm_eval.episodes.shell import ShellEnvironment
+from lm_eval.episodes.environment import Environment, ShellEnvironment, ToolError, tool
 from lm_eval.sandbox import as_repeats, limit_caveat, pass_at, run_tests
-from lm_eval.sandbox.shell import Sandbox, SandboxError, SandboxSpec
+from lm_eval.sandbox.engine import SandboxError, SandboxSpec
+from lm_eval.sandbox.shell import Sandbox
 from lm_eval.scoring.filters import UNEXTRACTED, EachReplyFilter
 from lm_eval.task.scorers import CAVEAT_KEY, ERROR_TYPE_KEY, UNEXTRACTED_KEY
 

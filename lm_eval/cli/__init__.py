@@ -40,10 +40,10 @@ COMMANDS = {
 }
 # Each has the function `COMMAND_main` of its commands.
 _MODULES = {
-    "run": ("run", "rescore", "upload"),
+    "run": ("run",),
+    "saved_runs": ("rescore", "show", "upload"),
     "ls": ("ls", "clean"),
     "compare": ("compare", "report"),
-    "show": ("show",),
     "arena": ("arena",),
     "contamination": ("contamination",),
     "task_files": ("init", "validate", "fetch", "autobench"),

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lm_eval.cli import Parser, print_table, print_text, save_text
-from lm_eval.cli.run import options_of, read_run_config
+from lm_eval.cli.run import read_run_config
 from lm_eval.config.loader import Settings
 from lm_eval.core.errors import ExitStatus, UsageError
 from lm_eval.core.format import count, figure, percent
@@ -44,20 +44,18 @@ def contamination_main(arguments: Sequence[str]) -> int:
     if not (name or "tasks" in flags):
         raise UsageError("Name the tasks to look for with --tasks, or a saved run with --run.")
     saved = find_run(name) if name else None
-    run = read_run_config(flags, Settings(options_of(saved, flags)) if saved else None)
 
     # Imported only now, so that --help and a mistyped flag are quick.
     from lm_eval import contamination
-    from lm_eval.cli.evaluation import select_saved
     from lm_eval.contamination.corpus import corpus_files
     from lm_eval.results.write import check_output_path, to_json
+    from lm_eval.saved_options import scoring_options, select_saved
 
+    run = read_run_config(flags, Settings(scoring_options(saved, flags)) if saved else None)
     files = corpus_files([path.expanduser() for path in corpus])
     for path in filter(None, (output, clean_samples)):  # now, since the search may take hours
         check_output_path(path.parent)
-    selection = select_saved(
-        run, names_are_trusted=not saved or bool(saved.record or "tasks" in flags)
-    )
+    selection = select_saved(saved, run, flags)
     if saved:
         tasks = contamination.queries_of_run(saved, selection, run)
         list(contamination.clean_scores(saved, {t: contamination.Marks() for t in tasks}, metrics))

@@ -10,12 +10,15 @@ from typing import Any, TypeVar, get_type_hints
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema
 
+from lm_eval.config.task import Limits
 from lm_eval.core.records import Doc, Tool
+from lm_eval.sandbox.shell import Sandbox
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 # One step of a solution: a reply, or calls such as [{"name": "add", "arguments": {"n": 1}}].
 SolutionStep = str | Sequence[Mapping[str, Any]]
 
+SHELL_OUTPUT_CHARS = 10_000
 _IS_TOOL = "_lm_eval_tool"
 
 
@@ -82,6 +85,31 @@ class Environment:
 
     def close(self) -> None:
         """Always called. If a run ends while a tool hangs, it is called on another thread."""
+
+
+class ShellEnvironment(Environment):
+    """Gives the model `bash` in a sandbox. A subclass may add tools, `finish` and `solve`."""
+
+    limits = Limits.model_construct()  # the task's, once the instance is made
+
+    def __init__(self, doc: Doc, sandbox: Sandbox) -> None:
+        super().__init__(doc)
+        self.sandbox = sandbox
+
+    @tool
+    def bash(self, command: str) -> str:
+        """Run a command in a new bash shell, and get its output. Files and background processes
+        last from call to call. The current folder and variables don't."""
+        seconds, most = self.limits.command_seconds, self.limits.output_chars or SHELL_OUTPUT_CHARS
+        result = self.sandbox.run(command, seconds=seconds, output_chars=most)
+        notes = [f"[A process was ended at the limit on {result.limit}.]"] if result.limit else []
+        if result.timed_out:
+            notes.append(f"[The command was ended after {seconds:g} seconds.]")
+        elif result.status or not result.output.strip():  # some APIs refuse an empty result
+            notes.append(f"[Exit status {result.status}]")
+        if notes and result.output:
+            return "\n".join([result.output.removesuffix("\n"), *notes])
+        return "\n".join(notes) or result.output
 
 
 class _WithoutTitles(GenerateJsonSchema):

@@ -2,12 +2,13 @@
 
 import os
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from datetime import datetime
-from typing import cast
+from typing import TypeVar, cast
 from weakref import WeakSet
 
 from lm_eval.config.options import EpisodeOptions
@@ -16,18 +17,13 @@ from lm_eval.core.backend import Backend
 from lm_eval.core.errors import OUT_OF_BUDGET, UsageError
 from lm_eval.core.format import count, some_of
 from lm_eval.core.notices import Notice, notice, notify
-from lm_eval.core.records import Chat, Reply, Request, Tool
+from lm_eval.core.records import Chat, Reply, Request
 from lm_eval.core.secrets import without_secrets
 from lm_eval.cost import PricedExtension, TaskPreview
-from lm_eval.episodes.episode import Conversation
-from lm_eval.episodes.preview import preview_episodes
-from lm_eval.episodes.replay import Replay
-from lm_eval.episodes.setup import Setup, SetupReader, check_episodes
-from lm_eval.episodes.slots import Slots
-from lm_eval.episodes.speakers import (
+from lm_eval.episodes.conversation import (
     USER_BUDGET,
     Agent,
-    ListeningUser,
+    Conversation,
     ModelAgent,
     ScriptedAgent,
     ScriptedUser,
@@ -35,17 +31,21 @@ from lm_eval.episodes.speakers import (
     User,
     UserClient,
 )
-from lm_eval.episodes.tools import EpisodeFailure, ToolRunner
+from lm_eval.episodes.preview import preview_episodes
+from lm_eval.episodes.setup import Setup, SetupReader
+from lm_eval.episodes.tools import EpisodeFailure, Replay, ToolRunner
 from lm_eval.models.budget import active_budget
 from lm_eval.results.read import SavedRun
 from lm_eval.results.remarks import spending_in_words
 from lm_eval.results.schema import EpisodesRecord, JudgeRecord, Results, RunOptions, UsageRecord
-from lm_eval.runner.loop import JournalledModel, Steps, together
+from lm_eval.runner.loop import JournalledModel, Steps, result_of, together
 from lm_eval.runner.resume import RunJournal
 from lm_eval.sandbox.shell import check_engine
 from lm_eval.task.plan import TaskPlan
 from lm_eval.task.sample import Sample
 from lm_eval.task.scores import TaskScores
+
+T = TypeVar("T")
 
 _KEPT = "episodes"
 _SELF_CHECKS = "reference_solution", "do_nothing", "predictions"
@@ -54,17 +54,36 @@ _SECONDS_TO_CLOSE = 2
 _BYTES_PER_STEP = 1000  # of those that a task allows, which most episodes don't use up
 
 
+class _Semaphore:
+    """Bounds the episodes that are live at once. They start in the order in which they asked."""
+
+    def __init__(self, count: int) -> None:
+        self._free, self._waiting = count, deque[Future[None]]()
+
+    def run(self, steps: Steps[T]) -> Steps[T]:
+        if self._free:
+            self._free -= 1
+        else:
+            self._waiting.append(turn := Future[None]())
+            yield from result_of(turn)
+        result = yield from steps  # an error ends the run, so it need not free the slot
+        if self._waiting:
+            self._waiting.popleft().set_result(None)
+        else:
+            self._free += 1
+        return result
+
+
 class Episodes(PricedExtension):
     def __init__(self, run: RunConfig) -> None:
         self.options = set(EpisodeOptions.model_fields)
         self._run, self._stack = run, ExitStack()
         self._is_self_check = any(getattr(run, name) for name in _SELF_CHECKS)
         self._readers: dict[str, SetupReader] = {}  # by task
-        self._first_tools: dict[str, tuple[Tool, ...]] = {}  # by task
         self._user: UserClient | None = None
         self._runners = WeakSet[ToolRunner]()  # its thread keeps each alive
-        self._sandboxes = Slots(run.sandboxes or max(os.cpu_count() or 1, 2))
-        self._environments = Slots(_ENVIRONMENTS_PER_WORKER * (run.workers or 1))
+        self._sandboxes = _Semaphore(run.sandboxes or max(os.cpu_count() or 1, 2))
+        self._environments = _Semaphore(_ENVIRONMENTS_PER_WORKER * (run.workers or 1))
 
     def plan(self, plans: list[TaskPlan]) -> list[TaskPlan]:
         run, own = self._run, [plan for plan in plans if plan.task.config.has_episodes]
@@ -74,9 +93,7 @@ class Episodes(PricedExtension):
             raise UsageError(f"--predictions is for SWE-bench, and not for {some_of(others)}.")
         if self._is_self_check and without:
             raise UsageError(f"There is no environment to check in {some_of(without)}.")
-        for plan in own:
-            self._first_tools[plan.task.name] = check_episodes(plan, run.sandbox)
-            self._readers[plan.task.name] = SetupReader(plan.task, run.sandbox)
+        self._readers = {plan.task.name: SetupReader(plan, run.sandbox) for plan in own}
         if any(plan.task.config.sandbox for plan in own) and not run.dry_run:
             check_engine(run.sandbox)
         simulating = [plan.task.name for plan in own if plan.task.config.simulates_user]
@@ -107,14 +124,11 @@ class Episodes(PricedExtension):
         if candidate is None or self._is_self_check:
             return []
         self._check_tools(plans, candidate)
-        return [
-            row
-            for plan in plans
-            if (read := self._readers.get(name := plan.task.name))
-            for row in preview_episodes(
-                plan, read, self._first_tools[name], candidate, self._user, self._run
-            )
-        ]
+        rows: list[TaskPreview] = []
+        for plan in plans:
+            if read := self._readers.get(plan.task.name):
+                rows += preview_episodes(plan, read, candidate, self._user, self._run)
+        return rows
 
     def start(self, plans: Sequence[TaskPlan], candidate: Backend) -> Backend:
         self._check_tools(plans, candidate)
@@ -128,7 +142,7 @@ class Episodes(PricedExtension):
 
     def ask(self, plan: TaskPlan, sample: Sample, candidate: JournalledModel) -> Steps[None] | None:
         read = self._readers.get(plan.task.name)
-        return self._hold_all(read, sample, candidate) if read else None
+        return self._episodes(read, sample, candidate) if read else None
 
     def after_scoring(self, plan: TaskPlan, sample: Sample) -> Steps[None]:
         if plan.task.config.has_episodes:
@@ -147,7 +161,7 @@ class Episodes(PricedExtension):
 
     def summary(self, results: Results) -> Results:
         own = Results()
-        if any(reader.has_sandbox for reader in self._readers.values()):  # even the default
+        if any(reader.config.sandbox for reader in self._readers.values()):  # even the default
             own["config"] = cast(RunOptions, {**results["config"], "sandbox": self._run.sandbox})
         if (user := self._user) is None:
             return own
@@ -173,28 +187,29 @@ class Episodes(PricedExtension):
     def _check_tools(self, plans: Sequence[TaskPlan], candidate: Backend) -> None:
         journal = RunJournal(None, datetime.now(), self._run)
         for plan in plans:
-            if (tools := self._first_tools.get(plan.task.name)) and plan.samples.first.chat:
-                journal.render(candidate, plan.samples.first.chat, tools)
+            read, chat = self._readers.get(plan.task.name), plan.samples.first.chat
+            if read and read.first_tools and chat:
+                journal.render(candidate, chat, read.first_tools)
 
-    def _hold_all(
+    def _episodes(
         self, read: SetupReader, sample: Sample, candidate: JournalledModel
     ) -> Steps[None]:
         """An episode for each repeat of the sample and of its variants."""
         parts = sample.parts()
         episodes = (
-            self._in_its_turn(read(part.doc), part.chat or (), request, candidate)
+            self._queued_episode(read(part.doc), part.chat or (), request, candidate)
             for part in parts
             for request in part.own_requests
         )
-        held = iter((yield from together(episodes)))
+        ended = iter((yield from together(episodes)))
         for part in parts:
-            part.replies = dict(next(held) for _ in part.own_requests)
+            part.replies = dict(next(ended) for _ in part.own_requests)
             part.requests = (tuple(part.replies),)
 
-    def _in_its_turn(
+    def _queued_episode(
         self, setup: Setup, chat: Chat, first: Request, candidate: JournalledModel
     ) -> Steps[tuple[Request, Reply]]:
-        steps = self._hold(setup, chat, first, candidate)
+        steps = self._episode(setup, chat, first, candidate)
         if setup.sandbox:
             steps = self._sandboxes.run(steps)
         elif setup.config.has_environment:
@@ -204,7 +219,7 @@ class Episodes(PricedExtension):
             candidate.progress.end_episode(len(reply.episode.steps) if reply.episode else 0)
         return request, reply
 
-    def _hold(
+    def _episode(
         self, setup: Setup, chat: Chat, first: Request, candidate: JournalledModel
     ) -> Steps[tuple[Request, Reply]]:
         """Gives the first request with its tools, which is the one for the samples file."""
@@ -223,7 +238,7 @@ class Episodes(PricedExtension):
             if runner and self._is_self_check:
                 solves = not self._run.do_nothing
                 agent = ScriptedAgent((yield from runner.solution()) if solves else ())
-            reply = yield from conversation.hold(agent, self._user_of(setup, agent, first))
+            reply = yield from conversation.run(agent, self._user_of(setup, agent, first))
             if runner:
                 reply = replace(reply, caveats=(*reply.caveats, *runner.caveats))
                 yield from runner.close()
@@ -242,7 +257,7 @@ class Episodes(PricedExtension):
         if setup.user_prompt is None or setup.config.user is None:
             return ScriptedUser(setup.turns)
         if isinstance(agent, ScriptedAgent):
-            return ListeningUser(agent)
+            return ScriptedUser(agent.user_turns())
         assert self._user is not None
         return SimulatedUser(self._user, setup.user_prompt, setup.config.user.stop, first.id.draw)
 

@@ -8,7 +8,6 @@ from statistics import fmean
 
 from lm_eval.config.run import RunConfig
 from lm_eval.core.backend import Backend
-from lm_eval.core.records import Tool
 from lm_eval.cost import Size, TaskPreview, priced, sizes_of
 from lm_eval.cost.estimate import (
     PARAGRAPH,
@@ -19,8 +18,8 @@ from lm_eval.cost.estimate import (
     likely_turn,
     text_tokens,
 )
+from lm_eval.episodes.conversation import USER_BUDGET, UserClient
 from lm_eval.episodes.setup import Setup, SetupReader
-from lm_eval.episodes.speakers import USER_BUDGET, UserClient
 from lm_eval.models.budget import most_text_tokens
 from lm_eval.task.plan import TaskPlan
 
@@ -37,12 +36,10 @@ _UNBOUNDED = "nothing limits what an episode's tools return (--budget_usd limits
 def preview_episodes(
     plan: TaskPlan,
     read: SetupReader,
-    first_tools: tuple[Tool, ...],
     candidate: Backend,
     user: UserClient | None,
     run: RunConfig,
 ) -> Iterator[TaskPreview]:
-    """`first_tools` are those of the first document, with its environment's."""
     config, reply = plan.task.config, likely_answer(plan, run)
     earlier = earlier_steps(plan, run)
     turn = likely_turn(user.name, user.extra_body, plan.task.name) if user else None
@@ -53,7 +50,7 @@ def preview_episodes(
         setup = read(sample.doc)
         most_steps, steps = _steps(setup)
         steps = min(round(earlier.number if earlier else solution * _DETOURS or steps), most_steps)
-        tools = first_tools if config.has_environment else setup.tools
+        tools = read.first_tools if config.has_environment else setup.tools
         listed = json.dumps(tools, ensure_ascii=False) if tools else ""
         most_tools, likely_tools = most_text_tokens(listed) + _AROUND_TOOLS, text_tokens(listed)
         for first in sizes_of(sample.all_requests, candidate, reply)[0]:

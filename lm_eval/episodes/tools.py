@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import nullcontext, suppress
-from dataclasses import fields, is_dataclass
+from dataclasses import asdict, fields, is_dataclass
 from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
@@ -19,17 +19,20 @@ from pydantic_core import to_jsonable_python
 
 from lm_eval.config.loader import describe
 from lm_eval.core.errors import UsageError
-from lm_eval.core.records import Tool, ToolCall
+from lm_eval.core.records import Reply, Request, RequestId, Tool, ToolCall
 from lm_eval.core.secrets import redact_known
 from lm_eval.data.tools import read_tools
-from lm_eval.episodes.environment import Environment, SolutionStep, ToolError
-from lm_eval.episodes.replay import Replay
+from lm_eval.episodes.environment import SHELL_OUTPUT_CHARS, Environment, SolutionStep, ToolError
 from lm_eval.episodes.setup import Setup
-from lm_eval.episodes.shell import SHELL_OUTPUT_CHARS
+from lm_eval.runner.journal import fingerprint
 from lm_eval.runner.loop import Steps, result_of
-from lm_eval.sandbox.shell import MissingFile, SandboxError, shortened
+from lm_eval.runner.resume import RunJournal
+from lm_eval.sandbox.containers import content_hash
+from lm_eval.sandbox.engine import SandboxError, shortened
+from lm_eval.sandbox.shell import MissingFile
 
 T = TypeVar("T")
+Job = Callable[[Environment], T]
 
 
 class EpisodeFailure(Exception):
@@ -39,6 +42,56 @@ class EpisodeFailure(Exception):
 class ToolResult(NamedTuple):
     text: str
     is_error: bool = False
+
+
+class Replay:
+    """Saves what a shell's environment answers, since the same command may print something else.
+
+    A resumed run gets the saved answers, so its prompts are the same, and the model's replies are
+    in the journal too. No sandbox starts until something new is asked. The key of each answer
+    holds all that was asked and answered before it.
+    """
+
+    def __init__(self, journal: RunJournal, setup: Setup, episode: RequestId) -> None:
+        assert journal.file is not None
+        self.was_rebuilt = False
+        self._journal, self._setup, self._episode = journal.file, setup, episode
+        self._model_args = journal.run.model_args.keys() - journal.run.metadata.keys()
+        self._key = ""
+        self._skipped: list[tuple[list[Any], Job[Any]]] = []
+
+    def answer(
+        self, asked: list[Any], job: Job[Any], environment: Callable[[], Environment]
+    ) -> Any:
+        """What `job` gives, which is JSON. `asked` is its name, and then its arguments."""
+        self._key = fingerprint([self._key or self._first_key(), asked])
+        request = Request(RequestId("", 0), "generate_until", self._key)
+        if saved := self._journal.recall([request]).get(request):
+            text = str(saved.reply.value)
+            self._skipped.append((asked, job))
+        else:
+            for earlier, again in self._skipped:
+                again(environment())
+                self.was_rebuilt |= earlier[0] == "call"
+            self._skipped.clear()
+            text = json.dumps([job(environment()), self.was_rebuilt])
+            self._journal.record(request, Reply(text))
+            self._journal.commit()
+        self._key = fingerprint([self._key, text])
+        value, self.was_rebuilt = json.loads(text)
+        return value
+
+    def _first_key(self) -> str:
+        """With the run's start, so that neither --use_cache nor --fresh gets another run's."""
+        setup, spec = self._setup, self._setup.sandbox
+        assert spec is not None
+        copied = [content_hash(Path(path)) for path in spec.files.values()]
+        code = [content_hash(file) for file in _source_files(setup.config.environment)]
+        episode = [self._journal.started, self._episode, setup.doc, setup.tools]
+        # A task's metadata holds the model's arguments too, and their pace may change on resuming.
+        metadata = {k: v for k, v in setup.config.metadata.items() if k not in self._model_args}
+        settings = [asdict(spec), setup.engine, setup.config.limits, metadata]
+        return fingerprint([episode, settings, copied, code])
 
 
 class ToolRunner:
@@ -162,10 +215,10 @@ class ToolRunner:
         most = self._setup.config.limits.output_chars or (self._sandbox and SHELL_OUTPUT_CHARS)
         return shortened(text, most) if most else text
 
-    def _use(self, name: str, job: Callable[[Environment], T]) -> Steps[T]:
+    def _use(self, name: str, job: Job[T]) -> Steps[T]:
         return self._run(lambda: self._answer([name], job))
 
-    def _answer(self, asked: list[Any], job: Callable[[Environment], T]) -> T:
+    def _answer(self, asked: list[Any], job: Job[T]) -> T:
         def with_state(own: Environment) -> tuple[T, bool]:
             return job(own), bool(own.is_done)
 
@@ -204,6 +257,16 @@ class ToolRunner:
                 self._hangs = True
                 with suppress(InvalidStateError):
                     future.set_exception(EpisodeFailure(cause))
+
+
+def _source_files(make: Any) -> list[Path]:
+    """Those of a class and its bases, or of a function, and the Python beside the task's own."""
+    while isinstance(make, partial):
+        make = make.func
+    members = [make, *(m for base in getattr(make, "__mro__", ()) for m in vars(base).values())]
+    functions = [inspect.unwrap(member) for member in members if inspect.isfunction(member)]
+    files = {Path(function.__code__.co_filename) for function in functions}
+    return sorted({each for file in files if file.is_file() for each in file.parent.glob("*.py")})
 
 
 def _carry_out(environment: Environment, call: ToolCall, tools: dict[str, Tool]) -> Any:

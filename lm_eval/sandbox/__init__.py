@@ -9,27 +9,25 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from enum import Enum
 from functools import cache
 from itertools import chain
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory, TemporaryFile
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 from unittest.mock import patch
 
-from lm_eval.core.errors import EvalError, UsageError
+from lm_eval.core.errors import UsageError
 from lm_eval.core.notices import notify
+from lm_eval.sandbox.bubblewrap import SCRATCH, loader_variables, program_prefix
+from lm_eval.sandbox.engine import MEGABYTE, SandboxError, reason_in
 from lm_eval.scoring.aggregations import pass_at_k
 
 CODE_EVAL_NAMES = ("code_eval", "evaluate-metric/code_eval")
 # Below these, right programs fail too.
 _LEAST = {"code_cpu_seconds": 0.1, "code_memory_mb": 64}
-MEGABYTE = 2**20
-# The limit is on processor time, so that a busy machine fails no program. The clock only ends
-# those that wait.
-_WALL_SECONDS_PER_CPU_SECOND = 10
 _START_UP_SECONDS = 20
 _ENVIRONMENT = {
     "PYTHONHASHSEED": "0",  # so that the order of a set can't change a verdict
@@ -40,23 +38,6 @@ _ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
 }
 _may_run_unconfined = False
-_SCRATCH = "/scratch"
-SYSTEM_PATHS = (
-    "/usr",
-    "/bin",
-    "/lib",
-    "/lib64",
-    "/nix/store",
-    "/etc/alternatives",
-    "/etc/ld.so.cache",
-)
-# Never a whole prefix: it may be a home folder or a checkout.
-_PYTHON_PARTS = ("bin", "lib", "lib64", "pyvenv.cfg")
-_ISOLATION = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL")
-
-
-class SandboxError(EvalError):
-    """The sandbox failed, so nothing is known about the program."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,9 +64,11 @@ class ProgramRun:
     unenforced: tuple[str, ...]  # the limits that this system can't apply
 
 
-class _Isolation(NamedTuple):
-    bwrap: str | None
-    why_not: str = ""
+@dataclass(frozen=True, slots=True)
+class ContestRules:
+    imports: str  # run before the program, in its namespace
+    lenient: bool = False  # about spacing, decimals, a result's containers and a script's `return`
+    stops_at_failure: bool = True
 
 
 def run_python(
@@ -128,6 +111,28 @@ def run_tests(programs: Sequence[str], tests: str, metadata: Mapping[str, Any]) 
         for program in dict.fromkeys(programs)
     }
     return [endings[program] for program in programs]
+
+
+def run_contest(
+    program: str,
+    function: str | None,
+    tests: Sequence[Mapping[str, str]],
+    rules: ContestRules,
+    each: ProgramLimits,
+) -> tuple[list[bool], Ending]:
+    """The verdicts of the tests that finished, and how the process ended.
+
+    A test has an `input` and an `output`. For a function, these are a line of JSON for each
+    argument, and the result's JSON. Each test has the time of `each` to itself.
+    """
+    limits = replace(
+        each,
+        cpu_seconds=each.cpu_seconds * (len(tests) + 1),
+        output_mb=each.output_mb + 2 * max(len(test["output"]) for test in tests) / MEGABYTE,
+    )
+    job = {"program": program, "function": function, "seconds": each.cpu_seconds, **asdict(rules)}
+    run = run_python(_script("contest_runner.py"), limits, lines=[job, *tests])
+    return [verdict == "1" for verdict in run.stdout[: len(tests)]], run.ending
 
 
 def pass_at(k: int, endings: Sequence[Ending]) -> float:
@@ -214,7 +219,7 @@ def _outcome(problem: int, repeat: int, ending: Ending) -> dict[str, Any]:
 def _bwrap() -> str | None:
     if os.name != "posix":
         raise UsageError("Running a model's code needs Linux or macOS. On Windows, use WSL.")
-    bwrap, why_not = _isolation()
+    bwrap, why_not = _find_bwrap(os.environ.get("PATH"))
     if bwrap is None and not _may_run_unconfined:
         raise UsageError(
             f"The model's code can't be confined, because {why_not}. On Linux, install bubblewrap "
@@ -224,21 +229,16 @@ def _bwrap() -> str | None:
     return bwrap
 
 
-def _isolation() -> _Isolation:
-    return _find_isolation(os.environ.get("PATH"))
-
-
 @cache
-def _find_isolation(search_path: str | None) -> _Isolation:
-    """Decided once, so that losing bubblewrap in mid-run is an error and no quiet fallback."""
-    bwrap = shutil.which("bwrap", path=search_path)
-    if bwrap is None:
-        return _Isolation(None, "bubblewrap is not installed")
+def _find_bwrap(search_path: str | None) -> tuple[str | None, str]:
+    """Its path, or why there is none. Decided once, so losing it in mid-run is an error."""
+    if (bwrap := shutil.which("bwrap", path=search_path)) is None:
+        return None, "bubblewrap is not installed"
     try:
         _probe(bwrap)  # containers and hardened kernels often deny it the namespaces it needs
     except SandboxError as error:
-        return _Isolation(None, f"bubblewrap doesn't work here ({error})")
-    return _Isolation(bwrap)
+        return None, f"bubblewrap doesn't work here ({error})"
+    return bwrap, ""
 
 
 def _probe(bwrap: str | None) -> ProgramRun:
@@ -255,58 +255,38 @@ def _execute(
     bwrap: str | None,
     lines: Iterable[Any] = (),
 ) -> ProgramRun:
-    wall_seconds = limits.cpu_seconds * _WALL_SECONDS_PER_CPU_SECOND
-    job = {
-        "source": source,
-        "module_name": module_name,
-        "cpu_seconds": limits.cpu_seconds,
-        "wall_seconds": wall_seconds,
-        "memory_bytes": int(limits.memory_mb * MEGABYTE),
-        "output_bytes": int(limits.output_mb * MEGABYTE),
-    }
+    from lm_eval.sandbox.child import WALL_PER_CPU_SECOND  # it can't be imported on Windows
+
+    job = {"source": source, "module_name": module_name, **asdict(limits)}
+    python = [sys.executable, "-s", "-B", "-c", _script("child.py")]
     try:
         with ExitStack() as stack:
-            scratch = Path(stack.enter_context(TemporaryDirectory(prefix="lm_eval_code_")))
+            scratch = stack.enter_context(TemporaryDirectory(prefix="lm_eval_code_"))
+            inside = SCRATCH if bwrap else scratch
             # Files, not pipes: the limit on file size then bounds the output, and none fills up.
-            stdin, stdout, stderr = (stack.enter_context(TemporaryFile()) for _ in range(3))
-            report, report_fd = stack.enter_context(_report_pipe())
-            for line in chain([{**job, "report_fd": report_fd}], lines):
+            stdin, stdout, stderr, report = (stack.enter_context(TemporaryFile()) for _ in range(4))
+            for line in chain([{**job, "report_fd": report.fileno()}], lines):
                 stdin.write(f"{json.dumps(line)}\n".encode())
             stdin.seek(0)
             process = subprocess.Popen(
-                _command(bwrap, scratch),
+                [*program_prefix(bwrap, scratch), *python] if bwrap else python,
                 stdin=stdin,
                 stdout=stdout,
                 stderr=stderr,
-                pass_fds=[report_fd],
+                pass_fds=[report.fileno()],
                 cwd=scratch,
-                env=_environment(_SCRATCH if bwrap else str(scratch)),
+                env={**_ENVIRONMENT, **loader_variables(), "HOME": inside, "TMPDIR": inside},
                 start_new_session=True,
             )
-            status = _wait(process, wall_seconds + _START_UP_SECONDS)
-            return _interpret(report.read() or b"", status, _read(stdout), _read(stderr))
+            status = _wait(process, limits.cpu_seconds * WALL_PER_CPU_SECOND + _START_UP_SECONDS)
+            return _interpret(status, _read(report), _read(stdout), _read(stderr))
     except OSError as error:
         raise SandboxError(f"The code sandbox failed: {error}") from error
 
 
-@contextmanager
-def _report_pipe() -> Iterator[tuple[IO[bytes], int]]:
-    read_fd, write_fd = os.pipe()
-    os.set_blocking(read_fd, False)
-    with os.fdopen(read_fd, "rb") as reader, os.fdopen(write_fd, "wb"):
-        yield reader, write_fd
-
-
-def _command(bwrap: str | None, scratch: Path) -> list[str]:
-    child = Path(__file__).with_name("child.py").read_text(encoding="utf-8")
-    python = [sys.executable, "-s", "-B", "-c", child]
-    return [*_bubblewrap_command(bwrap, scratch), *python] if bwrap else python
-
-
-def _environment(scratch: str) -> dict[str, str]:
-    # Some builds of Python find their own library only through this variable.
-    loader = {name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ}
-    return {**_ENVIRONMENT, **loader, "HOME": scratch, "TMPDIR": scratch}
+def _script(name: str) -> str:
+    """As text, since the package is out of sight inside bubblewrap."""
+    return Path(__file__).with_name(name).read_text(encoding="utf-8")
 
 
 def _wait(process: "subprocess.Popen[bytes]", seconds: float) -> int | None:
@@ -326,10 +306,10 @@ def _read(file: IO[bytes]) -> str:
     return file.read().decode(errors="replace")
 
 
-def _interpret(report: bytes, status: int | None, stdout: str, stderr: str) -> ProgramRun:
-    unenforced, started, reported = report.decode(errors="replace").partition("\n")
+def _interpret(status: int | None, report: str, stdout: str, stderr: str) -> ProgramRun:
+    unenforced, started, reported = report.partition("\n")
     if not started:
-        cause = stderr.strip()[-500:] or ("no answer" if status is None else f"status {status}")
+        cause = reason_in(stderr or ("no answer" if status is None else f"status {status}"))
         raise SandboxError(f"The code sandbox did not start: {cause}")
     return ProgramRun(_ending(reported.strip(), status), stdout, stderr, tuple(unenforced.split()))
 
@@ -349,28 +329,3 @@ def _ending(reported: str, status: int | None) -> Ending:
     if number in (signal.SIGPROF, signal.SIGALRM):
         return Ending.OUT_OF_TIME
     return Ending.TOO_MUCH_OUTPUT if number == signal.SIGXFSZ else Ending.EXITED
-
-
-def _bubblewrap_command(executable: str, scratch: Path) -> list[str]:
-    """The words to put before a command so that it sees only the system, Python and `scratch`."""
-    python = sorted({str(prefix / part) for prefix in _python_prefixes() for part in _PYTHON_PARTS})
-    return [
-        executable,
-        *_ISOLATION,
-        *(word for path in (*SYSTEM_PATHS, *python) for word in ("--ro-bind-try", path, path)),
-        *("--bind", str(scratch), _SCRATCH, "--chdir", _SCRATCH),
-        *("--proc", "/proc", "--dev", "/dev"),
-        # These two live in memory, where no limit of ours would count what is written.
-        *("--remount-ro", "/dev", "--remount-ro", "/"),
-        "--",
-    ]
-
-
-def _python_prefixes() -> Iterator[Path]:
-    yield Path(sys.prefix)
-    yield Path(sys.base_prefix)
-    # An environment's `python` may reach the real one through links in other prefixes.
-    link = Path(sys.executable)
-    while link.is_symlink():
-        link = link.parent / link.readlink()
-        yield link.parent.resolve().parent if ".." in link.parts else link.parent.parent

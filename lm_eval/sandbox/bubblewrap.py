@@ -1,6 +1,7 @@
-"""A shell's sandbox on bubblewrap: the system's programs, read-only, in a root that is in memory.
+"""Confinement by bubblewrap, for one Python program and for a shell.
 
-None of its files is on the host, so no link can lead there, and a killed run leaves nothing.
+Both see the system's programs, read-only. A shell's root is in memory: none of its files is on the
+host, so no link can lead there, and a killed run leaves nothing.
 """
 
 import json
@@ -21,13 +22,31 @@ from pathlib import Path
 from tempfile import TemporaryFile
 
 from lm_eval.core.errors import UsageError
-from lm_eval.sandbox import MEGABYTE, SYSTEM_PATHS, SandboxError
-from lm_eval.sandbox.spec import Pipes, SandboxSpec
+from lm_eval.sandbox.engine import (
+    MEGABYTE,
+    START_SECONDS,
+    EngineName,
+    Pipes,
+    SandboxError,
+    SandboxSpec,
+    ShellEngine,
+    reason_in,
+)
 
+SCRATCH = "/scratch"  # a program's working folder
 _OWN_FOLDER = "/run/lm_eval"
-_START_SECONDS = 60
-# Not --die-with-parent, which means the thread that started it. The socket's closing ends it.
-_ISOLATION = ("--unshare-all", "--unshare-user", "--new-session", "--cap-drop", "ALL", "--as-pid-1")
+_ISOLATION = ("--unshare-all", "--new-session", "--cap-drop", "ALL")
+_SYSTEM_PATHS = (
+    "/usr",
+    "/bin",
+    "/lib",
+    "/lib64",
+    "/nix/store",
+    "/etc/alternatives",
+    "/etc/ld.so.cache",
+)
+# Never a whole prefix: it may be a home folder or a checkout.
+_PYTHON_PARTS = ("bin", "lib", "lib64", "pyvenv.cfg")
 _FOR_NETWORK = ("/etc/resolv.conf", "/etc/ssl/certs", "/etc/pki/tls/certs", "/etc/pki/ca-trust")
 _LISTENING = re.compile(r"^ *\d+: (\w+):(\w+) \S+ 0A ", re.MULTILINE)
 _VARIABLES = {
@@ -42,10 +61,27 @@ _TEXTS = {
 }
 
 
-class Bubblewrap:
-    def __init__(self, spec: SandboxSpec) -> None:
-        self._spec = spec
-        self._process: subprocess.Popen[bytes] | None = None
+def program_prefix(bwrap: str, scratch: str) -> list[str]:
+    """The words to put before a command so that it sees only the system, Python and `scratch`."""
+    python = sorted({str(prefix / part) for prefix in _python_prefixes() for part in _PYTHON_PARTS})
+    return [
+        *(bwrap, *_ISOLATION, "--die-with-parent", *_read_only([*_SYSTEM_PATHS, *python])),
+        *("--bind", scratch, SCRATCH, "--chdir", SCRATCH),
+        *("--proc", "/proc", "--dev", "/dev"),
+        # These two live in memory, where no limit of ours would count what is written.
+        *("--remount-ro", "/dev", "--remount-ro", "/"),
+        "--",
+    ]
+
+
+def loader_variables() -> dict[str, str]:
+    """All that a sandbox gets of our environment. Some builds of Python need it to start."""
+    return {name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ}
+
+
+class Bubblewrap(ShellEngine):
+    def __init__(self, spec: SandboxSpec, name: EngineName) -> None:
+        super().__init__(spec, name)
         self._control, self._theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._listeners: list[socket.socket] = []
 
@@ -59,20 +95,31 @@ class Bubblewrap:
                 stdout=subprocess.DEVNULL,
                 stderr=errors,
                 pass_fds=[job.fileno()],
-                # Some builds of Python find their own library only through this variable.
-                env={name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ},
+                env=loader_variables(),
                 start_new_session=True,
             )
             self._theirs.close()
-            self._control.settimeout(_START_SECONDS)
+            self._control.settimeout(START_SECONDS)
             if not self._control.recv(16):
                 errors.seek(0)
-                cause = errors.read().decode(errors="replace").strip()[-500:]
-                raise SandboxError(f"The sandbox did not start: {cause or 'no reason given'}")
+                raise SandboxError(f"The sandbox did not start: {reason_in(errors.read())}")
             self._control.settimeout(None)
 
+    def start_as_copy(self, original: "Bubblewrap", *, with_servers: bool) -> None:
+        self.start()
+        with TemporaryFile() as archive:
+            # The status is 1 if a file changed meanwhile.
+            if original.execute(_archive_script(self._spec), archive.write) not in (0, 1):
+                raise SandboxError("The sandbox's files could not be copied.")
+            workdir = shlex.quote(self._spec.workdir or "/")  # the model may have deleted it
+            self.check_call("take the files", f"mkdir -p {workdir} && tar -xopf - -C /", archive)
+        if with_servers and not self._spec.network:  # otherwise both have the host's
+            tables = bytearray()
+            original.execute("command -p cat /proc/net/tcp{,6}", tables.extend, START_SECONDS)
+            self._forward(_listening(tables.decode(errors="replace")), original)
+
     @contextmanager
-    def spawn(self, script: str, as_root: bool) -> Iterator[Pipes]:
+    def _spawn(self, script: str, as_root: bool) -> Iterator[Pipes]:
         (their_in, our_in), (our_out, their_out) = os.pipe(), os.pipe()
         with os.fdopen(our_in, "wb", 0) as stdin, os.fdopen(our_out, "rb", 0) as stdout:
             try:
@@ -82,7 +129,7 @@ class Bubblewrap:
                 os.close(their_out)
             yield Pipes(stdin, stdout)
 
-    def forward(self, addresses: Iterable[tuple[str, int]], to: "Bubblewrap") -> None:
+    def _forward(self, addresses: Iterable[tuple[str, int]], to: "Bubblewrap") -> None:
         """Pass each connection to these addresses on to the same one in another sandbox."""
 
         def accept(listener: socket.socket, address: tuple[str, int]) -> None:
@@ -117,7 +164,7 @@ class Bubblewrap:
                 raise OSError("it gave no socket")
         return socket.socket(fileno=fds[0])
 
-    def kill(self, group: int | None) -> None:
+    def _kill(self, group: int | None) -> None:
         self._control.send(b"%d" % (group or 1))
 
     def limit_reached(self) -> str | None:
@@ -127,17 +174,13 @@ class Bubblewrap:
                 limit = message.decode()
         return limit
 
-    def fault(self) -> str | None:
-        status = self._process and self._process.poll()
-        return None if status is None else f"bubblewrap ended with status {status}"
-
     def stop(self) -> None:
         for each in (self._control, *self._listeners):
             with suppress(OSError):
                 each.shutdown(socket.SHUT_RDWR)  # for any fork that holds the socket too
         if self._process:
             with suppress(subprocess.TimeoutExpired):
-                self._process.wait(_START_SECONDS)
+                self._process.wait(START_SECONDS)
         self._control.close()
         self._theirs.close()
 
@@ -154,20 +197,22 @@ class Bubblewrap:
         }
 
     def _command(self, job_fd: int) -> list[str]:
-        spec, bwrap = self._spec, executable()
+        spec, bwrap = self._spec, _executable()
         python, init = Path(sys.executable).resolve(), Path(__file__).with_name("init.py")
         shared = [*_system_paths(), *(_FOR_NETWORK if spec.network else ())]
         size = ["--size", str(spec.disk_mb * MEGABYTE)] if _has_option(bwrap, "--size") else []
         mounts = {inside: str(Path(host).resolve()) for inside, host in sorted(spec.mounts.items())}
         return [
-            *(bwrap, *_ISOLATION, "--uid", "0", "--gid", "0", "--hostname", "sandbox"),
+            # Not --die-with-parent, which means the thread that started it. The socket ends it.
+            *(bwrap, *_ISOLATION, "--unshare-user", "--as-pid-1"),
+            *("--uid", "0", "--gid", "0", "--hostname", "sandbox"),
             *(["--share-net"] if spec.network else []),
             # In a namespace of its own, a command could mount a file system that has no limit.
             *(["--disable-userns"] if _has_option(bwrap, "--disable-userns") else []),
             *(*size, "--tmpfs", "/", "--proc", "/proc", "--dev", "/dev"),
             *(*size, "--tmpfs", "/dev/shm", "--remount-ro", "/dev"),
             *(word for path in ("/tmp", "/var/tmp", "/root", "/etc") for word in ("--dir", path)),
-            *(word for path in shared for word in ("--ro-bind-try", path, path)),
+            *_read_only(shared),
             *(word for inside, host in mounts.items() for word in ("--ro-bind", host, inside)),
             *("--ro-bind", str(init), f"{_OWN_FOLDER}/init.py"),
             *("--file", str(job_fd), f"{_OWN_FOLDER}/job.json", "--chdir", "/", "--"),
@@ -175,7 +220,21 @@ class Bubblewrap:
         ]
 
 
-def listening(tables: str) -> list[tuple[str, int]]:
+def _read_only(paths: Iterable[str]) -> list[str]:
+    return [word for path in paths for word in ("--ro-bind-try", path, path)]
+
+
+def _python_prefixes() -> Iterator[Path]:
+    yield Path(sys.prefix)
+    yield Path(sys.base_prefix)
+    # An environment's `python` may reach the real one through links in other prefixes.
+    link = Path(sys.executable)
+    while link.is_symlink():
+        link = link.parent / link.readlink()
+        yield link.parent.resolve().parent if ".." in link.parts else link.parent.parent
+
+
+def _listening(tables: str) -> list[tuple[str, int]]:
     """From /proc/net/tcp and tcp6, which write an address as words in the machine's byte order."""
     found = set()
     for host, port in _LISTENING.findall(tables):
@@ -192,7 +251,7 @@ def _pump(source: socket.socket, target: socket.socket) -> None:
         target.shutdown(socket.SHUT_WR)
 
 
-def executable() -> str:
+def _executable() -> str:
     if sys.platform != "linux" or (bwrap := shutil.which("bwrap")) is None:
         raise UsageError(
             "A shell needs a sandbox, and bubblewrap is not installed. On Linux, install it. A "
@@ -201,7 +260,7 @@ def executable() -> str:
     return bwrap
 
 
-def archive_script(spec: SandboxSpec) -> str:
+def _archive_script(spec: SandboxSpec) -> str:
     """Prints a tar archive of all that is the sandbox's own, and not mounted from the host."""
     mounted = [*_system_paths(), *_FOR_NETWORK, *spec.mounts, _OWN_FOLDER, "/proc", "/dev"]
     others = shlex.join(f"--exclude=.{Path(path)}" for path in mounted)
@@ -215,11 +274,11 @@ def archive_script(spec: SandboxSpec) -> str:
 def _system_paths() -> list[str]:
     """With the Python that runs process 1, but not the environment that holds our packages."""
     python = [Path(sys.executable).resolve(), *(Path(sys.base_prefix, n) for n in ("lib", "lib64"))]
-    return [*SYSTEM_PATHS, "/sbin", *(str(p) for p in python if not p.is_relative_to("/usr"))]
+    return [*_SYSTEM_PATHS, "/sbin", *(str(p) for p in python if not p.is_relative_to("/usr"))]
 
 
 def unenforced() -> list[str]:
-    return [] if _has_option(executable(), "--size") else ["disk space"]
+    return [] if _has_option(_executable(), "--size") else ["disk space"]
 
 
 @cache

@@ -1,6 +1,6 @@
 """The script that limits its own process, runs one program in it, and says how that ended.
 
-It reads the job from the first line of standard input. On a pipe it writes a line that names the
+It reads the job from the first line of standard input. To a file it writes a line that names the
 limits which this system can't enforce, and later a line with the ending. It imports nothing of the
 package, which is out of sight inside bubblewrap.
 """
@@ -18,6 +18,10 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+# The limit is on processor time, so that a busy machine fails no program. The wall clock only ends
+# those that wait.
+WALL_PER_CPU_SECOND = 10
+
 # For each processor: its number in seccomp, its `clone` call, and its `fork` and `vfork` calls.
 _SYSTEM_CALLS = {"x86_64": (0xC000003E, 56, (57, 58)), "aarch64": (0xC00000B7, 220, ())}
 _CLONE3, _FIRST_X32_CALL, _CLONE_THREAD = 435, 0x40000000, 0x10000
@@ -30,6 +34,12 @@ _SET_SECCOMP, _SET_NO_NEW_PRIVILEGES, _FILTER_MODE = 22, 38, 2
 _HARMFUL = {"os.rename": 2} | dict.fromkeys(
     ("os.chmod", "os.chown", "os.remove", "os.rmdir", "os.truncate", "shutil.rmtree"), 1
 )
+
+
+def start_clock(cpu_seconds: float) -> None:
+    """The process ends after so much more time. With 0, the clock stops."""
+    signal.setitimer(signal.ITIMER_PROF, cpu_seconds)
+    signal.setitimer(signal.ITIMER_REAL, cpu_seconds * WALL_PER_CPU_SECOND)
 
 
 def _set_limit(kind: int, value: int) -> bool:
@@ -87,11 +97,12 @@ def _apply_limits(job: dict[str, Any]) -> list[str]:
     for number in fatal:
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, fatal)
+    output, memory = int(job["output_mb"] * 2**20), int(job["memory_mb"] * 2**20)
     in_force = {
         "processes": _forbid_processes(),
-        "output": _set_limit(resource.RLIMIT_FSIZE, job["output_bytes"]),
+        "output": _set_limit(resource.RLIMIT_FSIZE, output),
         # macOS takes a memory limit, at times, but doesn't enforce it.
-        "memory": _set_limit(resource.RLIMIT_AS, job["memory_bytes"]) and sys.platform != "darwin",
+        "memory": _set_limit(resource.RLIMIT_AS, memory) and sys.platform != "darwin",
     }
     return [name for name, enforced in in_force.items() if not enforced]
 
@@ -126,10 +137,10 @@ def main() -> None:
     unenforced = _apply_limits(job)
     # No barrier, but without bubblewrap it stops a careless program.
     sys.addaudithook(partial(_refuse_harm, os.path.realpath(os.curdir)))
+    sys.modules["lm_eval.sandbox.child"] = sys.modules[__name__]  # for runners that time each test
     random.seed(0)  # some tests draw their inputs
     write(job["report_fd"], " ".join(unenforced).encode() + b"\n")
-    signal.setitimer(signal.ITIMER_PROF, job["cpu_seconds"])
-    signal.setitimer(signal.ITIMER_REAL, job["wall_seconds"])
+    start_clock(job["cpu_seconds"])
     ending = _run(job["source"], job["module_name"])
     for stream in streams:
         with suppress(ValueError, OSError):  # the program may have closed or detached it

@@ -18,11 +18,19 @@ from filelock import FileLock, Timeout
 
 from lm_eval.core.errors import UsageError
 from lm_eval.core.files import home
-from lm_eval.sandbox import MEGABYTE, SandboxError
-from lm_eval.sandbox.spec import Pipes, SandboxSpec
+from lm_eval.sandbox.engine import (
+    MEGABYTE,
+    EngineName,
+    Pipes,
+    SandboxError,
+    SandboxSpec,
+    ShellEngine,
+    reason_in,
+    run_on_host,
+)
 
 _LABEL = "lm_eval.run"
-_CLIENT_SECONDS = 300
+_START_SECONDS = 300
 # The container's own process. It ends with our pipe, and `kill` is built in, so needs no process.
 _MAIN = 'echo lm_eval ready; while read -r group; do kill -9 -- "-$group" 2>/dev/null; done'
 # Docker's client would otherwise pass on the user's proxies, whose addresses may hold passwords.
@@ -31,10 +39,12 @@ _image_locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
 _owner_lock = threading.Lock()
 
 
-class Container:
-    def __init__(self, spec: SandboxSpec, client: str) -> None:
-        self._spec, self._client, self._name = spec, client, f"lm_eval-{uuid.uuid4().hex}"
-        self._process: subprocess.Popen[bytes] | None = None
+class Container(ShellEngine):
+    """The engine's name is also the command of its client."""
+
+    def __init__(self, spec: SandboxSpec, name: EngineName) -> None:
+        super().__init__(spec, name)
+        self._id = f"lm_eval-{uuid.uuid4().hex}"
         self._snapshot: str | None = None
         self._volumes = [
             f"--volume={Path(host).resolve()}:{at}:ro" for at, host in spec.mounts.items()
@@ -42,54 +52,47 @@ class Container:
         self._network = [] if spec.network else ["--network=none"]
         self._is_stopped, self._lock = False, threading.Lock()
 
-    def copy_files_of(self, other: "Container", *, with_network: bool) -> None:
-        """Call it before `start`."""
-        if with_network:
-            self._network = [f"--network=container:{other._name}"]
-        self._snapshot = f"localhost/{self._name}"
-        self._volumes = [f"--volumes-from={other._name}"]  # a commit leaves an image's volumes out
-        label = f"LABEL {_LABEL}={_owner(self._client)}"
-        arguments = "commit", "--change", label, other._name, self._snapshot
-        _ask(self._client, *arguments, seconds=self._spec.setup_seconds)
+    def start_as_copy(self, original: "Container", *, with_servers: bool) -> None:
+        if with_servers:
+            self._network = [f"--network=container:{original._id}"]
+        self._snapshot = f"localhost/{self._id}"
+        self._volumes = [f"--volumes-from={original._id}"]  # a commit leaves an image's volumes out
+        label = f"LABEL {_LABEL}={_owner(self._name)}"
+        arguments = "commit", "--change", label, original._id, self._snapshot
+        run_on_host(self._name, *arguments, seconds=self._spec.setup_seconds)
+        self.start()
 
     def start(self) -> None:
-        command = self._command(self._snapshot or _image(self._client, self._spec))
+        command = self._command(self._snapshot or _image(self._name, self._spec))
         with TemporaryFile() as errors:
             with self._lock:
                 if self._is_stopped:
                     raise SandboxError("The sandbox is closed.")
                 self._process = process = _popen(command, errors)
-            timer = threading.Timer(_CLIENT_SECONDS, process.kill)
+            timer = threading.Timer(_START_SECONDS, process.kill)
             timer.daemon = True
             timer.start()
             is_ready = any(b"lm_eval ready" in line for line in process.stdout or ())
             timer.cancel()
             if not is_ready:
                 errors.seek(0)
-                raise SandboxError(f"The container did not start: {_last_words(errors.read())}")
+                raise SandboxError(f"The container did not start: {reason_in(errors.read())}")
 
     @contextmanager
-    def spawn(self, script: str, as_root: bool) -> Iterator[Pipes]:
+    def _spawn(self, script: str, as_root: bool) -> Iterator[Pipes]:
         user = ["--user=0"] if as_root else []
         # Not --ulimit, which in Podman drops the limits that the user has configured.
         script = f"ulimit -c 0 -f {self._spec.disk_mb * 1024}; {script}"
-        command = [self._client, "exec", "--interactive", *user, self._name, "bash", "-c", script]
+        command = [self._name, "exec", "--interactive", *user, self._id, "bash", "-c", script]
         with _popen(command, subprocess.DEVNULL) as process:
             try:
                 yield Pipes(cast(IO[bytes], process.stdin), cast(IO[bytes], process.stdout))
             finally:
                 process.kill()  # it would wait for what the command left in the background
 
-    def kill(self, group: int | None) -> None:
+    def _kill(self, group: int | None) -> None:
         assert self._process and self._process.stdin
         self._process.stdin.write(b"%d\n" % (group or 1))
-
-    def limit_reached(self) -> str | None:
-        return None
-
-    def fault(self) -> str | None:
-        status = self._process and self._process.poll()
-        return None if status is None else f"{self._client} ended with status {status}"
 
     def stop(self) -> None:
         with self._lock:
@@ -101,25 +104,25 @@ class Container:
                     process.communicate(timeout=10)  # the container ends, and removes itself
                 if process.returncode != 0:
                     with suppress(SandboxError):
-                        _ask(self._client, "rm", "--force", "--volumes", self._name)
+                        run_on_host(self._name, "rm", "--force", "--volumes", self._id)
                     process.kill()
                     process.wait()
             if self._snapshot:
                 with suppress(SandboxError):  # the next run tries again
-                    _ask(self._client, "rmi", "--force", self._snapshot)
+                    run_on_host(self._name, "rmi", "--force", self._snapshot)
 
     def _command(self, image: str) -> list[str]:
         spec, memory = self._spec, f"{self._spec.memory_mb}m"
         no_proxies = {name: "" for lower in _PROXIES for name in (lower, lower.upper())}
-        variables = {**(no_proxies if self._client == "docker" else {}), **spec.env}
+        variables = {**(no_proxies if self._name == "docker" else {}), **spec.env}
         return [
-            *(self._client, "run", "--interactive", "--rm", f"--name={self._name}"),
-            f"--label={_LABEL}={_owner(self._client)}",
+            *(self._name, "run", "--interactive", "--rm", f"--name={self._id}"),
+            f"--label={_LABEL}={_owner(self._name)}",
             *("--security-opt=no-new-privileges", "--log-driver=none"),
             *(f"--memory={memory}", f"--memory-swap={memory}", f"--pids-limit={spec.processes}"),
             *([f"--cpus={min(spec.cpus, os.cpu_count() or 1)}"] if spec.cpus else []),
             *self._network,
-            *(["--http-proxy=false"] if self._client == "podman" else []),
+            *(["--http-proxy=false"] if self._name == "podman" else []),
             *(f"--env={name}={value}" for name, value in variables.items()),
             *self._volumes,
             *(image, "bash", "-c", _MAIN),
@@ -131,16 +134,16 @@ def check_client(client: str) -> None:
     if shutil.which(client) is None:
         raise UsageError(f"--sandbox {client} needs the {client} command, which is not installed.")
     try:
-        _ask(client, "info")
+        run_on_host(client, "info")
     except SandboxError as error:
         raise UsageError(f"{client} doesn't work here. {error}") from error
     for path in (home() / "locks").glob(f"{client}-*.lock"):
         with suppress(Timeout, SandboxError), FileLock(path, 0):  # a live run holds its own
             mine = f"--filter=label={_LABEL}={path.stem}"
-            if containers := _ask(client, "ps", "--all", "--quiet", mine).split():
-                _ask(client, "rm", "--force", "--volumes", *containers)
-            if images := _ask(client, "images", "--quiet", mine).split():
-                _ask(client, "rmi", "--force", *images)
+            if containers := run_on_host(client, "ps", "--all", "--quiet", mine).split():
+                run_on_host(client, "rm", "--force", "--volumes", *containers)
+            if images := run_on_host(client, "images", "--quiet", mine).split():
+                run_on_host(client, "rmi", "--force", *images)
             path.unlink()
 
 
@@ -179,9 +182,9 @@ def _image(client: str, spec: SandboxSpec) -> str:
         make = ["build", "--force-rm", f"--tag={image}", str(folder)]
     with _image_locks[image]:
         try:
-            _ask(client, "image", "inspect", image)
+            run_on_host(client, "image", "inspect", image)
         except SandboxError:
-            _ask(client, *make, seconds=spec.setup_seconds)
+            run_on_host(client, *make, seconds=spec.setup_seconds)
     return image
 
 
@@ -197,20 +200,3 @@ def _popen(command: list[str], errors: IO[bytes] | int) -> "subprocess.Popen[byt
         cwd=folder,
         start_new_session=True,
     )
-
-
-def _ask(client: str, *arguments: str, seconds: float = _CLIENT_SECONDS) -> str:
-    command = [client, *arguments]
-    try:
-        done = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=seconds, check=False
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise SandboxError(f"{client} {arguments[0]} failed: {error}") from error
-    if done.returncode:
-        raise SandboxError(f"{client} {arguments[0]} failed: {_last_words(done.stderr)}")
-    return done.stdout.decode(errors="replace")
-
-
-def _last_words(errors: bytes) -> str:
-    return errors.decode(errors="replace").strip()[-500:] or "no reason given"

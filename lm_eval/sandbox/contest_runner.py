@@ -8,7 +8,6 @@ import gc
 import json
 import math
 import os
-import signal
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -19,19 +18,14 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
-_WALL_SECONDS_PER_CPU_SECOND = 10
-
-
-def _start_clock(seconds: float) -> None:
-    signal.setitimer(signal.ITIMER_PROF, seconds)
-    signal.setitimer(signal.ITIMER_REAL, seconds * _WALL_SECONDS_PER_CPU_SECOND)
+from lm_eval.sandbox.child import start_clock
 
 
 def _timed(lines: Iterable[str], seconds: float) -> Iterator[dict[str, str]]:
     for test in map(json.loads, lines):
-        _start_clock(seconds)
+        start_clock(seconds)
         yield test
-        _start_clock(0)
+        start_clock(0)
 
 
 def _compiled(source: str, lenient: bool) -> CodeType:
@@ -163,7 +157,7 @@ def main() -> None:
     imports, lenient = compile(job["imports"], "<imports>", "exec"), job["lenient"]
     _run([imports], "solution")  # so that loading the libraries counts against no test
     gc.freeze()
-    _start_clock(job["seconds"])
+    start_clock(job["seconds"])
     program = imports, _compiled(job["program"], lenient)
     tests = _timed(lines, job["seconds"])
     if job["function"]:

@@ -22,12 +22,12 @@ from lm_eval.sandbox import (
     CODE_EVAL_NAMES,
     CodeEval,
     check_sandbox,
+    run_contest,
     run_python,
     run_tests,
     sandboxed_code_eval,
     unconfined_allowed,
 )
-from lm_eval.sandbox.contest import run_contest
 from lm_eval.task.formats import asks_as_letters, is_chat
 from lm_eval.task.selection import TaskSpec
 

@@ -21,7 +21,7 @@ def fetch_tasks(run: RunConfig, index: TaskIndex) -> int:
     for spec in specs.values():
         try:
             plan = plan_task(spec, run, loader)
-            check_episodes(plan, None)
+            check_episodes(plan)
             _fetch_rubrics(plan)
         except UsageError as error:
             problems += error.problems if isinstance(error, ConfigError) else [Problem(str(error))]

@@ -80,7 +80,7 @@ class TaskChecker:
         refusal, plan = Findings(), None
         with refusal.collect():
             planned = plan_task(spec, self._run, self._loader)
-            check_episodes(planned, None)
+            check_episodes(planned)
             plan = planned
         if plan:
             # A run would go ahead, so what else we found lies in a part that it doesn't use.

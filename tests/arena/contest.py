@@ -8,11 +8,11 @@ from lm_eval.analysis import load_runs
 from lm_eval.arena import VotesFile
 from lm_eval.arena.pairs import gather
 from lm_eval.arena.voting import BallotBox, VotingServer
-from lm_eval.cli.evaluation import list_run
 from lm_eval.config.run import RunConfig
 from lm_eval.extensions import extensions_for
 from lm_eval.results.write import RunFiles
 from lm_eval.runner.run import run_evaluation
+from lm_eval.saved_options import list_run
 from lm_eval.task.index import TaskIndex
 from lm_eval.task.selection import select
 from tests.support import Scripted

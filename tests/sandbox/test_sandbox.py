@@ -23,7 +23,7 @@ BRIEF = ProgramLimits(cpu_seconds=0.3, memory_mb=256, output_mb=1)
 
 @pytest.fixture
 def isolated():
-    if sandbox._isolation().bwrap is None:
+    if sandbox._find_bwrap(os.environ["PATH"])[0] is None:
         pytest.skip("bubblewrap doesn't work on this machine")
 
 
@@ -113,7 +113,7 @@ def test_waiting_costs_no_processor_time_but_is_bounded():
 
 
 def test_a_program_that_ignores_its_timers_is_killed(either, leftovers, monkeypatch):
-    sandbox._isolation()  # probed before the patience is cut
+    check_sandbox()  # probed before the patience is cut
     monkeypatch.setattr("lm_eval.sandbox._START_UP_SECONDS", 1)
     source = "import signal, time\nsignal.signal(signal.SIGALRM, signal.SIG_IGN)\ntime.sleep(60)"
     assert run_python(source, ProgramLimits(cpu_seconds=0.1)).ending is Ending.OUT_OF_TIME

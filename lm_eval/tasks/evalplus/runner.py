@@ -6,12 +6,13 @@ Standard input has the problem, as JSON. The name of each set of inputs is print
 import json
 import math
 import os
-import signal
 import sys
 import time
 from collections.abc import Callable, Container
 from copy import deepcopy
 from typing import Any
+
+from lm_eval.sandbox.child import start_clock
 
 # JSON has only lists. For these problems of MBPP+: the arguments that hold tuples, and how deep.
 _ALL = range(100)
@@ -34,7 +35,6 @@ _IN_ANY_ORDER = {f"Mbpp/{n}" for n in (2, 7, 111, 140, 232, 249, 579, 769)}
 _MATCH_OR_NONE = ("check_str", "text_match_three", "text_starta_endb")
 _SLOWER_THAN_REFERENCE = 4
 _TESTS_AT_FULL_TIME = 15  # the limit on a whole set of inputs
-_WALL_SECONDS_PER_CPU_SECOND = 10
 
 
 def arguments_of(task_id: str, given: list[Any]) -> list[Any]:
@@ -87,11 +87,6 @@ def _is_right(job: dict[str, Any], arguments: list[Any], found: Any, expected: A
     return is_as_long and np.allclose(found, expected, rtol=1e-7, atol=tolerance)
 
 
-def _start_clock(seconds: float) -> None:
-    signal.setitimer(signal.ITIMER_PROF, seconds)
-    signal.setitimer(signal.ITIMER_REAL, seconds * _WALL_SECONDS_PER_CPU_SECOND)
-
-
 def _function(source: str, name: str) -> Any:
     names: dict[str, Any] = {}
     exec(source, names)
@@ -102,13 +97,13 @@ def main() -> None:
     job = json.loads(sys.stdin.readline())
     sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: PTH123, SIM115
     reference = _function(job["prompt"] + job["canonical_solution"], job["entry_point"])
-    _start_clock(job["seconds"])
+    start_clock(job["seconds"])
     function = _function(job["program"], job["entry_point"])
     for inputs in ("base_input", "plus_input"):
         left = job["seconds"] * _TESTS_AT_FULL_TIME
         for given in job[inputs]:
             arguments = arguments_of(job["task_id"], given)
-            _start_clock(0)
+            start_clock(0)
             start = time.process_time()
             try:
                 expected = reference(*deepcopy(arguments))
@@ -118,7 +113,7 @@ def main() -> None:
             middle = time.process_time()
             left += middle - start  # so that a program as fast as the reference passes anywhere
             allowed = max(job["seconds"], _SLOWER_THAN_REFERENCE * (middle - start))
-            _start_clock(max(min(allowed, left), 1e-3))
+            start_clock(max(min(allowed, left), 1e-3))
             found = function(*arguments)
             left -= time.process_time() - middle
             if not _is_right(job, arguments, found, expected):

@@ -8,8 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from lm_eval.sandbox import Ending, read_limits
-from lm_eval.sandbox.contest import Rules, run_contest
+from lm_eval.sandbox import ContestRules, Ending, read_limits, run_contest
 from lm_eval.task_helpers import Doc, download, limit_caveat, mirrored
 
 FOLDER = "huggingface.co/datasets/codeparrot/apps/resolve/21e74ddf8de1a21436da12e3e653065c5213e9d1"
@@ -23,7 +22,7 @@ _MOST_DIGITS = 100_000
 _MOST_PROCESSES = 4
 _LIMITS = {"code_cpu_seconds": 3, "code_memory_mb": 4096}
 # The names that the authors' runner gives every program.
-_RULES = Rules(
+_RULES = ContestRules(
     imports="""
 import collections, fractions, heapq, itertools, math, random, sys, time, numpy as np
 from collections import ChainMap, Counter, OrderedDict, defaultdict, deque

@@ -11,8 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from lm_eval.sandbox import read_limits
-from lm_eval.sandbox.contest import Rules, run_contest
+from lm_eval.sandbox import ContestRules, read_limits, run_contest
 from lm_eval.task_helpers import (
     UNEXTRACTED_KEY,
     Doc,
@@ -44,7 +43,7 @@ _MODULES = (
     "functools, operator, io, sys, json"
 )
 _STARRED = (f"from {name} import *\n" for name in [*_MODULES.split(", "), "builtins", "typing"])
-_RULES = Rules(imports=f"{''.join(_STARRED)}import {_MODULES}")
+_RULES = ContestRules(imports=f"{''.join(_STARRED)}import {_MODULES}")
 _AS_FUNCTION = (
     "You will use the following starter code to write the solution to the problem and enclose your "
     "code within delimiters."

@@ -7,7 +7,6 @@ import hashlib
 import os
 import re
 import shutil
-import subprocess
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -17,7 +16,8 @@ from typing import Any
 from filelock import FileLock
 
 from lm_eval.core.files import home
-from lm_eval.task_helpers import Doc, SandboxError, SandboxSpec, UsageError
+from lm_eval.sandbox.engine import run_on_host
+from lm_eval.task_helpers import Doc, SandboxSpec, UsageError
 
 from .recipes import REPOSITORIES, Recipe, recipe_for
 
@@ -29,6 +29,11 @@ _VARIABLES = {
     "PIP_NO_INDEX": "1",  # or pip would spend a command's whole time on retries
 }
 _BUILD_SECONDS = 1800
+_UNATTENDED = {
+    "GIT_TERMINAL_PROMPT": "0",
+    "PIP_REQUIRE_VIRTUALENV": "0",
+    "MAMBA_REGISTER_ENVS": "false",
+}
 # Images have held the commits that came after, and with them the solution.
 _FORGET_HISTORY = """
 git init -q --bare --template= /tmp/one-commit
@@ -166,15 +171,5 @@ def _install_python(recipe: Recipe, folder: Path) -> None:
 
 
 def _run(*command: str | Path) -> None:
-    unattended = {"GIT_TERMINAL_PROMPT": "0", "PIP_REQUIRE_VIRTUALENV": "0"}
-    done = subprocess.run(
-        command,
-        env={**os.environ, **unattended, "MAMBA_REGISTER_ENVS": "false"},
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        timeout=_BUILD_SECONDS,
-        check=False,
-    )
-    if done.returncode:
-        said = (done.stderr or done.stdout).decode(errors="replace").strip()[-500:]
-        raise SandboxError(f"{Path(command[0]).name} could not build the environment: {said}")
+    failed = f"{Path(command[0]).name} could not build the environment"
+    run_on_host(*command, seconds=_BUILD_SECONDS, env={**os.environ, **_UNATTENDED}, failed=failed)

@@ -1,4 +1,4 @@
-"""A sweep over a trainer's checkpoints: which of them are new and whole, and waiting for more.
+"""Which of a trainer's checkpoints are new and whole, and waiting for more.
 
 A checkpoint's results hold digests of its files, the options and the tasks. It is evaluated again
 unless its newest results are complete, and all three digests still match.
@@ -9,10 +9,11 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from lm_eval.config.loader import Settings, Source, functions_in
+from lm_eval.config.loader import Settings, functions_in
 from lm_eval.config.options import UploadOptions
 from lm_eval.config.run import Candidate, RunConfig, candidates_of
 from lm_eval.core import REPLIES_VERSION, __version__
@@ -40,9 +41,8 @@ from lm_eval.results.summary import recorded_config
 from lm_eval.results.write import folder_name, to_bytes, to_json, with_images_hashed
 from lm_eval.runner.extension import Extension
 from lm_eval.runner.journal import fingerprint
-from lm_eval.task.index import TaskIndex
 from lm_eval.task.plan import TaskPlan, plan_tasks
-from lm_eval.task.selection import Selection, select
+from lm_eval.task.selection import Selection
 
 T = TypeVar("T")
 
@@ -65,39 +65,56 @@ _NAMING_FILES = (
 _OF_A_CHECKPOINT = {"pretrained", "peft", "lora_local_path", "tokenizer", "revision"}
 
 
-class Sweep:
+@dataclass(slots=True)
+class _Checkpoint:
+    """One state of a candidate's files. A candidate that is not a folder has none."""
+
+    folder: Path | None
+    files: Signature
+    since: float  # by `time.monotonic`
+    weights: str | None = None  # a digest of the files, or a commit on the hub
+    is_taken: bool = False  # it was given out as due, or has saved results
+
+    def files_now(self) -> Signature:
+        return signature(self.folder) if self.folder else {}
+
+    def has_changed(self) -> bool:
+        return self.files_now() != self.files
+
+    def was_written_to(self) -> bool:
+        """A trainer that is only deleting it writes nothing."""
+        return not self.files_now().items() <= self.files.items()
+
+
+class Checkpoints:
     """What one command has seen of its candidates."""
 
-    def __init__(self, listed: Settings, shared: RunConfig, listed_in: Source) -> None:
+    def __init__(
+        self, listed: Settings, shared: RunConfig, select: Callable[[RunConfig], Selection]
+    ) -> None:
         self.saved: dict[str, Results] = {}  # by name, of those that need no evaluation
         self.unfinished: dict[str, str] = {}  # why each can't be read yet
-        self.names: list[str] = []  # of the candidates that are there now
-        self._listed, self._shared, self._listed_in = listed, shared, listed_in
-        self._seen: dict[str, tuple[Signature, float]] = {}  # and since when
-        self._settled: dict[str, Signature] = {}  # as it was when it was given out or passed over
-        self._folders: dict[str, Path] = {}
-        self._weights: dict[str, str] = {}  # a digest of the files, or a commit on the hub
+        self._listed, self._shared, self._select = listed, shared, select
+        self._seen: dict[str, _Checkpoint] = {}
         self._tasks: dict[str, str] = {}  # each entry's digest
 
     def due(self) -> list[RunConfig]:
         """The runs to make now. None is given again unless its checkpoint changes."""
-        candidates = candidates_of(self._listed, self._shared)
-        self.names = [str(each.run.name) for each in candidates]
+        candidates = {str(c.run.name): c for c in candidates_of(self._listed, self._shared)}
         earlier, self.unfinished = self.unfinished, {}
-        now, saved = time.monotonic(), len(self.saved)
-        for name, each in zip(self.names, candidates, strict=True):
-            if each.folder:
-                self._folders[name] = each.folder / each.run.model_args.get("subfolder", "")
-            files = signature(self._folders[name]) if each.folder else {}
-            if name not in self._seen or self._seen[name][0] != files:
-                self._seen[name] = files, now
-        runs: list[RunConfig] = []
-        for each in candidates:
+        now, saved, runs = time.monotonic(), len(self.saved), list[RunConfig]()
+        for name, each in candidates.items():  # all at once, so that they share one quiet time
+            folder = each.folder and each.folder / each.run.model_args.get("subfolder", "")
+            files = signature(folder) if folder else {}
+            if name not in self._seen or self._seen[name].files != files:
+                self._seen[name] = _Checkpoint(folder, files, now)
+        for name, each in candidates.items():
             try:
-                runs += filter(None, [self._if_due(each)])
+                if not self._seen[name].is_taken and (run := self._take(name, each)):
+                    runs.append(run)
             except OSError as error:
                 if each.folder and each.folder.exists():  # or else the trainer has deleted it
-                    self.unfinished[str(each.run.name)] = f"{error.filename}: {error.strerror}"
+                    self.unfinished[name] = f"{error.filename}: {error.strerror}"
         if passed := len(self.saved) - saved:
             notify("checkpoints_saved", checkpoints=count(passed, "checkpoint"))
         for name, reason in self.unfinished.items():
@@ -117,82 +134,68 @@ class Sweep:
 
     def unless_changed(self, work: Callable[[RunConfig], T], run: RunConfig) -> T | None:
         """None if the trainer deletes or changes the checkpoint before `work` is done with it."""
-        if (name := str(run.name)) not in self._folders:
-            return work(run)
-        if (before := self._settled.get(name)) is None:
+        if not (checkpoint := self._seen[name := str(run.name)]).is_taken:
             return None
         try:
-            if signature(self._folders[name]) == before:
+            if not checkpoint.has_changed():
                 return work(run)
         except Exception:
-            if signature(self._folders[name]) == before:
+            if not checkpoint.has_changed():
                 raise
-        del self._settled[name]
-        if signature(self._folders[name]).items() <= before.items():
-            notify("checkpoint_deleted", name=name)
-        else:
+        checkpoint.is_taken = False
+        if checkpoint.was_written_to():
             self.unfinished[name] = _CHANGING
             notify("checkpoint_unfinished", name=name, reason=_CHANGING)
+        else:
+            notify("checkpoint_deleted", name=name)
         return None
 
     def extensions(self, run: RunConfig, selection: Selection) -> list[Extension]:
-        if (weights := self._weights.get(name := str(run.name))) is None:
-            return []
-        return [
-            _Digests(
-                _digests(run, weights), selection, self._folders.get(name), self._settled[name]
-            )
-        ]
+        checkpoint = self._seen[str(run.name)]
+        return [_RecordDigests(checkpoint, run, selection)] if checkpoint.weights else []
 
-    def _if_due(self, candidate: Candidate) -> RunConfig | None:
-        run, name = candidate.run, str(candidate.run.name)
-        files, since = self._seen[name]
-        if self._settled.get(name) == files:
-            return None
-        if candidate.folder:
+    def _take(self, name: str, candidate: Candidate) -> RunConfig | None:
+        """Its run, unless it has saved results or is unfinished."""
+        run, checkpoint = candidate.run, self._seen[name]
+        if candidate.folder and checkpoint.folder:
             arguments = loading_arguments(candidate.folder, run.model, run.model_args)
             run = run.model_copy(update={"model_args": arguments})
-            self._weights[name] = fingerprint(
-                _stamps(model_files(self._folders[name], nested=True))
-            )
-        elif candidate.is_revision and (commit := _commit(run)):
-            self._weights[name] = commit
-        if name in self._weights and (found := self._saved_results(run, candidate.entry)):
-            self.saved[name], self._settled[name] = found, files
+            checkpoint.weights = fingerprint(_stamps(model_files(checkpoint.folder, nested=True)))
+        elif candidate.is_revision:
+            checkpoint.weights = _commit(run)
+        if checkpoint.weights and (found := self._saved_results(run, checkpoint, candidate.entry)):
+            self.saved[name], checkpoint.is_taken = found, True
             return None
-        if folder := self._folders.get(name):
-            reason = why_unfinished(folder, run.model, run.model_args)
-            if not (reason or is_old(files)):
-                time.sleep(max(0, since + QUIET_SECONDS - time.monotonic()))
-            if reason or signature(folder) != files:
+        if checkpoint.folder:
+            reason = why_unfinished(checkpoint.folder, run.model, run.model_args)
+            if not (reason or is_old(checkpoint.files)):
+                time.sleep(max(0, checkpoint.since + QUIET_SECONDS - time.monotonic()))
+            if reason or checkpoint.has_changed():
                 self.unfinished[name] = reason or _CHANGING
                 return None
         self.saved.pop(name, None)
-        self._settled[name] = files
+        checkpoint.is_taken = True
         return run
 
-    def _saved_results(self, run: RunConfig, entry: str) -> Results | None:
+    def _saved_results(self, run: RunConfig, checkpoint: _Checkpoint, entry: str) -> Results | None:
         # In a race, a score depends on the other candidates.
         if run.fresh or run.race or not (results := _newest_results(run)):
             return None
         saved, run = results.get("sweep", {}), with_data_task(run)
-        digests = _digests(run, self._weights[str(run.name)])
-        if not (results.get("complete") and digests.items() <= saved.items()):
+        if not (results.get("complete") and _digests(run, checkpoint).items() <= saved.items()):
             return None
         if entry not in self._tasks:
-            selection = select(run.tasks, TaskIndex(run.include_path), self._listed_in)
+            selection = self._select(run)
             self._tasks[entry] = _tasks_digest(selection, plan_tasks(selection, run))
         return results if saved.get("tasks") == self._tasks[entry] else None
 
 
-class _Digests(Extension):
+class _RecordDigests(Extension):
     """Records what was evaluated. It comes first, so that it sees the tasks as they are planned."""
 
-    def __init__(
-        self, digests: dict[str, str], selection: Selection, folder: Path | None, files: Signature
-    ) -> None:
-        self._selection, self._folder, self._files = selection, folder, files
-        self._digests = digests
+    def __init__(self, checkpoint: _Checkpoint, run: RunConfig, selection: Selection) -> None:
+        self._checkpoint, self._selection = checkpoint, selection
+        self._digests = _digests(run, checkpoint)
 
     def plan(self, plans: list[TaskPlan]) -> list[TaskPlan]:
         self._digests["tasks"] = _tasks_digest(self._selection, plans)
@@ -200,14 +203,14 @@ class _Digests(Extension):
 
     def start(self, plans: Sequence[TaskPlan], candidate: Backend) -> Backend:
         # A tokenizer would load from what is left of its files, and be another.
-        if self._folder and signature(self._folder) != self._files:
-            raise EvalError(f"{self._folder} changed as it was being read.")
+        if self._checkpoint.has_changed():
+            raise EvalError(f"{self._checkpoint.folder} changed as it was being read.")
         return candidate
 
     def summary(self, results: Results) -> Results:
         # Weights that were loaded before their files were deleted are still the right ones.
-        if self._folder and not signature(self._folder).items() <= self._files.items():
-            raise EvalError(f"{self._folder} changed as it was being evaluated.")
+        if self._checkpoint.was_written_to():
+            raise EvalError(f"{self._checkpoint.folder} changed as it was being evaluated.")
         return {"sweep": self._digests}
 
 
@@ -253,13 +256,13 @@ def _commit(run: RunConfig) -> str | None:
     return None
 
 
-def _digests(run: RunConfig, weights: str) -> dict[str, str]:
+def _digests(run: RunConfig, checkpoint: _Checkpoint) -> dict[str, str]:
     options = without_secrets(run.model_dump(exclude=_NO_BEARING, exclude_defaults=True))
     named = [_stamps_in({key: options.get(key)}) for key in _NAMING_FILES]
     modules = [getattr(sys.modules.get(name), "__file__", None) for name in run.plugins]
     baseline = run.baseline and find_run(run.baseline).path
     return {
-        "weights": weights,
+        "weights": str(checkpoint.weights),
         "options": fingerprint(
             [__version__, REPLIES_VERSION, options, named, _stamps_in(modules), baseline]
         ),

@@ -1,14 +1,104 @@
-"""What `--dry_run` prints: the first prompts, a row for each kind of request, and one total."""
+"""What `run` and `rescore` print: a saved run's scores and notices, or a dry run's bill."""
 
-from collections.abc import Mapping, Sequence
+import logging
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-from lm_eval.cli import print_table, print_text
+from lm_eval.cli import GATE_STATUS, print_table, print_text
+from lm_eval.config.run import RunConfig
+from lm_eval.core.errors import ExitStatus
 from lm_eval.core.format import count, dollars, some_of
+from lm_eval.core.notices import Notice
 from lm_eval.cost import TaskPreview
-from lm_eval.results.table import Table
+from lm_eval.episodes.extension import episode_notices
+from lm_eval.holistic.extension import holistic_notices
+from lm_eval.holistic.trials import trial_notices
+from lm_eval.judging.figures import judging_notices
+from lm_eval.results.remarks import (
+    correction_notices,
+    execution_notices,
+    explain_failures,
+    score_warnings,
+    usage_notices,
+)
+from lm_eval.results.schema import Results
+from lm_eval.results.table import Table, leaderboard_table, score_table
+from lm_eval.results.write import to_json
+from lm_eval.stopping.extension import stopping_notices
+from lm_eval.sweep import UNFINISHED
+from lm_eval.sweep.checkpoints import base_folder
+
+log = logging.getLogger(__name__)
 
 _PROMPTS_SHOWN, _ASSUMPTIONS_SHOWN = 3, 6
+_OF_A_GATE = (ExitStatus.GATE_FAILED, ExitStatus.GATE_INCONCLUSIVE)
+
+
+def print_run(results: Results, run: RunConfig, path: Path) -> ExitStatus:
+    if run.show_config:
+        print_text(to_json(results, indent=True))
+    print_text(_headline(results))
+    print_table(score_table(results))
+    if "groups" in results:
+        print_table(score_table(results, "groups"))
+    if "leaderboard_scores" in results:
+        incomplete = "" if results["complete"] else " (incomplete)"
+        print_text(f"Normalised leaderboard scores{incomplete}:\n")
+        print_table(leaderboard_table(results["leaderboard_scores"]))
+    if gate := results.get("stopping", {}).get("gate"):
+        verdict = "is inconclusive" if gate["verdict"] == "inconclusive" else gate["verdict"]
+        print_text(f"The gate against {gate['baseline']} {verdict}.")
+        for check in gate["checks"]:
+            print_text("  {task} ({metric}): {reason}.".format(**check))
+    for each in _notices(results):
+        each.show()
+    log.info("Saved %s", path)
+    if results["complete"]:
+        return _gate_status(results)
+    log.error("%s", explain_failures(results))
+    return ExitStatus.INCOMPLETE
+
+
+def print_sweep(
+    saved: Mapping[str, Results], statuses: Mapping[str, ExitStatus], output_path: Path | None
+) -> ExitStatus:
+    """`saved` are the results that needed no new run."""
+    statuses = {**{name: _gate_status(results) for name, results in saved.items()}, **statuses}
+    if unfinished := [name for name, status in statuses.items() if status in UNFINISHED]:
+        log.error("Unfinished: %s. The same command resumes them.", ", ".join(unfinished))
+    elif statuses:
+        named = [str(base_folder(output_path))] if output_path else list(statuses)
+        log.info("Next: lm-eval compare %s", shlex.join(named))
+    worst = (status for status in (*UNFINISHED, *_OF_A_GATE) if status in statuses.values())
+    return next(worst, ExitStatus.COMPLETE)
+
+
+def _gate_status(results: Results) -> ExitStatus:
+    gate = results.get("stopping", {}).get("gate")
+    return GATE_STATUS[gate["verdict"]] if gate else ExitStatus.COMPLETE
+
+
+def _notices(results: Results) -> Iterator[Notice]:
+    if "rescored" not in results:
+        yield from usage_notices(results["usage"])
+        yield from execution_notices(results["execution"])
+    yield from correction_notices(results)
+    yield from episode_notices(results)
+    yield from trial_notices(results)
+    yield from judging_notices(results)
+    yield from holistic_notices(results)
+    yield from stopping_notices(results)
+    yield from score_warnings(results)
+
+
+def _headline(results: Results) -> str:
+    config: Mapping[str, Any] = results.get("config", {})
+    settings = "".join(
+        f", {key}: {config[key]}" for key in ("gen_kwargs", "limit") if config.get(key)
+    )
+    return f"{config.get('model', 'unknown model')} ({config.get('model_args', {})}){settings}"
 
 
 def print_bill(by_model: Mapping[str, Sequence[TaskPreview]], budget: float | None) -> None:

@@ -7,10 +7,10 @@ import time
 import pytest
 import yaml
 
-from lm_eval.cli import sweep
 from lm_eval.core.files import home
 from lm_eval.models.checkpoint_folder import why_unfinished
 from lm_eval.models.huggingface import HFLM
+from lm_eval.sweep import checkpoints
 from tests.inference import tiny
 from tests.models.hf_support import build_tokenizer
 from tests.support import read_results, run_cli, write_task
@@ -23,7 +23,7 @@ TEXT = {"output_type": "loglikelihood"}
 @pytest.fixture(autouse=True)
 def quick(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sweep, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(checkpoints, "QUIET_SECONDS", 0)
     monkeypatch.setattr("gc.collect", lambda: 0)
     write_task(tmp_path, ROWS, **TEXT)
     configure()
@@ -168,7 +168,7 @@ def test_half_written_and_changing_checkpoints_wait_for_the_next_command(
     late = save(tmp_path, 30) / "chat_template.jinja"
     save(tmp_path, 10)
     with monkeypatch.context() as patch:
-        patch.setattr(sweep.time, "sleep", lambda _: late.write_text("late"))
+        patch.setattr(checkpoints.time, "sleep", lambda _: late.write_text("late"))
         outcome = evaluate(status=3)
     assert (outcome.steps, outcome.notices.count("checkpoint_unfinished")) == ([10], 2)
     save(tmp_path, 20)
@@ -233,8 +233,8 @@ def test_watching_takes_checkpoints_as_they_come_and_go(tmp_path, evaluate, monk
         interrupt,
     ]
     monkeypatch.setattr("lm_eval.models.checkpoint_folder._OLD_SECONDS", -99)
-    monkeypatch.setattr(sweep, "QUIET_SECONDS", 0.123)
-    monkeypatch.setattr(sweep.time, "sleep", lambda wait: wait == 0.123 and events.pop(0)())
+    monkeypatch.setattr(checkpoints, "QUIET_SECONDS", 0.123)
+    monkeypatch.setattr(checkpoints.time, "sleep", lambda wait: wait == 0.123 and events.pop(0)())
     monkeypatch.setattr(HFLM, "close", rotate)
     outcome = evaluate("--watch")
     assert (outcome.steps, events) == ([10, 10, 30, 50], [])

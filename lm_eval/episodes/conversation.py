@@ -1,17 +1,143 @@
 """One episode: the model speaks, its calls are carried out, and the user answers, until an end."""
 
+import json
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
+from lm_eval.config.run import RunConfig
 from lm_eval.config.task import USER_OPENS
-from lm_eval.core.records import Chat, Episode, Message, Reply, Timing, Tool, ToolCall
+from lm_eval.core.errors import UsageError
+from lm_eval.core.records import (
+    CALLED_A_TOOL,
+    Chat,
+    Episode,
+    Generation,
+    Message,
+    Reply,
+    Request,
+    Timing,
+    Tool,
+    ToolCall,
+    request_seed,
+)
 from lm_eval.core.secrets import redact
+from lm_eval.cost import PricedClient
+from lm_eval.data.tools import read_expected_calls
+from lm_eval.episodes.environment import SolutionStep
 from lm_eval.episodes.setup import Setup
-from lm_eval.episodes.speakers import Agent, User
 from lm_eval.episodes.tools import EpisodeFailure, ToolRunner
-from lm_eval.runner.loop import Steps
+from lm_eval.models.generation import cut_at_stops
+from lm_eval.runner.client import Attempt
+from lm_eval.runner.loop import Ask, JournalledModel, Steps
 
-FAILED = "failure"
+USER_BUDGET = 1024
+# A chat template may refuse a conversation that opens with the assistant's turn.
+_GREETING = "Hello. How can I help you?"
+
+
+class ModelAgent:
+    """The candidate. `first` is the task's own request, whose settings every step keeps."""
+
+    def __init__(self, candidate: JournalledModel, first: Request) -> None:
+        self._candidate, self._first = candidate, first
+
+    def request(self, chat: Chat, tools: tuple[Tool, ...], step: int) -> Request:
+        first, candidate = self._first, self._candidate
+        own_id = first.id._replace(position=step)
+        return replace(
+            first,
+            id=own_id,
+            prompt=candidate.journal.render(candidate.backend, chat, tools),
+            seed=request_seed(first.seed, own_id) if step else first.seed,
+            tools=tools,
+            keeps_prompt=True,
+        )
+
+    def reply(self, chat: Chat, tools: tuple[Tool, ...], step: int) -> Steps[Reply]:
+        try:
+            request = self.request(chat, tools, step)
+        except UsageError as error:  # a template may refuse one conversation and take the rest
+            raise EpisodeFailure(str(error).rstrip(".")) from error
+        stops: Sequence[str] = ()
+        if tools and request.generation and (stops := request.generation.stops):
+            # They are for the text, and would cut a call.
+            request = replace(request, generation=_without_stops(request.generation))
+        reply: Reply = (yield Ask(self._candidate, [request]))[0]
+        if stops and isinstance(reply.value, str):
+            reply = replace(reply, value=cut_at_stops(reply.value, stops))
+        return replace(reply, unscored=None) if reply.unscored == CALLED_A_TOOL else reply
+
+
+class ScriptedAgent:
+    """A stand-in for the candidate, which takes the given steps and then says nothing."""
+
+    def __init__(self, steps: Iterable[SolutionStep]) -> None:
+        self._remaining = list(steps)
+
+    def reply(self, chat: Chat, tools: tuple[Tool, ...], step: int) -> Steps[Reply]:
+        yield from ()
+        own = self._remaining.pop(0) if self._remaining else ""
+        if isinstance(own, str):
+            return Reply(own)
+        calls = (ToolCall(None, name, json.dumps(args)) for name, args in read_expected_calls(own))
+        return Reply("", tool_calls=tuple(calls))
+
+    def user_turns(self) -> Iterator[str]:
+        """What is said in a simulated user's place, until all the steps are taken."""
+        while self._remaining:
+            yield "Go on."
+
+
+class ScriptedUser:
+    def __init__(self, turns: Iterable[str]) -> None:
+        self._turns = iter(turns)
+
+    def speak(self, chat: Chat) -> Steps[str | None]:
+        """The next turn, or None if there is no more to say."""
+        yield from ()
+        return next(self._turns, None)
+
+    def has_ended(self, turn: str) -> bool:
+        return False
+
+
+class UserClient(PricedClient):
+    """The client for the model that --user names."""
+
+    role = "simulated user"
+    advice = PricedClient.advice_for("user")
+    takes_turns = True
+
+    def __init__(self, run: RunConfig, job: Any) -> None:
+        arguments = dict(run.user_args)
+        self.temperature = arguments.pop("temperature", 0.0)
+        if type(self.temperature) not in (int, float) or self.temperature < 0:
+            raise UsageError("temperature in --user_args must be a number, 0 or more.")
+        super().__init__(str(run.user), arguments, job=job, run=run)
+
+
+class SimulatedUser:
+    """A second model, which sees the candidate's replies, and none of its calls or reasoning."""
+
+    def __init__(self, client: UserClient, prompt: str, stops: Sequence[str], draw: int) -> None:
+        self._client, self._prompt, self._stops, self._draw = client, prompt, stops, draw
+
+    def speak(self, chat: Chat) -> Steps[str | None]:
+        seen = (Message("system", self._prompt), *_from_the_users_side(chat))
+        attempt = Attempt(seen, USER_BUDGET, self._client.temperature, draw=self._draw)
+        reply: Reply = (yield Ask(self._client, [attempt]))[0]
+        if problem := _problem_with(reply):
+            raise EpisodeFailure(f"the simulated user failed: {problem}")
+        return str(reply.value).strip()
+
+    def has_ended(self, turn: str) -> bool:
+        return any(stop in turn for stop in self._stops)
+
+
+Agent = ModelAgent | ScriptedAgent
+User = ScriptedUser | SimulatedUser
 
 
 class Conversation:
@@ -25,7 +151,7 @@ class Conversation:
         self._replies: list[Reply] = []
         self._errors = self._steps_of_turn = 0
 
-    def hold(self, agent: Agent, user: User) -> Steps[Reply]:
+    def run(self, agent: Agent, user: User) -> Steps[Reply]:
         """The model's last reply, with the whole episode."""
         try:
             ending = yield from self._open(user)
@@ -37,7 +163,7 @@ class Conversation:
         return self._as_reply(ending, outcome)
 
     def failed(self, failure: EpisodeFailure) -> Reply:
-        return replace(self._as_reply(FAILED, None), unscored=redact(str(failure)))
+        return replace(self._as_reply("failure", None), unscored=redact(str(failure)))
 
     def _open(self, user: User) -> Steps[str | None]:
         if self._messages[-1].content != USER_OPENS:
@@ -64,16 +190,12 @@ class Conversation:
             return "window"
         self._steps_of_turn += 1
         text, calls = str(reply.value), self._with_ids(reply.tool_calls)
-        is_malformed = any(call.parsed is None for call in calls)
-        if (
-            is_malformed
-            and self._runner
-            and not (yield from self._runner.retries_malformed_calls())
-        ):
+        runner, is_malformed = self._runner, any(call.parsed is None for call in calls)
+        if is_malformed and runner and not (yield from runner.retries_malformed_calls()):
             written = (f"{call.name} {call.arguments}".strip() for call in calls)
             text, calls = "\n".join([text, *written]).strip(), ()
         thoughts = reply.reasoning, reply.reasoning_state
-        if calls and text and not (tools or self._runner) and type(user) is not User:
+        if calls and text and not (tools or runner):
             # An application has carried out its own calls, and the text is its answer.
             self._messages.append(Message("assistant", "", calls))
             calls = ()
@@ -137,6 +259,27 @@ class Conversation:
             episode=Episode(tuple(self._messages), self._opening, ending, outcome, steps),
             **_tokens([reply for reply in replies if reply.finish_reason != "window"]),
         )
+
+
+@cache
+def _without_stops(generation: Generation) -> Generation:
+    """One object for all steps, so that the journal fingerprints the settings once."""
+    return replace(generation, stops=())
+
+
+def _from_the_users_side(chat: Chat) -> Chat:
+    other = {"user": "assistant", "assistant": "user"}
+    heard = [m for m in chat if m.role in other and not m.calls]
+    turns = tuple(Message(other[m.role], m.content.strip() or "(no reply)") for m in heard)
+    return turns if turns and turns[0].role == "user" else (Message("user", _GREETING), *turns)
+
+
+def _problem_with(reply: Reply) -> str | None:
+    if reply.failure or reply.truncated:
+        return reply.failure or "the conversation does not fit its window"
+    if reply.finish_reason == "length":
+        return "it ran out of tokens; max_gen_toks in --user_args gives it more"
+    return None if str(reply.value).strip() else "it said nothing"
 
 
 def _tokens(replies: list[Reply]) -> dict[str, Any]:
