@@ -9,7 +9,8 @@ from lm_eval.core.corrections import corrects
 from lm_eval.core.errors import UsageError, require
 from lm_eval.core.records import IMAGE_MARKER, Doc, Episode, Prompt, ToolCall
 from lm_eval.data.downloads import download, download_wheel, mirrored
-from lm_eval.data.splits import DataLoader, Split
+from lm_eval.data.loading import DataLoader
+from lm_eval.data.splits import Split
 from lm_eval.episodes.environment import Environment, ShellEnvironment, ToolError, tool
 from lm_eval.sandbox import as_repeats, limit_caveat, pass_at, run_tests
 from lm_eval.sandbox.engine import SandboxError, SandboxSpec

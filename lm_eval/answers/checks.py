@@ -19,8 +19,8 @@ from lm_eval.answers.stated import ANSWER_MATCH, AnswerMatch, contains_words
 from lm_eval.answers.text_metrics import TEXT_METRICS, essential_words
 from lm_eval.config.loader import read_yaml
 from lm_eval.core.errors import UsageError, did_you_mean
+from lm_eval.data.conversations import read_expected_calls
 from lm_eval.data.paths import dotted, value_at
-from lm_eval.data.tools import read_expected_calls
 
 CALL_MATCH = "call_match"
 _FENCED = re.compile(r"^ *```\w*[ \t]*\r?\n(.*?)^ *```", re.DOTALL | re.MULTILINE)

@@ -80,7 +80,7 @@ def fetch_main(arguments: Sequence[str]) -> int:
     from lm_eval.holistic.words import URLS
     from lm_eval.task import release
     from lm_eval.task.index import TaskIndex, import_plugins
-    from lm_eval.validation.fetch import fetch_tasks
+    from lm_eval.validation import fetch_tasks
 
     import_plugins(run.plugins)
     index, fetched = TaskIndex(run.include_path), []
@@ -119,8 +119,8 @@ def init_main(arguments: Sequence[str]) -> int:
     run = read_run_config(flags)
 
     from lm_eval.data.questions import announce
-    from lm_eval.own_data import data_task
-    from lm_eval.own_data.task_file import as_yaml
+    from lm_eval.own_data import as_yaml
+    from lm_eval.own_data.task import data_task
 
     task = data_task(file, run, logged=None)
     path = Path(output or file.with_suffix(".yaml")).expanduser()

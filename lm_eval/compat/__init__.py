@@ -12,7 +12,7 @@ from lm_eval.compat.groups import Group, name_of
 from lm_eval.compat.objects import ConfigurableTask, TaskObject, object_of
 from lm_eval.config.loader import Settings
 from lm_eval.core.errors import UsageError
-from lm_eval.data.splits import serve_helpers_from_mirror
+from lm_eval.data.loading import serve_helpers_from_mirror
 from lm_eval.task.index import TaskIndex
 from lm_eval.task.selection import GroupSpec, Selection, TaskSpec, select
 

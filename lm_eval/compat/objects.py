@@ -16,7 +16,8 @@ from lm_eval.core.backend import Instance
 from lm_eval.core.errors import UsageError
 from lm_eval.core.notices import Notice
 from lm_eval.core.records import Doc
-from lm_eval.data.splits import DataLoader, Split, process_split, serve_helpers_from_mirror
+from lm_eval.data.loading import DataLoader, serve_helpers_from_mirror
+from lm_eval.data.splits import Split, process_split
 from lm_eval.data.templates import prompt_fields
 from lm_eval.scoring.metrics import build_metrics
 from lm_eval.task import reader
@@ -113,7 +114,8 @@ class TaskObject:
         if isinstance(dataset_kwargs, Mapping):
             values["dataset_kwargs"] = dataset_kwargs
         config = TaskConfig.model_construct(**values)
-        vars(self)["dataset"] = load_splits(config, self._config_source, DataLoader())
+        loader = DataLoader(needs_datasets=True)
+        vars(self)["dataset"] = load_splits(config, self._config_source, loader)
 
     def has_training_docs(self) -> bool:
         return bool(self.config.training_split)

@@ -12,6 +12,8 @@ from typing import Any
 from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.data.conversations import (
     ITEM_TYPES,
+    are_calls,
+    are_tools,
     as_json,
     read_calling_reply,
     read_chat,
@@ -19,9 +21,8 @@ from lm_eval.data.conversations import (
     read_objects,
 )
 from lm_eval.data.logs import LOG_ROLES
-from lm_eval.data.nested import usual_form, with_fields
+from lm_eval.data.paths import usual_form, with_fields
 from lm_eval.data.tables import USUAL_NAMES, DataTable, TableRow, as_text, distinct, folded
-from lm_eval.data.tools import are_calls, are_tools
 
 # From a role to its header, or to several. Each of several is a choice. For any other role, a
 # row's first one that isn't blank counts.

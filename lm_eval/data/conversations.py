@@ -1,14 +1,16 @@
-"""Reads a conversation as logs store it: OpenAI's two forms, Anthropic's and ShareGPT's."""
+"""Reads conversations, tools and calls in the forms of OpenAI, Anthropic, ShareGPT and MCP."""
 
 import ast
 import json
+import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from lm_eval.core.errors import UsageError
-from lm_eval.core.records import Chat, Message, ToolCall
-from lm_eval.data.tables import ARGUMENT_KEYS, as_text
+from lm_eval.core.records import Chat, Message, Tool, ToolCall
+from lm_eval.data.tables import ARGUMENT_KEYS, SCHEMA_KEYS, as_text
 
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
@@ -20,35 +22,42 @@ CALL_KEYS = ("tool_calls", "function_call")
 _CALLS, _RESULTS = ("tool_use", "function_call"), ("tool_result", "function_call_output")
 _REASONING = ("reasoning", "thinking", "redacted_thinking")  # of no use to another model
 ITEM_TYPES = (*_CALLS, *_RESULTS, *_REASONING)  # these need no role
-_FORM = '[{"role": "user", "content": "..."}]'
+_CHAT_FORM = '[{"role": "user", "content": "..."}]'
+# A quoted text or an object's end, and the space after it if another item follows.
+_ITEM_END = re.compile(r"""('(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|})(\s+(?=['"{]))?""")
 
 
 def read_list(value: Any) -> list[Any] | None:
     """Return a list, or parse one from text in JSON or, as pandas saves it, in Python."""
     if isinstance(value, str) and value.lstrip().startswith("["):
-        for parse in (json.loads, ast.literal_eval):
+        for parse in (json.loads, _python_list):
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
                 return read_list(parse(value.strip()))
     return list(value) if isinstance(value, list | tuple) else None
 
 
+def _python_list(text: str) -> Any:
+    """NumPy prints no comma between items, and Python would join two such texts into one."""
+    return ast.literal_eval(_ITEM_END.sub(lambda end: end[1] + ("," if end[2] else ""), text))
+
+
 def read_objects(value: Any) -> list[Mapping[str, Any]] | None:
-    """A single one stands for a list of one."""
+    """Return a list of JSON objects. A single object stands for a list of one."""
     if isinstance(value, str) and value.lstrip().startswith("{"):
         value = f"[{value}]"
     listed = [value] if isinstance(value, Mapping) else read_list(value)
     return listed if all(isinstance(each, Mapping) for each in listed or ()) else None
 
 
-def unwrapped(item: Mapping[str, Any]) -> Mapping[str, Any]:
-    """OpenAI wraps a tool or a call in `function`."""
+def _unwrapped(item: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Return a tool or a call without the `function` that OpenAI wraps it in."""
     return item["function"] if isinstance(item.get("function"), Mapping) else item
 
 
 def read_chat(value: Any) -> Chat:
     turns = read_list(value)
     if turns is None or not all(isinstance(turn, Mapping) for turn in turns):
-        raise UsageError(f"a conversation looks like {_FORM}, not {value!r:.60}")
+        raise UsageError(f"a conversation looks like {_CHAT_FORM}, not {value!r:.60}")
     chat = _with_ids(_joined(turns))
     roles = [turn.role for turn in chat]
     asked = roles[:-1] if roles[-1:] == ["assistant"] else roles
@@ -60,9 +69,9 @@ def read_chat(value: Any) -> Chat:
 
 
 def read_calling_reply(value: Any) -> Message | None:
-    """A logged reply, if it calls a tool. It may be a turn, its parts, its calls, or their JSON."""
+    """Return a logged reply if it calls a tool, given as a turn, its parts, or its calls."""
     items = read_objects(value) or []
-    if items and all("function" in item and unwrapped(item).get("name") for item in items):
+    if items and all("function" in item and _unwrapped(item).get("name") for item in items):
         return Message("assistant", "", read_calls(items))
     parts = [
         {"role": "assistant", "content": [item]} if item.get("type") == "text" else item
@@ -76,7 +85,7 @@ def read_calling_reply(value: Any) -> Message | None:
 
 
 def read_calls(value: Any) -> tuple[ToolCall, ...]:
-    """Calls that a model made, so a malformed one is kept as it is."""
+    """Read the calls that a model made, and keep a malformed one as it is."""
     if not value or value == "null":
         return ()
     items = read_objects(value)
@@ -88,14 +97,14 @@ def as_json(value: Any) -> str:
 
 
 def _call(item: Mapping[str, Any]) -> ToolCall:
-    own = unwrapped(item)
+    own = _unwrapped(item)
     arguments: Any = next((own[key] for key in ARGUMENT_KEYS if own.get(key)), {})
     call_id = str(item.get("call_id") or item.get("id") or "") or None
     return ToolCall(call_id, str(own.get("name") or ""), _as_string(arguments))
 
 
 def _joined(turns: Sequence[Mapping[str, Any]]) -> list[Message]:
-    """Some forms give each of a reply's calls, and its text, an item of its own."""
+    """Read the turns, joining the items into which some forms split a reply and its calls."""
     chat: list[Message] = []
     for message in (message for turn in turns for message in _messages(turn)):
         last = chat[-1] if chat else None
@@ -141,7 +150,7 @@ def _text(parts: Sequence[Any]) -> str:
 
 
 def _result(content: Any) -> str:
-    """Text, parts of text, or data."""
+    """Return a tool's result as text. It may be text, parts of text, or data."""
     parts = read_objects(content) if isinstance(content, list) else None
     if parts and all(part.get("type") in ("text", "input_text", "image") for part in parts):
         return _text(parts)
@@ -153,7 +162,7 @@ def _as_string(value: Any) -> str:
 
 
 def _with_ids(chat: Sequence[Message]) -> Chat:
-    """Older forms have none, and give the results in the order of the calls."""
+    """Give each call an id. Older forms have none, and list results in the order of the calls."""
     named: list[Message] = []
     waiting: list[str | None] = []
     for place, turn in enumerate(chat):
@@ -167,3 +176,86 @@ def _with_ids(chat: Sequence[Message]) -> Chat:
             waiting.remove(turn.call_id)
         named.append(turn)
     return tuple(named)
+
+
+# Tools, and the calls that are expected of a model
+
+_TOOL_FORM = '[{"name": "...", "description": "...", "parameters": {...}}]'
+_CALL_FORM = '[{"name": "...", "arguments": {...}}]'
+
+
+class ExpectedCall(NamedTuple):
+    name: str
+    arguments: dict[str, Any]
+
+
+def read_tools(value: Any) -> tuple[Tool, ...]:
+    """Read a list of tools, or its JSON."""
+    listed = read_objects(value)
+    if listed is None:
+        raise UsageError(f"tools look like {_TOOL_FORM}, not {value!r:.60}")
+    tools = tuple(_tool(_unwrapped(each)) for each in listed)
+    for name, times in Counter(tool["name"] for tool in tools).items():
+        if times > 1:
+            raise UsageError(f"{times} tools are named {name!r}")
+    return tools
+
+
+def read_expected_calls(value: Any) -> list[ExpectedCall]:
+    """Read expected calls. An empty list, or a turn without calls, expects that none is made."""
+    listed = read_objects(value)
+    if listed is None:
+        raise UsageError(f"expected calls look like {_CALL_FORM}, not {value!r:.60}")
+    if reply := read_calling_reply(listed):
+        listed = [call._asdict() for call in reply.calls]
+    return [_expected_call(_unwrapped(each)) for each in listed if each.get("role") != "assistant"]
+
+
+def are_tools(value: Any) -> bool:
+    """Whether a value lists tools that the caller carries out, and not a server's own."""
+    listed = read_objects(value) or [{}]
+    kinds = (None, "", "function", "custom")
+    return all(_unwrapped(each).get("name") and each.get("type") in kinds for each in listed)
+
+
+def are_calls(value: Any) -> bool:
+    listed = map(_unwrapped, read_objects(value) or [{}])
+    is_plain = all(each.get("name") and each.keys() & ARGUMENT_KEYS for each in listed)
+    return is_plain or read_calling_reply(value) is not None
+
+
+def _tool(given: Mapping[str, Any]) -> Tool:
+    name = _name_of(given, "a tool")
+    schema = _first_object(given, SCHEMA_KEYS, f"the parameters of {name}")
+    parameters = {"type": "object", "properties": {}} | _without_nulls(schema)
+    tool = {"name": name, "description": given.get("description") or "", "parameters": parameters}
+    return tool | {"strict": True} if given.get("strict") is True else tool
+
+
+def _expected_call(given: Mapping[str, Any]) -> ExpectedCall:
+    name = _name_of(given, "an expected call")
+    return ExpectedCall(name, _first_object(given, ARGUMENT_KEYS, f"the arguments of {name}"))
+
+
+def _name_of(given: Mapping[str, Any], noun: str) -> str:
+    if not (isinstance(name := given.get("name"), str) and name):
+        raise UsageError(f"{noun} has no name: {dict(given)!r:.60}")
+    return name
+
+
+def _first_object(given: Mapping[str, Any], keys: tuple[str, ...], what: str) -> dict[str, Any]:
+    value: Any = next((given[key] for key in keys if given.get(key)), {})
+    try:
+        value = json.loads(value) if isinstance(value, str) else value
+    except ValueError as error:
+        raise UsageError(f"{what} are not valid JSON ({error})") from error
+    if not isinstance(value, Mapping):
+        raise UsageError(f"{what} must be an object, not {value!r:.60}")
+    return dict(value)
+
+
+def _without_nulls(schema: Any) -> Any:
+    """Drop the null keys that an Arrow table adds to each row's objects from the other rows."""
+    if isinstance(schema, Mapping):
+        return {key: _without_nulls(item) for key, item in schema.items() if item is not None}
+    return list(map(_without_nulls, schema)) if isinstance(schema, list) else schema

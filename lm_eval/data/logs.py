@@ -57,18 +57,18 @@ def latency_without_unit(header: Sequence[str]) -> str | None:
 
 @lru_cache(maxsize=1024)
 def is_about_a_reply(column: str) -> bool:
-    """Whether it may differ between two logs of the same questions."""
+    """Whether a column may differ between two logs of the same questions."""
     is_own = column in (LOGGED_KEY, "response", "usage") or column.startswith("response.")
     return is_own or _name(column) in _ALL_NAMES
 
 
 def _name(header: str) -> str:
-    """A unit in brackets is a part of the name, and the way to a nested field is not."""
+    """Fold a header, keeping a unit in brackets but not the path to a nested field."""
     return folded(re.sub("[()$]", "", header.rpartition(".")[2]))
 
 
 def read_logged(cells: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
-    """From each role's cell. Returns what could be read, and the roles that could not."""
+    """Read each role's cell. Return the values, and the roles whose cell could not be read."""
     values, unreadable = {}, []
     for role, cell in cells.items():
         key, read = _READERS[role]
@@ -100,7 +100,7 @@ def _count(cell: Any) -> int:
 
 
 def _date(cell: Any) -> str:
-    """01/02/2026 is not read, since it may be either of two days."""
+    """Read a date as ISO 8601 in UTC. 01/02/2026 is refused, since it may be either of two days."""
     is_usual = re.match(r"\d{4}[-\d]", str(cell))
     for day, time in () if is_usual else product(_DAYS, ("", " %H:%M", " %H:%M:%S")):
         with suppress(ValueError):
@@ -113,7 +113,7 @@ def _date(cell: Any) -> str:
 
 
 def read_passages(value: Any) -> list[str]:
-    """From one or a list, of texts or of the objects in which retrievers keep them."""
+    """Read one passage or a list of them, as texts or as the objects that retrievers return."""
     listed = read_list(value) if str(value).lstrip().startswith(("['", '["', "[{", "[]")) else None
     items = value if isinstance(value, list) else [value] if listed is None else listed
     return [_passage(item) for item in items if item]

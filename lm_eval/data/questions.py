@@ -30,11 +30,17 @@ from lm_eval.data.columns import (
     with_last_reply,
     with_named_fields,
 )
-from lm_eval.data.conversations import as_json, read_calling_reply, read_chat
+from lm_eval.data.conversations import (
+    are_calls,
+    as_json,
+    read_calling_reply,
+    read_chat,
+    read_expected_calls,
+    read_tools,
+)
 from lm_eval.data.logs import LOGGED_KEY, read_logged
 from lm_eval.data.table_files import errors_about, read_table
 from lm_eval.data.tables import DataTable, as_text, distinct, first_filled
-from lm_eval.data.tools import are_calls, read_expected_calls, read_tools
 
 log = logging.getLogger(__name__)
 
@@ -144,7 +150,7 @@ def _add_figures(docs: Mapping[int, Doc], table: DataTable, roles: Roles) -> dic
 def _document(
     row: Mapping[str, Any], roles: Roles, has_chats: bool, originals: Mapping[str, Any]
 ) -> Doc:
-    """Raise `UsageError` with the reason if the row can't be used."""
+    """Make a row's document, or raise a `UsageError` that says why the row can't be used."""
     if len(names := headers_of(roles)) > 1 and all(row[name] == name for name in names):
         raise UsageError("it repeats the header")
     doc: Doc = {}
@@ -196,7 +202,7 @@ def _document(
 
 
 def _is_json_answer(value: Any) -> bool:
-    """Not a list of alternatives, a turn, or SQuAD's record of where its texts are."""
+    """Whether a reference is JSON, and not alternatives, a turn, or the positions of SQuAD."""
     if isinstance(value, list):
         return all(map(_is_json_answer, value))
     return (
@@ -205,7 +211,7 @@ def _is_json_answer(value: Any) -> bool:
 
 
 def _expected(cell: Any, is_empty_list: bool, doc: Doc, holds_answers: bool) -> str:
-    """As JSON. Where text is expected instead, the turn that holds it, for a judge to see."""
+    """Return the expected calls as JSON, or the turn of text that is expected in their place."""
     is_text = holds_answers and not (are_calls(cell) or _JSON.match(str(cell)))
     if doc.get("answer") and (is_text or not cell):
         return as_json({"role": "assistant", "content": doc["answer"]})

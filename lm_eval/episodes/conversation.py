@@ -24,7 +24,7 @@ from lm_eval.core.records import (
 )
 from lm_eval.core.secrets import redact
 from lm_eval.cost import PricedClient
-from lm_eval.data.tools import read_expected_calls
+from lm_eval.data.conversations import read_expected_calls
 from lm_eval.episodes.environment import SolutionStep
 from lm_eval.episodes.setup import Setup
 from lm_eval.episodes.tools import EpisodeFailure, ToolRunner

@@ -10,8 +10,7 @@ from lm_eval.config.loader import Key
 from lm_eval.config.task import USER_OPENS, SandboxConfig, TaskConfig
 from lm_eval.core.errors import UsageError
 from lm_eval.core.records import Doc, Tool
-from lm_eval.data.conversations import read_list, read_objects
-from lm_eval.data.tools import read_tools
+from lm_eval.data.conversations import read_list, read_objects, read_tools
 from lm_eval.episodes.environment import Environment, ShellEnvironment
 from lm_eval.sandbox.engine import EngineName, SandboxSpec
 from lm_eval.sandbox.shell import Sandbox

@@ -21,7 +21,7 @@ from lm_eval.config.loader import describe
 from lm_eval.core.errors import UsageError
 from lm_eval.core.records import Reply, Request, RequestId, Tool, ToolCall
 from lm_eval.core.secrets import redact_known
-from lm_eval.data.tools import read_tools
+from lm_eval.data.conversations import read_tools
 from lm_eval.episodes.environment import SHELL_OUTPUT_CHARS, Environment, SolutionStep, ToolError
 from lm_eval.episodes.setup import Setup
 from lm_eval.runner.journal import fingerprint

@@ -34,7 +34,7 @@ _ARGUMENTS = {
 
 
 def metric_list(docs: Sequence[Doc], asked: Sequence[Any]) -> list[Entry]:
-    """`compare` ranks by the first, so that is the one that best says whether a reply is right."""
+    """List the metrics, first the one that best says if a reply is right, which `compare` uses."""
     own = [entry for item in asked for entry in _entries(item)]
     graded = [entry for entry in own if _needs_references(entry)]
     if "answer" not in docs[0]:
@@ -105,7 +105,7 @@ def _entries(item: Any) -> Iterator[Entry]:
 
 
 def _with_whole_paths(entry: Entry) -> Entry:
-    """So that `rescore` finds the file from another folder."""
+    """Make a schema's path absolute, so that `rescore` finds it from another folder."""
     if isinstance(file := entry.get("schema"), str):
         return {**entry, "schema": str(Path(file).expanduser().absolute())}
     return entry
@@ -135,7 +135,8 @@ def _needs_references(entry: Entry) -> bool:
     if _is_known(metric):
         return True
     function = load_function(metric) if isinstance(metric, str) else metric
-    return not takes_a_reply(function) or "reference" in inspect.signature(function).parameters
+    is_upstreams = not (isinstance(metric, str) or takes_a_reply(function))
+    return is_upstreams or "reference" in inspect.signature(function).parameters
 
 
 def _name(entry: Entry) -> str:

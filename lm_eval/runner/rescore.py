@@ -23,8 +23,9 @@ from lm_eval.core.records import (
 )
 from lm_eval.core.secrets import without_secrets
 from lm_eval.data.downloads import use_mirrored_nltk_data
+from lm_eval.data.loading import DataLoader
 from lm_eval.data.questions import with_data_record, with_saved_record
-from lm_eval.data.splits import DataLoader, take_rows
+from lm_eval.data.splits import take_rows
 from lm_eval.models.generation import find_think_end, split_answer
 from lm_eval.results.read import SavedRun, map_samples
 from lm_eval.results.remarks import corrections_on

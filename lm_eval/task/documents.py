@@ -2,23 +2,15 @@
 
 import random
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 from lm_eval.config.loader import ConfigError, Key, Problem, Source
 from lm_eval.config.task import TaskConfig
 from lm_eval.core.errors import did_you_mean
 from lm_eval.core.records import Doc
-from lm_eval.data.splits import (
-    CsvSplits,
-    DataLoader,
-    Split,
-    UnavailableError,
-    process_split,
-    take_rows,
-    with_cells_as_written,
-    with_json_as_written,
-)
+from lm_eval.data.loading import DataLoader, UnavailableError
+from lm_eval.data.splits import CsvSplits, Split, process_split, take_rows
 
 
 def load_splits(config: TaskConfig, source: Source, loader: DataLoader) -> Mapping[str, Split]:
@@ -29,13 +21,10 @@ def load_splits(config: TaskConfig, source: Source, loader: DataLoader) -> Mappi
         return splits
     if not config.dataset_path:
         raise source.error("dataset_path", "this key is required.")
-    path, file = config.dataset_path, source.file_of("dataset_kwargs")
-    load = partial(loader.load, path, config.dataset_name, folder=file and file.parent)
+    file = source.file_of("dataset_kwargs")
     with source.blame("dataset_kwargs" if "data_files" in options else "dataset_path"):
         try:
-            if path == "json" and config.has_episodes and options.keys() == {"data_files"}:
-                return with_json_as_written(config, loader, file and file.parent)
-            return with_cells_as_written(config, load) if path == "csv" else load(options)
+            return loader.splits_of(config, file and file.parent)
         except UnavailableError as error:
             # With no file named, the tasks that share a data set give one message.
             raise ConfigError([Problem(str(error))]) from error

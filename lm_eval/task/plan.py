@@ -14,8 +14,9 @@ from lm_eval.core.format import some_of
 from lm_eval.core.notices import Notice
 from lm_eval.core.records import Doc, Prompt, Request, RequestId, drawn_seed, request_seed
 from lm_eval.data.downloads import use_mirrored_nltk_data
+from lm_eval.data.loading import DataLoader
 from lm_eval.data.questions import with_data_record
-from lm_eval.data.splits import DataLoader, iter_rows
+from lm_eval.data.splits import iter_rows
 from lm_eval.task.documents import Documents, load_splits
 from lm_eval.task.prompts import PromptStyle, Question
 from lm_eval.task.reader import BAD_TARGET, KNOWN_BAD_TARGET, AnswerKey

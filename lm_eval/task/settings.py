@@ -16,7 +16,7 @@ from lm_eval.core.errors import UsageError
 from lm_eval.core.notices import Notice, notice
 from lm_eval.core.records import BUDGET_KEYS, DEFAULT_MAX_TOKENS
 from lm_eval.core.secrets import without_secrets
-from lm_eval.data.splits import serve_helpers_from_mirror
+from lm_eval.data.loading import serve_helpers_from_mirror
 from lm_eval.data.templates import prompt_fields
 from lm_eval.sandbox import (
     CODE_EVAL_NAMES,
@@ -44,7 +44,7 @@ _QUOTED_CODE_EVAL = re.compile(rb"""["'/]code_eval["']""")
 def effective_config(spec: TaskSpec, run: RunConfig) -> tuple[TaskConfig, list[Notice]]:
     """The config, and a notice for each option of the user's that it overrules."""
     settings = spec.settings
-    serve_helpers_from_mirror()
+    serve_helpers_from_mirror(settings)
     if "class" in settings.values:
         _check_allowed(spec, run, unsafe=bool(settings.values.get("unsafe_code")))
         config, overruled = task_class(spec, run_metadata(run))._config_for_run(spec, run)

@@ -1,4 +1,4 @@
-"""Checks whatever `--tasks` names, each part on its own so that no mistake hides another."""
+"""`validate` and `fetch`, which try each task on its own so that no mistake hides another."""
 
 import logging
 from collections.abc import Container, Iterator, Mapping
@@ -11,6 +11,7 @@ import yaml
 
 from lm_eval.config import parse_settings
 from lm_eval.config.loader import (
+    ConfigError,
     FileReader,
     Problem,
     Settings,
@@ -19,10 +20,12 @@ from lm_eval.config.loader import (
     read_yaml,
     yaml_nodes,
 )
+from lm_eval.config.rubric import Download, rubric_of_entry
 from lm_eval.config.run import RunConfig
 from lm_eval.config.task import GroupConfig
 from lm_eval.core import notices
 from lm_eval.core.errors import did_you_mean
+from lm_eval.data.downloads import download
 from lm_eval.task.index import Scan, TaskIndex, kind_of, task_files
 from lm_eval.task.plan import TaskPlan
 from lm_eval.task.scores import Reported, missing_metrics
@@ -236,3 +239,19 @@ def _muted() -> Iterator[None]:
         yield
     finally:
         notices.log.removeFilter(is_shown)
+
+
+def fetch_tasks(run: RunConfig, index: TaskIndex) -> int:
+    """Download what a run's tasks need, by planning each of them, and return their number."""
+    specs, checker = select(run.tasks, index).tasks, TaskChecker(run, with_data=True)
+    findings = Findings()
+    for spec in specs.values():
+        with findings.collect():  # one that fails doesn't keep the others from being fetched
+            task = checker.plan(spec).task
+            for position, entry in enumerate(task.config.metric_list or ()):
+                rubric = rubric_of_entry(entry, task.source, position) if entry.is_judged else None
+                if rubric and isinstance(template := rubric.config.template, Download):
+                    download(template.url, template.sha256)
+    if findings.errors:
+        raise ConfigError(findings.errors)
+    return len(specs)

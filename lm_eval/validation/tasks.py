@@ -16,7 +16,8 @@ from lm_eval.core.format import count, some_of
 from lm_eval.core.notices import Notice
 from lm_eval.core.records import Doc
 from lm_eval.data.downloads import use_mirrored_nltk_data
-from lm_eval.data.splits import DataLoader, take_rows
+from lm_eval.data.loading import DataLoader
+from lm_eval.data.splits import take_rows
 from lm_eval.episodes.setup import check_episodes
 from lm_eval.scoring.metrics import metric_entries, metric_name
 from lm_eval.task.documents import Documents, check_split_name, load_splits
@@ -72,6 +73,12 @@ class TaskChecker:
         filters = [pipeline.name for pipeline in config.filter_list or ()] or ["none"]
         return None if task.broken else Reported(metrics, filters, config.draws), None
 
+    def plan(self, spec: TaskSpec) -> TaskPlan:
+        """Take the steps of a run that need no model."""
+        plan = plan_task(spec, self._run, self._loader)
+        check_episodes(plan)
+        return plan
+
     def _check_data(
         self, spec: TaskSpec, task: WrittenTask | None, findings: Findings
     ) -> TaskPlan | None:
@@ -79,9 +86,7 @@ class TaskChecker:
             return None
         refusal, plan = Findings(), None
         with refusal.collect():
-            planned = plan_task(spec, self._run, self._loader)
-            check_episodes(planned)
-            plan = planned
+            plan = self.plan(spec)
         if plan:
             # A run would go ahead, so what else we found lies in a part that it doesn't use.
             findings.warnings, findings.errors = findings.warnings + findings.errors, []

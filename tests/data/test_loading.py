@@ -1,12 +1,20 @@
 import gzip
 import json
+import shutil
 import socket
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
 
 import datasets
 import pytest
 
+from lm_eval.config.task import TaskConfig
 from lm_eval.core.errors import UsageError
-from lm_eval.data.splits import DataLoader, iter_rows
+from lm_eval.data.arrow_cache import ArrowSplit
+from lm_eval.data.loading import DataLoader
+from lm_eval.data.splits import iter_rows
 from tests.support import ask, write_task
 
 
@@ -93,3 +101,83 @@ def test_a_folder_whose_files_were_replaced_gives_its_new_rows(tmp_path):
     for answer in ("old", "newer"):
         (tmp_path / "rows.jsonl").write_text(json.dumps({"a": answer}))
         assert DataLoader().load(str(tmp_path), None, {}, None)["train"][0] == {"a": answer}
+
+
+ROWS = [{"q": f"q{n}", "a": n % 3, "tags": [{"x": [n / 2]}] * (n % 2)} for n in range(30)]
+
+
+def write_folder(folder):
+    folder.mkdir()
+    for name, rows in (("rows1.jsonl", ROWS[:5]), ("rows2.jsonl", ROWS[5:])):
+        (folder / name).write_text("".join(json.dumps(row) + "\n" for row in rows))
+    (folder / "shots.jsonl").write_text(json.dumps(ROWS[1]))
+    files = [{"split": "test", "path": "rows*.jsonl"}, {"split": "dev", "path": "shots.jsonl"}]
+    configs = [{"config_name": "part", "data_files": files}]
+    (folder / "README.md").write_text(f"---\nconfigs: {json.dumps(configs)}\n---\n")
+    return folder
+
+
+def splits_of(path, **keys):
+    config = TaskConfig(task="toy", dataset_path=str(path), dataset_name="part", **keys)
+    return DataLoader().splits_of(config, None)
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_DATASETS_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def test_a_cached_data_set_gives_the_same_rows_without_the_library(tmp_path, cache, monkeypatch):
+    monkeypatch.setattr(datasets.config, "MAX_SHARD_SIZE", 1)
+    folder = write_folder(tmp_path / "set")
+    first, again = splits_of(folder), splits_of(folder)
+    assert (type(first["test"]), type(again["test"])) == (datasets.Dataset, ArrowSplit)
+    assert (list(again), len(first["test"].cache_files)) == (["test", "dev"], 2)
+    assert list(again["test"]) == list(first["test"]) == ROWS
+    positions = [29, 3, 4, 5, 5, 0, -1]
+    assert list(iter_rows(again["test"], positions)) == [ROWS[n] for n in positions]
+    with pytest.raises(IndexError):
+        list(iter_rows(again["test"], [30]))
+    assert type(splits_of(folder, process_docs=list)["test"]) is datasets.Dataset
+
+
+def test_a_second_run_of_a_mirrored_task_imports_no_heavy_library(tmp_path, cache, monkeypatch):
+    (tmp_path / "org").mkdir()
+    splits_of(write_folder(tmp_path / "org" / "set"))
+    monkeypatch.setenv("LM_EVAL_DATA_DIR", str(tmp_path))
+    task = write_task(tmp_path, dataset_path="org/set", dataset_name="part", dataset_kwargs=None)
+    program = (
+        "import sys, lm_eval\n"
+        f"lm_eval.simple_evaluate('dummy', tasks=[{str(task)!r}], num_fewshot=2)\n"
+        "sys.exit(len({'datasets', 'pandas'} & sys.modules.keys()))"
+    )
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+def test_a_changed_folder_is_not_read_from_the_cache(tmp_path, cache):
+    folder = write_folder(tmp_path / "set")
+    splits_of(folder)
+    (folder / "rows2.jsonl").unlink()
+    assert list(splits_of(folder)["test"]) == ROWS[:5]
+
+
+def test_a_cached_data_set_of_the_hub_is_used_only_at_its_commit(tmp_path, cache, monkeypatch):
+    old, new, asked = "a" * 40, "b" * 40, []
+    folder = write_folder(tmp_path / "set")
+    built = Path(splits_of(folder)["test"].cache_files[0]["filename"]).parent
+    shutil.copytree(built, cache / "org___set" / "part" / "0.0.0" / old)
+    monkeypatch.setattr(datasets, "load_dataset", lambda *_, **__: {"test": "downloaded"})
+
+    def load(head, **keys):
+        def info(path, **_):
+            asked.append(path)
+            return SimpleNamespace(sha=head or 1 / 0)
+
+        monkeypatch.setattr("huggingface_hub.dataset_info", info)
+        return splits_of("org/set", **keys)["test"]
+
+    assert list(load(new, dataset_kwargs={"revision": old})) == ROWS
+    assert asked == []
+    assert list(load(old)) == ROWS
+    assert load(new) == load(None) == "downloaded"

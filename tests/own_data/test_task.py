@@ -296,3 +296,14 @@ def test_a_rescoring_keeps_the_record_of_the_file_that_was_read(tmp_path, capsys
     score, digest = outcome("rescore", "first", "--reload_data")
     assert (first[0], score) == (0.5, 1)
     assert digest != first[1]
+
+
+def test_lists_that_numpy_printed_are_read_item_by_item(tmp_path):
+    import datasets
+
+    choices = [["it's", 'a "b" c', "x' 'y", "long " * 20 + "end"], ["p", "q"]]
+    rows = {"question": ["1", "2"], "choices": choices, "answer": ["C", "B"]}
+    datasets.Dataset.from_dict(rows).to_csv(tmp_path / "quiz.csv")
+    assert [doc["choices"] for doc in docs_of(tmp_path / "quiz.csv")] == choices
+    datasets.Dataset.from_list([{"messages": CHAT, "answer": "4"}]).to_csv(tmp_path / "chat.csv")
+    assert docs_of(tmp_path / "chat.csv")[0]["messages"] == CHAT

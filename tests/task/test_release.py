@@ -172,7 +172,7 @@ def test_a_home_that_was_fetched_ahead_works_elsewhere(capsys, wheel, tmp_path, 
 
 def test_fetch_downloads_a_judges_template(capsys, tmp_path, monkeypatch):
     asked, url = [], "https://example.org/template.txt"
-    monkeypatch.setattr("lm_eval.validation.fetch.download", lambda *file: asked.append(file))
+    monkeypatch.setattr("lm_eval.validation.download", lambda *file: asked.append(file))
     rubric = {"template": {"url": url, "sha256": "0" * 64}, "slots": {"X": "{{response}}"}}
     metric = {"metric": "right", "rubric": rubric}
     outcome = run_cli(capsys, "fetch", "--tasks", write_task(tmp_path, metric_list=[metric]))

@@ -7,7 +7,8 @@ from unittest.mock import MagicMock
 
 import pytest
 
-from lm_eval.data.splits import DataLoader, take_rows
+from lm_eval.data.loading import DataLoader
+from lm_eval.data.splits import take_rows
 from lm_eval.task import release
 from lm_eval.task.index import BUNDLED, TaskIndex
 from tests.support import ask

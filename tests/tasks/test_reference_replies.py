@@ -16,7 +16,7 @@ from lm_eval.answers.mathematics import boxed_answer
 from lm_eval.config.run import RunConfig
 from lm_eval.core.records import Reply
 from lm_eval.data.downloads import use_mirrored_nltk_data
-from lm_eval.data.splits import DataLoader
+from lm_eval.data.loading import DataLoader
 from lm_eval.models.generation import cut_at_stops
 from lm_eval.scoring.metrics import metric_entries
 from lm_eval.task.index import BUNDLED, TaskIndex
