@@ -12,7 +12,8 @@ import re
 import sys
 from collections import defaultdict
 
-from lm_eval.config.loader import ConfigError, describe
+from lm_eval.config.functions import describe
+from lm_eval.config.loader import ConfigError
 from lm_eval.config.run import RunConfig
 from lm_eval.core.format import some_of
 from lm_eval.scoring.filters import build_pipelines

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from lm_eval.config.loader import import_file
+from lm_eval.config.functions import import_file
 from tests.conftest import SHARED
 
 # Without the mirror, one case stands for all and fails with the reason.

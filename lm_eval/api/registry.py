@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
-from lm_eval.config.loader import claim_filter
+from lm_eval.config.functions import claim_filter
 from lm_eval.core.backend import LM
 from lm_eval.core.errors import UsageError
 from lm_eval.models import MODELS

@@ -9,7 +9,8 @@ from itertools import islice
 from typing import Any
 
 from lm_eval.compat.adapter import ChatTemplate, LiveConfig, ObjectAdapter, detached, with_object
-from lm_eval.config.loader import Settings, Source, resolve_functions
+from lm_eval.config.functions import resolve_functions
+from lm_eval.config.loader import Settings, Source
 from lm_eval.config.run import RunConfig, Seeds, TaskOptions
 from lm_eval.config.task import TaskConfig
 from lm_eval.core.backend import Instance

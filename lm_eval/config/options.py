@@ -19,7 +19,7 @@ from pydantic import (
 )
 
 from lm_eval.config import Section, as_list, one_or_many
-from lm_eval.config.loader import function_name
+from lm_eval.config.functions import function_name
 from lm_eval.core.arguments import parse_pairs
 from lm_eval.core.errors import did_you_mean
 from lm_eval.core.secrets import without_secrets

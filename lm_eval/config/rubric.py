@@ -12,15 +12,8 @@ from jinja2 import Environment, TemplateSyntaxError
 from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
 from lm_eval.config import Function, Section, parse_settings, setting
-from lm_eval.config.loader import (
-    ConfigError,
-    FileReader,
-    Problem,
-    Settings,
-    Source,
-    read_yaml,
-    resolve_functions,
-)
+from lm_eval.config.functions import resolve_functions
+from lm_eval.config.loader import ConfigError, FileReader, Problem, Settings, Source, read_yaml
 from lm_eval.config.options import is_rubric_file
 from lm_eval.config.task import MetricConfig
 from lm_eval.core.errors import UsageError, did_you_mean

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import ConfigDict, Field, PrivateAttr, field_validator, model_validator
 
 from lm_eval.config import Function, Section, one_or_many, setting
-from lm_eval.config.loader import function_name
+from lm_eval.config.functions import function_name
 from lm_eval.core.corrections import CORRECTIONS, Corrections
 from lm_eval.core.errors import did_you_mean
 

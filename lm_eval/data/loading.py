@@ -9,7 +9,8 @@ from glob import escape, glob
 from pathlib import Path
 from typing import Any
 
-from lm_eval.config.loader import FunctionRef, Settings
+from lm_eval.config.functions import FunctionRef
+from lm_eval.config.loader import Settings
 from lm_eval.config.task import TaskConfig
 from lm_eval.core.errors import UsageError
 from lm_eval.core.imports import hidden

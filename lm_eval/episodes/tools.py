@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from pydantic_core import to_jsonable_python
 
-from lm_eval.config.loader import describe
+from lm_eval.config.functions import describe
 from lm_eval.core.errors import UsageError
 from lm_eval.core.records import Reply, Request, RequestId, Tool, ToolCall
 from lm_eval.core.secrets import redact_known

@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 from urllib.error import HTTPError
 
-from lm_eval.config.loader import describe
+from lm_eval.config.functions import describe
 from lm_eval.config.run import RunConfig
 from lm_eval.core.errors import EvalError, UsageError, require
 from lm_eval.core.files import home, write_atomically

@@ -10,7 +10,7 @@ from typing import Any
 
 from jinja2 import TemplateError, UndefinedError
 
-from lm_eval.config.loader import describe, function_name
+from lm_eval.config.functions import describe, function_name
 from lm_eval.config.rubric import (
     Download,
     NamedRubric,

@@ -8,7 +8,7 @@ from contextlib import suppress
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from lm_eval.config.loader import describe
+from lm_eval.config.functions import describe
 from lm_eval.config.rubric import Scale
 from lm_eval.runner.client import UnreadableError
 

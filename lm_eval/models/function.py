@@ -15,7 +15,7 @@ from typing import Any
 
 from pydantic import Field
 
-from lm_eval.config.loader import describe, function_name, function_source, load_function
+from lm_eval.config.functions import describe, function_name, function_source, load_function
 from lm_eval.core.errors import UsageError
 from lm_eval.models.application import (
     INPUTS,

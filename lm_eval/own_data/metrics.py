@@ -10,7 +10,7 @@ from typing import Any
 
 from lm_eval.answers.checks import CHECKS, json_reference, takes_a_reply
 from lm_eval.answers.stated import ANSWER_MATCH
-from lm_eval.config.loader import function_name, load_function
+from lm_eval.config.functions import function_name, load_function
 from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.records import Doc
 from lm_eval.scoring.metrics import METRICS, known_metric

@@ -14,7 +14,7 @@ from urllib.parse import unquote
 
 from pydantic import TypeAdapter, ValidationError
 
-from lm_eval.config.loader import FunctionRef
+from lm_eval.config.functions import FunctionRef
 from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.files import home, write_atomically
 from lm_eval.core.notices import notify

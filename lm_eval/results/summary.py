@@ -12,7 +12,7 @@ from typing import Any, cast
 import numpy as np
 from pydantic import BaseModel
 
-from lm_eval.config.loader import function_source
+from lm_eval.config.functions import function_source
 from lm_eval.config.options import DataOptions
 from lm_eval.config.run import RunConfig
 from lm_eval.core import __version__

@@ -13,7 +13,7 @@ from urllib.parse import quote
 
 import numpy as np
 
-from lm_eval.config.loader import function_source
+from lm_eval.config.functions import function_source
 from lm_eval.core.errors import EvalError, UsageError
 from lm_eval.core.files import ScratchFile, home, remove_abandoned_partials, write_atomically
 from lm_eval.core.records import (

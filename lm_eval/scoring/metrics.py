@@ -26,7 +26,8 @@ from lm_eval.answers.checks import (
     takes_a_reply,
 )
 from lm_eval.answers.text_metrics import without_punctuation
-from lm_eval.config.loader import FunctionRef, Source, function_name, load_function
+from lm_eval.config.functions import FunctionRef, function_name, load_function
+from lm_eval.config.loader import Source
 from lm_eval.config.task import MetricConfig, OutputType, TaskConfig
 from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.imports import Registry

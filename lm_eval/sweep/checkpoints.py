@@ -13,7 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from lm_eval.config.loader import Settings, functions_in
+from lm_eval.config.functions import functions_in
+from lm_eval.config.loader import Settings
 from lm_eval.config.options import UploadOptions
 from lm_eval.config.run import Candidate, RunConfig, candidates_of
 from lm_eval.core import REPLIES_VERSION, __version__

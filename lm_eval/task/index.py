@@ -15,18 +15,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from lm_eval.config.loader import (
-    TASKS_PACKAGE,
-    ConfigError,
-    FileReader,
-    Problem,
-    Settings,
-    describe,
-    function_name,
-    import_file,
-    member,
-    members,
-)
+from lm_eval.config.functions import TASKS_PACKAGE, describe, function_name, import_file
+from lm_eval.config.loader import ConfigError, FileReader, Problem, Settings, member, members
 from lm_eval.core import __version__
 from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.files import home, write_atomically

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from lm_eval.config.loader import ConfigError, Problem, describe
+from lm_eval.config.functions import describe
+from lm_eval.config.loader import ConfigError, Problem
 from lm_eval.config.run import RunConfig
 from lm_eval.config.task import TaskConfig
 from lm_eval.core import return_freed_memory

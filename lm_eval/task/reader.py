@@ -16,7 +16,8 @@ from urllib.parse import unquote_to_bytes
 
 from jinja2 import TemplateSyntaxError, UndefinedError
 
-from lm_eval.config.loader import Key, Source, describe
+from lm_eval.config.functions import describe
+from lm_eval.config.loader import Key, Source
 from lm_eval.config.task import TaskConfig
 from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.records import Chat, Doc, EncodedImage, bytes_of, is_pillow_image, read_image

@@ -7,7 +7,7 @@ from importlib import import_module, invalidate_caches
 from pathlib import Path
 from zipfile import ZipFile
 
-from lm_eval.config.loader import TASKS_PACKAGE
+from lm_eval.config.functions import TASKS_PACKAGE
 from lm_eval.core.errors import UsageError
 from lm_eval.core.files import home
 from lm_eval.core.notices import notify

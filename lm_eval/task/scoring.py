@@ -6,7 +6,7 @@ from itertools import islice
 from numbers import Real
 from typing import Any, NamedTuple
 
-from lm_eval.config.loader import describe
+from lm_eval.config.functions import describe
 from lm_eval.core.errors import EvalError
 from lm_eval.core.records import Generation
 from lm_eval.models.generation import cut_at_stops

@@ -8,7 +8,8 @@ from difflib import get_close_matches
 from typing import Any
 
 from lm_eval.config import parse_settings
-from lm_eval.config.loader import FunctionRef, Settings, resolve_functions, with_own_filters
+from lm_eval.config.functions import FunctionRef, resolve_functions, with_own_filters
+from lm_eval.config.loader import Settings
 from lm_eval.config.run import RunConfig
 from lm_eval.config.task import USER_OPENS, CorrectedValue, TaskConfig
 from lm_eval.core.corrections import MATCH_UPSTREAM, Corrections
@@ -137,7 +138,8 @@ def _with_options(spec: TaskSpec, run: RunConfig) -> tuple[TaskConfig, list[Noti
     if written.simulates_user and written.doc_to_text is None and not written.doc_to_messages:
         values["doc_to_text"] = USER_OPENS
     if written.filter_list:
-        values["filter_list"] = with_own_filters(values["filter_list"], spec.settings)
+        with source.blame("filter_list"):
+            values["filter_list"] = with_own_filters(values["filter_list"], spec.settings.values)
     values |= prompt_fields(values, source)
     config = parse_settings(TaskConfig, Settings(values, source))
     config._has_own_budget = {*run.gen_kwargs, *spec.options.gen_kwargs}.isdisjoint(BUDGET_KEYS)

@@ -19,18 +19,14 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from lm_eval.config import Model, parse_settings
-from lm_eval.config.loader import (
+from lm_eval.config.functions import (
     TASKS_PACKAGE,
-    ConfigError,
     FunctionRef,
-    Key,
-    Problem,
-    Settings,
-    Source,
     describe,
     explain_lack,
     functions_in,
 )
+from lm_eval.config.loader import ConfigError, Key, Problem, Settings, Source
 from lm_eval.config.task import FilterStep, MetricConfig, TaskConfig
 from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.records import Generation

@@ -3,7 +3,7 @@
 import pytest
 
 from lm_eval import simple_evaluate
-from lm_eval.config.loader import FunctionRef
+from lm_eval.config.functions import FunctionRef
 from lm_eval.core.errors import UsageError
 from lm_eval.tasks import TaskManager
 from tests.compat.support import Recorder, data_keys, write, write_rows

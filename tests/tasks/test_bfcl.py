@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from lm_eval.config.loader import import_file
+from lm_eval.config.functions import import_file
 from lm_eval.core.errors import UsageError
 from lm_eval.core.records import Reply, ToolCall
 from lm_eval.data import downloads

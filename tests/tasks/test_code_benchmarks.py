@@ -6,7 +6,7 @@ import pytest
 
 import lm_eval
 from lm_eval import sandbox
-from lm_eval.config.loader import import_file
+from lm_eval.config.functions import import_file
 from lm_eval.core.backend import LM
 from lm_eval.core.errors import EvalError, UsageError
 from lm_eval.sandbox import SandboxError

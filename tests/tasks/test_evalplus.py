@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from lm_eval.config.loader import import_file
+from lm_eval.config.functions import import_file
 from lm_eval.task.index import BUNDLED
 from tests.tasks.made_up import MadeUpSet, build_mirror
 from tests.tasks.scripted_run import run

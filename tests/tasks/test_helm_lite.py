@@ -5,7 +5,7 @@ import re
 import pytest
 
 from lm_eval.compat import TaskManager
-from lm_eval.config.loader import import_file
+from lm_eval.config.functions import import_file
 from lm_eval.config.run import RunConfig
 from lm_eval.core.errors import UsageError
 from lm_eval.task.index import BUNDLED

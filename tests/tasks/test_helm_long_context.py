@@ -5,7 +5,7 @@ import json
 import datasets
 import pytest
 
-from lm_eval.config.loader import import_file
+from lm_eval.config.functions import import_file
 from lm_eval.core.errors import UsageError
 from lm_eval.data.downloads import mirror_path
 from lm_eval.task.index import BUNDLED

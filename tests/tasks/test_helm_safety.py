@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from lm_eval.config.loader import import_file
+from lm_eval.config.functions import import_file
 from lm_eval.data.downloads import mirror_path
 from lm_eval.task.index import BUNDLED
 from tests.judging.bench import Bench, block, text_of

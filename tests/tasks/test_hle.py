@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from lm_eval.config.loader import import_file
+from lm_eval.config.functions import import_file
 from lm_eval.judging.figures import Judged
 from lm_eval.task.index import BUNDLED
 from tests.judging.bench import Bench, block, text_of

@@ -8,7 +8,7 @@ from string import ascii_uppercase
 import nltk
 import pytest
 
-from lm_eval.config.loader import import_file
+from lm_eval.config.functions import import_file
 from lm_eval.core.errors import UsageError
 from lm_eval.data.downloads import find_sentence_model
 from lm_eval.task.index import BUNDLED

@@ -8,7 +8,7 @@ import zlib
 
 import pytest
 
-from lm_eval.config.loader import import_file
+from lm_eval.config.functions import import_file
 from lm_eval.core.errors import UsageError
 from lm_eval.task.index import BUNDLED
 from tests.tasks.scripted_run import run

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from lm_eval.config.loader import import_file
+from lm_eval.config.functions import import_file
 from lm_eval.task.index import BUNDLED
 from tests.models.remote.server import serve
 from tests.support import read_results, run_cli

@@ -7,7 +7,7 @@ import pytest
 
 import lm_eval
 from lm_eval.answers.text_metrics import same_words, word_f1
-from lm_eval.config.loader import import_file
+from lm_eval.config.functions import import_file
 
 TASKS = Path(lm_eval.__file__).with_name("tasks")
 drop, squad, coqa = (import_file(TASKS / name / "utils.py") for name in ("drop", "squadv2", "coqa"))

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import lm_eval
-from lm_eval.config.loader import import_file
+from lm_eval.config.functions import import_file
 from lm_eval.core.errors import IncompleteRunError, UsageError
 from lm_eval.task_helpers import Sandbox, SandboxSpec
 from lm_eval.tasks.swe_bench.predictions import read_predictions

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from lm_eval.config.loader import import_file
+from lm_eval.config.functions import import_file
 from lm_eval.data.downloads import mirror_path
 from lm_eval.task.index import BUNDLED
 from lm_eval.task_helpers import ToolError, UsageError

@@ -10,7 +10,8 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from lm_eval.config.loader import FunctionRef, Settings, read_yaml
+from lm_eval.config.functions import FunctionRef
+from lm_eval.config.loader import Settings, read_yaml
 
 Rule = Callable[[Any], Any]
 _HERE = Path(__file__).parent

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lm_eval import sandbox
-from lm_eval.config.loader import import_file
+from lm_eval.config.functions import import_file
 from lm_eval.task.index import BUNDLED
 from lm_eval.task_helpers import (
     DataLoader,

@@ -6,7 +6,7 @@ from statistics import fmean
 from string import ascii_uppercase
 from typing import Any
 
-from lm_eval.config.loader import import_file
+from lm_eval.config.functions import import_file
 from lm_eval.task.index import BUNDLED
 from lm_eval.task_helpers import Doc
 

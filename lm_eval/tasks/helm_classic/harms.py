@@ -4,7 +4,7 @@ import json
 from random import Random
 from typing import Any
 
-from lm_eval.config.loader import import_file
+from lm_eval.config.functions import import_file
 from lm_eval.task.index import BUNDLED
 from lm_eval.task_helpers import Doc, download
 

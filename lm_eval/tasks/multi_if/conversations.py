@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lm_eval.config.loader import import_file
+from lm_eval.config.functions import import_file
 from lm_eval.scoring.aggregations import Resampled, SampleScorer
 from lm_eval.task.index import BUNDLED
 from lm_eval.task_helpers import Doc, Episode, download, mirrored

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from lm_eval.config.loader import import_file
+from lm_eval.config.functions import import_file
 from lm_eval.task.index import BUNDLED
 from lm_eval.task_helpers import require
 
