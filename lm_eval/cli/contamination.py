@@ -23,7 +23,7 @@ _MOST_TASKS_LISTED = 20
 def contamination_main(arguments: Sequence[str]) -> int:
     parser = Parser(
         "contamination",
-        "CORPUS... (--tasks TASK,... | --run RUN) [options]",
+        "CORPUS... (--tasks TASK,... | --data FILE | --run RUN) [options]",
         "Mark the documents that share an n-gram with a training corpus, and give a saved run's\n"
         "score without them.",
         "corpus/ --run my-run -o overlap.json",
@@ -36,18 +36,22 @@ def contamination_main(arguments: Sequence[str]) -> int:
     add("--output", "-o", metavar="FILE", type=Path, help="Write the marks here, as JSON.")
     add("--clean_samples", metavar="FILE", type=Path, help="Write a file for `run --samples`.")
     parser.add_run_options(("tasks", "include_path", "plugins", "metadata", "verbosity"))
+    parser.add_run_options(("data", "columns", "sheet", "encoding", "delimiter"))
     flags = parser.parse(arguments)
     corpus, name, metrics, words = map(flags.pop, ("corpus", "run", "metric", "ngram"))
     output, clean_samples = flags.pop("output"), flags.pop("clean_samples")
     if words < 1:
         raise UsageError("--ngram is a number of words, 1 or more.")
-    if not (name or "tasks" in flags):
-        raise UsageError("Name the tasks to look for with --tasks, or a saved run with --run.")
+    if not (name or flags.keys() & {"tasks", "data"}):
+        raise UsageError("Name what to look for with --tasks or --data, or a saved run with --run.")
+    if name and "data" in flags:
+        raise UsageError("A saved run has its own documents, so leave out --data.")
     saved = find_run(name) if name else None
 
     # Imported only now, so that --help and a mistyped flag are quick.
     from lm_eval import contamination
     from lm_eval.contamination.corpus import corpus_files
+    from lm_eval.own_data.task import data_task
     from lm_eval.results.write import check_output_path, to_json
     from lm_eval.saved_options import scoring_options, select_saved
 
@@ -55,6 +59,9 @@ def contamination_main(arguments: Sequence[str]) -> int:
     files = corpus_files([path.expanduser() for path in corpus])
     for path in filter(None, (output, clean_samples)):  # now, since the search may take hours
         check_output_path(path.parent)
+    if run.data:
+        own = data_task(run.data, run, logged=None).keys
+        run = run.model_copy(update={"tasks": [*run.tasks, own]})
     selection = select_saved(saved, run, flags)
     if saved:
         tasks = contamination.queries_of_run(saved, selection, run)

@@ -151,7 +151,7 @@ def _summary(report: "Report", with_data: bool) -> str:
     ]
     found = f"{count(len(report.errors), 'error')}, {count(len(report.warnings), 'warning')}."
     verdict = f" Valid: {' and '.join(checked)}." if checked else ""
-    return found + verdict + ("" if with_data else " The data was not checked.")
+    return found + verdict + ("" if with_data else " No data was loaded and no code was run.")
 
 
 def _write_new(path: Path, text: str) -> None:

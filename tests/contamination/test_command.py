@@ -188,3 +188,13 @@ def test_a_file_that_cannot_be_read_never_passes_for_clean(tmp_path, check, name
 
     assert (outcome.status, outcome.marks) == (2, None)
     assert message in outcome.err
+
+
+def test_a_file_of_questions_is_checked_as_it_is_or_through_its_run(tmp_path, capsys):
+    (data := tmp_path / "quiz.json").write_text(json.dumps(ROWS))
+    corpus, clean = write_corpus(tmp_path / "c.txt"), tmp_path / "clean.json"
+    run_cli(capsys, "run", "--model", "dummy", "--data", data, "--name", "first")
+    for named in (("--data", data), ("--run", "first")):
+        run_cli(capsys, "contamination", corpus, *named, "--clean_samples", clean)
+        assert json.loads(clean.read_text()) == {"quiz": [2, 3, 4, 5]}
+        clean.unlink()
