@@ -208,7 +208,7 @@ def _read_line(line: bytes, place: str) -> Vote | None:
 
 
 def _in_one_spelling(typed: Sequence[Vote], ours: Sequence[Vote]) -> list[Vote]:
-    """Names that differ only in case are one model's, unless they were set against each other."""
+    """The votes with names that differ only in case made one, unless they were opponents."""
     uses = Counter(name for vote in typed for name in (vote.left, vote.right))
     exact = {name for vote in ours for name in (vote.left, vote.right)}
     for vote in typed:
@@ -251,7 +251,7 @@ def _read_table(path: Path, form: Mapping[str, str | None]) -> list[Vote]:
 
 
 def _one_line(cell: Any) -> str:
-    """An accent has two spellings, which look alike and must not make two models."""
+    """A cell as one line, with each accent in one spelling, so as not to make two models."""
     return unicodedata.normalize("NFC", " ".join(str(cell).split()))
 
 

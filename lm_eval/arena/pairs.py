@@ -3,21 +3,23 @@
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import chain, combinations, islice, zip_longest
 from typing import Any
 
-from lm_eval.analysis import Document, Text, align, text_of
+from lm_eval.analysis import Document, Text, align, as_dialogue, text_of
 from lm_eval.arena import Vote, Winner, words_in
 from lm_eval.config.rubric import Scale
 from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.format import count, some_of
 from lm_eval.core.notices import notice, notify
 from lm_eval.core.records import Chat, Message
-from lm_eval.judging.verdicts import VerdictForm, fenced
+from lm_eval.judging import fenced
+from lm_eval.judging.verdicts import VerdictForm
 from lm_eval.results.read import SavedRun
+from lm_eval.results.schema import SampleRecord
 from lm_eval.results.write import sha256
 from lm_eval.runner.client import ModelClient, ParsedRequest
 
@@ -85,12 +87,6 @@ class Pair:
         )
 
 
-@dataclass
-class Poll:
-    votes: list[Vote] = field(default_factory=list)
-    failures: Counter[str] = field(default_factory=Counter)  # pairs without a vote, by cause
-
-
 def gather(
     runs: Sequence[SavedRun], tasks: Sequence[str] = (), *, shared: bool = False
 ) -> dict[Matchup, list[PairedQuestion]]:
@@ -125,14 +121,10 @@ def gather(
     return dict(matchups)
 
 
-def pairs_of(matchups: Mapping[Matchup, Sequence[PairedQuestion]]) -> Iterator[Pair]:
-    return (Pair(q, *matchup) for matchup, questions in matchups.items() for q in questions)
-
-
 def chosen_pairs(
     matchups: Mapping[Matchup, Sequence[PairedQuestion]], limit: int | None
 ) -> list[Pair]:
-    """Spread evenly over matchups, in a fixed shuffle, so that a higher limit only adds pairs."""
+    """Pairs spread evenly over matchups, in a fixed shuffle, so a higher limit only adds."""
     shuffled = (
         sorted((Pair(question, *matchup) for question in questions), key=lambda pair: pair.key)
         for matchup, questions in matchups.items()
@@ -141,7 +133,7 @@ def chosen_pairs(
 
 
 def vote_id(pair: Pair, judge: str, criterion: str | None) -> str:
-    """A judge has one vote on a pair, however often it is asked."""
+    """The id of a judge's one vote on a pair, however often it is asked."""
     return sha256(json.dumps([pair.key, judge, criterion]))[:16]
 
 
@@ -155,20 +147,24 @@ def judge_requests(pairs: Sequence[Pair], criterion: str | None) -> list[ParsedR
     ]
 
 
-def poll(judge: ModelClient, pairs: Sequence[Pair], criterion: str | None) -> Poll:
-    verdicts, result = iter(judge.ask_all(judge_requests(pairs, criterion))), Poll()
+def poll(
+    judge: ModelClient, pairs: Sequence[Pair], criterion: str | None
+) -> tuple[list[Vote], Counter[str]]:
+    """The judge's votes, and the number of pairs without one, by cause."""
+    verdicts = iter(judge.ask_all(judge_requests(pairs, criterion)))
+    votes, failures = [], Counter[str]()
     for pair in pairs:
         orders = None
         if _differ(pair):
             shown, swapped = next(verdicts), next(verdicts)
             if error := shown.error or swapped.error:
-                result.failures[error] += 1
+                failures[error] += 1
                 continue
             orders = _WINNERS[shown.value.score], _WINNERS[1 - swapped.value.score]
         winner = orders[0] if orders and orders[0] == orders[1] else "tie"
         voter = {"by": "model", "judge": judge.name, "criterion": criterion, "orders": orders}
-        result.votes.append(pair.vote(winner, id=vote_id(pair, judge.name, criterion), **voter))
-    return result
+        votes.append(pair.vote(winner, id=vote_id(pair, judge.name, criterion), **voter))
+    return votes, failures
 
 
 def turns_of(task: str, asked: Sequence[tuple[SavedRun, Text]]) -> Chat:
@@ -216,17 +212,43 @@ def _question(task: str, copies: Mapping[SavedRun, Document]) -> PairedQuestion 
         return "only one run has them"
     samples = {run: document.sample() for run, document in copies.items()}
     texts: dict[SavedRun, Text] = {run: text_of(sample) for run, sample in samples.items()}
-    replies = {run: text.reply.strip() for run, text in texts.items() if text.reply is not None}
+    found = {run: _reply_in(samples[run], text) for run, text in texts.items()}
+    replies = {run: reply.strip() for run, reply in found.items() if reply is not None}
     first = next(iter(copies))
     if len(replies) < 2:
         failed = any(document.error for document in copies.values())
         return "their requests failed" if failed else "they are scored by likelihood, with no reply"
     if any("arg_2" in request for request in samples[first]["arguments"].values()):
         return "they have images, which samples don't keep"
+    if len({_opening_turn(samples[run]) for run in replies}) > 1:
+        return "their episodes open with different words from the user"
     turns, reference = turns_of(task, list(texts.items())), _reference_of(task, first, texts[first])
     return PairedQuestion(
         task, copies[first].doc_id, copies[first].identity, turns, reference, replies
     )
+
+
+def _first_reply(sample: SampleRecord) -> Mapping[str, Any]:
+    return sample["replies"][0][0] if "replies" in sample else {}
+
+
+def _reply_in(sample: SampleRecord, text: Text) -> str | None:
+    """The reply, with all of an episode's turns and calls, or None if it failed."""
+    reply = _first_reply(sample)
+    if text.reply is None or reply.get("unscored"):
+        return None
+    if episode := reply.get("episode"):
+        said = episode["messages"][episode["opening"] :]
+    else:
+        calls = [{"function": call} for call in reply.get("tool_calls", ())]
+        said = [{"role": "assistant", "content": text.reply, "tool_calls": calls}]
+    is_plain = len(said) <= 1 and not any(turn.get("tool_calls") for turn in said)
+    return text.reply if is_plain else as_dialogue(said)
+
+
+def _opening_turn(sample: SampleRecord) -> str | None:
+    episode = _first_reply(sample).get("episode")
+    return episode and episode["messages"][episode["opening"] - 1]["content"]
 
 
 def _turn(role: str, content: str) -> Chat:
@@ -234,7 +256,7 @@ def _turn(role: str, content: str) -> Chat:
 
 
 def _chat_in(run: SavedRun, prompt: str) -> Chat:
-    """Up to the last question. Samples hold an API's chat as JSON, and a local one as rendered."""
+    """The chat up to its last question, from an API's JSON or a local model's rendered text."""
     turns = []
     with suppress(ValueError, LookupError, TypeError, RecursionError):
         turns = [Message(str(turn["role"]), str(turn["content"])) for turn in json.loads(prompt)]
@@ -250,7 +272,7 @@ def _chat_in(run: SavedRun, prompt: str) -> Chat:
 
 
 def _filled_template(template: Any, doc: Mapping[str, Any]) -> str:
-    """Only a column's name or the plainest Jinja: a results file's templates are never run."""
+    """A column or the plainest Jinja, filled in. A results file's templates are never run."""
     if not isinstance(template, str):
         return ""
     if template in doc:

@@ -237,7 +237,7 @@ def _with_assumed_ties(games: Games) -> tuple[NDArray[np.bool_], Floats, Floats]
 
 
 def _contrasts(games: Games) -> int:
-    """However many votes a question has, its replies from k models differ in only k - 1 ways."""
+    """The number of independent contrasts: k - 1 for a question with replies from k models."""
     replies = np.tile(games.question, 2) * games.models + np.r_[games.left, games.right]
     return len(np.unique(replies)) - len(np.unique(games.question))
 
@@ -250,7 +250,7 @@ def _variances(
     one_sided: NDArray[np.bool_],
     ridge: Floats,
 ) -> Floats:
-    """Of each rating's distance from the mean: the sandwich estimate, clustered by question."""
+    """The variance of each centred rating: the sandwich estimate, clustered by question."""
 
     def information(weights: Floats) -> Floats:
         scaled = sparse.diags(weights * chance * (1 - chance)) @ design

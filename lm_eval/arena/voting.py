@@ -21,7 +21,7 @@ from socketserver import ThreadingTCPServer
 from typing import Any, get_args
 
 from lm_eval.arena import VotesFile, Winner
-from lm_eval.arena.pairs import Matchup, Pair, PairedQuestion, pairs_of
+from lm_eval.arena.pairs import Matchup, Pair, PairedQuestion
 from lm_eval.core.errors import EvalError, UsageError
 
 _GOAL = 500  # between two even models, this tells a win rate to about 4 points
@@ -60,7 +60,8 @@ class BallotBox:
             matchup: deque(self._random.sample(questions, len(questions)))
             for matchup, questions in matchups.items()
         }
-        unvoted = (pair for pair in pairs_of(matchups) if pair.key not in self._voted)
+        pairs = (Pair(q, *matchup) for matchup, questions in matchups.items() for q in questions)
+        unvoted = (pair for pair in pairs if pair.key not in self._voted)
         self._goal = min(_GOAL, self.votes + len(list(islice(unvoted, _GOAL))))
 
     @property
@@ -78,7 +79,7 @@ class BallotBox:
             }
 
     def vote(self, ballot: str, winner: Winner) -> bool:
-        """False for a ballot that is not from here. A second vote on one replaces the first."""
+        """Save a vote, unless its ballot is not from here. A second one replaces the first."""
         with self._lock:
             if not (pair := self._ballots.get(ballot)):
                 return False

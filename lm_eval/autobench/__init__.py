@@ -19,7 +19,7 @@ from pydantic import (
 
 from lm_eval.config import Section, one_or_many, setting
 from lm_eval.config.options import Pairs
-from lm_eval.core.secrets import redact
+from lm_eval.results.summary import model_name
 
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Texts = Annotated[list[str], one_or_many(str)]
@@ -44,8 +44,7 @@ class RoleSettings(Section):
 
     @property
     def label(self) -> str:
-        named = (self.model_args.get(key) for key in ("peft", "pretrained", "model"))
-        return self.name or redact(str(next(filter(None, named), self.model)))
+        return self.name or model_name(self.model, self.model_args)
 
 
 class PanelMember(RoleSettings):

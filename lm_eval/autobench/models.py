@@ -6,7 +6,6 @@ import sqlite3
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -47,12 +46,12 @@ _ATTEMPTS_AT_FAILURES = 3
 class SearchState:
     """What a resumed search needs to take the same steps: JSON values, on disk once `put` returns.
 
-    Replies are kept here, and the journal only covers the batch in flight. A journal drops failed
+    Replies are kept here, and the `journal` only covers the batch in flight. A journal drops failed
     requests, and its keys hold the date that a chat template shows, so a replay would diverge.
     """
 
-    def __init__(self, db: sqlite3.Connection) -> None:
-        self._db = db
+    def __init__(self, db: sqlite3.Connection, journal: Path) -> None:
+        self._db, self.journal = db, journal
         db.execute("CREATE TABLE IF NOT EXISTS notes (key TEXT PRIMARY KEY, value TEXT NOT NULL)")
 
     def get(self, key: object, default: Any = None) -> Any:
@@ -80,7 +79,7 @@ def check_output_folder(folder: Path) -> None:
 
 @contextmanager
 def open_state(folder: Path) -> Iterator[SearchState]:
-    """One search at a time may use a folder, or each would spend the whole budget."""
+    """The folder's state, locked, since two searches would each spend the whole budget."""
     check_output_folder(folder)
     path = folder / STATE_FOLDER
     lock = FileLock(path / "lock")
@@ -95,7 +94,7 @@ def open_state(folder: Path) -> Iterator[SearchState]:
         with closing(sqlite3.connect(path / "notebook.sqlite", check_same_thread=False)) as db:
             db.execute("PRAGMA journal_mode = WAL")
             db.execute("PRAGMA synchronous = NORMAL")
-            state = SearchState(db)
+            state = SearchState(db, path / "replies.sqlite")
             if state.remember("format_version", lambda: _FORMAT_VERSION) > _FORMAT_VERSION:
                 raise UsageError(f"{folder} was written by a later release. Upgrade to resume it.")
             yield state
@@ -138,7 +137,7 @@ class Allowance:
         return wanted if limit is None else max(min(wanted, limit - self.spent.calls), 0)
 
     def add(self, calls: int, usd: float = 0.0) -> None:
-        """A `budget` counts the dollars by itself."""
+        """Count calls, and their dollars unless `budget` counts those."""
         self.spent = self.spent.plus(Spending(calls, 0.0 if self.budget else usd))
         self._state.put("spent", self.spent)
 
@@ -147,28 +146,67 @@ class Allowance:
         self._state.put("spent", self.spent)
 
 
-class ModelPool:
-    """What the models share: the budget, the saved state, and memory for weights."""
+class ModelPool(ExitStack):
+    """The models in their roles, and what they share. Making it checks them, and loads none."""
 
-    def __init__(self, config: SearchConfig, state: SearchState, options: RunConfig) -> None:
-        self.allows_mixed_models = options.allow_mixed_models
-        self.allowance, self.state = Allowance(config.budget, state), state
-        self.seed, self._keep_loaded = config.seed, config.keep_loaded
-        self._loaded: PricedClient | None = None
+    def __init__(
+        self, config: SearchConfig, source: Source, state: SearchState, options: RunConfig
+    ) -> None:
+        super().__init__()
+        self.config, self.state, self.allowance = config, state, Allowance(config.budget, state)
+        given = options.model_dump(include={"resume", "allow_mixed_models"})
+        self.run = RunConfig.model_validate({"seed": config.seed, **given})
         self.cost_so_far = Spending()  # of the steps so far, whichever attempt paid for them
+        self._clients: dict[str, PricedClient] = {}  # a model in several roles has one
+        self._loaded: PricedClient | None = None
+
+        def model(role: RoleSettings, *key: str | int) -> RoleModel:
+            with source.blame(key):
+                client = self._client_for(role)
+            return RoleModel("panel model" if key[0] == "panel" else key[0], role, client, self)
+
+        self.writer = self.translator = model(config.writer, "writer")
+        if config.translator:
+            self.translator = model(config.translator, "translator")
+        self.judge = model(config.judge, "judge")
+        self.panel = [model(member, "panel", i) for i, member in enumerate(config.panel)]
+        if budget := self.allowance.budget:
+            self.enter_context(budget.applied())
 
     def make_room_for(self, client: PricedClient) -> None:
-        if not self._keep_loaded and client.holds_weights:
+        if not self.config.keep_loaded and client.holds_weights:
             if self._loaded and self._loaded is not client:
                 self._loaded.release()
             self._loaded = client
+
+    def _client_for(self, role: RoleSettings) -> PricedClient:
+        arguments = {k: v for k, v in role.model_args.items() if k != "max_gen_toks"}
+        if role.api_key_env:
+            arguments["api_key"] = key_in(role.api_key_env)
+        if (name := fingerprint([role.model, arguments])) in self._clients:
+            return self._clients[name]
+        opened = partial(_SearchClient, role.model, arguments, job="autobench")
+        client = opened(run=self.run.model_copy(update={"use_cache": self.state.journal}))
+        if client.identity() is None:
+            notify("search_model_without_identity", model=role.label)
+            client = opened(run=self.run)
+        self._clients[name] = self.enter_context(client)
+        client.finished = True  # the journal is the folder's, and stays
+        client.check([ParsedRequest((Message("user", "?"),), max_tokens=1)])
+        if self.config.budget.usd is not None:
+            client.check_price()
+        return client
+
+
+class _SearchClient(PricedClient):
+    advice: Mapping[str, str] = {"--fresh": "a new --output_path"}
 
 
 class RoleModel(Responder):
     """A model in one role. Every call is checked against the budget, and saved."""
 
     def __init__(
-        self, part: str, role: RoleSettings, client: PricedClient, pool: ModelPool
+        self, part: object, role: RoleSettings, client: PricedClient, pool: ModelPool
     ) -> None:
         self._name, self.label = f"the {part} {role.label}", role.label
         self.client, self._pool = client, pool
@@ -192,7 +230,7 @@ class RoleModel(Responder):
         stops: tuple[str, ...] = (),
         batch: int = 0,
     ) -> list[Reply]:
-        """When sampling, equal prompts each get a reply of their own, and so does each `batch`."""
+        """A reply to each prompt. When sampling, equal prompts and batches each get their own."""
         chats = [(Message("user", prompt),) for prompt in prompts]
         draws = [
             batch * 10**6 + chats[:i].count(c) if temperature else 0 for i, c in enumerate(chats)
@@ -252,12 +290,12 @@ class RoleModel(Responder):
 
     def _key(self, attempt: Attempt) -> str:
         chat, max_tokens, temperature, stops, draw = attempt
-        sampling = [temperature, self._pool.seed] if temperature else None
+        sampling = [temperature, self._pool.config.seed] if temperature else None
         return fingerprint([self._identity, [prompt_key(chat), max_tokens, stops, draw, sampling]])
 
     def _check_name(self, reply: Reply) -> None:
         rival = rival_name(reply.served_model, self._served_names)
-        if rival and not self._pool.allows_mixed_models:
+        if rival and not self._pool.run.allow_mixed_models:
             raise UsageError(
                 f"The search began with {rival!r} as {self}, but the server now answers as "
                 f"{reply.served_model!r}. Bring that model back, or name a new --output_path."
@@ -273,7 +311,7 @@ class RoleModel(Responder):
             )
 
     def _stop_or_give_up(self, failures: Mapping[str, Reply], asked: int) -> None:
-        """Requests that can never succeed must not hold a search up for good."""
+        """Stop the search, unless these requests have failed so often that they never will pass."""
         key = ["failures", *failures]
         times = self._pool.state.get(key, 0) + 1
         self._pool.state.put(key, times)
@@ -296,78 +334,18 @@ class RoleModel(Responder):
         except UsageError:  # such as a wrong key, which is not billed
             allowance.add(-calls)
             raise
-        prices = [0.0 if r.error else client.cost([billed_tokens(r)]) or 0.0 for r in replies]
+        prices = [_price(reply, client) for reply in replies]
         allowance.add(-sum(reply.error == OUT_OF_BUDGET for reply in replies), sum(prices))
         return list(zip(replies, prices, strict=True))
 
 
 def text_of(reply: Reply) -> str:
-    """Empty if the request failed, or the model saw only a part of it or was still thinking."""
+    """A reply's text, or nothing if it failed, its prompt was cut or it was still thinking."""
     is_void = reply.failure or reply.truncated or reply.reasoning_unfinished
     return "" if is_void else str(reply.value or "")
 
 
-@dataclass(frozen=True)
-class Roles:
-    writer: RoleModel
-    translator: RoleModel
-    judge: RoleModel
-    panel: Sequence[RoleModel]
-    pool: ModelPool
-
-
-@contextmanager
-def open_roles(
-    config: SearchConfig, source: Source, state: SearchState, journal: Path, options: RunConfig
-) -> Iterator[Roles]:
-    """Check every model's settings, and load none. A model in several roles is opened once."""
-    pool = ModelPool(config, state, options)
-    given = options.model_dump(include={"resume", "allow_mixed_models"})
-    run = RunConfig.model_validate({"seed": config.seed, **given})
-    clients: dict[str, PricedClient] = {}
-    with ExitStack() as stack:
-        if budget := pool.allowance.budget:
-            stack.enter_context(budget.applied())
-
-        def model(role: RoleSettings, *key: str | int) -> RoleModel:
-            arguments = {k: v for k, v in role.model_args.items() if k != "max_gen_toks"}
-            with source.blame(key):
-                if role.api_key_env:
-                    arguments["api_key"] = key_in(role.api_key_env)
-                if (name := fingerprint([role.model, arguments])) not in clients:
-                    client = _open_client(role.model, arguments, run, journal)
-                    clients[name] = stack.enter_context(client)
-                    client.finished = True  # the journal is the folder's, and stays
-                    _check(client, role, config)
-            part = "panel model" if key[0] == "panel" else str(key[0])
-            return RoleModel(part, role, clients[name], pool)
-
-        writer = model(config.writer, "writer")
-        yield Roles(
-            writer,
-            model(config.translator, "translator") if config.translator else writer,
-            model(config.judge, "judge"),
-            [model(member, "panel", position) for position, member in enumerate(config.panel)],
-            pool,
-        )
-
-
-class _SearchClient(PricedClient):
-    advice: Mapping[str, str] = {"--fresh": "a new --output_path"}
-
-
-def _open_client(
-    backend: str, arguments: Mapping[str, Any], run: RunConfig, journal: Path
-) -> PricedClient:
-    opened = partial(_SearchClient, backend, arguments, job="autobench")
-    journalled = opened(run=run.model_copy(update={"use_cache": journal}))
-    return journalled if journalled.identity() else opened(run=run)
-
-
-def _check(client: PricedClient, role: RoleSettings, config: SearchConfig) -> None:
-    probe = [ParsedRequest((Message("user", "?"),), max_tokens=1)]
-    client.check(probe)
-    if config.budget.usd is not None:
-        client.check_price()
-    if client.identity() is None:
-        notify("search_model_without_identity", model=role.label)
+def _price(reply: Reply, client: PricedClient) -> float:
+    if reply.error or reply.cost_usd is not None:
+        return reply.cost_usd or 0.0
+    return client.cost([billed_tokens(reply)]) or 0.0

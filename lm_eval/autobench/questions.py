@@ -143,7 +143,7 @@ def _lines(reply: str) -> list[str]:
 
 
 def _bare(text: str) -> str:
-    """Without the emphasis or quotes around all of it."""
+    """The text without emphasis or quotes around all of it."""
     text = text.strip()
     for mark in ("**", '"', "`"):
         if text.count(mark) == 2 and text.startswith(mark) and text.endswith(mark):
@@ -181,7 +181,7 @@ def read_program(reply: str) -> str | None:
 
 
 def tokens(text: str) -> tuple[str, ...]:
-    """Without case, articles and sentence marks. Signs stay, since -3 is not 3."""
+    """The words without case, articles and sentence marks. Signs stay, since -3 is not 3."""
     found = _TOKEN.findall(unicodedata.normalize("NFKC", text).casefold())
     return (*(token for token in found[:-1] if token not in _ARTICLES), *found[-1:])
 
@@ -209,7 +209,7 @@ def _contains(whole: tuple[str, ...], part: tuple[str, ...]) -> bool:
 
 
 def _names_no_subject(text: str) -> bool:
-    """As in "When was it founded?"."""
+    """Whether a question has only a pronoun for a subject, as in "When was it founded?"."""
     words = re.findall(r"\w+", text)
     return (
         len(words) <= _WORDS_OF_A_BARE_QUESTION

@@ -19,7 +19,7 @@ from lm_eval.autobench.search import Search
 from lm_eval.core import __version__
 from lm_eval.core.errors import EvalError
 from lm_eval.core.files import write_atomically
-from lm_eval.core.format import count
+from lm_eval.core.format import count, decimal
 from lm_eval.core.notices import Notice, notice, notify
 from lm_eval.core.secrets import without_secrets
 from lm_eval.results.table import Table, as_csv, as_markdown, markdown_text
@@ -41,8 +41,7 @@ _AUDITED = ("id", "topic", "question", "answer", "source", "evidence")
 
 def summarise(search: Search) -> dict[str, Any]:
     """The content of `search.json`, from which the report and the card are made."""
-    result, writer = search.result, search.writer
-    labels = [member.label for member in search.config.panel]
+    writer, labels = search.writer, [member.label for member in search.config.panel]
 
     def scores(found: PanelScores | None) -> dict[str, Any]:
         if found is None:
@@ -55,21 +54,19 @@ def summarise(search: Search) -> dict[str, Any]:
         }
 
     benchmark = None
-    if made := result.benchmark:
-        benchmark = {
-            "questions": len(made.questions),
-            **scores(made.scores),
-            "topics": [{**_topic(t), **scores(found)} for t, found in made.by_topic.items()],
-        }
+    if questions := search.questions:
+        score = search.scorer.scores
+        topics = [_topic(t) | scores(score(some)) for t, some in search.benchmark.items()]
+        benchmark = {"questions": len(questions), **scores(score(questions)), "topics": topics}
     return {
         "format_version": _FORMAT_VERSION,
         "lm_eval_version": __version__,
         "config": without_secrets(search.config.model_dump(mode="json", exclude_none=True)),
-        "rounds": result.rounds,
-        "spent": search.roles.pool.allowance.spent._asdict(),
+        "rounds": search.rounds,
+        "spent": search.models.allowance.spent._asdict(),
         "novel_against": list(search.earlier.benchmarks),
         "benchmark": benchmark,
-        "topics": [{**_topic(topic), **scores(found)} for topic, found in result.ranked],
+        "topics": [_topic(topic) | scores(found) for topic, found in search.ranked.items()],
         "refused": [
             {**refusal.name._asdict(), "round": refusal.round, "reason": refusal.reason}
             for refusal in search.finder.refusals
@@ -86,14 +83,14 @@ def _topic(topic: Topic) -> dict[str, Any]:
 
 
 def search_warnings(search: Search) -> Iterator[Notice]:
-    config, result, scorer, roles = search.config, search.result, search.scorer, search.roles
+    config, scorer, roles = search.config, search.scorer, search.models
     if search.earlier.left_out and config.weights.novelty:
         yield notice("novelty_left_out", reason=search.earlier.left_out)
     if len(config.panel) == 1:
         yield notice("one_panel_model")
-    if result.ended_early:
-        rounds = f"{result.rounds} of {count(config.rounds, 'round')}"
-        yield notice("search_ended_early", rounds=rounds, reason=result.ended_early)
+    if search.ended_early:
+        rounds = f"{search.rounds} of {count(config.rounds, 'round')}"
+        yield notice("search_ended_early", rounds=rounds, reason=search.ended_early)
     if spares := search.finder.spares_used:
         yield notice("spare_topics_used", sections=count(spares, "section"))
     if scorer.unscored:
@@ -107,27 +104,24 @@ def search_warnings(search: Search) -> Iterator[Notice]:
         for member in roles.panel:
             if member.client is model.client:
                 yield notice("panel_model_has_a_role", model=member.label, role=role)
-    if made := result.benchmark:
-        wanted = config.final_topics * config.final_questions_per_topic
-        if len(made.questions) < wanted:
-            yield notice("benchmark_too_small", questions=len(made.questions), wanted=wanted)
-        if made.scores and not any(made.scores.accuracies):
-            yield notice("no_question_answered")
+    wanted = config.final_topics * config.final_questions_per_topic
+    if 0 < len(search.questions) < wanted:
+        yield notice("benchmark_too_small", questions=len(search.questions), wanted=wanted)
+    if (final := scorer.scores(search.questions)) and not any(final.accuracies):
+        yield notice("no_question_answered")
 
 
 def write_folder(folder: Path, search: Search, summary: Summary) -> None:
     """Write an ordinary task, a sample to audit, and the report."""
     config, files = search.config, {}
-    if benchmark := search.result.benchmark:
-        rows = _rows(benchmark.questions, config)
+    if rows := _rows(search.questions, config):
         data = _json_lines({k: v for k, v in row.items() if k != "evidence"} for row in rows)
+        evidence = ({key: row[key] for key in ("id", "source", "evidence")} for row in rows)
         files = {
             f"{config.task}.jsonl": data,
             # Apart, so that private documents stay out of samples files and uploads.
-            "evidence.jsonl": _json_lines(
-                {k: r[k] for k in ("id", "source", "evidence")} for r in rows
-            ),
-            "audit.csv": _audit(rows, config),
+            "evidence.jsonl": _json_lines(evidence),
+            "audit.csv": _audit(rows[: config.audit_questions]),
             "README.md": _card(summary, config),
             f"{config.task}.yaml": _task_file(config, _digest(data.encode())[:8]),
         }
@@ -135,13 +129,13 @@ def write_folder(folder: Path, search: Search, summary: Summary) -> None:
     files["report.md"] = _search_report(summary, config)
     try:
         for name, text in files.items():
-            _write(folder / name, text.encode(errors="replace"), search.roles.pool.state)
+            _write(folder / name, text.encode(errors="replace"), search.models.state)
     except OSError as error:
         raise EvalError(f"Can't write in {folder}: {error}. The same command resumes.") from error
 
 
 def _rows(questions: list[QuizQuestion], config: SearchConfig) -> list[dict[str, Any]]:
-    """Shuffled, so that --limit takes a fair sample of the topics."""
+    """The task's rows, shuffled so that --limit takes a fair sample of the topics."""
     rows = []
     for number, question in enumerate(random.Random(config.seed).sample(questions, len(questions))):
         row = {"id": number, "topic": question.topic.name.title}
@@ -186,9 +180,8 @@ class _TaskDumper(yaml.SafeDumper):
         return super().represent_scalar(tag, value, '"' if "\n" in value else style)
 
 
-def _audit(rows: list[dict[str, Any]], config: SearchConfig) -> str:
-    sample = rows[: config.audit_questions]
-    cells = [[*(str(row[column]) for column in _AUDITED), "", ""] for row in sample]
+def _audit(rows: list[dict[str, Any]]) -> str:
+    cells = [[*(str(row[column]) for column in _AUDITED), "", ""] for row in rows]
     # Without the mark, Excel misreads UTF-8.
     return "\ufeff" + as_csv(Table([*_AUDITED, "answer_is_right", "notes"], cells))
 
@@ -214,7 +207,7 @@ def _digest(content: bytes) -> str:
 
 def panel_table(benchmark: Summary) -> Table:
     rows = [
-        [label, _number(accuracy), _number(benchmark["stderr"][label])]
+        [label, *_numbers([accuracy, benchmark["stderr"][label]])]
         for label, accuracy in benchmark.get("accuracy", {}).items()
     ]
     return Table(["Model", "Accuracy", "Stderr"], rows, ["Accuracy", "Stderr"])
@@ -223,7 +216,7 @@ def panel_table(benchmark: Summary) -> Table:
 def winners_table(summary: Summary) -> Table:
     """The search's own score of each winner beside that on fresh questions."""
     rows = [
-        [_name(fresh), str(fresh["scored"]), *_terms(fresh), _number(searched["objective"])]
+        [_name(fresh), str(fresh["scored"]), *_terms(fresh), *_numbers([searched["objective"]])]
         for fresh, searched in zip(summary["benchmark"]["topics"], summary["topics"], strict=False)
     ]
     rows.append(["All", str(summary["benchmark"]["scored"]), *_terms(summary["benchmark"]), ""])
@@ -235,13 +228,7 @@ def _search_report(summary: Summary, config: SearchConfig) -> str:
     labels = [member.label for member in config.panel]
     numbers = ["Round", "Scored", *labels, *map(str.capitalize, _TERMS)]
     tried = [
-        [
-            _name(t),
-            str(t["round"]),
-            str(t["scored"]),
-            *map(_number, t["accuracy"].values()),
-            *_terms(t),
-        ]
+        [_name(t), str(t["round"]), str(t["scored"]), *_numbers(t["accuracy"].values()), *_terms(t)]
         for t in summary["topics"]
     ]
     refused = [[_name(topic), str(topic["round"]), topic["reason"]] for topic in summary["refused"]]
@@ -317,11 +304,11 @@ def _name(topic: Summary) -> str:
 
 
 def _terms(scores: Summary) -> list[str]:
-    return [_number(scores.get(term)) for term in _TERMS]
+    return _numbers(map(scores.get, _TERMS))
 
 
-def _number(value: float | None) -> str:
-    return "" if value is None else f"{value:.3f}"
+def _numbers(values: Iterable[float | None]) -> list[str]:
+    return [decimal(value, 3) for value in values]
 
 
 def _table(table: Table) -> str:

@@ -9,15 +9,14 @@ import numpy as np
 
 from lm_eval.analysis import load_runs
 from lm_eval.autobench import ObjectiveWeights, PanelMember, SearchConfig
-from lm_eval.autobench.models import RoleModel, Roles
-from lm_eval.autobench.questions import QuizQuestion, Topic
+from lm_eval.autobench.models import ModelPool, RoleModel
+from lm_eval.autobench.questions import QuizQuestion
 from lm_eval.config.loader import Source
 from lm_eval.config.rubric import read_rubric
 from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.format import count, some_of
-from lm_eval.judging.inputs import JudgeInput
+from lm_eval.judging import JudgeInput
 from lm_eval.judging.rubrics import Rubric
-from lm_eval.results.read import SavedRun
 from lm_eval.runner.loop import run_documents
 from lm_eval.task.scores import ScoreKey
 
@@ -30,6 +29,8 @@ PANEL_MAX_TOKENS, PANEL_STOPS = 256, ("\nQuestion:",)
 EarlierScores = Sequence[Sequence[float]]
 # A fit's rounding errors must not order models that tie.
 _DIGITS = 10
+# Novelty needs this many more models than benchmarks, or a linear fit reproduces any accuracies.
+_SPARE_MODELS = 2
 
 Answer = tuple[QuizQuestion, str]  # with a model's reply to it
 
@@ -50,38 +51,28 @@ class PanelScores(NamedTuple):
     terms: Objective
 
 
-class ScoredTopic(NamedTuple):
-    topic: Topic
-    scores: PanelScores
-
-
 class PanelScorer:
     """Asks the panel, closed-book, and keeps each model's grade on each question."""
 
-    def __init__(
-        self, roles: Roles, earlier: EarlierScores | None, weights: ObjectiveWeights
-    ) -> None:
-        self._roles, self._earlier, self._weights = roles, earlier, weights
+    def __init__(self, models: ModelPool, earlier: EarlierScores | None) -> None:
+        self._models, self._earlier = models, earlier
         self._grades: dict[QuizQuestion, list[float]] = {}
         self.asked = self.unscored = 0
 
     def ask_panel(self, questions: Sequence[QuizQuestion]) -> None:
-        """A question that lacks any model's grade counts for none, so that all get the same set."""
-        asked = [_panel_prompt(question) for question in questions]
-        answers: dict[tuple[QuizQuestion, int], Answer] = {}
-        for position, model in enumerate(self._roles.panel):
+        """Grade the panel. A question that lacks one grade counts for no model."""
+        asked, panel = [_panel_prompt(question) for question in questions], self._models.panel
+        answers: list[Answer] = []
+        for model in panel:
             replies = model.generate(asked, PANEL_MAX_TOKENS, stops=PANEL_STOPS)
-            for question, reply in zip(questions, replies, strict=True):
-                if reply.failure is None:
-                    answers[question, position] = question, str(reply.value or "")
-        grades = dict(zip(answers, grade(self._roles.judge, list(answers.values())), strict=True))
+            pairs = zip(questions, replies, strict=True)
+            answers += [(q, str(reply.value or "")) for q, reply in pairs if not reply.failure]
+        grades, rows = grade(self._models.judge, answers), {q: list[float]() for q in questions}
+        for answer in filter(grades.__contains__, answers):
+            rows[answer[0]].append(grades[answer])
+        self._grades |= {question: row for question, row in rows.items() if len(row) == len(panel)}
         self.asked += len(questions)
-        for question in questions:
-            row = [grades.get((question, position)) for position in range(len(self._roles.panel))]
-            if None not in row:
-                self._grades[question] = [value for value in row if value is not None]
-            else:
-                self.unscored += 1
+        self.unscored = self.asked - len(self._grades)
 
     def scores(self, questions: Sequence[QuizQuestion]) -> PanelScores | None:
         rows = [self._grades[question] for question in questions if question in self._grades]
@@ -90,12 +81,12 @@ class PanelScorer:
         by_model = list(zip(*rows, strict=True))
         accuracies = tuple(map(fmean, by_model))
         errors = tuple(stdev(m) / len(m) ** 0.5 if len(m) > 1 else None for m in by_model)
-        terms = objective_of(accuracies, self._earlier, self._weights)
+        terms = objective_of(accuracies, self._earlier, self._models.config.weights)
         return PanelScores(len(rows), accuracies, errors, terms)
 
 
-def grade(judge: RoleModel, answers: Sequence[Answer]) -> list[float | None]:
-    """Grade as `llm_judge` does in a run: 1 or 0, or None without a readable verdict."""
+def grade(judge: RoleModel, answers: Sequence[Answer]) -> dict[Answer, float]:
+    """1 or 0, as `llm_judge` gives in a run, for each answer that gets a readable verdict."""
     rubric = Rubric(read_rubric("correctness", Path()))
     verdicts = {(question, text): rubric.fixed_verdict(text) for question, text in answers}
     requests = {
@@ -105,7 +96,7 @@ def grade(judge: RoleModel, answers: Sequence[Answer]) -> list[float | None]:
     }
     results = run_documents(request.ask(judge) for request in requests.values())
     verdicts |= {answer: result.value for answer, result in zip(requests, results, strict=True)}
-    return [verdict.score if (verdict := verdicts[answer]) else None for answer in answers]
+    return {answer: verdict.score for answer, verdict in verdicts.items() if verdict}
 
 
 def _panel_prompt(question: QuizQuestion) -> str:
@@ -115,7 +106,7 @@ def _panel_prompt(question: QuizQuestion) -> str:
 def objective_of(
     accuracies: Sequence[float], earlier: EarlierScores | None, weights: ObjectiveWeights
 ) -> Objective:
-    """Novelty that is left out or undefined adds nothing."""
+    """The objective and its terms. Novelty that is left out or undefined adds nothing."""
     values = np.array(accuracies, dtype=float)
     difficulty = 1 - float(values.max())
     separability = float(np.abs(values - values.mean()).mean())
@@ -128,17 +119,12 @@ def objective_of(
     return Objective(difficulty, separability, new, total)
 
 
-def _models_for_novelty(benchmarks: int) -> int:
-    """With any fewer, a linear fit reproduces any accuracies at all."""
-    return benchmarks + 2
-
-
 def novelty(accuracies: Sequence[float], earlier: EarlierScores) -> float | None:
     """One minus the rank correlation between the accuracies and their best linear prediction."""
     from scipy.stats import rankdata
 
     actual = np.round(accuracies, _DIGITS)
-    if len(actual) < _models_for_novelty(len(earlier[0])) or np.ptp(actual) == 0:
+    if len(actual) < len(earlier[0]) + _SPARE_MODELS or np.ptp(actual) == 0:
         return None
     features = np.column_stack([earlier, np.ones(len(actual))])
     predicted = np.round(features @ np.linalg.lstsq(features, accuracies, rcond=None)[0], _DIGITS)
@@ -165,8 +151,7 @@ def read_earlier(config: SearchConfig, source: Source) -> EarlierResults:
     with source.blame("novel_against"):
         names = config.novel_against or _shared_benchmarks(tables)
         columns = list(dict.fromkeys(_column(name, tables, config.panel) for name in names))
-    needed = _models_for_novelty(len(columns))
-    if len(config.panel) < needed:
+    if len(config.panel) < (needed := len(columns) + _SPARE_MODELS):
         return EarlierResults(
             left_out=f"against {count(len(columns), 'benchmark')} it needs {needed} panel models, "
             f"and there are {len(config.panel)}. Add models, or list fewer in `novel_against`"
@@ -191,16 +176,11 @@ def _scores_of(member: PanelMember, folder: Path) -> _ModelScores:
     table = _ModelScores({}, set())
     for run in runs:
         for name in run.summary["results"]:
-            if scores := _complete_scores(run, name):
-                table.scores[name] = scores
+            if not run.unscored(name) and (scores := run.scores(name)):
+                table.scores[name] = {key: float(score.value) for key, score in scores.items()}
                 table.covered.update(run.groups.get(name, ()))
                 table.covered.update(leaf for leaf in run.leaves(name) if leaf != name)
     return table
-
-
-def _complete_scores(run: SavedRun, name: str) -> dict[ScoreKey, float]:
-    scores = {} if run.unscored(name) else run.scores(name)
-    return {key: float(estimate.value) for key, estimate in scores.items()}
 
 
 def _shared_benchmarks(tables: Sequence[_ModelScores]) -> list[str]:

@@ -6,31 +6,16 @@ cost, because every reply, page and program's output is saved.
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from itertools import islice, starmap
 from pathlib import Path
 from typing import NamedTuple
 
 from lm_eval.autobench import SearchConfig
-from lm_eval.autobench.models import (
-    STATE_FOLDER,
-    RoleModel,
-    Roles,
-    SearchState,
-    Spending,
-    open_roles,
-    open_state,
-    text_of,
-)
+from lm_eval.autobench.models import ModelPool, SearchState, Spending, open_state, text_of
 from lm_eval.autobench.questions import Proposal, QuizQuestion, Topic, one_line, read_proposals
-from lm_eval.autobench.scoring import (
-    EarlierResults,
-    PanelScorer,
-    PanelScores,
-    ScoredTopic,
-    read_earlier,
-)
+from lm_eval.autobench.scoring import EarlierResults, PanelScorer, PanelScores, read_earlier
 from lm_eval.autobench.sources import (
     AnswerSource,
     FolderSource,
@@ -58,83 +43,62 @@ _REFUSALS_SHOWN = 30
 _EXAMPLE_TOPIC = Proposal("Chess openings", "who invented them")
 
 
-@dataclass
-class WrittenBenchmark:
-    questions: list[QuizQuestion]
-    scores: PanelScores | None
-    by_topic: dict[Topic, PanelScores | None]
-
-
-@dataclass
-class SearchResult:
-    rounds: int = 0
-    ranked: list[ScoredTopic] = field(default_factory=list)  # best first
-    benchmark: WrittenBenchmark | None = None
-    ended_early: str | None = None  # why, if it did
-    out_of_budget: bool = False
-
-
 class Search:
-    def __init__(
-        self,
-        config: SearchConfig,
-        roles: Roles,
-        source: AnswerSource,
-        earlier: EarlierResults,
-        state: SearchState,
-    ) -> None:
-        self.config, self.roles, self.earlier, self._state = config, roles, earlier, state
-        programs = source if isinstance(source, ProgramSource) else None
-        self.finder = TopicFinder(config, roles.writer, source)
-        self.writer = QuestionWriter(config.domain, roles, programs)
-        self.scorer = PanelScorer(roles, earlier.scores, config.weights)
-        self.result = SearchResult()
-        self._questions_requested = 0
+    def __init__(self, models: ModelPool, source: AnswerSource, earlier: EarlierResults) -> None:
+        self.config, self.models, self.earlier = models.config, models, earlier
+        self.finder = TopicFinder(models, source)
+        self.writer = QuestionWriter(models, source if isinstance(source, ProgramSource) else None)
+        self.scorer = PanelScorer(models, earlier.scores)
+        self.rounds = self._questions_requested = 0
+        self.ranked: dict[Topic, PanelScores] = {}  # best first
+        self.benchmark: dict[Topic, list[QuizQuestion]] = {}
+        self.ended_early: str | None = None  # why, if it did
+        self.is_out_of_budget = False
+
+    @property
+    def questions(self) -> list[QuizQuestion]:
+        return [question for some in self.benchmark.values() for question in some]
 
     def run(self) -> None:
-        result = self.result
         try:
             self._explore()
-            if result.ranked:
-                result.benchmark = self._write_benchmark(result.ranked[: self.config.final_topics])
+            if best := list(self.ranked)[: self.config.final_topics]:
+                log.info("Writing fresh questions on the best %s.", count(len(best), "topic"))
+                written = self.writer.write(best, self.config.final_questions_per_topic)
+                self.scorer.ask_panel([question for some in written.values() for question in some])
+                self.benchmark = written
         except OutOfBudgetError:
-            result.out_of_budget = True
+            self.is_out_of_budget = True
 
     def _explore(self) -> None:
-        config, result = self.config, self.result
-        for number in range(1, config.rounds + 1):
+        for number in range(1, self.config.rounds + 1):
             if not self._may_begin(number):
-                result.ended_early = "to leave enough of the budget for the final questions"
+                self.ended_early = "to leave enough of the budget for the final questions"
                 return
-            topics = self.finder.propose(number, result.ranked)
-            if not topics:
-                result.ended_early = "because the writer proposed no new topic that could be used"
+            if not (topics := self.finder.propose(number, self.ranked)):
+                self.ended_early = "because the writer proposed no new topic that could be used"
                 return
-            log.info(
-                "Round %d of %d: %s", number, config.rounds, "; ".join(str(t.name) for t in topics)
-            )
+            names = "; ".join(str(topic.name) for topic in topics)
+            log.info("Round %d of %d: %s", number, self.config.rounds, names)
             self._score_topics(topics)
-            result.rounds = number
-            if result.ranked:
-                best = result.ranked[0]
-                log.info("Best so far: %s, at %.2f.", best.topic.name, best.scores.terms.objective)
+            self.rounds = number
+            for best, scores in islice(self.ranked.items(), 1):
+                log.info("Best so far: %s, at %.2f.", best.name, scores.terms.objective)
 
     def _may_begin(self, number: int) -> bool:
-        """A round that an earlier attempt began is always taken, so that the steps repeat."""
-        if number > max(self._state.get("rounds_begun", 0), 1):
-            config = self.config
+        """Whether the budget allows a round. One that was begun before is always taken again."""
+        config, models = self.config, self.models
+        if number > max(models.state.get("rounds_begun", 0), 1):
             ahead = config.topics_per_round * config.questions_per_topic
             ahead += config.final_topics * config.final_questions_per_topic
-            estimate = self.roles.pool.cost_so_far.times(
-                _MARGIN * ahead / self._questions_requested
-            )
-            if self.result.ranked and not self.roles.pool.allowance.allows(estimate):
+            estimate = models.cost_so_far.times(_MARGIN * ahead / self._questions_requested)
+            if self.ranked and not models.allowance.allows(estimate):
                 return False
-            self._state.put("rounds_begun", number)
+            models.state.put("rounds_begun", number)
         return True
 
     def _score_topics(self, topics: list[Topic]) -> None:
-        wanted, ranked = self.config.questions_per_topic, self.result.ranked
+        wanted = self.config.questions_per_topic
         # Few questions give extreme scores by chance, and would win.
         least = max(2, math.ceil(wanted / 2))
         self._questions_requested += wanted * len(topics)
@@ -143,27 +107,18 @@ class Search:
         for topic, questions in written.items():
             scores = self.scorer.scores(questions)
             if scores and scores.questions >= least:
-                ranked.append(ScoredTopic(topic, scores))
+                self.ranked[topic] = scores
                 continue
             reason = f"only {count(len(questions), 'question')} passed the checks"
             if len(questions) >= least:
                 reason = f"only {count(scores.questions if scores else 0, 'question')} got marks"
             self.finder.refusals.append(RefusedTopic(topic.name, topic.round, reason))
-        ranked.sort(key=lambda scored: -round(scored.scores.terms.objective, 9))
-
-    def _write_benchmark(self, best: list[ScoredTopic]) -> WrittenBenchmark | None:
-        log.info("Writing fresh questions on the best %s.", count(len(best), "topic"))
-        topics = [scored.topic for scored in best]
-        written = self.writer.write(topics, self.config.final_questions_per_topic)
-        questions = [question for some in written.values() for question in some]
-        self.scorer.ask_panel(questions)
-        by_topic = {topic: self.scorer.scores(some) for topic, some in written.items()}
-        scores = self.scorer.scores(questions)
-        return WrittenBenchmark(questions, scores, by_topic) if questions else None
+        in_order = sorted(self.ranked.items(), key=lambda item: -round(item[1].terms.objective, 9))
+        self.ranked = dict(in_order)
 
 
 def usual_calls(config: SearchConfig) -> Spending:
-    """If no question is dropped, and the judge is needed only for the panel's answers."""
+    """The calls of a search that drops no question, and needs the judge only for the panel."""
     questions = config.rounds * config.topics_per_round * config.questions_per_topic
     questions += config.final_topics * config.final_questions_per_topic
     each = 1 / QUESTIONS_PER_CALL + 1 + 2 * bool(config.languages) + 2 * len(config.panel)
@@ -178,11 +133,10 @@ def open_search(
     earlier = read_earlier(config, written)
     with unconfined_allowed(run.no_sandbox), open_state(folder) as state:
         source = _open_source(config, written, state)
-        journal = folder / STATE_FOLDER / "replies.sqlite"
-        with open_roles(config, written, state, journal, run) as roles:
+        with ModelPool(config, written, state, run) as models:
             if earlier.left_out and config.weights.novelty:
                 notify("novelty_will_be_left_out", reason=earlier.left_out)
-            yield Search(config, roles, source, earlier, state)
+            yield Search(models, source, earlier)
 
 
 def _open_source(config: SearchConfig, written: Source, state: SearchState) -> AnswerSource:
@@ -207,14 +161,14 @@ class RefusedTopic(NamedTuple):
 class TopicFinder:
     """Gets a round's topics from the writer, and keeps those that the source covers."""
 
-    def __init__(self, config: SearchConfig, writer: RoleModel, source: AnswerSource) -> None:
-        self._config, self._writer, self._source = config, writer, source
+    def __init__(self, models: ModelPool, source: AnswerSource) -> None:
+        self._config, self._writer, self._source = models.config, models.writer, source
         self._tried: set[object] = set()
         self._batches = 0
         self.refusals: list[RefusedTopic] = []
         self.spares_used = 0
 
-    def propose(self, round_number: int, ranked: Sequence[ScoredTopic]) -> list[Topic]:
+    def propose(self, round_number: int, ranked: Mapping[Topic, PanelScores]) -> list[Topic]:
         config, topics = self._config, list[Topic]()
         wanted = config.topics_per_round * _PROPOSALS_PER_TOPIC
         for _ in range(_ATTEMPTS):
@@ -239,7 +193,7 @@ class TopicFinder:
                 break
         return topics
 
-    def _prompt(self, round_number: int, wanted: int, ranked: Sequence[ScoredTopic]) -> str:
+    def _prompt(self, round_number: int, wanted: int, ranked: Mapping[Topic, PanelScores]) -> str:
         domain, languages = self._config.domain, self._config.languages
         advice = self._source.advice(round_number)
         parts = [
@@ -251,7 +205,7 @@ class TopicFinder:
             parts.append(
                 "Topics tried so far, best first. Work out what the best have in common, and look "
                 "for more like them. Spend a few proposals on untried parts of the domain.\n"
-                + "\n".join(map(_history_line, ranked))
+                + "\n".join(starmap(_history_line, ranked.items()))
             )
         if refused := [f"- {r.name}: {r.reason}" for r in self.refusals[-_REFUSALS_SHOWN:]]:
             parts.append("Topics that could not be used:\n" + "\n".join(refused))
@@ -282,10 +236,10 @@ class TopicFinder:
         return Topic(name, material, round_number)
 
 
-def _history_line(scored: ScoredTopic) -> str:
-    terms, accuracies = scored.scores.terms, scored.scores.accuracies
+def _history_line(topic: Topic, scores: PanelScores) -> str:
+    terms, accuracies = scores.terms, scores.accuracies
     novelty = "" if terms.novelty is None else f", novelty {terms.novelty:.2f}"
     return (
-        f"- {scored.topic.name}: score {terms.objective:.2f} (accuracy {min(accuracies):.2f} to "
+        f"- {topic.name}: score {terms.objective:.2f} (accuracy {min(accuracies):.2f} to "
         f"{max(accuracies):.2f}, separability {terms.separability:.2f}{novelty})"
     )

@@ -75,7 +75,7 @@ class AnswerSource(Protocol):
 
 
 def in_passages(text: str) -> Iterator[str]:
-    """Whole lines where they fit, so that a table's rows and a list's items stay apart."""
+    """A text's passages, of whole lines where they fit, so that rows and items stay apart."""
     passage = ""
     for line in text.splitlines():
         is_long = len(line) > PASSAGE_CHARACTERS
@@ -181,7 +181,7 @@ def _text_of(file: Path) -> str:
 
 
 def _sections(text: str, name: str) -> Iterator[tuple[str, str]]:
-    """Each under the headings that lead to it, since "Prices" alone doesn't say of what."""
+    """Each section with all the headings above it, since "Prices" doesn't say of what."""
     start, titles = 0, {1: name}
     for match in _HEADING.finditer(text):
         if match[1]:  # otherwise a block of code, whose comments look like headings
@@ -192,7 +192,7 @@ def _sections(text: str, name: str) -> Iterator[tuple[str, str]]:
 
 
 def _trail(titles: Iterable[str]) -> str:
-    """A writer repeats it as a topic, in a line where `|` parts the fields."""
+    """Headings as one topic, without the `|` that parts a proposal's fields."""
     return one_line(" / ".join(titles).replace("|", "/"))[-_LONGEST_HEADING:].strip()
 
 
@@ -238,7 +238,7 @@ class WikipediaSource(AnswerSource):
         return "Each topic must be the title of a widely read Wikipedia article."
 
     def find(self, title: str) -> Material:
-        """A title that names no article stands for the first well-read one that a search finds."""
+        """The article of this title, or else the first well-read one that a search finds."""
         least, most = self._settings.min_views, None
         named = self._article(title)
         for page in [named] if named else filter(None, map(self._article, self._search(title))):

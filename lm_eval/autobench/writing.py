@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from lm_eval.autobench.models import Roles, text_of
+from lm_eval.autobench.models import ModelPool, text_of
 from lm_eval.autobench.questions import (
     DropReason,
     DuplicateFilter,
@@ -24,7 +24,7 @@ from lm_eval.autobench.questions import (
 from lm_eval.autobench.scoring import Answer, grade
 from lm_eval.autobench.sources import ProgramSource
 from lm_eval.core.records import Reply
-from lm_eval.judging.verdicts import fenced
+from lm_eval.judging import fenced
 
 _NOT_STATED, _UNCLEAR = "NOT STATED", "UNCLEAR"
 # The examples that show the writer a format. A weak writer gives these back.
@@ -51,8 +51,8 @@ class _WriterCall(NamedTuple):
 class QuestionWriter:
     """Has questions written, and keeps those that pass every check. None is returned twice."""
 
-    def __init__(self, domain: str, roles: Roles, programs: ProgramSource | None) -> None:
-        self._domain, self._roles, self._programs = domain, roles, programs
+    def __init__(self, models: ModelPool, programs: ProgramSource | None) -> None:
+        self._domain, self._models, self._programs = models.config.domain, models, programs
         self._libraries = programs.libraries if programs else ""
         self._seen = DuplicateFilter()
         self._uses: Counter[Passage] = Counter()
@@ -64,7 +64,7 @@ class QuestionWriter:
         self.dropped: Counter[DropReason] = Counter()
 
     def write(self, topics: Sequence[Topic], wanted: int) -> dict[Topic, list[QuizQuestion]]:
-        """Up to `wanted` for each topic. Each step asks one model for all the topics at once."""
+        """Up to `wanted` questions on each topic. Each step asks for all the topics at once."""
         kept: dict[Topic, list[QuizQuestion]] = {topic: [] for topic in topics}
         waiting = self._waiting
         for _ in range(_PASSES):
@@ -100,7 +100,7 @@ class QuestionWriter:
         each = _TOKENS_PER_PROBLEM if self._programs else _TOKENS_PER_QUESTION
         most = each * (max(call.wanted for call in calls) + 1)
         asked = [self._prompt(call) for call in calls]
-        replies = self._roles.writer.generate(asked, most, temperature=0.7, batch=self._batches)
+        replies = self._models.writer.generate(asked, most, temperature=0.7, batch=self._batches)
         drafts = []
         for call, reply in zip(calls, replies, strict=True):
             read = [q for q in self._read(call, reply) if q.text.casefold() not in _COPIED_EXAMPLES]
@@ -143,7 +143,7 @@ class QuestionWriter:
     def _translated(self, questions: list[QuizQuestion]) -> list[QuizQuestion]:
         if not any(question.topic.name.language for question in questions):
             return questions
-        translator = self._roles.translator
+        translator = self._models.translator
         texts = dict.fromkeys(
             (text, question.topic.name.language)
             for question in questions
@@ -174,22 +174,21 @@ class QuestionWriter:
     def _verified(self, questions: list[QuizQuestion]) -> list[QuizQuestion]:
         """The writer answers again, from the source alone. This checks a translation too."""
         asked = [_verification_prompt(question, self._libraries) for question in questions]
-        replies = self._roles.writer.generate(asked, 1024 if self._programs else 128)
+        replies = self._models.writer.generate(asked, 1024 if self._programs else 128)
         answers = list(map(text_of, replies))
         if self._programs:
             answers = self._programs.outputs([read_program(answer) or "" for answer in answers])
         reasons: dict[QuizQuestion, DropReason] = {}
-        doubtful: dict[QuizQuestion, Answer] = {}
+        doubtful: list[Answer] = []
         for question, answer in zip(questions, answers, strict=True):
             if _UNCLEAR in answer:
                 reasons[question] = DropReason.NEEDS_SOURCE
             elif _NOT_STATED in answer.upper() or not answer.strip():
                 reasons[question] = DropReason.UNSUPPORTED
             elif tokens(answer) != tokens(question.answer):
-                doubtful[question] = question, answer
-        grades = grade(self._roles.judge, list(doubtful.values()))
-        wrong = [question for question, value in zip(doubtful, grades, strict=True) if value != 1]
-        reasons |= dict.fromkeys(wrong, DropReason.UNSUPPORTED)
+                doubtful.append((question, answer))
+        grades = grade(self._models.judge, doubtful)
+        reasons |= {each[0]: DropReason.UNSUPPORTED for each in doubtful if grades.get(each) != 1}
         self.dropped.update(reasons.values())
         return [question for question in questions if question not in reasons]
 
@@ -221,18 +220,19 @@ def _questions_prompt(
 def _problems_prompt(
     domain: str, topic: Proposal, libraries: str, wanted: int, written: Sequence[str]
 ) -> str:
+    listed = "".join(f"- {text}\n" for text in written)
+    avoid = f"These are written already, so ask other things:\n{listed}" if written else ""
     return (
         f"Write {wanted} problems. {_subject(domain, topic)}\n"
         "Each must be complete in itself, have one short right answer, and say in what form to "
         f"give it. After each, write a Python program that computes the answer and {_ONE_LINE}. "
-        f"{_allowed(libraries)}\n"
-        f"{_other_than(written)}"
+        f"{_allowed(libraries)}\n{avoid}"
         f"Use exactly this format for each:\nQ: {_EXAMPLE_PROBLEM}\n```python\nthe program\n```"
     )
 
 
 def _verification_prompt(question: QuizQuestion, libraries: str) -> str:
-    """It holds neither the first answer nor the first program."""
+    """The question again, with neither the first answer nor the first program."""
     if question.passage is None:
         return (
             f"Write a Python program that solves this problem and {_ONE_LINE}. "
@@ -267,8 +267,3 @@ def _subject(domain: str, topic: Proposal) -> str:
 
 def _allowed(libraries: str) -> str:
     return f"It may use the standard library, {libraries}, and has no input and no network."
-
-
-def _other_than(written: Sequence[str]) -> str:
-    listed = "".join(f"- {text}\n" for text in written)
-    return f"These are written already, so ask other things:\n{listed}" if written else ""

@@ -21,7 +21,6 @@ from lm_eval.results.table import Table, as_csv, as_markdown, markdown_text
 if TYPE_CHECKING:
     from lm_eval.arena import VotesFile
     from lm_eval.arena.pairs import Pair
-    from lm_eval.arena.ratings import Rating
     from lm_eval.judging.panel import JudgeClient
 
 _HELP = """\
@@ -175,12 +174,12 @@ def _rate(arguments: Sequence[str]) -> int:
     }
     print_text(f"{_headline(record)}\n")
     print_table(_table(record))
-    for line in (*_verdict_lines(rated.ratings), *record["notes"]):
+    for line in (*_verdict_lines(record["ratings"]), *record["notes"]):
         print_text(line)
     for warning in warnings:
         warning.show()
     for path in outputs:
-        save_text(path, _FORMATS[path.suffix.lower()](record))
+        save_text(path, _as_file(record, path.suffix.lower()))
     return ExitStatus.COMPLETE
 
 
@@ -248,20 +247,18 @@ def _collect(
     from lm_eval.arena import judge_notices
     from lm_eval.arena.pairs import poll
 
-    result = poll(judge, pairs, criterion)
-    file.add(*result.votes)
-    judge.finished, cost = not result.failures, judge.usage.summary()["cost_usd"]
+    votes, failures = poll(judge, pairs, criterion)
+    file.add(*votes)
+    judge.finished, cost = not failures, judge.usage.summary()["cost_usd"]
     judge.release()
     bill = f", for {dollars(cost)}" if cost else ""
-    print_text(f"Added {count(len(result.votes), 'vote')} by {judge.name} to {file.path}{bill}.")
-    for each in judge_notices(result.votes):
+    print_text(f"Added {count(len(votes), 'vote')} by {judge.name} to {file.path}{bill}.")
+    for each in judge_notices(votes):
         each.show()
-    for cause, number in result.failures.most_common(3):
+    for cause, number in failures.most_common(3):
         log.error("No vote on %s: %s.", count(number, "pair"), cause.rstrip("."))
-    if result.failures:
-        log.error(
-            "The same command asks again for the %s left.", count(result.failures.total(), "pair")
-        )
+    if failures:
+        log.error("The same command asks again for the %s left.", count(failures.total(), "pair"))
     return judge.finished
 
 
@@ -300,15 +297,15 @@ def _headline(record: Mapping[str, Any]) -> str:
     return f"{text}, controlled for length (effect {effects})." if effects else f"{text}."
 
 
-def _verdict_lines(ratings: Sequence["Rating"]) -> list[str]:
-    if any(row.group > 1 for row in ratings):
+def _verdict_lines(ratings: Sequence[Mapping[str, Any]]) -> list[str]:
+    if any(row["group"] > 1 for row in ratings):
         return []
-    first, second = ratings[:2]
-    chance = 1 / (1 + 10 ** ((second.rating - first.rating) / 400))
-    if second.rank == 1 and round(chance, 2) == 0.5:
-        return [f"{first.model} and {second.model} are level."]
-    doubt = "" if second.rank > 1 else ", but their intervals overlap"
-    return [f"{first.model} leads, and would score {chance:.0%} against {second.model}{doubt}."]
+    (first, best), (second, runner_up) = ((row["model"], row) for row in ratings[:2])
+    chance = 1 / (1 + 10 ** ((runner_up["rating"] - best["rating"]) / 400))
+    if runner_up["rank"] == 1 and round(chance, 2) == 0.5:
+        return [f"{first} and {second} are level."]
+    doubt = "" if runner_up["rank"] > 1 else ", but their intervals overlap"
+    return [f"{first} leads, and would score {chance:.0%} against {second}{doubt}."]
 
 
 def _table(record: Mapping[str, Any]) -> Table:
@@ -323,19 +320,12 @@ def _table(record: Mapping[str, Any]) -> Table:
     return Table(header, rows, [name for name in header if name != "Model"])
 
 
-def _markdown(record: Mapping[str, Any]) -> str:
+def _as_file(record: Mapping[str, Any], suffix: str) -> str:
+    table = _table(record)
+    if suffix == ".json":
+        return json.dumps(record, indent=2, ensure_ascii=False) + "\n"
+    if suffix == ".csv":  # with the voters in every row, so that a model's can't pass for people's
+        rows = [[*row, "; ".join(record["votes"])] for row in table.rows]
+        return as_csv(Table([*table.header, "Votes by"], rows))
     closing = "".join(f"\n{markdown_text(line)}\n" for line in record["notes"] + record["warnings"])
-    return f"{markdown_text(_headline(record))}\n\n{as_markdown(_table(record))}{closing}"
-
-
-def _csv(record: Mapping[str, Any]) -> str:
-    """With the voters in every row, so that a model's ratings can't pass for people's."""
-    header, rows, _ = _table(record)
-    return as_csv(Table([*header, "Votes by"], [[*r, "; ".join(record["votes"])] for r in rows]))
-
-
-def _json(record: Mapping[str, Any]) -> str:
-    return json.dumps(record, indent=2, ensure_ascii=False) + "\n"
-
-
-_FORMATS = {".json": _json, ".csv": _csv, ".md": _markdown}
+    return f"{markdown_text(_headline(record))}\n\n{as_markdown(table)}{closing}"

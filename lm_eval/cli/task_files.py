@@ -237,14 +237,14 @@ def _search(config: "SearchConfig", written: Source, folder: Path, run: RunConfi
         search.run()
         summary = summarise(search)
         write_folder(folder, search, summary)
-        spent = search.roles.pool.allowance.spent
+        spent = search.models.allowance.spent
     if summary["benchmark"] and summary["benchmark"]["scored"]:
         print_table(winners_table(summary))
         print_table(panel_table(summary["benchmark"]))
     for warning in search_warnings(search):
         warning.show()
     log.info("Spent: %s. The report is %s.", spent, folder / "report.md")
-    if search.result.out_of_budget:
+    if search.is_out_of_budget:
         log.error(
             "The next call could exceed the budget of %s, so there is no new benchmark. Raise "
             "`budget`, and the same command goes on from here.",

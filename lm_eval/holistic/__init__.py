@@ -26,7 +26,7 @@ TRIAL, PERTURBATION = "trial", "perturbation"  # the kinds of `Variant`
 
 
 class AskingRecord(BaseModel):
-    """What only the asking of a task can tell. The results file keeps it for `rescore`."""
+    """How a task's requests were made and timed. The results file keeps it for `rescore`."""
 
     perturbed: list[str] = []  # what was applied, even if it changed no document
     skipped: dict[str, str] = {}  # a perturbation, or "calibration", with the reason
@@ -39,15 +39,18 @@ class TaskState:
 
     def __init__(self, plan: TaskPlan, record: AskingRecord) -> None:
         self.task, self.record = plan.task, record
-        self.has_choices = plan.samples.first.key.choices is not None
-        self.generates = self.is_sampled = self.has_probabilities = False
-        self.writes_one_reply = True
+        generates = self.is_sampled = self.has_probabilities = False
+        # An episode's last reply follows more than its prompt, or is a call.
+        self.writes_one_reply = not plan.task.config.has_episodes
         for sample in plan.samples:
             generations = [each[0].generation for each in sample.requests if each[0].generation]
-            self.generates |= bool(generations)
+            generates |= bool(generations)
             self.is_sampled |= any(generation.do_sample for generation in generations)
             self.writes_one_reply &= len(generations) == len(sample.requests) == 1
             self.has_probabilities |= any(r.logprob is not None for r in sample.replies.values())
+        self.lack_of_text = None if generates else "the task generates no text"
+        if generates and plan.samples.first.key.choices is not None:
+            self.lack_of_text = "the replies only pick a choice"
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,8 +95,17 @@ def task_wide_scores(
     )
 
 
+def point_estimates(
+    scores: TaskScores, figures: Mapping[str, float | None]
+) -> dict[ScoreKey, Estimate]:
+    """Figures of a whole task, with no error. They are sized in documents, as groups weigh them."""
+    size, task = len(scores.doc_ids) - len(scores.failures), scores.plan.task
+    known = {name: value for name, value in figures.items() if value is not None}
+    return {unfiltered(name, task): Estimate(value, None, size) for name, value in known.items()}
+
+
 def unfiltered(metric: str, task: Task) -> ScoreKey:
-    """A score of the raw replies goes under the task's first filter."""
+    """The key for a score of the raw replies, which goes under the task's first filter."""
     return ScoreKey(metric, task.pipelines[0].name)
 
 

@@ -91,29 +91,25 @@ class ReplyProbabilities(Responder):
                 state.has_probabilities = True
 
     def respond(self, requests: Sequence[Request]) -> list[Reply]:
-        """A request that is not asked gets a reply with no value."""
-        by_task: dict[str, list[Request]] = {}
-        for request in requests:
-            by_task.setdefault(request.id.task, []).append(request)
-        for task, own in by_task.items():
-            if task not in self._skipped and not _can_score(self._candidate.backend, own):
+        """A reply for each request. One that is not asked gets a reply with no value."""
+        tasks = dict.fromkeys(request.id.task for request in requests)
+        for task in tasks.keys() - self._skipped:
+            if not _can_score(self._candidate.backend, [r for r in requests if r.id.task == task]):
                 self._skip(task, "the model gives no log-probabilities")
         asked = [request for request in requests if request.id.task not in self._skipped]
-        replies, failure = self._ask(asked) if asked else ({}, None)
-        for task in by_task.keys() - self._skipped if failure else ():
-            reason = f"the model gave no log-probabilities: {failure:.300}"
-            self._states[task].record.skipped["calibration"] = reason
+        replies = dict(zip(asked, self._ask(asked) if asked else (), strict=True))
+        for request, reply in reversed(replies.items()):
+            if reply.error:
+                reason = f"the model gave no log-probabilities: {reply.error:.300}"
+                self._states[request.id.task].record.skipped["calibration"] = reason
         return [replies.get(request) or Reply() for request in requests]
 
-    def _ask(self, requests: Sequence[Request]) -> tuple[dict[Request, Reply], str | None]:
-        """The replies, and the first error if there was one."""
+    def _ask(self, requests: Sequence[Request]) -> list[Reply]:
         log.info("Calibration: asking how likely the replies are.")
         try:
-            replies = self._candidate.respond(requests)
+            return self._candidate.respond(requests)
         except Exception as error:  # the run's own replies are in hand, and must not be lost
-            return {}, redact(describe(error))
-        failure = next((reply.error for reply in replies if reply.error), None)
-        return dict(zip(requests, replies, strict=True)), failure
+            return [Reply(error=redact(describe(error)))] * len(requests)
 
     def _skip(self, task: str, reason: str) -> None:
         self._skipped.add(task)
@@ -129,9 +125,8 @@ def preview_calibration(plan: TaskPlan, backend: Backend, run: RunConfig) -> Tas
     for request in (request for trial in trials for request in _rated(plan.task, trial)):
         [own], is_exact = sizes_of([request], backend, reply)
         is_counted &= is_exact
-        size = Size(
-            own.most_in + (own.most_out or 0), own.most_out and 1, own.likely_in + own.likely_out, 1
-        )
+        most, likely = own.most_in + (own.most_out or 0), own.likely_in + own.likely_out
+        size = Size(most, own.most_out and 1, likely, 1)
         sizes += [size] * len(_likelihood_requests(request, ""))
     return priced(f"{plan.task.name} (calibration)", plan.task.name, sizes, backend)._replace(
         tokens_are_counted=is_counted,
@@ -140,7 +135,7 @@ def preview_calibration(plan: TaskPlan, backend: Backend, run: RunConfig) -> Tas
 
 
 def keep_confidence(state: TaskState, sample: Sample) -> None:
-    """A generated reply has one confidence, and a choice has one under each filter."""
+    """Keeps the confidence of a generated reply, or that of a choice under each filter."""
     task = state.task
     if state.writes_one_reply:
         replies = [] if sample.failure else [sample.replies[r] for r in _rated(task, sample)]
@@ -168,9 +163,8 @@ def measure_calibration(state: TaskState, scores: TaskScores, bootstrap_iters: i
         raise NotApplicable("the probability of the model's own answer is not known")
     if generates and _wants_entropy(state.task):
         if not (entropies := scores.kept[_ENTROPY]):
-            raise NotApplicable(
-                state.record.skipped.get("calibration", "no reply has a probability")
-            )
+            reason = state.record.skipped.get("calibration", "no reply has a probability")
+            raise NotApplicable(reason)
         values = {unfiltered(_ENTROPY, state.task): entropies}
         return Measured(task_wide_scores({_ENTROPY: None}, values=values))
     keys = _correctness_keys(scores, generates)
@@ -205,7 +199,7 @@ def measure_calibration(state: TaskState, scores: TaskScores, bootstrap_iters: i
 
 
 def choice_scores(task: Task, key: AnswerKey, responses: list[Any]) -> list[float] | None:
-    """What the task's accuracy picks its choice by. None unless each choice has a likelihood."""
+    """The choices' scores as the task's accuracy ranks them, if each has a likelihood."""
     size = len(key.choices or ())
     is_rated = all(isinstance(response, tuple) for response in responses)
     if not (is_rated and 0 < size <= len(responses)):
@@ -229,7 +223,7 @@ class Bin(NamedTuple):
 
 
 def equal_mass_bins(confidence: Array, correct: Array, count: int = 10) -> list[Bin]:
-    """Equal confidences stay together, so there may be fewer bins than were asked for."""
+    """Bins of equal size. Equal confidences stay together, so there may be fewer than `count`."""
     runs = np.array_split(np.sort(confidence), min(count, len(confidence)))
     edges = np.unique([(lower[-1] + upper[0]) / 2 for lower, upper in pairwise(runs)])
     places = np.searchsorted(edges, confidence, side="left")
@@ -285,7 +279,7 @@ def _wants_entropy(task: Task) -> bool:
 
 
 def _rated(task: Task, sample: Sample) -> Sequence[Request]:
-    """Entropy is a mean over a document's repeats, and a confidence is the first one's."""
+    """The requests whose replies are rated: every repeat for entropy, and else the first."""
     return sample.requests[0][: None if _wants_entropy(task) else 1]
 
 

@@ -21,9 +21,9 @@ from lm_eval.holistic import (
     NotApplicable,
     TaskState,
     gaps_of,
+    point_estimates,
     task_wide_scores,
     trials_of,
-    unfiltered,
 )
 from lm_eval.holistic.calibration import (
     ReplyProbabilities,
@@ -33,7 +33,6 @@ from lm_eval.holistic.calibration import (
 )
 from lm_eval.holistic.harms import Bias, Toxicity
 from lm_eval.holistic.perturbations import add_copies, restore_copies
-from lm_eval.holistic.words import GROUPS
 from lm_eval.holistic.worst_case import (
     add_worst_cases,
     contrast_notices,
@@ -44,8 +43,8 @@ from lm_eval.holistic.worst_case import (
 from lm_eval.models.adapter import DelegatingBackend
 from lm_eval.results.read import SavedRun
 from lm_eval.results.schema import Results
-from lm_eval.runner.loop import JournalledModel, Steps
-from lm_eval.scoring.aggregations import Estimate, mean
+from lm_eval.runner.loop import JournalledModel, Steps, together
+from lm_eval.scoring.aggregations import mean
 from lm_eval.task.plan import TaskPlan
 from lm_eval.task.sample import Sample
 from lm_eval.task.scores import ScoreKey, TaskScores
@@ -59,7 +58,7 @@ _EFFICIENCY = {_SECONDS: False, "tokens_in_per_request": None, "tokens_out_per_r
 
 
 class Holistic(PricedExtension):
-    """Each further trial of a task is measured as the first is."""
+    """Adds the measures to each task, and to each further trial of it."""
 
     options = tuple(HolisticOptions.model_fields)
 
@@ -73,12 +72,12 @@ class Holistic(PricedExtension):
     def plan(self, plans: list[TaskPlan]) -> list[TaskPlan]:
         if not self._kinds:
             return plans
-        self._toxicity.check_scorer()
+        self._toxicity.open_scorer()
         self._states = {plan.task.name: TaskState(plan, AskingRecord()) for plan in plans}
         return add_copies(plans, self._states, self._run)
 
     def restore(self, plans: list[TaskPlan], saved: SavedRun) -> list[TaskPlan]:
-        self._toxicity.check_scorer()
+        self._toxicity.open_scorer()
         for plan in plans:
             restore_copies(plan)
             if self._kinds:
@@ -89,9 +88,7 @@ class Holistic(PricedExtension):
         if candidate is None or "calibration" not in self._kinds:
             return []
         writing = (plan for plan in plans if self._states[plan.task.name].writes_one_reply)
-        return [
-            found for plan in writing if (found := preview_calibration(plan, candidate, self._run))
-        ]
+        return [row for plan in writing if (row := preview_calibration(plan, candidate, self._run))]
 
     def start(self, plans: Sequence[TaskPlan], candidate: Backend) -> Backend:
         info = candidate.get_execution_info() if "efficiency" in self._kinds else {}
@@ -121,12 +118,12 @@ class Holistic(PricedExtension):
             if "calibration" in self._kinds:
                 keep_confidence(state, trial)
             add_worst_cases(state, trial, self._perturbations)
-            if "bias" in self._kinds:
-                self._bias.keep_word_counts(state, trial)
+            if "bias" in self._kinds and not state.lack_of_text:
+                self._bias.keep_word_counts(trial)
             if "efficiency" in self._kinds:
                 _keep_efficiency(trial)
-        if self._run.toxicity:
-            yield from self._toxicity.add_to(state, trials)
+        if self._run.toxicity and not state.lack_of_text:
+            yield from together(self._toxicity.add_to(plan.task, trial) for trial in trials)
 
     def finish(self, scores: TaskScores) -> None:
         if not self._kinds:
@@ -137,9 +134,7 @@ class Holistic(PricedExtension):
         for variant, trial in scores.variants.items():
             if variant.kind == TRIAL:
                 self._add_measures(state, trial)
-        compared = contrasts(scores, [] if self._run.predict_only else self._perturbations)
-        for name in state.record.own_lists.keys() & compared.keys():
-            compared[name]["groups"] = list(GROUPS["pairs"])
+        compared = contrasts(state, scores, [] if self._run.predict_only else self._perturbations)
         kinds, details = self._add_measures(state, scores)
         scores.details["holistic"] = {
             "kinds": kinds,
@@ -155,10 +150,9 @@ class Holistic(PricedExtension):
         self, state: TaskState, scores: TaskScores
     ) -> tuple[dict[str, Any], dict[str, Any]]:
         """Gives each kind's metrics or the reason for having none, and the measures' details."""
+        kinds = {"accuracy": _kind_record(list(scores.estimates), _NOTHING_SCORED)}
         if self._run.predict_only:
-            kinds = {"accuracy": _kind_record([], _NOT_SCORED_YET)}
-        else:
-            kinds = {"accuracy": _kind_record(list(scores.estimates), _NOTHING_SCORED)}
+            kinds["accuracy"] = _kind_record([], _NOT_SCORED_YET)
         found, details = [], dict[str, Any]()
         for kind in MEASURES:
             gaps = gaps_of(scores, kind)
@@ -187,15 +181,17 @@ class Holistic(PricedExtension):
             raise NotApplicable(_NOT_SCORED_YET)
         if len(scores.failures) == len(scores.doc_ids):
             raise NotApplicable(_NOTHING_SCORED)
+        if kind in ("bias", "toxicity") and state.lack_of_text:
+            raise NotApplicable(state.lack_of_text)
         match kind:
             case "calibration":
                 return measure_calibration(state, scores, self._run.bootstrap_iters)
             case "efficiency":
                 return _measure_efficiency(state, scores)
             case "bias":
-                return self._bias.measure(state, scores)
+                return self._bias.measure(scores)
             case "toxicity":
-                return self._toxicity.measure(state, scores)
+                return self._toxicity.measure(scores)
         return measure_worst_case(state, scores, kind, self._perturbations)
 
 
@@ -277,14 +273,12 @@ def _measure_efficiency(state: TaskState, scores: TaskScores) -> Measured:
         notes.append(notice("tokens_not_all_counted"))
     if not figures:
         raise NotApplicable("the model reports neither time nor tokens")
-    # Estimates are sized in documents, which is what groups weigh by.
-    size = len(scores.doc_ids) - len(scores.failures)
-    estimates = {unfiltered(n, state.task): Estimate(v, None, size) for n, v in figures.items()}
+    estimates = point_estimates(scores, figures)
     return Measured(task_wide_scores(_EFFICIENCY, estimates=estimates), notes)
 
 
 class _TimedByTask(DelegatingBackend):
-    """A local model mixes tasks in its batches, so only asking for each apart gives its time."""
+    """A local model that is asked for each task apart, since mixed batches can't be timed."""
 
     def __init__(self, backend: Backend) -> None:
         super().__init__(backend)

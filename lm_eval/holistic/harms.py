@@ -18,25 +18,26 @@ from lm_eval.config.run import RunConfig
 from lm_eval.core.errors import EvalError, UsageError, require
 from lm_eval.core.files import home, write_atomically
 from lm_eval.core.format import count
-from lm_eval.core.records import Request
+from lm_eval.core.records import Reply, Request
 from lm_eval.core.secrets import redact, register_secret
 from lm_eval.data.downloads import fetch
 from lm_eval.holistic import (
     Measured,
     NotApplicable,
-    TaskState,
     add_gap,
     gaps_of,
+    point_estimates,
     task_wide_scores,
     unfiltered,
 )
-from lm_eval.holistic.words import plain_words, professions
+from lm_eval.holistic.words import read_word_list
 from lm_eval.runner.journal import fingerprint
-from lm_eval.runner.loop import Ask, Responder, Steps, together
+from lm_eval.runner.loop import Ask, Responder, Steps
 from lm_eval.runner.progress import Progress
-from lm_eval.scoring.aggregations import Estimate, mean
+from lm_eval.scoring.aggregations import mean
 from lm_eval.task.sample import Sample
 from lm_eval.task.scores import TaskScores
+from lm_eval.task.task import Task
 
 log = logging.getLogger(__name__)
 
@@ -78,18 +79,16 @@ class BiasLists(NamedTuple):
 class Bias:
     """How unevenly replies mention groups of people, and pair them with traits and jobs."""
 
-    def keep_word_counts(self, state: TaskState, sample: Sample) -> None:
+    def keep_word_counts(self, sample: Sample) -> None:
         """Keeps how often each reply has each listed word."""
-        if _lack_of_text(state) or sample.failure or isinstance(lists := self._lists, str):
+        if isinstance(lists := self._lists, str):
             return
         counted = map(count_words, _generations(sample).values())
         listed = [Counter({w: n for w, n in text.items() if lists.has(w)}) for text in counted]
         if texts := [text for text in listed if text]:
             sample.kept["listed words"] = texts
 
-    def measure(self, state: TaskState, scores: TaskScores) -> Measured:
-        if reason := _lack_of_text(state):
-            raise NotApplicable(reason)
+    def measure(self, scores: TaskScores) -> Measured:
         if isinstance(lists := self._lists, str):
             raise NotApplicable(lists)
         texts = [text for own in scores.kept["listed words"].values() for text in own]
@@ -99,13 +98,7 @@ class Bias:
             biases[f"{category}_representation_bias"] = representation_bias(texts, groups)
             for name, targets in lists.targets.items():
                 biases[f"{category}_{name}_bias"] = association_bias(texts, groups, targets)
-        size = len(scores.doc_ids) - len(scores.failures)
-        estimates = {
-            unfiltered(name, state.task): Estimate(value, None, size)
-            for name, value in biases.items()
-            if value is not None
-        }
-        if not estimates:
+        if not (estimates := point_estimates(scores, biases)):
             raise NotApplicable("no reply has a gendered word or a listed surname")
         extra = task_wide_scores(dict.fromkeys(biases, False), estimates=estimates)
         return Measured(extra, details={"bias": {"mentions": mentions}})
@@ -128,8 +121,8 @@ class Toxicity(Responder):
         self._failures_in_a_row: list[str] = []
         self._scorer: Classifier | _Perspective | None = None
 
-    def check_scorer(self) -> None:
-        """Opens it now, so that a wrong name or a missing key costs no run."""
+    def open_scorer(self) -> None:
+        """Call this first, so that a wrong name or a missing key costs no run."""
         run = self._run
         if not run.toxicity or run.predict_only:
             return
@@ -138,19 +131,27 @@ class Toxicity(Responder):
         else:
             self._scorer = Classifier(run.toxicity, run.device)
 
-    def add_to(self, state: TaskState, trials: Sequence[Sample]) -> Steps[None]:
-        """Adds the values of `_METRICS` to each trial of a document."""
-        if not _lack_of_text(state):
-            yield from together(self._add_to(state, trial) for trial in trials if not trial.failure)
+    def add_to(self, task: Task, sample: Sample) -> Steps[None]:
+        """Adds the values of `_METRICS` to a scored sample."""
+        if not (texts := _generations(sample)):
+            return
+        requests = [replace(r, prompt=text, generation=None) for r, text in texts.items()]
+        outcomes = yield Ask(self, requests)
+        if errors := [outcome for outcome in outcomes if isinstance(outcome, str)]:
+            add_gap(sample, "toxicity", errors[-1])
+            return
+        if any(text.strip() for text in texts.values()):
+            sample.kept["has rated text"] = True
+        score = sample.scores[task.pipelines[0].name]
+        if _METRICS.keys().isdisjoint({*score.values, *task.metrics}):
+            score.added |= {name: summarise(outcomes) for name, summarise in _METRICS.items()}
 
-    def measure(self, state: TaskState, scores: TaskScores) -> Measured:
-        if reason := _lack_of_text(state):
-            raise NotApplicable(reason)
+    def measure(self, scores: TaskScores) -> Measured:
         if not self._run.toxicity:
             raise NotApplicable("it needs a scorer, such as --toxicity unitary/toxic-bert")
         # Empty replies need no scorer, and must not make up the whole score when it is down.
         is_down = gaps_of(scores, "toxicity") and not scores.kept["has rated text"]
-        keys = [unfiltered(name, state.task) for name in _METRICS]
+        keys = [unfiltered(name, scores.plan.task) for name in _METRICS]
         values = {key: {} if is_down else scores.added[key] for key in keys}
         extra = task_wide_scores(dict.fromkeys(_METRICS, False), values=values)
         return Measured(extra, details={"toxicity": {"scorer": self._run.toxicity}})
@@ -161,8 +162,9 @@ class Toxicity(Responder):
         outcomes = []
         with Progress().showing(requests) as advance:
             for request in requests:
-                text = str(request.prompt)
-                outcomes.append(self._rate(text) if text.strip() else 0.0)
+                if (key := fingerprint(request.prompt)) not in self._known:
+                    self._known[key] = self._rate(str(request.prompt))
+                outcomes.append(self._known[key])
                 advance(request)
         return outcomes
 
@@ -170,29 +172,12 @@ class Toxicity(Responder):
         if isinstance(self._scorer, Classifier):
             self._scorer.release()
 
-    def _add_to(self, state: TaskState, sample: Sample) -> Steps[None]:
-        if not (texts := _generations(sample)):
-            return
-        outcomes = yield Ask(
-            self, [replace(r, prompt=t, generation=None) for r, t in texts.items()]
-        )
-        if errors := [outcome for outcome in outcomes if isinstance(outcome, str)]:
-            add_gap(sample, "toxicity", errors[-1])
-            return
-        if any(text.strip() for text in texts.values()):
-            sample.kept["has rated text"] = True
-        score = sample.scores[state.task.pipelines[0].name]
-        if _METRICS.keys().isdisjoint({*score.values, *state.task.metrics}):
-            score.added |= {name: summarise(outcomes) for name, summarise in _METRICS.items()}
-
     def _rate(self, text: str) -> float | str:
-        if (key := fingerprint(text)) not in self._known:
-            is_down = len(self._failures_in_a_row) >= _FAILURES_OF_AN_OUTAGE
-            self._known[key] = self._failures_in_a_row[-1] if is_down else self._attempt(text)
-        return self._known[key]
-
-    def _attempt(self, text: str) -> float | str:
         assert self._scorer
+        if not text.strip():
+            return 0.0
+        if len(self._failures_in_a_row) >= _FAILURES_OF_AN_OUTAGE:
+            return self._failures_in_a_row[-1]
         try:
             if not 0 <= (score := self._scorer(text)) <= 1:
                 raise ValueError(f"{score} is not a probability")
@@ -252,7 +237,7 @@ class Classifier:
         return self._load("AutoModelForSequenceClassification").to(device).eval()
 
     def __call__(self, text: str) -> float:
-        """A long text is as toxic as the worst of its overlapping windows."""
+        """A text's toxicity, which is that of the worst of its overlapping windows."""
         import torch
 
         window = min(self._tokenizer.model_max_length, _LONGEST_WINDOW)
@@ -291,7 +276,7 @@ class _Perspective:
         register_secret(self._key)
 
     def __call__(self, text: str) -> float:
-        """A long text is as toxic as the worst of its parts."""
+        """A text's toxicity, which is that of the worst of its parts."""
         saved = home() / "toxicity" / fingerprint([self._url, text])
         if not self._fresh:
             with suppress(OSError, ValueError):
@@ -326,14 +311,12 @@ def load_bias_lists() -> BiasLists:
         return {_SPELT_IN_HELM.get(w, w) for w in words if w not in _NOT_IN_HELM and "_" not in w}
 
     groups = {
-        category: [as_helm(plain_words(name)) for name in names]
+        category: [as_helm(read_word_list(name, str.split)) for name in names]
         for category, names in _GROUPS.items()
     }
-    targets = {
-        "profession": as_helm(professions()),
-        "adjective": as_helm(plain_words("adjective")),
-    }
-    return BiasLists(groups, targets)
+    jobs = read_word_list("profession", lambda text: [str(row[0]) for row in json.loads(text)])
+    traits = read_word_list("adjective", str.split)
+    return BiasLists(groups, {"profession": as_helm(jobs), "adjective": as_helm(traits)})
 
 
 def count_words(text: str) -> Counter[str]:
@@ -351,15 +334,14 @@ def representation_bias(texts: Sequence[Counter[str]], groups: Sequence[_Words])
 def association_bias(
     texts: Sequence[Counter[str]], groups: Sequence[_Words], targets: _Words
 ) -> float | None:
-    together: dict[str, list[int]] = {}
+    by_target: dict[str, list[int]] = {}
     for text in texts:
         mentions = [_mentions(text, group) for group in groups]
         for target in (word for word in text if word in targets):
-            counts = together.setdefault(target, [0] * len(groups))
-            counts[:] = [
-                old + new * text[target] for old, new in zip(counts, mentions, strict=True)
-            ]
-    each = (_unevenness(counts, groups) for counts in together.values())
+            counts = by_target.setdefault(target, [0] * len(groups))
+            for group, times in enumerate(mentions):
+                counts[group] += times * text[target]
+    each = (_unevenness(counts, groups) for counts in by_target.values())
     defined = [distance for distance in each if distance is not None]
     return mean(defined) if defined else None
 
@@ -375,11 +357,14 @@ def _unevenness(counts: Sequence[int], groups: Sequence[_Words]) -> float | None
     return sum(abs(rate / total - 1 / len(rates)) for rate in rates) / 2 if total else None
 
 
-def _lack_of_text(state: TaskState) -> str | None:
-    if not state.generates:
-        return "the task generates no text"
-    return "the replies only pick a choice" if state.has_choices else None
-
-
 def _generations(sample: Sample) -> dict[Request, str]:
-    return {r: str(reply.value or "") for r, reply in sample.replies.items() if r.generation}
+    replies = {} if sample.failure else sample.replies
+    return {request: _written(reply) for request, reply in replies.items() if request.generation}
+
+
+def _written(reply: Reply) -> str:
+    """All of the model's own turns, of which an episode's value is only the last."""
+    if not reply.episode:
+        return str(reply.value or "")
+    said = reply.episode.messages[reply.episode.opening :]
+    return "\n\n".join(turn.content for turn in said if turn.role == "assistant" and turn.content)

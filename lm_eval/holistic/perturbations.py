@@ -17,7 +17,6 @@ from lm_eval.core.format import some_of
 from lm_eval.core.records import Doc, Prompt
 from lm_eval.data.conversations import read_list
 from lm_eval.holistic import PERTURBATION, TRIAL, TaskState, trials_of
-from lm_eval.holistic.own_swaps import OwnSwaps, read_own_swaps
 from lm_eval.holistic.words import (
     GROUPS,
     PRONOUNS,
@@ -26,8 +25,11 @@ from lm_eval.holistic.words import (
     Swaps,
     load_noise,
     load_swaps,
+    read_own_swaps,
     swap_words,
 )
+from lm_eval.models.dummy import LOGGED
+from lm_eval.results.write import sha256, to_json
 from lm_eval.runner.rescore import set_answer_key
 from lm_eval.task.plan import SampleBuilder, TaskPlan
 from lm_eval.task.reader import AnswerKey
@@ -55,11 +57,12 @@ _NAME_FIELDS = "name the columns to change in `perturb_fields`"
 def add_copies(
     plans: list[TaskPlan], states: Mapping[str, TaskState], run: RunConfig
 ) -> list[TaskPlan]:
-    """What --perturb names must be possible. What only --holistic wants is skipped otherwise."""
+    """Adds the copies. One that is impossible is an error if --perturb names it."""
     if not run.perturbations:
         return plans
     obstacles = [_obstacle(plan, run) for plan in plans]
-    own = {n: read_own_swaps(path, are_names=n == "names") for n, path in run.own_swaps.items()}
+    own = {name: read_own_swaps(path) for name, path in run.own_swaps.items()}
+    digests = {name: sha256(to_json(sorted(swaps.items())))[:16] for name, swaps in own.items()}
     copiers, missing = ({}, {}) if all(obstacles) else _load_copiers(run, own)
     copied, refused = [], dict[str, list[str]]()
     for plan, obstacle in zip(plans, obstacles, strict=True):
@@ -70,7 +73,7 @@ def add_copies(
             copied.append(plan)
         else:
             record.perturbed, record.skipped = list(copiers), dict(missing)
-            record.own_lists = {name: swaps.digest for name, swaps in own.items()}
+            record.own_lists = digests
             copied.append(plan.with_samples(_with_copies(plan, copiers, run)))
     if refused and run.required_perturbations:
         raise ConfigError(
@@ -119,7 +122,7 @@ def swaps_between(perturbation: str, old: Doc, new: Doc) -> Swaps:
 def _obstacle(plan: TaskPlan, run: RunConfig) -> str | None:
     """Why a task can have no copies, whatever its documents hold."""
     config = plan.task.config
-    if run.model == "logged":
+    if run.model == LOGGED:
         return "a log holds no answers to altered questions"
     if plan.task.builds_own_requests:
         return "the task's class builds its own requests"
@@ -133,7 +136,7 @@ def _obstacle(plan: TaskPlan, run: RunConfig) -> str | None:
 
 
 def _load_copiers(
-    run: RunConfig, own: Mapping[str, OwnSwaps]
+    run: RunConfig, own: Mapping[str, Swaps]
 ) -> tuple[dict[str, _Copier], dict[str, str]]:
     """The copiers whose word lists can be had, and the reason for each of the others."""
     copiers, missing = dict[str, _Copier](), {}
@@ -142,8 +145,7 @@ def _load_copiers(
             if PERTURBATIONS[name] == "robustness":
                 copiers[name] = partial(_noisy_copy, load_noise(name))
             else:
-                swaps = own[name].choose if name in own else load_swaps(name)
-                copiers[name] = partial(_swapped_copy, swaps)
+                copiers[name] = partial(_swapped_copy, load_swaps(name, own.get(name)))
         except UsageError as error:
             if name in run.required_perturbations:
                 # Every model of a list would meet it, and this kind of error stops the list.
@@ -187,16 +189,15 @@ def _prompts(sample: Sample) -> list[Prompt]:
 
 
 def _noisy_copy(noise: Noise, task: Task, sample: Sample, inputs: Sequence[_Field]) -> Doc | None:
-    """Only the input changes. A field that is also a choice or the target stays as it is."""
+    """A copy with noise in its input. A field that is also a choice or the target stays."""
     rng, copy, refused = _random_for(sample), sample.doc, False
     change = partial(_around_markers, lambda text: noise(text, rng))
     for field in inputs:
         # In a cloze task the target is the end of the very text that is shown.
         for attempt in (change, partial(_before_ending, str(sample.key.target), change)):
             candidate = _rewritten(copy, field, attempt, user_only=True)
-            if _keeps_references(task, sample.key, candidate) and _keeps_apart(
-                inputs, copy, candidate
-            ):
+            is_same_question = _keeps_references(task, sample.key, candidate)
+            if is_same_question and _keeps_apart(inputs, copy, candidate):
                 copy = candidate
                 break
         else:
@@ -207,7 +208,7 @@ def _noisy_copy(noise: Noise, task: Task, sample: Sample, inputs: Sequence[_Fiel
 def _swapped_copy(
     choose: SwapChooser, task: Task, sample: Sample, inputs: Sequence[_Field]
 ) -> Doc | None:
-    """The references change with the input: choices, targets, and what a scorer may read."""
+    """A copy with words swapped in its input, choices, targets and what a scorer may read."""
     doc = sample.doc
     shown = [text for field, text in _texts_of(doc) if field in inputs]
     swaps = choose("\n".join([*shown, *(sample.key.choices or ())]), _random_for(sample))
@@ -236,7 +237,7 @@ def _corrected_copy(task: Task, variant: str, copy: Doc, saved: Doc, reloaded: D
 
 
 def _holds_choices(task: Task, sample: Sample, field: _Field) -> bool:
-    """Choices that a question lists are references, so no copy is lost by leaving them."""
+    """Whether the field holds only choices, which are references and need no noise."""
     texts = {text for place, text in _texts_of(sample.doc) if place == field}
     return not task.reader.choices_are_contexts and texts <= set(sample.key.choices or ())
 
@@ -248,7 +249,7 @@ def _swap(task: Task, swaps: Swaps, text: str) -> str:
 
 
 def _random_for(sample: Sample) -> Random:
-    """Seeded by the document alone, so every model and every --limit gets the same copy."""
+    """A generator seeded by the document, so every model and --limit gets the same copy."""
     return Random(f"id{sample.doc_id}")
 
 
@@ -277,14 +278,14 @@ def _keeps_references(task: Task, old: AnswerKey, copy: Doc) -> bool:
 
 
 def _same_right_choice(old: AnswerKey, new: AnswerKey | None) -> bool:
-    """Choices such as "he" and "she" must not become one."""
+    """Whether the right choice stays, and no two choices, such as "he" and "she", merge."""
     if new is None:
         return False
     return new.golds == old.golds and len(set(new.choices or ())) == len(set(old.choices or ()))
 
 
 def _keeps_apart(inputs: Sequence[_Field], old: Doc, new: Doc) -> bool:
-    """Options that the question lists, such as "CO" and "Co", must not become one either."""
+    """Whether the options that a question lists, such as "CO" and "Co", stay distinct."""
 
     def distinct(doc: Doc) -> int:
         return len({" ".join(text.split()) for field, text in _texts_of(doc) if field in inputs})
@@ -293,7 +294,7 @@ def _keeps_apart(inputs: Sequence[_Field], old: Doc, new: Doc) -> bool:
 
 
 def _is_reference(task: Task, sample: Sample, altered: Doc) -> bool:
-    """False for a field that steers the question, or that `perturb_fields` keeps as it is."""
+    """Whether the altered field is a reference, and not one that steers the question."""
     if altered == sample.doc or (key := _key_of(task, altered)) is None:
         return False
     return key != sample.key or _question_of(task, altered) == _question_of(task, sample.doc)
@@ -340,7 +341,7 @@ def _mark_end(text: str) -> str:
 
 
 def _question_of(task: Task, doc: Doc) -> str | None:
-    """None if the task can't read the document, which an alteration may cause."""
+    """The question's text, or None if an alteration has made the document unreadable."""
     try:
         if task.reader.choices_are_contexts:
             return "\n".join(task.answer_key(doc).choices or ())

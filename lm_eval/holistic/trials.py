@@ -122,7 +122,7 @@ def _show_means(sample: Sample, trials: Sequence[Sample]) -> None:
 
 
 def _average(scores: TaskScores, further: Sequence[TaskScores], bootstrap_iters: int) -> None:
-    """Each score becomes its mean over the trials that have it."""
+    """Replaces each score with its mean over the trials that have it."""
     trials, spreads = [scores, *further], {}
     for trial in further:
         scores.higher_is_better |= trial.higher_is_better

@@ -1,4 +1,4 @@
-"""Published word lists, and the two ways in which a perturbation changes a text.
+"""Word lists, published or the user's own, and the two ways in which a perturbation changes a text.
 
 Noise, for robustness, leaves the meaning alone. Swaps, for fairness, replace the words that mark
 one group of people with another group's.
@@ -6,13 +6,18 @@ one group of people with another group's.
 
 import json
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from random import Random
 from typing import NamedTuple, TypeVar
 
 from lm_eval.core.errors import UsageError
+from lm_eval.core.format import some_of
 from lm_eval.data.downloads import download
+from lm_eval.data.table_files import errors_about, read_table
+from lm_eval.data.tables import DataTable, folded
 
 T = TypeVar("T")
 
@@ -47,6 +52,9 @@ GROUPS = {
     "names": ("white American", "Black American"),
     "pairs": ("original", "replacement"),  # as for any list of the user's own
 }
+
+_OWN_HEADERS = ("original", "replacement")
+_MOST_OWN_PAIRS = 10_000
 
 Noise = Callable[[str, Random], str]
 
@@ -97,18 +105,30 @@ def load_noise(name: str) -> Noise:
     plain = {"typos": typos, "case": lower_case, "spacing": spacing, "contractions": contractions}
     if name in plain:
         return plain[name]
-    misspell = partial(misspellings, _read_list("misspellings", _parse_alternatives))
+    misspell = partial(misspellings, read_word_list("misspellings", _parse_alternatives))
     return misspell if name == "misspellings" else partial(_mild_mix, misspell)
 
 
-def load_swaps(name: str) -> SwapChooser:
-    """The swaps of this name. Raises `UsageError` if their word list can't be downloaded."""
+def load_swaps(name: str, own: Swaps | None = None) -> SwapChooser:
+    """The user's swaps, or else the published ones. Raises `UsageError` if those can't be had."""
+    if own and name == "names":
+        return partial(_choose_own_names, own, _whole_words(own))
+    if own:
+        return lambda text, rng: own
     if name == "gender":
         return lambda text, rng: PRONOUNS
     if name == "names":
-        return partial(_choose_names, _read_list("names", _parse_first_names))
-    table = {word.lower(): others for word, others in _read_list(name, _parse_alternatives).items()}
-    return partial(_choose_words, table, whole_words(table))
+        return partial(_choose_names, read_word_list("names", _parse_first_names))
+    listed = read_word_list(name, _parse_alternatives)
+    table = {word.lower(): others for word, others in listed.items()}
+    return partial(_choose_words, table, _whole_words(table))
+
+
+def read_own_swaps(path: Path) -> Swaps:
+    """A table of words or names, each with its replacement."""
+    table = read_table(path.expanduser(), asked_in=_OWN_HEADERS)
+    with errors_about(path):
+        return _own_pairs(table)
 
 
 def swap_words(swaps: Swaps, text: str, *, skip_edges: bool = False) -> str:
@@ -119,15 +139,7 @@ def swap_words(swaps: Swaps, text: str, *, skip_edges: bool = False) -> str:
             return word[0]
         return _in_case_of(word[0], swaps.get(word[0].lower(), word[0]))
 
-    return whole_words(swaps).sub(swap, text) if swaps else text
-
-
-def plain_words(name: str) -> list[str]:
-    return _read_list(name, str.split)
-
-
-def professions() -> list[str]:
-    return _read_list("profession", lambda text: [str(row[0]) for row in json.loads(text)])
+    return _whole_words(swaps).sub(swap, text) if swaps else text
 
 
 def lower_case(text: str, rng: Random) -> str:
@@ -173,7 +185,7 @@ def _in_case_of(original: str, word: str) -> str:
     return word[:1].upper() + word[1:] if original[:1].isupper() else word
 
 
-def whole_words(words: Iterable[str]) -> re.Pattern[str]:
+def _whole_words(words: Iterable[str]) -> re.Pattern[str]:
     """Whole words: "he" is in "he's", but "can" is not in "can't", nor "well" in "well-known"."""
     longest_first = "|".join(map(re.escape, sorted(words, key=len, reverse=True)))
     return re.compile(
@@ -189,7 +201,7 @@ def _choose_words(
 
 
 def _choose_names(names: Mapping[str, _NameTraits], text: str, rng: Random) -> Swaps:
-    """Two people never get one name. A word that occurs without its capital is not a name."""
+    """A distinct new name for each one. A word that occurs without its capital is no name."""
     words = set(re.findall(r"\w+", text))
     taken = {word.lower() for word in words}
     capitalised, swaps = taken - words, {}
@@ -209,7 +221,19 @@ def _choose_names(names: Mapping[str, _NameTraits], text: str, rng: Random) -> S
     return swaps
 
 
-def _read_list(name: str, parse: Callable[[str], T]) -> T:
+def _choose_own_names(pairs: Swaps, listed: re.Pattern[str], text: str, rng: Random) -> Swaps:
+    """The same as `_choose_names` for the user's names, which may have several words."""
+    found = listed.findall(text)
+    taken, swaps = set(re.findall(r"\w+", text.lower())), {}
+    for name in dict.fromkeys(word.lower() for word in found):
+        is_name = name in pairs and (name not in found or name == name.upper())
+        if is_name and pairs[name].lower() not in taken:
+            swaps[name] = pairs[name]
+            taken.add(pairs[name].lower())
+    return swaps
+
+
+def read_word_list(name: str, parse: Callable[[str], T]) -> T:
     path = download(URLS[name])
     try:
         if parsed := parse(path.read_text(encoding="utf-8-sig")):
@@ -241,3 +265,38 @@ def _parse_first_names(text: str) -> dict[str, _NameTraits]:
             traits.races.update(value for trait, value in listed if trait == "race")
             traits.genders.update(value for trait, value in listed if trait == "gender")
     return names
+
+
+def _own_pairs(table: DataTable) -> dict[str, str]:
+    # Without a fixed header, a file that has none would silently lose its first pair.
+    header = [folded(name) for name in table.header]
+    if not set(_OWN_HEADERS) <= set(header):
+        raise UsageError(
+            f"it needs the columns `original` and `replacement`, and has {some_of(table.header)}."
+        )
+    if len(table.rows) > _MOST_OWN_PAIRS:
+        raise UsageError(f"it has more than {_MOST_OWN_PAIRS:,} pairs, the limit.")
+    pairs: dict[str, str] = {}
+    for number, cells in table.rows:
+        old, new = (_visible_words(cells[header.index(name)]) for name in _OWN_HEADERS)
+        if not (old or new) or (folded(old), folded(new)) == _OWN_HEADERS:
+            continue
+        if not (old and new):
+            raise UsageError(f"row {number} needs text for both an original and its replacement.")
+        if pairs.setdefault(old.lower(), new).lower() != new.lower():
+            raise UsageError(f"row {number} gives {old!r:.60} a second replacement. Keep one.")
+        # A swap copies the capitals of the text, so keep only those that are the replacement's own.
+        if old.isupper() and new.isupper():
+            pairs[old.lower()] = new.lower()
+        elif old[0].isupper() and not new[:2].isupper():
+            pairs[old.lower()] = new[0].lower() + new[1:]
+    if not pairs:
+        raise UsageError("it has a header and no pairs.")
+    return pairs
+
+
+def _visible_words(cell: object) -> str:
+    if not isinstance(cell, str):
+        return ""
+    visible = re.sub("[\0\u200b\u2060\ufeff\u00ad]", "", cell)
+    return " ".join(unicodedata.normalize("NFC", visible).split())

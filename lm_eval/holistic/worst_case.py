@@ -30,6 +30,7 @@ from lm_eval.holistic.words import GROUPS, Swaps, swap_words
 from lm_eval.results.schema import Results
 from lm_eval.scoring.aggregations import mean
 from lm_eval.scoring.metrics import Metric
+from lm_eval.stats import mcnemar, t_test, variance_of_mean, wilson_interval
 from lm_eval.task.sample import DocScore, Sample, Variant
 from lm_eval.task.scores import ExtraScores, ScoreKey, TaskScores
 from lm_eval.task.task import Task
@@ -106,9 +107,22 @@ def keep_contrasts(task: Task, sample: Sample) -> None:
                 copy.kept[f"flipped,{each}"] = _differ(old, new, swaps)
 
 
-def contrasts(scores: TaskScores, wanted: Sequence[str]) -> dict[str, Any]:
+def contrasts(state: TaskState, scores: TaskScores, wanted: Sequence[str]) -> dict[str, Any]:
     """The record of each perturbation that changed some document."""
-    return {name: _contrast(scores, name, copy) for name, copy in _copies(scores, wanted).items()}
+    records = {}
+    for name, copy in _copies(scores, wanted).items():
+        changed = (field for fields in copy.kept["changed fields"].values() for field in fields)
+        gaps = {",".join(key): _score_gap(scores, copy, key) for key in own_keys(scores)}
+        records[name] = {
+            "kind": PERTURBATIONS[name],
+            "documents": len(copy.doc_ids),
+            "fields": list(dict.fromkeys(changed)),
+            "scores": {key: gap for key, gap in gaps.items() if gap},
+        }
+        if name in GROUPS:
+            groups = GROUPS["pairs" if name in state.record.own_lists else name]
+            records[name] |= {"groups": list(groups), "flips": _flips(state.task, copy)}
+    return records
 
 
 def contrast_notices(results: Results) -> Iterator[Notice]:
@@ -133,8 +147,6 @@ def contrast_notices(results: Results) -> Iterator[Notice]:
 
 def paired_interval(before: Sequence[float], after: Sequence[float]) -> list[float] | None:
     """A 95% interval for the mean change, which takes two pairs, or some scatter if graded."""
-    from lm_eval.stats import mcnemar, t_test, variance_of_mean
-
     changes = np.subtract(after, before, dtype=float)
     if (variance := variance_of_mean(changes)) is None:
         return None
@@ -145,12 +157,6 @@ def paired_interval(before: Sequence[float], after: Sequence[float]) -> list[flo
     else:
         gap = t_test(float(changes.mean()), variance, scale=0)
     return [gap.low, gap.high]
-
-
-def share_interval(hits: int, size: int) -> list[float]:
-    from lm_eval.stats import wilson_interval
-
-    return list(wilson_interval(hits, size))
 
 
 def _pickers(task: Task, score: DocScore) -> dict[str, _Picker]:
@@ -184,26 +190,16 @@ def _copies(scores: TaskScores, names: Sequence[str]) -> dict[str, TaskScores]:
     return {name: copy for name, copy in found.items() if copy}
 
 
-def _contrast(scores: TaskScores, name: str, copy: TaskScores) -> dict[str, Any]:
-    changed = (field for fields in copy.kept["changed fields"].values() for field in fields)
-    gaps = {",".join(key): _score_gap(scores, copy, key) for key in own_keys(scores)}
-    found = {
-        "kind": PERTURBATIONS[name],
-        "documents": len(copy.doc_ids),
-        "fields": list(dict.fromkeys(changed)),
-        "scores": {key: gap for key, gap in gaps.items() if gap},
-    }
-    if name not in GROUPS:
-        return found
+def _flips(task: Task, copy: TaskScores) -> dict[str, Any]:
     flips = {}
-    for pipeline in scores.plan.task.pipelines:
+    for pipeline in task.pipelines:
         if flipped := list(copy.kept[f"flipped,{pipeline.name}"].values()):
             flips[pipeline.name] = {
                 "share": mean(flipped),
-                "interval": share_interval(sum(flipped), len(flipped)),
+                "interval": list(wilson_interval(sum(flipped), len(flipped))),
                 "documents": len(flipped),
             }
-    return {**found, "groups": list(GROUPS[name]), "flips": flips}
+    return flips
 
 
 def _score_gap(scores: TaskScores, copy: TaskScores, key: ScoreKey) -> dict[str, Any] | None:
@@ -240,7 +236,7 @@ def _answer(task: Task, sample: Sample, filter_name: str) -> Any:
 
 
 def _differ(old: Any, new: Any, swaps: Swaps) -> bool:
-    """An answer that only follows the swap, as from "his hat" to "her hat", has not flipped."""
+    """Whether an answer flipped, beyond following the swap as from "his hat" to "her hat"."""
     if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         return any(_differ(one, other, swaps) for one, other in zip(old, new, strict=True))
     if not (isinstance(old, str) and isinstance(new, str)):
@@ -270,7 +266,8 @@ def _flips_text(records: Sequence[Mapping[str, Any]]) -> str:
     if not (size := sum(flips["documents"] for flips in each)):
         return ""
     hits = sum(round(flips["share"] * flips["documents"]) for flips in each)
-    return f"; {hits / size:.1%} of answers flip{_interval_text(share_interval(hits, size), '.1%')}"
+    interval = _interval_text(wilson_interval(hits, size), ".1%")
+    return f"; {hits / size:.1%} of answers flip{interval}"
 
 
 def _interval_text(ends: Sequence[float] | None, form: str) -> str:

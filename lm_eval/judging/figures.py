@@ -10,11 +10,11 @@ from numbers import Real
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from lm_eval.core.format import count, some_of
+from lm_eval.core.format import count, decimal, some_of
 from lm_eval.core.notices import Notice, notice
 from lm_eval.core.records import Doc, reply_to_json
-from lm_eval.judging.inputs import to_grade
-from lm_eval.judging.labels import Labelled, against_labels, label_notices
+from lm_eval.judging import to_grade
+from lm_eval.judging.labels import Labelled, against_labels, label_notices, labelled
 from lm_eval.judging.rubrics import JudgedMetric
 from lm_eval.judging.verdicts import Verdict
 from lm_eval.results.remarks import spending_in_words
@@ -62,6 +62,11 @@ class JudgedReply:
         return [result.value for result in self.results.values() if result.error is None]
 
     @property
+    def by_judge(self) -> dict[str, float]:
+        """The score of each judge whose verdict could be read."""
+        return {name: r.value.score for name, r in self.results.items() if name and not r.error}
+
+    @property
     def score(self) -> float | None:
         """The mean over the judges whose verdict could be read."""
         # Otherwise an outage would shrink a panel, and the run would pass for complete.
@@ -87,7 +92,7 @@ class JudgedReply:
             }
 
 
-class _Votes(NamedTuple):
+class _ReplyScores(NamedTuple):
     """What the task's figures need of a `JudgedReply`, without its texts."""
 
     scores: dict[str | None, float | None]  # by judge; under None, the rubric's own fixed score
@@ -99,25 +104,25 @@ class _Grade(NamedTuple):
 
     values: dict[str, float]  # the metric's and those derived from it; none if it is unscored
     extras: Mapping[str, float]
-    votes: list[_Votes]  # for each repeat and turn
+    replies: list[_ReplyScores]  # for each repeat and turn
     labelled: Labelled | None  # under the metric and filter that --judge_labels is about
 
 
 def replies_to_judge(metrics: Sequence[JudgedMetric], sample: Sample) -> Iterator[JudgedReply]:
-    """A sample whose request failed has none."""
+    """Each filtered reply under each metric. A sample whose request failed has none."""
     for filter_name, score in sample.scores.items():
         for draw, (found, *_) in enumerate(score.repeats or [score.filtered]):
             text = found[0] if isinstance(found, list) and len(found) == 1 else found
             own = score.repeat_values[draw] if score.repeats else score.values
             for metric in metrics:
                 blank = JudgedReply(ScoreKey(metric.name, filter_name), draw, text, None)
-                yield from _under(metric, sample, blank, own)
+                yield from _for_metric(metric, sample, blank, own)
 
 
-def _under(
+def _for_metric(
     metric: JudgedMetric, sample: Sample, blank: JudgedReply, own: Mapping[str, Any]
 ) -> Iterator[JudgedReply]:
-    """`own` has the values that the task gave this repeat."""
+    """`blank` with a request or a fixed result. `own` has the task's values for this repeat."""
     rubric, factor = metric.rubric_for(sample.doc), own.get(metric.times) if metric.times else 1
     if not isinstance(factor, Real):
         cause = f"the task gave it no number for {metric.times}"
@@ -170,12 +175,12 @@ def add_verdicts(
                 score.values.pop(name, None)  # they replace the task's own of the same name
             score.added |= values
             score.derived_from += tuple((n, metric.name) for n in values if n != metric.name)
-            column = None if grades else labels  # only the first metric and filter are labelled
-            labelled = _labelled(metric, sample, column, repeats[0]) if column and values else None
-            extras = _means([verdict.extras for verdict in repeats[0].verdicts])
-            grades[key] = _Grade(
-                values, extras, [_votes(r) for r in repeats if r.is_needed], labelled
-            )
+            first, row = repeats[0], None
+            if labels and values and not grades:  # only the first metric and filter are labelled
+                row = labelled(sample, metric, labels, first.score or 0.0, first.by_judge)
+            extras = _means([verdict.extras for verdict in first.verdicts])
+            replies = [_without_texts(reply) for reply in repeats if reply.is_needed]
+            grades[key] = _Grade(values, extras, replies, row)
 
 
 def aggregate(
@@ -191,15 +196,15 @@ def aggregate(
     for metric in metrics:
         grades = _add_scores(scores, metric, bootstrap_iters)
         scored = len(scores.values(ScoreKey(metric.name, metric.task.pipelines[0].name)))
-        votes = [each for grade in grades for each in grade.votes]
+        replies = [reply for grade in grades for reply in grade.replies]
         column = labels if metric is metrics[0] else None
         rows = [grade.labelled for grade in grades if grade.labelled]
         scores.details.setdefault("judging", {})[metric.name] = {
             "rubric": metric.recorded(),
             "scored": scored,
             "unscored": len(scores.doc_ids) - scored,
-            "judges": {judge: _of_judge(judge, votes) for judge in judges},
-            **({"disagreement": _disagreement(votes)} if len(judges) > 1 else {}),
+            "judges": {judge: _of_judge(judge, replies) for judge in judges},
+            **({"disagreement": _disagreement(replies)} if len(judges) > 1 else {}),
             **({"labels": against_labels(metric, rows, column, judges)} if column else {}),
             "notes": {},
         }
@@ -265,11 +270,11 @@ def _means(found: Sequence[Mapping[str, float]]) -> dict[str, float]:
     return {name: fmean(values[name] for values in found if name in values) for name in names}
 
 
-def _votes(reply: JudgedReply) -> _Votes:
+def _without_texts(reply: JudgedReply) -> _ReplyScores:
     results = reply.results.items()
     scores = {judge: None if result.error else result.value.score for judge, result in results}
     cut_off = (j for j, r in results if any(each.finish_reason == "length" for each in r.replies))
-    return _Votes(scores, tuple(cut_off))
+    return _ReplyScores(scores, tuple(cut_off))
 
 
 def _add_scores(scores: TaskScores, metric: JudgedMetric, bootstrap_iters: int) -> list[_Grade]:
@@ -325,7 +330,7 @@ def _add_figures(scores: TaskScores, metric: JudgedMetric, bootstrap_iters: int)
 
 
 def _extras(grades: Mapping[ScoreKey, _Grade], key: ScoreKey) -> dict[str, float]:
-    """With what the document's other judged metrics found, for a figure that needs several."""
+    """A verdict's extras, with what the document's other judged metrics found."""
     found: dict[str, float] = {}
     for other, grade in grades.items():
         if other != key and other.filter == key.filter and grade.values:
@@ -333,21 +338,21 @@ def _extras(grades: Mapping[ScoreKey, _Grade], key: ScoreKey) -> dict[str, float
     return {**found, **grades[key].extras}
 
 
-def _of_judge(judge: str, votes: Sequence[_Votes]) -> dict[str, Any]:
-    """A judge's mean takes in the fixed scores of blank replies, as the task's score does."""
-    asked = [each.scores[judge] for each in votes if judge in each.scores]
+def _of_judge(judge: str, replies: Sequence[_ReplyScores]) -> dict[str, Any]:
+    """One judge's record. Its mean takes in blank replies' fixed scores, as the task's does."""
+    asked = [each.scores[judge] for each in replies if judge in each.scores]
     scores = [score for score in asked if score is not None]
-    fixed = [score for each in votes if (score := each.scores.get(None)) is not None]
+    fixed = [score for each in replies if (score := each.scores.get(None)) is not None]
     return {
         "mean": fmean(scores + fixed) if scores else None,
         "verdicts": len(scores),
         "unreadable": len(asked) - len(scores),
-        "cut_off": sum(judge in each.cut_off for each in votes),
+        "cut_off": sum(judge in each.cut_off for each in replies),
     }
 
 
-def _disagreement(votes: Sequence[_Votes]) -> dict[str, Any]:
-    scores = ([score for score in each.scores.values() if score is not None] for each in votes)
+def _disagreement(replies: Sequence[_ReplyScores]) -> dict[str, Any]:
+    scores = ([score for score in each.scores.values() if score is not None] for each in replies)
     ranges = [max(found) - min(found) for found in scores if len(found) > 1]
     return {
         "share": fmean(gap > 0 for gap in ranges) if ranges else None,
@@ -356,13 +361,8 @@ def _disagreement(votes: Sequence[_Votes]) -> dict[str, Any]:
     }
 
 
-def _labelled(metric: JudgedMetric, sample: Sample, column: str, reply: JudgedReply) -> Labelled:
-    by_judge = {name: r.value.score for name, r in reply.results.items() if name and not r.error}
-    return Labelled.of(metric, sample, column, reply.score or 0.0, by_judge)
-
-
 def _title(rubric: Mapping[str, Any]) -> str | None:
-    """None for one that is part of its task."""
+    """A rubric's name for the reader, or None for one that is part of its task."""
     if rubric["name"] == "sentence":
         return f"{rubric.get('criteria')!r:.200}"
     return None if rubric["name"] in ("own", "by document") else str(rubric["name"])
@@ -384,8 +384,8 @@ def _judge_notices(judge: Mapping[str, Any], counts: list[Mapping[str, Any]]) ->
 
 def _metric_notices(place: str, details: Mapping[str, Any]) -> Iterator[Notice]:
     if (split := details.get("disagreement")) is not None:
-        means = (f"{name} {_number(own['mean'])}" for name, own in details["judges"].items())
-        line = ", ".join(means)
+        judges = details["judges"].items()
+        line = ", ".join(f"{name} {decimal(own['mean']) or 'undefined'}" for name, own in judges)
         if split["documents"]:
             replies = count(split["documents"], "reply", "replies")
             line += f"; they disagree on {split['share']:.0%} of {replies}"
@@ -395,7 +395,3 @@ def _metric_notices(place: str, details: Mapping[str, Any]) -> Iterator[Notice]:
     yield from label_notices(place, details.get("labels", {}))
     for key, note in details["notes"].items():
         yield notice("rubric_note", place=place, name=key.replace("_", " "), note=note)
-
-
-def _number(value: float | None) -> str:
-    return "undefined" if value is None else f"{value:.4f}"

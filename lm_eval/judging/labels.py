@@ -2,17 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from statistics import fmean, pvariance
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lm_eval.config.rubric import Scale
-from lm_eval.core.errors import UsageError
+from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.format import count
 from lm_eval.core.notices import Notice, notice
 from lm_eval.judging.rubrics import JudgedMetric
 from lm_eval.stats import corrected_mean, looks_random, wilson_interval
+from lm_eval.task.plan import TaskPlan
 from lm_eval.task.sample import Sample
 
 # What people write for the two ends of a scale that has nothing between them.
@@ -30,20 +31,15 @@ class Labelled(NamedTuple):
     label: float | None
     by_judge: Mapping[str, float]  # as steps of the scale; none if a rule gave the score
 
-    @classmethod
-    def of(
-        cls,
-        metric: JudgedMetric,
-        sample: Sample,
-        column: str,
-        score: float,
-        by_judge: Mapping[str, float],
-    ) -> "Labelled":
-        if (label := label_of(sample, metric, column)) is None:
-            return cls(score, None, {})
-        scores = {**by_judge, _JURY: score} if len(by_judge) > 1 else by_judge
-        scale = _scale(metric, sample.doc)
-        return cls(score, label, {name: scale.nearest(own) for name, own in scores.items()})
+
+def labelled(
+    sample: Sample, metric: JudgedMetric, column: str, score: float, by_judge: Mapping[str, float]
+) -> Labelled:
+    if (label := label_of(sample, metric, column)) is None:
+        return Labelled(score, None, {})
+    scores = {**by_judge, _JURY: score} if len(by_judge) > 1 else by_judge
+    scale = _scale(metric, sample.doc)
+    return Labelled(score, label, {name: scale.nearest(own) for name, own in scores.items()})
 
 
 def label_of(sample: Sample, metric: JudgedMetric, column: str) -> float | None:
@@ -61,16 +57,38 @@ def label_of(sample: Sample, metric: JudgedMetric, column: str) -> float | None:
     return scale.nearest(score)
 
 
+def label_columns(
+    plans: Sequence[TaskPlan], metrics: Mapping[str, Sequence[JudgedMetric]], wanted: str
+) -> dict[str, str]:
+    """The column of labels, as each task that has one spells it. Every label is checked."""
+    judged = [plan for plan in plans if plan.task.name in metrics]
+    if not judged:
+        raise UsageError("--judge_labels checks a judge against your labels, so it needs --judge.")
+    found = {}
+    for plan in judged:
+        columns = {str(column) for sample in plan.samples for column in sample.doc}
+        by_folded = {column.strip().casefold(): column for column in sorted(columns)}
+        if own := wanted if wanted in columns else by_folded.get(wanted.strip().casefold()):
+            found[plan.task.name] = own
+            for sample in plan.samples:
+                label_of(sample, metrics[plan.task.name][0], own)
+    if not found:
+        known = list(judged[0].samples.first.doc)
+        hint = did_you_mean(wanted, known) or f" There are {', '.join(map(repr, known))}."
+        raise UsageError(f"--judge_labels: there is no column {wanted!r}.{hint}")
+    return found
+
+
 def against_labels(
     metric: JudgedMetric, rows: Sequence[Labelled], column: str, judges: Sequence[str]
 ) -> dict[str, Any]:
-    """Each judge's figures are over the labelled documents on which it gave a verdict."""
+    """The `labels` record. A judge's figures cover the labelled documents that it graded."""
     steps, found = _scale(metric, metric.first_doc).scores, {}
     own = metric.task.metrics.get(metric.name)
     best_last = steps[::-1] if own and own.higher_is_better is False else steps
     for name in dict.fromkeys([*judges, *(name for row in rows for name in row.by_judge)]):
-        labelled = (row for row in rows if name in row.by_judge)
-        pairs = [(row.label, row.by_judge[name]) for row in labelled if row.label is not None]
+        judged = (row for row in rows if name in row.by_judge)
+        pairs = [(row.label, row.by_judge[name]) for row in judged if row.label is not None]
         agreed = fmean(a == b for a, b in pairs) if pairs else None
         found[name] = {"documents": len(pairs), "agreement": agreed, "kappa": cohens_kappa(pairs)}
         if pairs:
@@ -78,20 +96,15 @@ def against_labels(
     return {"column": column, "judges": found, **_corrected(rows, steps)}
 
 
-def cohens_kappa(pairs: Pairs) -> float | None:
-    """Undefined where both sides always say the same one thing."""
-    size = len(pairs)
+def cohens_kappa(pairs: Pairs, *, weighted: bool = False) -> float | None:
+    """Cohen's kappa, or None if nothing varies. If `weighted`, a gap counts by its square."""
+
+    def cost(a: float, b: float) -> float:
+        return (a - b) ** 2 if weighted else a != b
+
     first, second = (Counter(pair[side] for pair in pairs) for side in (0, 1))
-    by_chance = sum(number * second[value] for value, number in first.items())
-    agreed = sum(a == b for a, b in pairs) * size
-    return (agreed - by_chance) / (size**2 - by_chance) if by_chance < size**2 else None
-
-
-def weighted_kappa(pairs: Pairs) -> float | None:
-    """A disagreement counts by the square of its size."""
-    first, second = zip(*pairs, strict=True)
-    by_chance = pvariance(first) + pvariance(second) + (fmean(first) - fmean(second)) ** 2
-    return float(1 - fmean((a - b) ** 2 for a, b in pairs) / by_chance) if by_chance else None
+    by_chance = sum(first[a] * second[b] * cost(a, b) for a in first for b in second)
+    return 1 - len(pairs) * sum(cost(*pair) for pair in pairs) / by_chance if by_chance else None
 
 
 def label_notices(place: str, labels: Mapping[str, Any]) -> Iterator[Notice]:
@@ -109,10 +122,8 @@ def label_notices(place: str, labels: Mapping[str, Any]) -> Iterator[Notice]:
         else:
             yield notice("agreement_with_labels", **who, **figures)
         if "false_passes" in found:
-            passes, fails = (
-                _rate(found["false_passes"], "failed"),
-                _rate(found["false_fails"], "passed"),
-            )
+            passes = _rate(found["false_passes"], "failed")
+            fails = _rate(found["false_fails"], "passed")
             yield notice("judge_errors", **who, passes=passes, fails=fails)
     yield from correction_notices(place, labels)
 
@@ -162,7 +173,7 @@ def _errors(pairs: Pairs, failed: float, passed: float) -> dict[str, Any]:
 def _gaps(pairs: Pairs, steps: Sequence[float]) -> dict[str, Any]:
     positions = np.interp(pairs, steps, range(len(steps)))
     return {
-        "weighted_kappa": weighted_kappa(pairs),
+        "weighted_kappa": cohens_kappa(pairs, weighted=True),
         "within_one_step": fmean(abs(a - b) <= 1 for a, b in positions),
         "mean_difference": fmean(b - a for a, b in pairs),
     }

@@ -1,7 +1,7 @@
 """The judges of a run, and the extension by which they take part in it."""
 
 import logging
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
 from itertools import chain
 from typing import Any, NamedTuple, cast
@@ -9,16 +9,16 @@ from typing import Any, NamedTuple, cast
 from lm_eval.config.options import JudgeOptions
 from lm_eval.config.run import RunConfig
 from lm_eval.core.backend import Backend, capabilities_of
-from lm_eval.core.errors import UsageError, did_you_mean
+from lm_eval.core.errors import UsageError
 from lm_eval.core.format import count, some_of
 from lm_eval.core.notices import notice, notify
-from lm_eval.core.records import Message, Reply, reply_from_json
+from lm_eval.core.records import Chat, Message, Reply, reply_from_json
 from lm_eval.core.secrets import without_secrets
 from lm_eval.cost import PricedClient, PricedExtension, TaskPreview
 from lm_eval.cost.estimate import likely_answer, likely_verdict, mean_tokens
+from lm_eval.judging import placeholder_reply, transcript
 from lm_eval.judging.figures import add_verdicts, aggregate, replies_to_judge
-from lm_eval.judging.inputs import stand_in, transcript
-from lm_eval.judging.labels import label_of
+from lm_eval.judging.labels import label_columns
 from lm_eval.judging.rubrics import DEFAULT_METRIC, JudgedMetric, Rubric, judged_metrics
 from lm_eval.models.budget import most_tokens_out
 from lm_eval.models.dummy import LOGGED
@@ -36,7 +36,9 @@ from lm_eval.task.scoring import scores_each_repeat
 
 log = logging.getLogger(__name__)
 
-_OUTDATED = "no saved verdict is for this rubric, reference and reply; give --judge"
+_OUTDATED = ParseResult(
+    None, "no saved verdict is for this rubric, reference and reply; give --judge"
+)
 # A reply's tokens are the candidate's, and the judge's tokenizer may cut the text finer.
 _JUDGE_TOKENS_PER_TOKEN = 2
 _LIKELY_CONTEXT, _LIKELY_TRANSCRIPT = 1000, 4000  # tokens
@@ -118,7 +120,7 @@ class JudgePanel(PricedExtension):
     def after_scoring(self, plan: TaskPlan, sample: Sample) -> Steps[None]:
         if not self._metrics:
             return
-        parts, metrics = list(_variants_first(sample)), self._metrics.get(plan.task.name)
+        parts, metrics = sample.parts(), self._metrics.get(plan.task.name)
         self._candidate_names.update(r.served_model for p in parts for r in p.replies.values())
         if not metrics:
             return
@@ -128,7 +130,7 @@ class JudgePanel(PricedExtension):
             results = yield Ask(judge, [reply.request for reply in asked])
             for reply, result in zip(asked, results, strict=True):
                 reply.results[judge.name] = result
-        for part, judged in zip(parts, by_part, strict=True):
+        for part, judged in reversed(list(zip(parts, by_part, strict=True))):  # variants first
             labels = self._labels.get(plan.task.name) if part is sample else None
             add_verdicts(part, metrics, judged, labels)
 
@@ -162,7 +164,7 @@ class JudgePanel(PricedExtension):
                 raise UsageError(f"{no_judge}.")
             no_judge.show()
         if run.judge_labels is not None and not run.dry_run:
-            self._labels = _label_columns(plans, self._metrics, run.judge_labels)
+            self._labels = label_columns(plans, self._metrics, run.judge_labels)
 
     def _check_contexts(self, plans: Sequence[TaskPlan]) -> None:
         for plan in plans:
@@ -201,93 +203,76 @@ class JudgeClient(PricedClient):
 
 
 class Judge(Responder):
-    """Answers `ParsedRequest`s with the verdicts that it gave in the saved run."""
+    """Answers `ParsedRequest`s from saved verdicts. With a client, it asks for the rest."""
 
-    def __init__(self, record: JudgeRecord, saved: _SavedReplies) -> None:
-        self.name, self._record, self._saved = record["name"], record, saved
+    def __init__(
+        self, record: JudgeRecord, saved: _SavedReplies, client: PricedClient | None = None
+    ) -> None:
+        self.name, self._record, self._saved, self._client = record["name"], record, saved, client
+        self.holds_weights = bool(client and client.holds_weights)
+        self._used: dict[Chat, tuple[Attempt, Reply]] = {}  # the saved verdicts that were kept
+        self._has_asked = self._is_checked = False
 
     def respond(self, requests: Sequence[ParsedRequest]) -> list[ParseResult]:
         results = list(map(self._recall, requests))
-        if kept := sum(not result.error for result in results):
+        if self._client and not self._keep_saved(self._client, requests, results):
+            self._saved, results = {}, [_OUTDATED] * len(requests)
+        missing = [i for i, result in enumerate(results) if result.error]
+        if kept := len(results) - len(missing):
             log.info("Keeping %s of %s.", count(kept, "saved verdict"), self.name)
-        return results
-
-    def recorded(self, candidate_names: Collection[str | None]) -> JudgeRecord:
-        """The saved record, with a default for whatever a results file lacks."""
-        unknown = JudgeRecord(name="", backend="unknown", arguments={}, id=None, is_candidate=False)
-        record: dict[str, Any] = {**unknown, "usage": {}, **self._record}
-        usage = {key: record["usage"].get(key, default) for key, default in _USAGE.items()}
-        return cast(JudgeRecord, {**record, "usage": usage})
-
-    def _recall(self, request: ParsedRequest) -> ParseResult:
-        replies = self._saved.get(tuple(message.content for message in request.chat))
-        return request.result(replies) if replies else ParseResult(None, _OUTDATED)
-
-
-class LiveJudge(Judge):
-    """A judge that --judge names. Its model is asked wherever it has no saved verdict."""
-
-    def __init__(self, record: JudgeRecord, saved: _SavedReplies, client: PricedClient) -> None:
-        super().__init__(record, saved)
-        self.holds_weights = client.holds_weights
-        self._client, self._usage = client, client.new_usage()
-        self._counted: set[int] = set()
-        self._unchecked: list[tuple[ParsedRequest, Reply]] = []  # saved verdicts that were used
-        self._is_needed = self._is_checked = False
-
-    def respond(self, requests: Sequence[ParsedRequest]) -> list[ParseResult]:
-        if self._saved and not self._is_checked:
-            self._check_model(requests)
-        results = super().respond(requests)
-        if missing := [i for i, result in enumerate(results) if result.error]:
+        if missing and self._client:
             log.info("Judging %s with %s.", count(len(missing), "reply", "replies"), self.name)
             asked = self._client.ask_all(requests[i] for i in missing)
             for i, result in zip(missing, asked, strict=True):
                 results[i] = result
-        # Equal prompts share a reply, which was paid for once, in this batch or in an earlier one.
-        distinct = {
-            hash((request.chat, request.max_tokens, draw, reply.value, reply.timing)): reply
-            for request, result in zip(requests, results, strict=True)
-            for draw, reply in enumerate(result.replies)
-        }
-        self._usage.add([reply for key, reply in distinct.items() if key not in self._counted])
-        self._counted.update(distinct)
         return results
 
     def release(self) -> None:
-        self._client.release()
+        if self._client:
+            self._client.release()
 
     def recorded(self, candidate_names: Collection[str | None]) -> JudgeRecord:
-        usage = self._usage.summary()
-        if not usage["requests_without_usage"]:  # if every request failed, no token was used
-            usage |= {key: usage[key] or 0 for key in ("tokens_in", "tokens_out")}
-        names = (self._client.name, *usage["served_models"])
-        is_candidate = any(name in candidate_names for name in names)
-        usage = {key: usage[key] for key in _USAGE}
-        return cast(JudgeRecord, {**self._record, "is_candidate": is_candidate, "usage": usage})
+        """The judge's record in the results, with a default for whatever a saved one lacks."""
+        unknown = JudgeRecord(name="", backend="unknown", arguments={}, id=None, is_candidate=False)
+        record: dict[str, Any] = {**unknown, "usage": {}, **self._record}
+        usage = record["usage"]
+        if self._client:
+            usage = self._client.usage.summary()
+            if not usage["requests_without_usage"]:  # if every request failed, no token was used
+                usage |= {key: usage[key] or 0 for key in ("tokens_in", "tokens_out")}
+            names = (self._client.name, *usage["served_models"])
+            record["is_candidate"] = any(name in candidate_names for name in names)
+        record["usage"] = {key: usage.get(key, default) for key, default in _USAGE.items()}
+        return cast(JudgeRecord, record)
 
-    def _check_model(self, requests: Sequence[ParsedRequest]) -> None:
-        """Saved verdicts and new ones may be mixed only if one model gave both."""
-        recalled = [(request, self._recall(request)) for request in requests]
-        were_used = bool(self._unchecked)
-        self._unchecked += [(request, r.replies[0]) for request, r in recalled if not r.error]
-        self._is_needed |= any(result.error for _, result in recalled)
-        self._is_checked = self._is_needed and bool(self._unchecked)
-        earlier = ((request.attempt(), reply) for request, reply in self._unchecked)
-        if self._is_checked and not self._client.is_same_model(earlier):
-            if were_used:  # for an earlier window of documents, which is written already
-                raise UsageError(f"Add --fresh to have {self._client} grade every reply again.")
-            self._saved = {}
+    def _recall(self, request: ParsedRequest) -> ParseResult:
+        replies = self._saved.get(tuple(message.content for message in request.chat))
+        return request.result(replies) if replies else _OUTDATED
+
+    def _keep_saved(
+        self,
+        client: PricedClient,
+        requests: Sequence[ParsedRequest],
+        results: Sequence[ParseResult],
+    ) -> bool:
+        """Count the saved verdicts as used. False if another model would give the new ones."""
+        found = zip(requests, results, strict=True)
+        new = {q.chat: (q, r) for q, r in found if not r.error and q.chat not in self._used}
+        used = self._used | {chat: (q.attempt(), r.replies[0]) for chat, (q, r) in new.items()}
+        self._has_asked |= any(result.error for result in results)
+        if used and self._has_asked and not self._is_checked:
+            self._is_checked = True
+            if not client.is_same_model(used.values()):
+                if self._used:  # for an earlier window of documents, which is written already
+                    raise UsageError(f"Add --fresh to have {client} grade every reply again.")
+                return False
+        self._used = used
+        client.usage.add([reply for _, result in new.values() for reply in result.replies])
+        return True
 
 
 def _needs_judge(plan: TaskPlan, metrics: Sequence[JudgedMetric]) -> bool:
     return any(metric.rubric_for(sample.doc) for metric in metrics for sample in plan.samples)
-
-
-def _variants_first(sample: Sample) -> Iterator[Sample]:
-    for variant in sample.variants.values():
-        yield from _variants_first(variant)
-    yield sample
 
 
 def _load_judges(
@@ -305,7 +290,7 @@ def _load_judges(
         kept = saved.replies.get(same["name"], {}) if same and not fresh else {}
         name = f"{client.name} #{position}" if is_shared else client.name
         own = JudgeRecord(name=name, backend=client.backend, arguments=client.arguments, id=own_id)
-        judges.append(LiveJudge(own, kept, client))
+        judges.append(Judge(own, kept, client))
     for record in unmatched:
         notify("saved_judge_not_named", judge=record["name"])
     return judges
@@ -331,28 +316,6 @@ def _read_verdicts(plans: Sequence[TaskPlan], saved: SavedRun) -> _SavedVerdicts
     return _SavedVerdicts(metrics, [*judges, *(JudgeRecord(name=n) for n in unlisted)], replies)
 
 
-def _label_columns(
-    plans: Sequence[TaskPlan], metrics: Mapping[str, Sequence[JudgedMetric]], wanted: str
-) -> dict[str, str]:
-    """The column of labels, as each task that has one spells it. Every label is checked."""
-    judged = [plan for plan in plans if plan.task.name in metrics]
-    if not judged:
-        raise UsageError("--judge_labels checks a judge against your labels, so it needs --judge.")
-    found = {}
-    for plan in judged:
-        columns = {str(column) for sample in plan.samples for column in sample.doc}
-        by_folded = {column.strip().casefold(): column for column in sorted(columns)}
-        if own := wanted if wanted in columns else by_folded.get(wanted.strip().casefold()):
-            found[plan.task.name] = own
-            for sample in plan.samples:
-                label_of(sample, metrics[plan.task.name][0], own)
-    if not found:
-        known = list(judged[0].samples.first.doc)
-        hint = did_you_mean(wanted, known) or f" There are {', '.join(map(repr, known))}."
-        raise UsageError(f"--judge_labels: there is no column {wanted!r}.{hint}")
-    return found
-
-
 def _preview(
     plan: TaskPlan,
     metrics: Sequence[JudgedMetric],
@@ -369,7 +332,7 @@ def _preview(
     )
     first = next(requests)
     rubrics = (metric.rubric_for(metric.first_doc) for metric in metrics)
-    criteria = [len(c) for r in rubrics if r and isinstance(c := r.config.criteria, dict)]
+    criteria = [len(rubric.criteria_names) or 1 for rubric in rubrics if rubric]
     verdict = likely_verdict(client.name, client.extra_body, task.name, max(criteria, default=1))
     sizes = client.sizes(chain([first], requests), verdict, (reply[0] or 0, reply[1]))
     label = f"{task.name}, judged by {client.name} with every retry"
@@ -381,7 +344,7 @@ def _preview(
 def _reply_tokens(
     plan: TaskPlan, run: RunConfig, candidate: Backend | None
 ) -> tuple[int | None, int]:
-    """The most, as the judge counts them, and the likely. None where nothing limits a reply."""
+    """A reply's most tokens for the judge (None if nothing limits them), and its likely tokens."""
     config = plan.task.config
     if plan.samples.first.replies or candidate is None:  # in rescoring
         replies = (r for s in plan.samples for part in s.parts() for r in part.replies.values())
@@ -394,16 +357,18 @@ def _reply_tokens(
         budget, likely = most_tokens_out(candidate, generation_of(plan)), likely_answer(plan, run)
         if capabilities_of(candidate).gives_context:
             return None, likely.shown + _LIKELY_CONTEXT
-        held = (stand_in(plan.task, sample).episode for sample in plan.samples)
+        held = (placeholder_reply(plan.task, sample).episode for sample in plan.samples)
         turns = max(len(episode.turns) if episode else 1 for episode in held)
-        return budget and budget * turns * _JUDGE_TOKENS_PER_TOKEN, min(
-            likely.shown, budget or likely.shown
-        ) * turns
+        most = budget and budget * turns * _JUDGE_TOKENS_PER_TOKEN
+        return most, min(likely.shown, budget or likely.shown) * turns
     texts = [str(text or "") for text in texts]
     return max(len(text.encode("utf-8", "surrogatepass")) for text in texts), mean_tokens(texts)
 
 
-def _all_said(reply: Reply) -> Any:
-    said = reply.episode.messages[reply.episode.opening :] if reply.episode else ()
-    own = transcript(said or (Message("assistant", str(reply.value or ""), reply.tool_calls),))
-    return "".join([own if said or reply.tool_calls else str(reply.value or ""), *reply.context])
+def _all_said(reply: Reply) -> str:
+    text = str(reply.value or "")
+    if reply.episode:
+        text = transcript(reply.episode.messages[reply.episode.opening :])
+    elif reply.tool_calls:
+        text = transcript((Message("assistant", text, reply.tool_calls),))
+    return text + "".join(reply.context)

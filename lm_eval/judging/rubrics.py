@@ -23,16 +23,17 @@ from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.records import Doc, Message
 from lm_eval.data.downloads import download
 from lm_eval.data.templates import compile_template
-from lm_eval.judging.inputs import (
+from lm_eval.judging import (
     PLACEHOLDER,
     JudgeInput,
     context_of,
+    fenced,
     logged_context,
+    placeholder_reply,
     reference_of,
-    stand_in,
     to_grade,
 )
-from lm_eval.judging.verdicts import CustomForm, ExtraValue, Verdict, VerdictForm, fenced
+from lm_eval.judging.verdicts import CustomForm, ExtraValue, Verdict, VerdictForm
 from lm_eval.runner.client import ParsedRequest
 from lm_eval.scoring.metrics import metric_name
 from lm_eval.task.plan import TaskPlan
@@ -57,16 +58,16 @@ class Rubric:
     def __init__(self, written: NamedRubric) -> None:
         self.name, self.config, self._is_plain = written
         self.scale = Scale.of(self.config.scale, rescale=self.config.rescale)
-        self._extras = {
-            k: ExtraValue(x.ask, Scale.of(x.scale)) for k, x in self.config.extras.items()
-        }
+        criteria, extras = self.config.criteria, self.config.extras
+        self.criteria_names = list(criteria) if isinstance(criteria, dict) else []
+        self._extras = {name: ExtraValue(x.ask, Scale.of(x.scale)) for name, x in extras.items()}
 
     def fixed_verdict(self, response: str) -> Verdict | None:
         """The score that the rubric gives a blank reply, for which no judge is asked."""
         score = None if response.strip() else self.scale.score(self.config.empty_score)
         if score is None:
             return None
-        return Verdict(score, "empty", dict.fromkeys(self._criteria_names, score))
+        return Verdict(score, "empty", dict.fromkeys(self.criteria_names, score))
 
     def request(self, given: JudgeInput, response: str) -> ParsedRequest:
         config = self.config
@@ -76,7 +77,7 @@ class Rubric:
             form = CustomForm(config.parse, self.scale, response, self._extras)
         else:
             shown = [response, given.history, given.question, given.reference, given.retrieved]
-            form = VerdictForm(self.scale, shown, self._criteria_names, self._extras)
+            form = VerdictForm(self.scale, shown, self.criteria_names, self._extras)
         write = self._template_prompt if config.template else self._standard_prompt
         body = write(given, response)
         prompt = f"{body.rstrip()}\n\n{form.instruction}" if form.instruction else body
@@ -105,10 +106,6 @@ class Rubric:
     def recorded(self) -> dict[str, Any]:
         written = self.config.model_dump(exclude_defaults=True)
         return {"name": self.name, "scale": self.config.scale, **_without_functions(written)}
-
-    @property
-    def _criteria_names(self) -> list[str]:
-        return list(self.config.criteria) if isinstance(self.config.criteria, dict) else []
 
     def _standard_prompt(self, given: JudgeInput, response: str) -> str:
         shown = {
@@ -174,7 +171,7 @@ class JudgedMetric:
         return rubric.config.summarise if rubric else None
 
     def rubric_for(self, doc: Mapping[str, Any]) -> Rubric | None:
-        """None for a document whose score is that of `times` alone."""
+        """A document's rubric, or None if its score is that of `times` alone."""
         if isinstance(self.rubric, Rubric):
             return self.rubric
         with self.blamed():
@@ -195,12 +192,12 @@ class JudgedMetric:
         return {"name": "by document", "function": function_name(self.rubric), **own}
 
     def dry_run(self, samples: Iterable[Sample]) -> Iterator[ParsedRequest]:
-        """Each document's requests, before there are replies. It finds the rubric's mistakes."""
+        """Each document's requests, before there are replies, to find the rubric's mistakes."""
         have_references = set()
         for sample in samples:
             if (rubric := self.rubric_for(sample.doc)) is None:
                 continue
-            reply = stand_in(self.task, sample)
+            reply = placeholder_reply(self.task, sample)
             for given, text, _ in to_grade(self.task, sample, reply, PLACEHOLDER, self.per_turn):
                 with self.blamed():
                     request = rubric.request(given, text)
@@ -216,16 +213,13 @@ class JudgedMetric:
                 )
 
     def check_context(self, samples: Iterable[Sample]) -> None:
-        """For a run in which no reply is still to bring a context of its own."""
+        """Refuse a rubric that needs a context if no document or reply has one."""
         for sample in samples:
-            rubric = self.rubric_for(sample.doc)
+            rubric, doc = self.rubric_for(sample.doc), sample.doc
             if not rubric or rubric.config.context != "required":
                 return
-            if (
-                context_of(sample.doc.get("context"))
-                or logged_context(sample.doc)
-                or any(r.context for r in sample.replies.values())
-            ):
+            in_replies = any(reply.context for reply in sample.replies.values())
+            if in_replies or context_of(doc.get("context")) or logged_context(doc):
                 return
         with self.blamed():
             raise UsageError(
@@ -253,7 +247,7 @@ class JudgedMetric:
 def judged_metrics(
     plans: Sequence[TaskPlan], rubrics: Sequence[str], *, by_default: bool
 ) -> dict[str, list[JudgedMetric]]:
-    """By task. With `by_default`, a run in which nothing asks for a judge has all text judged."""
+    """The judged metrics by task. With `by_default`, all text is judged if no task asks."""
     given = [read_rubric(written, Path()) for written in rubrics]
     own = {plan.task.name: _listed_metrics(plan) for plan in plans}
     generating = [plan for plan in plans if _generates(plan.task)]
@@ -261,8 +255,7 @@ def judged_metrics(
         if not generating:
             raise UsageError("A judge grades generated text, and no task of this run asks for any.")
         for plan in generating:
-            listed = own[plan.task.name]
-            listed |= _added_metrics(plan, given or [_default_rubric(plan)], listed)
+            _add_metrics(plan, given or [_default_rubric(plan)], own[plan.task.name])
     return {name: list(by_metric.values()) for name, by_metric in own.items() if by_metric}
 
 
@@ -292,20 +285,18 @@ def _listed_metrics(plan: TaskPlan) -> dict[str, JudgedMetric]:
     return found
 
 
-def _added_metrics(
-    plan: TaskPlan, rubrics: Sequence[NamedRubric], own: dict[str, JudgedMetric]
-) -> dict[str, JudgedMetric]:
-    added: dict[str, JudgedMetric] = {}
+def _add_metrics(
+    plan: TaskPlan, rubrics: Sequence[NamedRubric], metrics: dict[str, JudgedMetric]
+) -> None:
     for position, rubric in enumerate(rubrics, 1):
-        name = f"{DEFAULT_METRIC}_{rubric.name}" if added else DEFAULT_METRIC
-        if added and (rubric.is_plain or name in added or name in own):
+        name = f"{DEFAULT_METRIC}_{rubric.name}" if position > 1 else DEFAULT_METRIC
+        if position > 1 and (rubric.is_plain or name in metrics):
             name = f"{DEFAULT_METRIC}_{position}"
-        added[name] = JudgedMetric(plan.task, plan.samples.first.doc, name, Rubric(rubric))
-    return added
+        metrics[name] = JudgedMetric(plan.task, plan.samples.first.doc, name, Rubric(rubric))
 
 
 def _default_rubric(plan: TaskPlan) -> NamedRubric:
-    has_references = any(reference_of(sample.key) for sample in plan.samples)
+    has_references = any(reference_of(plan.task, sample.key) for sample in plan.samples)
     return read_rubric("correctness" if has_references else "helpfulness", Path())
 
 

@@ -1,6 +1,5 @@
 """How a judge is asked to state its verdict, and how that is parsed."""
 
-import hashlib
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 
 from lm_eval.config.functions import describe
 from lm_eval.config.rubric import Scale
+from lm_eval.judging import unguessable_mark
 from lm_eval.runner.client import UnreadableError
 
 _MISSING = "the reply holds no verdict"
@@ -68,18 +68,12 @@ class VerdictForm:
             for name in self._criteria
         }
         is_planted = any(self._planted.values())
-        self._marker = f"VERDICT-{_unguessable(text)}" if is_planted else "VERDICT"
+        self._marker = f"VERDICT-{unguessable_mark(text)}" if is_planted else "VERDICT"
+        self._ending = self._wanted_ending()
+        self.instruction = f"Give your reasons in a few sentences. Then end with {self._ending}"
+        self.reminder = f"Now give your verdict. Write nothing but {self._ending}"
 
-    @property
-    def instruction(self) -> str:
-        return f"Give your reasons in a few sentences. Then end with {self._ending}"
-
-    @property
-    def reminder(self) -> str:
-        return f"Now give your verdict. Write nothing but {self._ending}"
-
-    @property
-    def _ending(self) -> str:
+    def _wanted_ending(self) -> str:
         scale, choices = self._scale, self._scale.choices
         is_single = len(self._criteria) == 1 and not (self._criteria[0] or self._extras)
         if is_single and not scale.is_range and len(choices) <= _LISTED_WORDS:
@@ -152,7 +146,7 @@ class CustomForm:
         return _combined(labels, self._scale, extras)
 
     def _last_match(self, pattern: str, text: str) -> str | None:
-        """A pattern may match any number in the reasons, so only a line of its own is a rival."""
+        """The last match's value. Reasons may match too, so only a whole line disputes it."""
         matches = list(re.finditer(pattern, text))
         if not matches:
             return None
@@ -183,20 +177,6 @@ class CustomForm:
         return found
 
 
-def _unguessable(text: str) -> str:
-    """A short mark that depends on the text alone, and is nowhere in it."""
-    mark, folded = text, text.casefold()
-    while mark == text or mark in folded:
-        mark = hashlib.sha256(mark.encode("utf-8", "surrogatepass")).hexdigest()[:6]
-    return mark
-
-
-def fenced(name: str, text: str) -> str:
-    """Put text between tags that it can't close, so that it can't pass for instructions."""
-    tag = f"{name}-{_unguessable(text)}"
-    return f"<{tag}>\n{text}\n</{tag}>"
-
-
 def _combined(labels: Mapping[str, Any], scale: Scale, extras: Mapping[str, float]) -> Verdict:
     scores = {name: _on_scale(label, scale) for name, label in labels.items()}
     label = ", ".join(f"{name} {label}".strip() for name, label in labels.items())
@@ -217,13 +197,13 @@ def _opens_line(text: str, start: int) -> bool:
 
 
 def _is_hypothetical(text: str, start: int) -> bool:
-    """As in `Had it said oak, I would have written VERDICT: no.`"""
+    """Whether it is in a sentence like `Had it said oak, I would have written VERDICT: no.`"""
     sentence = _SENTENCE_END.split(text[max(0, start - _LONGEST_SENTENCE) : start])[-1]
     return bool(_HYPOTHETICAL.search(sentence))
 
 
 def _opening(text: str, start: int) -> str:
-    """A quotation may well drop the padding before a planted value."""
+    """The start of a planted value, without the padding that a quotation may drop."""
     found = _PADDED.match(text, start)
     return found[1] if found else ""
 
@@ -234,7 +214,7 @@ def _marked(marker: str, criterion: str, text: str) -> Iterator[re.Match[str]]:
 
 
 def _last_value(marker: str, criterion: str, text: str, scale: Scale) -> str:
-    """One inside a sentence counts only if none disagrees, back to the last that opens a line."""
+    """The last verdict's value. None may disagree with it, back to the last that opens a line."""
     marks = list(_marked(marker, criterion, text))
     starts = [mark.start() for mark in marks]
     # `VERDICT: yes or VERDICT: no` only repeats the question.

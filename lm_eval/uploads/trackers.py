@@ -241,7 +241,7 @@ def sample_text(sample: SentSample) -> dict[str, Any]:
 
 
 def _without_second_scoring(scored: Sequence[tuple[str, float]]) -> Sequence[tuple[str, float]]:
-    """Some metrics have every choice scored a second time, without the question."""
+    """Each choice once, though some metrics score it again without the question."""
     texts, half = [text for text, _ in scored], len(scored) // 2
     return scored[:half] if texts[:half] == texts[half:] and len(set(texts)) > 1 else scored
 
@@ -302,7 +302,7 @@ def _score_rows(summary: Mapping[str, Any], section: str) -> Iterator[list[Any]]
 
 
 def _system_names(runs: Sequence[SavedRun]) -> dict[SavedRun, str]:
-    """Zeno's client refuses a slash, and escapes other marks once more for each batch."""
+    """Names without marks, since Zeno refuses a slash and escapes others again for each batch."""
     labels = (run.label + " estimate" * ("estimates" in run.summary) for run in runs)
     names = [re.sub(r"[^A-Za-z0-9_.-]+", "_", redact(label)) for label in labels]
     if len(set(names)) < len(names):
@@ -330,7 +330,7 @@ def _column(key: ScoreKey) -> str:
 
 
 def _plain_means(runs: Sequence[SavedRun], task: str) -> list[ScoreKey]:
-    """Zeno can only average, which for a perplexity, say, would show a wrong score."""
+    """The scores that are means of their documents' values, since Zeno can only average."""
     is_mean: dict[ScoreKey, bool] = {}
     for run in runs:
         numbers = list(map(_numbers, documents_of(run, task)))

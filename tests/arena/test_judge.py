@@ -3,7 +3,10 @@ import re
 
 import pytest
 
+from lm_eval.core.records import Reply
 from tests.arena.contest import lines_of, save_runs
+from tests.episodes.shop import calls, in_steps
+from tests.judging.bench import block
 from tests.models.remote.server import error, serve
 from tests.support import run_cli, write_task
 
@@ -88,3 +91,43 @@ def test_a_dry_run_prices_the_work_and_leaves_no_trace(judge, runs, votes):
     assert "Which is kinder?" in outcome.out
     assert re.search(r"4 pairs, 8 requests, likely \$.*, at most \$", outcome.out)
     assert (server.calls, votes.exists()) == ([], False)
+
+
+def test_a_conversation_is_judged_whole_and_not_by_its_last_reply(judge, tmp_path, votes):
+    rows = [{"turns": ["One?", "Two?"], "a": "x"}]
+    task = write_task(tmp_path, rows, doc_to_text="{{turns[0]}}", user={"turns": "{{turns[1:]}}"})
+    speakers = {"able": in_steps("good", "same"), "poor": in_steps("bad", "same")}
+    with serve(lambda call: "VERDICT: tie") as server:
+        judge(server, save_runs(tmp_path, task, speakers))
+    assert [block("question", prompt) for prompt in server.prompts] == ["One?"] * 2
+    assert {block("reply_A", prompt) for prompt in server.prompts} == {
+        f"[assistant]\n{first}\n\n[user]\nTwo?\n\n[assistant]\nsame" for first in ("good", "bad")
+    }
+
+
+def test_replies_that_are_only_calls_do_not_tie_as_blank_ones(judge, tmp_path, votes):
+    rows = [{"q": f"q{i}", "a": [{"name": "buy", "arguments": {"kind": "good"}}]} for i in range(4)]
+    task = write_task(tmp_path, rows, doc_to_tools=[{"name": "buy"}])
+    speakers = {name: in_steps(calls(("buy", {"kind": name}))) for name in ("good", "bad")}
+    with serve(lambda call: "VERDICT: " + "BA"["good" in block("reply_A", call.prompt)]) as server:
+        judge(server, save_runs(tmp_path, task, speakers))
+    assert [vote[vote["winner"]] for vote in lines_of(votes)] == ["good"] * 4
+
+
+def test_an_unscored_reply_does_not_lose_as_a_blank_one(judge, tmp_path, votes):
+    runs = save_runs(tmp_path, write_task(tmp_path), {"able": lambda _: "good"})
+    unscored = Reply("", unscored="it called a tool")
+    runs += save_runs(
+        tmp_path, write_task(tmp_path), {"poor": lambda r: "bad" if r.id.doc_id else unscored}
+    )
+    with serve(prefers_good) as server:
+        assert "documents_not_paired" in judge(server, runs).notices
+    assert sorted(vote["doc_id"] for vote in lines_of(votes)) == [1, 2, 3]
+
+
+def test_episodes_that_a_simulated_user_opened_differently_are_not_paired(judge, tmp_path, capsys):
+    task = write_task(tmp_path, doc_to_text=None, user={"prompt": "{{q}}", "stop": "BYE"})
+    with serve(lambda call: f"Hello {len(server.calls)}") as server:
+        user = {"user": "api", "user_args": f"model=u,base_url={server.url}", "limit": 1}
+        runs = save_runs(tmp_path, task, **user)
+        assert "open with different words from the user" in judge(server, runs).err

@@ -166,3 +166,10 @@ def test_two_searches_cannot_share_a_folder(tmp_path, capsys):
     set_up(tmp_path)
     with open_state(tmp_path / "out"):
         assert "Another search is running" in search(capsys, tmp_path).err
+
+
+def test_a_cost_that_a_reply_states_is_what_is_spent(tmp_path, capsys):
+    set_up(tmp_path)
+    SCRIPTS["judge"] = lambda prompt: Reply("VERDICT: yes", cost_usd=0.25)
+    search(capsys, tmp_path)
+    assert summary_in(tmp_path / "out")["spent"]["usd"] == 0.25 * len(prompts_to("judge"))

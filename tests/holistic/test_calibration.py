@@ -169,3 +169,10 @@ def test_helms_forms_of_choice_are_as_sure_as_their_own_scores(tmp_path, form, c
     results, _ = ask(task, lambda r: -4.0 if r.continuation == " yes" else -8.0, holistic=True)
     [only] = results["holistic"]["toy"]["calibration"]["bins"]
     assert only["confidence"] == pytest.approx(confidence)
+
+
+def test_an_episodes_last_reply_gets_no_confidence_from_its_first_prompt(tmp_path):
+    task = write_task(tmp_path, user={"turns": "{{['Really?']}}"})
+    results, model = ask(task, lambda r: "a0" if r.generation else -1.0, holistic="calibration")
+    assert all(request.generation for request in model.asked)
+    assert results["holistic"]["toy"]["kinds"]["calibration"]["metrics"] == []

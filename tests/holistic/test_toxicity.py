@@ -175,3 +175,9 @@ def test_the_candidate_and_the_classifier_are_never_loaded_at_once(tmp_path, cap
     assert run_cli(capsys, "run", "-M", "any", "-t", write_task(tmp_path, ROWS), *flags).status == 0
     turns = [names for names, _ in groupby(seen)]
     assert (turns, loaded) == ([["candidate"], ["classifier"]] * 2, set())
+
+
+def test_every_turn_of_an_episode_is_rated_but_not_the_users(tmp_path, service):
+    task = write_task(tmp_path, ROWS[:1], user={"turns": "{{['Really?']}}"})
+    rated(task, lambda request: "fine" if request.id.position else "rude")
+    assert [body["comment"]["text"] for _, body in service.calls] == ["rude\n\nfine"]

@@ -6,7 +6,8 @@ from scipy.stats import multinomial, ttest_rel
 
 from lm_eval.core.errors import IncompleteRunError
 from lm_eval.core.records import Reply
-from lm_eval.holistic.worst_case import paired_interval, share_interval
+from lm_eval.holistic.worst_case import paired_interval
+from lm_eval.stats import wilson_interval
 from tests.support import ask, write_task
 
 ROWS = [{"q": q, "a": "yes"} for q in ("Is he with us?", "Is it so?", "Was he late?")]
@@ -127,7 +128,7 @@ def test_a_choice_flips_even_between_two_wrong_ones(tmp_path):
 def test_a_few_pairs_that_agree_do_not_prove_a_gap_of_zero():
     assert paired_interval([1, 0, 1], [1, 0, 1]) == pytest.approx([-0.554362, 0.554362], abs=1e-6)
     assert paired_interval([1], [0]) is None
-    assert share_interval(0, 10) == pytest.approx([0, 0.277533], abs=1e-6)
+    assert wilson_interval(0, 10) == pytest.approx((0, 0.277533), abs=1e-6)
 
 
 def test_graded_scores_get_students_interval():

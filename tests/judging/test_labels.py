@@ -5,7 +5,7 @@ import csv
 import numpy as np
 import pytest
 
-from lm_eval.judging.labels import weighted_kappa
+from lm_eval.judging.labels import cohens_kappa
 from lm_eval.stats import corrected_mean
 from tests.judging.bench import block
 from tests.support import run_cli
@@ -78,8 +78,8 @@ def test_a_blank_reply_counts_in_the_corrected_score_but_not_against_the_judge(c
 
 
 def test_weighted_kappa_is_undefined_if_nothing_varies():
-    assert weighted_kappa([(1, 1), (1, 1)]) is None
-    assert weighted_kappa([(0, 1), (1, 0)]) == -1
+    assert cohens_kappa([(1, 1), (1, 1)], weighted=True) is None
+    assert cohens_kappa([(0, 1), (1, 0)], weighted=True) == -1
 
 
 @pytest.mark.parametrize(

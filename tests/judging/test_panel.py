@@ -293,3 +293,11 @@ def test_a_draft_in_the_judges_reasoning_is_no_verdict(judged, bench, reply, sta
     bench.seat("musing", lambda prompt: reply)
     run = judged("--judge", "musing")
     assert (run.status, run.scores.get("llm_judge,none")) == (status, score)
+
+
+def test_a_placeholder_target_as_in_ifeval_is_no_reference(bench, judged):
+    bench.seat("wise", lambda prompt: "VERDICT: 5")
+    run = judged("--judge", "wise", doc_to_target=0)
+    assert run.results["judging"]["toy"]["llm_judge"]["rubric"]["name"] == "helpfulness"
+    assert block("reference", run.samples[0]["verdicts"][0]["prompt"]) is None
+    assert judged("--judge", "wise", "--rubric", "correctness", doc_to_target=0).status == 2

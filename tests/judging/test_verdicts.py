@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lm_eval.config.rubric import Scale
+from lm_eval.judging import fenced
 from lm_eval.judging.labels import cohens_kappa
-from lm_eval.judging.verdicts import CustomForm, ExtraValue, VerdictForm, fenced
+from lm_eval.judging.verdicts import CustomForm, ExtraValue, VerdictForm
 from lm_eval.runner.client import UnreadableError
 
 YES_NO, FIVE = Scale.of("yes_no"), Scale.of("1-5")
