@@ -205,6 +205,15 @@ class Timing(NamedTuple):
     first_token: float | None = None  # known only for a streamed reply
     attempts: int = 1
 
+    @classmethod
+    def total(cls, timings: "list[Timing]") -> "Timing | None":
+        """The timing of calls that followed one another, each of them needed."""
+        if not timings:
+            return None
+        latencies, with_retries, first_tokens, attempts = zip(*timings, strict=True)
+        retries = sum(attempts) - len(attempts)
+        return cls(sum(latencies), sum(with_retries), first_tokens[0], 1 + retries)
+
 
 @dataclass(slots=True, unsafe_hash=True)
 class Reply:

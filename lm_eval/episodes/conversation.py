@@ -251,7 +251,8 @@ class Conversation:
             said[-1].content if said else "",
             reasoning_unfinished=any(reply.reasoning_unfinished for reply in replies),
             finish_reason=next((r for r in ("blocked", "length") if r in reasons), None),
-            timing=_total([reply.timing for reply in replies if reply.timing]),
+            # The time of tools and of the user says nothing of the model.
+            timing=Timing.total([reply.timing for reply in replies if reply.timing]),
             served_model=next((r.served_model for r in replies if r.served_model), None),
             caveats=tuple(dict.fromkeys(caveat for r in replies for caveat in r.caveats)),
             context=tuple(dict.fromkeys(passage for r in replies for passage in r.context)),
@@ -296,12 +297,3 @@ def _tokens(replies: list[Reply]) -> dict[str, Any]:
 def _cost(replies: list[Reply]) -> dict[str, Any]:
     costs = [reply.cost_usd for reply in replies if reply.cost_usd is not None]
     return {"cost_usd": sum(costs)} if costs and len(costs) == len(replies) else {}
-
-
-def _total(timings: list[Timing]) -> Timing | None:
-    """The model's own time. That of tools and of the user says nothing of the model."""
-    if not timings:
-        return None
-    latencies, with_retries, first_tokens, attempts = zip(*timings, strict=True)
-    retries = sum(attempts) - len(attempts)
-    return Timing(sum(latencies), sum(with_retries), first_tokens[0], 1 + retries)

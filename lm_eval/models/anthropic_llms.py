@@ -18,7 +18,7 @@ from lm_eval.models.remote import (
 from lm_eval.models.remote.backend import RemoteBackend
 from lm_eval.models.remote.batch_apis import AnthropicBatches
 from lm_eval.models.remote.endpoint import claude_version
-from lm_eval.models.remote.history import NO_REPLY
+from lm_eval.models.remote.queries import NO_REPLY
 
 # The later version, 2026-10-21, refuses a temperature even for the models that take one.
 _API_VERSION = "2023-06-01"

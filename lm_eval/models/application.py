@@ -6,37 +6,28 @@ import json
 import math
 import secrets
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass, replace
-from datetime import datetime
+from collections.abc import Callable, Mapping, Sequence, Set
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from pydantic import (
-    ConfigDict,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    field_validator,
-)
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
-from lm_eval.core.backend import Capabilities, Channel, ConcurrentBackend, Wake
+from lm_eval.core.backend import Capabilities
 from lm_eval.core.corrections import Corrections
 from lm_eval.core.errors import UsageError
-from lm_eval.core.records import CALLED_A_TOOL, Chat, Generation, Prompt, Reply, Request, Tool
+from lm_eval.core.records import CALLED_A_TOOL, Generation, Reply, Request
 from lm_eval.core.secrets import redact_known
 from lm_eval.data.conversations import as_json, read_calls
 from lm_eval.data.logs import read_passages
+from lm_eval.models.dummy import AnswerSource
 from lm_eval.models.generation import GenerationRules
-from lm_eval.models.loading import ModelOptions
-from lm_eval.models.remote import HttpCall, Json, PartialResponse, as_chat, as_messages
-from lm_eval.models.remote.client import ApiClient, ServerState
-from lm_eval.models.remote.dispatch import Dispatcher, Job
-from lm_eval.models.remote.endpoint import ApiOptions, Endpoint
+from lm_eval.models.remote import Json, as_chat, as_messages
+from lm_eval.models.remote.client import Client, ServerState
+from lm_eval.models.remote.dispatch import DispatchedBackend, Job
+from lm_eval.models.remote.endpoint import ClientOptions, scrubbed
 from lm_eval.models.remote.failures import CallFailure, FailureKind
-from lm_eval.models.remote.history import well_formed
-from lm_eval.models.remote.transport import Transport
+from lm_eval.models.remote.queries import well_formed
 
 INPUTS = ("question", "messages", "system", "row", "tools", "session")
 OUTPUTS = ("text", "context", "calls", "usage")
@@ -49,18 +40,11 @@ _USAGE_KEYS = {
 }
 
 
-class ApplicationOptions(ModelOptions):
-    model_config = ConfigDict(allow_inf_nan=False)
-
+class ApplicationOptions(ClientOptions):
     version: str | None = None
-    num_concurrent: PositiveInt | None = None
-    requests_per_minute: PositiveFloat | None = None
-    max_retries: NonNegativeInt = 3  # attempts, the first included, as for an API
+    num_concurrent: PositiveInt = 8
+    max_retries: NonNegativeInt = 3
     timeout: PositiveFloat = 300
-    price_in: NonNegativeFloat | None = None
-    price_out: NonNegativeFloat | None = None
-    price_cached: NonNegativeFloat | None = None
-    price_cache_write: NonNegativeFloat | None = None
 
     @field_validator("version", mode="before")
     @classmethod
@@ -70,45 +54,65 @@ class ApplicationOptions(ModelOptions):
         return str(value)
 
 
-@dataclass(slots=True)
-class Returned(PartialResponse):
-    reply: Reply | None = None
+class ApplicationClient(Client):
+    def __init__(
+        self,
+        options: ApplicationOptions,
+        state: ServerState,
+        name: str,
+        scrub: Callable[[str], str] = scrubbed,
+    ) -> None:
+        super().__init__(options, state, name, scrub)
+        self._timeout, self._can_resume = options.timeout, bool(options.version)
+
+    @abstractmethod
+    async def ask(self, given: Json) -> Mapping[str, Any]:
+        """One attempt, from `INPUTS` to `OUTPUTS`. Raise `CallFailure` if there is no answer."""
+
+    async def reply(self, given: Json) -> Reply:
+        reply, timing = await self.retry(lambda _: self._attempt(given))
+        return replace(reply, timing=timing)
+
+    async def _attempt(self, given: Json) -> Reply:
+        try:
+            returned = await asyncio.wait_for(self.ask(given), self._timeout)
+        except asyncio.TimeoutError:
+            # Not tried again, since the first attempt may still be running.
+            message = f"There was no answer in {self._timeout:g} s. If need be, raise timeout."
+            raise CallFailure(message) from None
+        try:
+            return _as_reply(returned, given)
+        except (TypeError, ValueError, RecursionError, UsageError) as error:
+            raise CallFailure(f"The answer can't be read: {error}.") from None
+
+    def _give_up(self, kind: FailureKind, message: str, attempts: int) -> Exception:
+        """To stop a run that can't be resumed would lose the answers that it has."""
+        if self.state.answered and not self._can_resume:
+            return CallFailure(f"{message} (attempts: {attempts})", kind)
+        error = super()._give_up(kind, message, attempts)
+        if isinstance(error, CallFailure) or self.state.answered:
+            return error
+        return self.fatal(f"Every call has failed. {message}")
 
 
-class ApplicationBackend(ConcurrentBackend):
-    """It chooses its own decoding, so a task's stops and budget don't apply to it."""
+class ApplicationBackend(AnswerSource, DispatchedBackend[ApplicationClient]):
+    """An application chooses its own decoding, so a task's stops and budget don't apply."""
 
+    options: ApplicationOptions
     capabilities = Capabilities(
         is_api=True, chat_only=True, gives_context=True, is_application=True
     )
     how_to_take: str  # tells the user how to ask for the input `{name}`
 
-    def __init__(
-        self,
-        options: ApplicationOptions,
-        inputs: Set[str],
-        columns: Set[str],
-        endpoint: Endpoint,
-        concurrency: int,
-    ) -> None:
-        """It takes these of `INPUTS`, and these columns of the row by name."""
+    def __init__(self, options: ApplicationOptions, inputs: Set[str], columns: Set[str]) -> None:
+        """The application takes these of `INPUTS`, and these columns of the row by name."""
         if options.version and "session" in inputs:
             raise UsageError(
                 "An application that takes a session remembers its turns, and saved replies would "
                 "skip some. Leave out version, or take messages instead."
             )
-        prices = {name: value for name, value in options if name.startswith("price_")}
-        if None in (options.price_in, options.price_out) and set(prices.values()) != {None}:
-            raise UsageError("Give both price_in and price_out, in US dollars per million tokens.")
-        self._options, self._inputs, self._columns = options, inputs, columns
-        self._endpoint = endpoint
-        self._api = ApiOptions(
-            **prices,
-            num_concurrent=options.num_concurrent or concurrency,
-            **options.model_dump(include={"requests_per_minute", "max_retries", "timeout"}),
-        )
-        self._state, self._nonce = ServerState(), secrets.token_hex(8)
-        self._dispatcher: Dispatcher | None = None
+        super().__init__(options)
+        self._inputs, self._columns, self._nonce = inputs, columns, secrets.token_hex(8)
 
     @staticmethod
     def own_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
@@ -121,51 +125,23 @@ class ApplicationBackend(ConcurrentBackend):
     def described(self) -> Json:
         """What tells it from another application of the same version."""
 
-    @abstractmethod
-    def transport(self) -> "ApplicationTransport": ...
-
     def identity(self) -> Mapping[str, Any] | None:
         """Nothing shows us that an application's code, prompts or index have changed."""
-        if not self._options.version:
+        if not self.options.version:
             return None
         sees_row = "row" in self._inputs or bool(self._columns)
-        return {**self.described(), "version": self._options.version, "sees_row": sees_row}
+        return {**self.described(), "version": self.options.version, "sees_row": sees_row}
 
     def is_pinned(self) -> bool:
         return True
 
-    def render_chat(self, chat: Chat, *, template: str | None, now: datetime) -> Prompt:
-        return chat
-
-    def render_with_tools(
-        self, chat: Chat, tools: Sequence[Tool], *, template: str | None, now: datetime
-    ) -> Prompt:
-        return chat
-
     def effective_generation(self, generation: Generation) -> Mapping[str, Any]:
         return {"until": [], "max_gen_toks": "auto", "do_sample": True}
 
-    def cost(
-        self, tokens_in: int, tokens_out: int, cached: int = 0, written: int = 0
-    ) -> float | None:
-        return self._api.own_cost(tokens_in, tokens_out, cached, written)
-
-    def get_execution_info(self) -> Mapping[str, Any]:
-        return {
-            "concurrency": self._state.peak_concurrency,
-            "concurrency_limit": self._api.num_concurrent,
-            "retries": self._state.retries,
-            "rate_limited": self._state.rate_limited,
-        }
-
     def check_requests(self, requests: Sequence[Request]) -> None:
+        super().check_requests(requests)
         for request in requests:
             task, row = request.id.task, request.doc or {}
-            if request.generation is None:
-                raise UsageError(
-                    f"{task} is scored by likelihood, which an application doesn't give. For "
-                    "multiple choice, add --choices_as_letters."
-                )
             if missing := self._columns - row.keys():
                 raise UsageError(
                     f"The application asks for {min(missing)!r}. It can be given "
@@ -173,19 +149,6 @@ class ApplicationBackend(ConcurrentBackend):
                     f"{', '.join(map(repr, row))}. References are never among them."
                 )
             self._refuse_lost_turns(request)
-
-    def stream(self, requests: Sequence[Request]) -> Iterator[tuple[Request, Reply]]:
-        if requests:
-            jobs = self._checked_jobs(requests)
-            yield from self._open_dispatcher().stream(jobs)
-
-    def connect(self, wake: Wake) -> Channel[Request]:
-        self.check_credentials()
-        return self._open_dispatcher().connect(self._checked_jobs, wake)
-
-    def close(self) -> None:
-        if self._dispatcher:
-            self._dispatcher.close()
 
     def _refuse_lost_turns(self, request: Request) -> None:
         """An application that never saw a part of its prompt would be blamed for ignoring it."""
@@ -204,22 +167,11 @@ class ApplicationBackend(ConcurrentBackend):
             + self.how_to_take.format(name=name)
         )
 
-    def _open_dispatcher(self) -> Dispatcher:
-        if not (self._dispatcher and self._dispatcher.is_open):
-            client = _Client(self._endpoint, self._api, self._state)
-            client.transport, client.can_resume = self.transport(), bool(self._options.version)
-            self._dispatcher = Dispatcher(client)
-        return self._dispatcher
-
-    def _checked_jobs(self, requests: Sequence[Request]) -> list[Job]:
-        self.check_requests(requests)
+    def _jobs(self, requests: Sequence[Request]) -> list[Job]:
         return [Job(self._ask, [(request, request)]) for request in requests]
 
-    async def _ask(self, batch: Sequence[Request], client: ApiClient) -> list[Reply]:
-        call = HttpCall(self._endpoint.url, self._given(batch[0]), lambda *_: None, 1, None)
-        response, timing = await client.post(call)
-        assert isinstance(response, Returned) and response.reply
-        return [replace(response.reply, timing=timing)]
+    async def _ask(self, batch: Sequence[Request], client: ApplicationClient) -> list[Reply]:
+        return [await client.reply(self._given(batch[0]))]
 
     def _given(self, request: Request) -> Json:
         chat = as_chat(request.prompt)
@@ -238,39 +190,6 @@ class ApplicationBackend(ConcurrentBackend):
             "tools": [{"type": "function", "function": tool} for tool in request.tools],
             "session": hashlib.sha256(ascii(conversation).encode()).hexdigest()[:32],
         }
-
-
-class ApplicationTransport(Transport):
-    """Makes one attempt. The client around it limits the rate, retries and keeps the time."""
-
-    @abstractmethod
-    async def ask(self, given: Json) -> Mapping[str, Any]:
-        """From `INPUTS` to `OUTPUTS`. Raise `CallFailure` if there is no answer."""
-
-    async def send(self, call: HttpCall, body: Json) -> tuple[PartialResponse, float | None]:
-        try:
-            returned = await asyncio.wait_for(self.ask(body), self._silence)
-        except asyncio.TimeoutError:
-            # Not tried again, since the first attempt may still be running.
-            message = f"There was no answer in {self._silence:g} s. If need be, raise timeout."
-            raise CallFailure(FailureKind.REJECTED, message) from None
-        try:
-            return Returned(reply=_as_reply(returned, body)), None
-        except (TypeError, ValueError, RecursionError, UsageError) as error:
-            raise CallFailure(FailureKind.REJECTED, f"The answer can't be read: {error}.") from None
-
-
-class _Client(ApiClient):
-    can_resume = False
-
-    def _give_up(self, kind: FailureKind, message: str, attempts: Any) -> Exception:
-        """To stop a run that can't be resumed would lose the answers that it has."""
-        if self.state.answered and not self.can_resume:
-            return CallFailure(kind, f"{message} (attempts: {attempts.count})")
-        error = super()._give_up(kind, message, attempts)
-        if isinstance(error, CallFailure) or self.state.answered:
-            return error
-        return self._fatal(f"Every call has failed. {message}")
 
 
 def _as_reply(returned: Mapping[str, Any], given: Json) -> Reply:

@@ -60,7 +60,26 @@ class DummyLM(Backend):
                 yield request, Reply(logprob if is_rolling else (logprob, False))
 
 
-class LoggedAnswers(Backend):
+class AnswerSource(Backend):
+    """The base of logs and applications, which take chats as they are and give only text."""
+
+    def render_chat(self, chat: Chat, *, template: str | None, now: datetime) -> Prompt:
+        return chat
+
+    def render_with_tools(
+        self, chat: Chat, tools: Sequence[Tool], *, template: str | None, now: datetime
+    ) -> Prompt:
+        return chat
+
+    def check_requests(self, requests: Sequence[Request]) -> None:
+        if scored := next((request for request in requests if not request.generation), None):
+            raise UsageError(
+                f"{scored.id.task} is scored by likelihood, which a log or an application doesn't "
+                "give. For multiple choice, add --choices_as_letters."
+            )
+
+
+class LoggedAnswers(AnswerSource):
     """Replies with a column of the document, cut at no stop. It is never cached."""
 
     MULTIMODAL = True
@@ -79,26 +98,14 @@ class LoggedAnswers(Backend):
         switches = {"match_upstream": match_upstream, "find_reasoning": find_reasoning}
         self.corrections = Corrections.read(switches)
 
-    def render_chat(self, chat: Chat, *, template: str | None, now: datetime) -> Prompt:
-        return chat
-
-    def render_with_tools(
-        self, chat: Chat, tools: Sequence[Tool], *, template: str | None, now: datetime
-    ) -> Prompt:
-        return chat
-
     def effective_generation(self, generation: Generation) -> Mapping[str, Any]:
         return {"until": [], "max_gen_toks": "as logged", "do_sample": False}
 
     def check_requests(self, requests: Sequence[Request]) -> None:
+        super().check_requests(requests)
         asked = set()
         for request in requests:
             task, doc = request.id.task, request.doc or {}
-            if request.generation is None:
-                raise UsageError(
-                    f"{task} is scored by likelihood, which a log doesn't hold. For multiple "
-                    "choice, add --choices_as_letters."
-                )
             if self._column not in doc and _CALL_COLUMNS[0] not in doc:
                 raise UsageError(
                     f"{task} has no column {self._column!r} of logged answers, only "

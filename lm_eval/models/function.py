@@ -21,16 +21,14 @@ from lm_eval.models.application import (
     INPUTS,
     OUTPUTS,
     ApplicationBackend,
+    ApplicationClient,
     ApplicationOptions,
-    ApplicationTransport,
 )
 from lm_eval.models.remote import Json
-from lm_eval.models.remote.endpoint import ApiOptions, Endpoint
+from lm_eval.models.remote.client import ServerState
 from lm_eval.models.remote.failures import CallFailure, FailureKind
 
 log = logging.getLogger(__name__)
-
-_ASYNC_CONCURRENCY = 8  # a plain function gets 1, since it may not be safe on several threads
 
 
 class FunctionOptions(ApplicationOptions):
@@ -50,27 +48,28 @@ class FunctionBackend(ApplicationBackend):
         self._arguments = options.arguments
         self._parameters = _parameters(self._function, self._name, options.arguments)
         wanted = set(self._parameters.values())
-        # The client wants an address. Nothing is sent to it, and messages show the name.
-        endpoint = _Nowhere(ApiOptions(), "http://localhost", "", None)
-        endpoint.public_url = self._name
-        is_async = any(map(inspect.iscoroutinefunction, (self._function, self._function.__call__)))  # type: ignore[operator]
-        concurrency = _ASYNC_CONCURRENCY if is_async else 1
-        super().__init__(options, wanted & {*INPUTS}, wanted - {*INPUTS}, endpoint, concurrency)
+        parts = self._function, self._function.__call__  # type: ignore[operator]
+        is_async = any(map(inspect.iscoroutinefunction, parts))
+        if not (is_async or "num_concurrent" in options.model_fields_set):
+            options = options.model_copy(update={"num_concurrent": 1})  # it may not be thread-safe
+        super().__init__(options, wanted & {*INPUTS}, wanted - {*INPUTS})
 
     def described(self) -> Json:
         source = function_source(self._function)
         return {"function": self._name, "source": source, "arguments": self._arguments}
 
-    def transport(self) -> ApplicationTransport:
-        return _Caller(self._bound, self._options.timeout)
+    def _new_client(self) -> ApplicationClient:
+        bind = partial(_bound, self._function, self._parameters, self._arguments)
+        return _FunctionClient(self.options, self._state, self._name, bind)
 
-    def _bound(self, given: Json) -> Callable[[], Any]:
-        """Copies, so that a function which changes its arguments changes no document."""
-        values = {**given["row"], **given}
-        named = deepcopy({own: values[name] for own, name in self._parameters.items()})
-        bound = inspect.signature(self._function).bind_partial()
-        bound.arguments.update(named)
-        return partial(self._function, *bound.args, **bound.kwargs, **self._arguments)
+
+def _bound(
+    function: Callable[..., Any], parameters: Mapping[str, str], fixed: Json, given: Json
+) -> Callable[[], Any]:
+    """Copies, so that a function which changes its arguments changes no document."""
+    values, bound = {**given["row"], **given}, inspect.signature(function).bind_partial()
+    bound.arguments.update(deepcopy({own: values[name] for own, name in parameters.items()}))
+    return partial(function, *bound.args, **bound.kwargs, **fixed)
 
 
 def _parameters(function: Callable[..., Any], name: str, fixed: Json) -> dict[str, str]:
@@ -93,16 +92,13 @@ def _parameters(function: Callable[..., Any], name: str, fixed: Json) -> dict[st
     return filled
 
 
-class _Nowhere(Endpoint):
-    def proxy(self) -> None:
-        return None
-
-
-class _Caller(ApplicationTransport):
+class _FunctionClient(ApplicationClient):
     """Its threads are daemons, unlike an executor's, so a call that hangs can't prevent an exit."""
 
-    def __init__(self, bind: Callable[[Json], Callable[[], Any]], timeout: float) -> None:
-        super().__init__(None, True, timeout)
+    def __init__(
+        self, options: ApplicationOptions, state: ServerState, name: str, bind: Callable[..., Any]
+    ) -> None:
+        super().__init__(options, state, name)
         self._bind = bind
         self._idle: list[SimpleQueue[Any]] = []
 
@@ -114,9 +110,8 @@ class _Caller(ApplicationTransport):
             return {"text": returned}
         if returned.keys() - {*OUTPUTS}:
             raise CallFailure(
-                FailureKind.REJECTED,
                 f"A returned dict has the keys {', '.join(OUTPUTS)}, not {list(returned)!r:.80}. "
-                "To answer with JSON, return it as `text`.",
+                "To answer with JSON, return it as `text`."
             )
         return returned
 
@@ -163,7 +158,7 @@ async def _awaited(awaitable: Any) -> Any:
     finally:
         task.cancel()
     if task.cancelled():
-        raise CallFailure(FailureKind.TRANSIENT, "The function raised CancelledError.")
+        raise CallFailure("The function raised CancelledError.", FailureKind.TRANSIENT)
     return task.result()
 
 
@@ -175,4 +170,4 @@ def _failure(error: BaseException) -> CallFailure:
     # Providers' SDKs give their errors this attribute.
     is_throttled = getattr(error, "status_code", None) == 429
     kind = FailureKind.THROTTLED if is_throttled else FailureKind.TRANSIENT
-    return CallFailure(kind, f"The function failed{place} with {describe(error)}")
+    return CallFailure(f"The function failed{place} with {describe(error)}", kind)

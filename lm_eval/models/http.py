@@ -15,36 +15,32 @@ from urllib.parse import quote, urlsplit
 from pydantic import Field
 
 from lm_eval.core.errors import UsageError, did_you_mean, require
-from lm_eval.core.secrets import redact, register_secret
+from lm_eval.core.secrets import register_secret
 from lm_eval.data.conversations import as_json
 from lm_eval.data.paths import dotted, value_at
 from lm_eval.models.application import (
     INPUTS,
     ApplicationBackend,
+    ApplicationClient,
     ApplicationOptions,
-    ApplicationTransport,
 )
 from lm_eval.models.remote import Json
-from lm_eval.models.remote.endpoint import ApiOptions, Endpoint
+from lm_eval.models.remote.client import ServerState
+from lm_eval.models.remote.endpoint import Endpoint, ServerOptions
 from lm_eval.models.remote.failures import CallFailure, FailureKind, retry_after
+from lm_eval.models.remote.transport import Transport
 
-aiohttp, yarl = (require(name, extra="api") for name in ("aiohttp", "yarl"))
+yarl = require("yarl", extra="api")
 
 _PLACEHOLDER = re.compile(r"\{\{\s*([^{}]*?)\s*\}\}")
-_CONCURRENCY = 8
 _MOST_BYTES = 32 * 2**20
 
 
-class HttpOptions(ApplicationOptions):
+class HttpOptions(ApplicationOptions, ServerOptions):
     aliases: ClassVar[Mapping[str, str]] = {"url": "base_url", "headers": "header"}
 
-    base_url: str | None = Field(default=None, repr=False)
     method: Literal["GET", "POST", "PUT"] | None = None
-    header: dict[str, str] = Field(default={}, repr=False)
     body: dict[str, Any] | list[Any] | None = Field(default=None, repr=False)
-    api_key: str | None = Field(default=None, repr=False)
-    verify_certificate: bool = True
-    ca_cert_path: str | None = None
     # Paths into the response.
     reply: str | None = None
     context: str | None = None
@@ -53,36 +49,38 @@ class HttpOptions(ApplicationOptions):
 
 
 class HttpBackend(ApplicationBackend):
+    options: HttpOptions
     how_to_take = 'Put "{{{{{name}}}}}" into the body.'
 
     def __init__(self, **arguments: Any) -> None:
-        options = self._http = HttpOptions.read(self.own_arguments(arguments))
+        options = HttpOptions.read(self.own_arguments(arguments))
         if not (options.base_url and options.reply):
             raise UsageError(
                 "--model http needs the address and the path to the answer in the response, as in "
                 'base_url=http://localhost:8000/ask,body={"q":"{{question}}"},reply=answer . '
                 "For the whole response, write reply=."
             )
-        shared = options.model_dump(include={"api_key", "verify_certificate", "ca_cert_path"})
-        endpoint = _Address(ApiOptions(header=options.header, **shared), options.base_url)
+        endpoint = self._endpoint = Endpoint(options, options.base_url, None, None)
+        if _PLACEHOLDER.search(urlsplit(options.base_url.strip()).netloc):
+            raise UsageError("A placeholder can be in the path or the query, but not in the host.")
         bearer = {"Authorization": f"Bearer {endpoint.key}"} if endpoint.key else {}
         self._headers = endpoint.headers(bearer)
         names = set(_placeholders([endpoint.url, options.header, options.body]))
         inputs, columns, self._variables = _sorted_out(names)
-        super().__init__(options, inputs, columns, endpoint, _CONCURRENCY)
+        super().__init__(options, inputs, columns)
 
     def described(self) -> Json:
         parts = {"method", "body", "reply", "context", "calls", "usage"}
         where = {"url": self._endpoint.public_url, "headers": self._endpoint.routing_digest()}
-        return {**where, **self._http.model_dump(include=parts)}
+        return {**where, **self.options.model_dump(include=parts)}
 
     def check_credentials(self) -> None:
         self._environment()
 
-    def transport(self) -> ApplicationTransport:
-        transport = _Sender(self._http, self._endpoint, self._environment())
-        transport.headers = self._headers
-        return transport
+    def _new_client(self) -> ApplicationClient:
+        client = _HttpClient(self.options, self._state, self._endpoint, self._environment())
+        client.transport.headers = self._headers
+        return client
 
     def _environment(self) -> dict[str, str]:
         values = {name: os.environ.get(name, "").strip() for name in self._variables}
@@ -91,17 +89,6 @@ class HttpBackend(ApplicationBackend):
                 raise UsageError(f"Set the environment variable {name}, which the request needs.")
             register_secret(quote(value, safe=""))
         return values
-
-
-class _Address(Endpoint):
-    def __init__(self, options: ApiOptions, url: str) -> None:
-        super().__init__(options, url, "", None)
-        parts = urlsplit(url.strip())
-        if _PLACEHOLDER.search(parts.netloc):
-            raise UsageError("A placeholder can be in the path or the query, but not in the host.")
-        # Nothing is added to the path, as it is to a provider's.
-        self.url = urlsplit(self.url)._replace(path=parts.path).geturl()
-        self.public_url = redact(self.url)
 
 
 def _placeholders(template: Any) -> Iterator[str]:
@@ -153,40 +140,38 @@ def _as_text(template: str, values: Json, escape: Callable[[str], str] = str) ->
     return _PLACEHOLDER.sub(text, template)
 
 
-class _Sender(ApplicationTransport):
-    def __init__(self, options: HttpOptions, endpoint: Endpoint, variables: Json) -> None:
-        super().__init__(endpoint.proxy(), endpoint.tls(), options.timeout)
+class _HttpClient(ApplicationClient):
+    def __init__(
+        self, options: HttpOptions, state: ServerState, endpoint: Endpoint, variables: Json
+    ) -> None:
+        super().__init__(options, state, endpoint.public_url, endpoint.scrub)
+        self.transport = Transport(endpoint, options.timeout)
         self._options, self._url = options, endpoint.url
         self._variables = {f"env.{name}": value for name, value in variables.items()}
+
+    async def close(self) -> None:
+        await self.transport.close()
 
     async def ask(self, given: Json) -> Mapping[str, Any]:
         options, columns = self._options, {f"row.{k}": v for k, v in given["row"].items()}
         values = {**given, **columns, **self._variables}
         body = None if options.body is None else _filled(options.body, values)
-        try:
-            async with self._session.request(
-                options.method or ("GET" if body is None else "POST"),
-                self._address(values),
-                data=None if body is None else json.dumps(body, default=str).encode(),
-                headers=self._own_headers(values),
-                proxy=self._proxy,
-                allow_redirects=False,  # a redirect could hand the key to another host
-            ) as http:
-                content = bytearray()
-                async for chunk in http.content.iter_any():
-                    content += chunk
-                    if len(content) > _MOST_BYTES:
-                        raise _rejected(f"The response passed {_MOST_BYTES >> 20} MiB, the limit.")
-        except (aiohttp.ClientError, OSError) as error:
-            raise CallFailure(*self._explain(error)) from None
+        data = None if body is None else json.dumps(body, default=str).encode()
+        method = options.method or ("GET" if body is None else "POST")
+        url, headers, content = self._address(values), self._headers(values), bytearray()
+        async with self.transport.request(method, url, data, headers) as http:
+            async for chunk in http.content.iter_any():
+                content += chunk
+                if len(content) > _MOST_BYTES:
+                    raise CallFailure(f"The response passed {_MOST_BYTES >> 20} MiB, the limit.")
         try:
             text = content.decode(http.charset or "utf-8").removeprefix("\ufeff")
         except (LookupError, UnicodeError) as error:
-            raise _rejected(f"HTTP {http.status}: the response is not text ({error}).") from None
+            raise CallFailure(f"HTTP {http.status}: the response is not text ({error}).") from None
         if not 200 <= http.status < 300:
             raise self._failure(http.status, http.headers, text)
         if http.content_type == "text/event-stream":
-            raise _rejected("The response is a stream of events. Ask for a whole one instead.")
+            raise CallFailure("The response is a stream of events. Ask for a whole one instead.")
         return self._read(text)
 
     def _address(self, values: Json) -> Any:
@@ -202,14 +187,16 @@ class _Sender(ApplicationTransport):
             urlsplit(self._url).path.split("/"), urlsplit(url).path.split("/"), strict=False
         )
         if any(step in ("", ".", "..") and step != written for written, step in steps):
-            raise _rejected("This row's value is blank or only dots, which would change the path.")
+            raise CallFailure(
+                "This row's value is blank or only dots, which would change the path."
+            )
         return yarl.URL(url, encoded=True)
 
-    def _own_headers(self, values: Json) -> dict[str, str]:
-        headers = {name: _as_text(value, values) for name, value in self.headers.items()}
+    def _headers(self, values: Json) -> dict[str, str]:
+        headers = {name: _as_text(value, values) for name, value in self.transport.headers.items()}
         for name, value in headers.items():
             if not value.isprintable():
-                raise _rejected(f"The header {name} would hold a character that HTTP forbids.")
+                raise CallFailure(f"The header {name} would hold a character that HTTP forbids.")
         return headers
 
     def _failure(self, status: int, headers: Mapping[str, str], text: str) -> CallFailure:
@@ -221,7 +208,7 @@ class _Sender(ApplicationTransport):
             kind = FailureKind.DENIED if status == 401 else FailureKind.REJECTED
         if 300 <= status < 400:
             text = f"it redirects to {headers.get('Location')} . Give that as base_url."
-        return CallFailure(kind, f"HTTP {status}: {text}", retry_after(headers))
+        return CallFailure(f"HTTP {status}: {text}", kind, retry_after(headers))
 
     def _read(self, text: str) -> Json:
         options, whole = self._options, text
@@ -242,13 +229,9 @@ def _at(response: Any, name: str, path: str, *, is_needed: bool) -> Any:
         return value_at(response, path)
     except LookupError as error:
         if is_needed:
-            raise _rejected(f"{name}={path} is not in the response: {error}.") from None
+            raise CallFailure(f"{name}={path} is not in the response: {error}.") from None
         return None
 
 
 def _escaped(text: str) -> str:
     return quote(text, safe="", errors="replace")
-
-
-def _rejected(message: str) -> CallFailure:
-    return CallFailure(FailureKind.REJECTED, message)

@@ -11,10 +11,9 @@ from typing import Any, ClassVar
 
 from lm_eval.core.backend import Capabilities
 from lm_eval.core.errors import UsageError
-from lm_eval.core.records import Chat, EncodedImage, Prompt, Reply, Request, Tool, ToolCall
+from lm_eval.core.records import Chat, EncodedImage, Prompt, Reply, Request, Timing, Tool, ToolCall
 from lm_eval.models.remote import (
     GenerationQuery,
-    HttpCall,
     Json,
     PartialChoice,
     PartialResponse,
@@ -25,16 +24,21 @@ from lm_eval.models.remote import (
 from lm_eval.models.remote.batch_apis import BatchApi, OpenAIBatches
 from lm_eval.models.remote.client import ApiClient
 from lm_eval.models.remote.dispatch import Job
-from lm_eval.models.remote.failures import (
-    CONTINUE_FIELDS,
-    CallFailure,
-    FailureKind,
-    ends_in_open_turn,
-)
+from lm_eval.models.remote.failures import CallFailure
 from lm_eval.models.remote.hooks import HookedBackend, echo_payload
-from lm_eval.models.remote.reasoning import hand_back, keep_reasoning
-from lm_eval.models.remote.replies import blank_replies, combined, in_sequence
-from lm_eval.models.remote.tokens import ContextWindow, continuation_score, load_window
+from lm_eval.models.remote.queries import (
+    CONTINUE_FIELDS,
+    ends_in_open_turn,
+    hand_back,
+    keep_reasoning,
+)
+from lm_eval.models.remote.replies import blank_replies, combined
+from lm_eval.models.remote.tokens import (
+    EMPTY_CONTINUATION,
+    ContextWindow,
+    continuation_score,
+    load_window,
+)
 from lm_eval.models.tokenization import TokenPair, select_chat_template, special_token_info
 
 _REASONING_MODEL = re.compile(r"(ft:)?(o\d|gpt-([5-9]|[12]\d))")
@@ -218,7 +222,7 @@ class LocalCompletionsAPI(HookedBackend):
         groups: defaultdict[Hashable, list[tuple[Request, PreparedRequest]]] = defaultdict(list)
         for request, item in zip(generating, self._prepare_all(generating), strict=True):
             # A batch shares its settings, and so sampled requests, each with its seed, go alone.
-            step = request if item.keeps_prompt or item.tools else None
+            step = request if item.is_step else None
             groups[item.generation, item.max_tokens, item.seed, step].append((request, item))
         jobs = [
             j for group in groups.values() for j in self._in_batches(Job(self._generate, group))
@@ -233,7 +237,7 @@ class LocalCompletionsAPI(HookedBackend):
 
     async def _generate(self, batch: Sequence[PreparedRequest], client: ApiClient) -> list[Reply]:
         first = batch[0]
-        if first.keeps_prompt and first.truncated:
+        if first.request.keeps_prompt and first.truncated:
             return [Reply("", finish_reason="window")]
         replies = await super()._generate(batch, client)
         return [self.window.tools.read(r, first.tools) for r in replies] if self.window else replies
@@ -268,14 +272,10 @@ class LocalCompletionsAPI(HookedBackend):
     ) -> list[Reply]:
         pairs = [pair for pair in batch if pair]
         if len(pairs) < len(batch):
-            raise CallFailure(
-                FailureKind.REJECTED, "The continuation alone fills max_length; raise that."
-            )
+            raise CallFailure("The continuation alone fills max_length; raise that.")
         empty = [not pair.continuation for pair in pairs]
         if any(empty) and self.corrections.on("no_empty_choice"):
-            raise CallFailure(
-                FailureKind.REJECTED, "The continuation is empty, so it has no score."
-            )
+            raise CallFailure(EMPTY_CONTINUATION)
         replies = zip(await self._score(pairs, client), empty, strict=True)
         return [replace(r, caveats=("no_empty_choice",)) if blank else r for r, blank in replies]
 
@@ -285,10 +285,8 @@ class LocalCompletionsAPI(HookedBackend):
         tokenizer = self._window_for("scoring").tokenizer
         prompts = ids if as_ids else tokenizer.batch_decode(ids)
         payload = echo_payload(self.model, _prompt_field(prompts))
-        sizes = list(map(len, ids))
-        call = HttpCall(self.endpoint.url, self._body(payload), self.read, len(pairs), sum(sizes))
-        response, timing = await client.post(self._scoring_call(call, pairs, prompts))
-        replies = blank_replies(response, timing, sizes)
+        response, timing = await client.post(self._scoring_call(pairs, prompts, payload))
+        replies = blank_replies(response, timing, list(map(len, ids)))
         for i, pair in enumerate(pairs):
             score = response.choices[i].logprobs
             if not isinstance(score, tuple):  # as `parse_logprobs` leaves it
@@ -305,7 +303,7 @@ class LocalCompletionsAPI(HookedBackend):
             first, *others = await self._score(windows[start : start + size], client)
             replies += [first, *(replace(reply, timing=None) for reply in others)]
         total = sum((reply.value[0] for reply in replies if isinstance(reply.value, tuple)), 0.0)
-        timing = in_sequence([reply.timing for reply in replies if reply.timing])
+        timing = Timing.total([reply.timing for reply in replies if reply.timing])
         return [replace(reduce(combined, replies, Reply()), value=total, timing=timing)]
 
 

@@ -15,7 +15,7 @@ from lm_eval.models.remote import (
     PartialToolCall,
     PreparedRequest,
 )
-from lm_eval.models.remote.failures import OPEN_TURN
+from lm_eval.models.remote.queries import OPEN_TURN
 from lm_eval.models.remote.replies import open_turn
 
 _ENDINGS = ("response.completed", "response.incomplete")

@@ -6,9 +6,9 @@ from typing import Any
 
 from lm_eval.core.records import Reply
 from lm_eval.models.openai_completions import LocalCompletionsAPI, special_tokens_field
-from lm_eval.models.remote import GenerationQuery, HttpCall, Json, PartialResponse
+from lm_eval.models.remote import GenerationQuery, Json, PartialResponse
 from lm_eval.models.remote.client import ApiClient
-from lm_eval.models.remote.failures import CallFailure, FailureKind
+from lm_eval.models.remote.failures import CallFailure
 from lm_eval.models.remote.replies import blank_replies
 from lm_eval.models.sglang_causallms import MOST_STOPS, read_score, scoring_fields
 from lm_eval.models.tokenization import TokenPair
@@ -39,7 +39,7 @@ class SGLangGenerateAPI(LocalCompletionsAPI):
     def read(self, event: Json, response: PartialResponse) -> None:
         meta, choice = event["meta_info"], response.choices[0]
         if meta["finish_reason"]["type"] == "abort":
-            raise CallFailure(FailureKind.REJECTED, "The server aborted the request.")
+            raise CallFailure("The server aborted the request.")
         choice.text, choice.finish = event["text"], meta["finish_reason"]["type"]
         choice.logprobs = meta
         response.tokens_in, response.tokens_out = meta["prompt_tokens"], meta["completion_tokens"]
@@ -47,13 +47,11 @@ class SGLangGenerateAPI(LocalCompletionsAPI):
     async def _score(self, pairs: Sequence[TokenPair], client: ApiClient) -> list[Reply]:
         (pair,) = pairs
         ids = pair.context + pair.continuation
-        body = self._body({"input_ids": ids, **scoring_fields(len(pair.context) - 1)})
-        response, timing = await client.post(
-            HttpCall(self.endpoint.url, body, self.read, 1, len(ids))
-        )
+        payload = {"input_ids": ids, **scoring_fields(len(pair.context) - 1)}
+        response, timing = await client.post(self._http_call(payload, 1, len(ids)))
         logprob, is_greedy, error = read_score(response.choices[0].logprobs, pair.continuation)
         if error:
-            raise CallFailure(FailureKind.REJECTED, error)
+            raise CallFailure(error)
         (blank,) = blank_replies(response, timing, [len(ids)])
         value = logprob, is_greedy
         return [replace(blank, value=value, truncated=pair.truncated, caveats=pair.caveats)]

@@ -13,7 +13,7 @@ from lm_eval.models.remote.backend import RemoteBackend
 from lm_eval.models.remote.client import ApiClient
 from lm_eval.models.remote.dispatch import Job
 from lm_eval.models.remote.replies import blank_replies
-from lm_eval.models.remote.tokens import checked_logprob
+from lm_eval.models.remote.tokens import EMPTY_CONTINUATION, checked_logprob
 
 
 class TextSynthLM(RemoteBackend):
@@ -61,9 +61,12 @@ class TextSynthLM(RemoteBackend):
     async def _score(self, batch: Sequence[Request], client: ApiClient) -> list[Reply]:
         (request,) = batch
         if not request.continuation:
-            return [Reply((0.0, True))]
+            if self.corrections.on("no_empty_choice"):
+                return [Reply(error=EMPTY_CONTINUATION)]
+            return [Reply((0.0, True), caveats=("no_empty_choice",))]
         body = {"context": request.prompt, "continuation": request.continuation}
-        response, timing = await client.post(HttpCall(self._url("logprob"), body, self.read, 1, 1))
+        call = HttpCall(self._url("logprob"), body, self.read, self.cost, tokens=1)
+        response, timing = await client.post(call)
         (blank,), choice = blank_replies(response, timing, [1]), response.choices[0]
         if choice.logprobs is None:
             return [replace(blank, error="The reply holds no log-probability.")]

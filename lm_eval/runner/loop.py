@@ -36,7 +36,7 @@ from lm_eval.core.backend import (
     Wake,
     capabilities_of,
 )
-from lm_eval.core.errors import OUT_OF_BUDGET, EvalError, OutOfBudgetError
+from lm_eval.core.errors import OUT_OF_BUDGET, EvalError, OutOfBudgetError, UsageError
 from lm_eval.core.notices import Notice, notify
 from lm_eval.core.records import Reply, Request
 from lm_eval.core.secrets import redact
@@ -351,6 +351,8 @@ class JournalledModel(Responder):
         """A generator, whatever kind of iterator the backend gives."""
         if file := self.journal.file:
             yield from self.backend.stream_resumably(requests, file)
+        elif self.backend.price_share < 1:  # `stream` would pay the full price
+            raise UsageError("Give use_cache, so that a model object's batch jobs can be saved.")
         else:
             yield from self.backend.stream(requests)
 

@@ -1,4 +1,5 @@
 import asyncio
+import subprocess
 import sys
 import threading
 from dataclasses import dataclass
@@ -238,3 +239,8 @@ def test_a_file_is_imported_with_the_modules_beside_it(tmp_path, capsys, monkeyp
     assert run_cli(capsys, *flags, "--model_args", f"function={app}:answer").status == 0
     assert read_results(tmp_path)["results"]["toy"]["exact_match,none"] == 1
     assert "Did you mean 'answer'" in run_cli(capsys, *flags, "-a", f"function={app}:anser").err
+
+
+def test_a_function_needs_no_http_library():
+    script = "import sys, lm_eval.models.function; sys.exit('aiohttp' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0

@@ -8,7 +8,7 @@ from PIL import Image
 
 from lm_eval.data import downloads
 from lm_eval.judging.figures import Judged
-from lm_eval.models.remote.replies import REASONING_BUDGET
+from lm_eval.models.generation import REASONING_BUDGET
 from lm_eval.task.index import TaskIndex
 from lm_eval.task.selection import select
 from lm_eval.tasks.arena_hard import battles

@@ -1,50 +1,50 @@
 """Models behind an HTTP API, and the records through which a provider's class describes a call.
 
-A request goes from `backend` through `dispatch` (concurrency), `client` (retries and rate limits)
-and `transport` (HTTP). `failures` classifies errors, and `replies` interprets a response.
-`metering` keeps to a budget. `steps`, `history` and `reasoning` are for episodes. For a provider's
-batch API, `batch` takes the place of `dispatch` and `client`.
+A request goes from `backend` through `dispatch` (concurrency), `client` (retries, rate limits and
+the budget) and `transport` (HTTP). `queries` decides what is sent, `failures` classifies errors,
+and `replies` interprets a response. `steps` is for episodes. For a provider's batch API, `batch`
+takes the place of `dispatch` and `client`.
 """
 
-from base64 import b64encode
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from lm_eval.core.errors import UsageError
-from lm_eval.core.records import (
-    IMAGE_MARKER,
-    Chat,
-    Doc,
-    EncodedImage,
-    Generation,
-    Message,
-    Prompt,
-    Request,
-    Tool,
-)
-from lm_eval.models.images import ImageRules
+from lm_eval.core.records import Chat, FinishReason, Generation, Message, Prompt, Request, Tool
+from lm_eval.models.budget import Cost
 
 Json = dict[str, Any]
 
-_IMAGE_TYPES = ("image/gif", "image/jpeg", "image/png", "image/webp")
+# The words that servers use for each finish reason.
+_FINISH_WORDS: dict[FinishReason, str] = {
+    "stop": "stop stop_sequence end_turn end eos eos_token endoftext complete completed done",
+    "length": "length max_tokens max_output_tokens model_length model_context_window_exceeded "
+    "repetition",
+    "blocked": "content_filter content_filtered refusal safety sensitive recitation blocklist "
+    "prohibited_content guardrail_intervened",
+    "tool_calls": "tool_calls tool_call tool_use function_call function_call_filter "
+    "malformed_function_call",
+}
+FINISH_REASONS = {word: reason for reason, words in _FINISH_WORDS.items() for word in words.split()}
 
 
 class PreparedRequest(NamedTuple):
-    """A generation request as it will be sent."""
+    """A generation request, with the parts of it that the backend decides."""
 
+    request: Request
     prompt: Prompt | list[int]
     generation: Generation
     max_tokens: int | None
     seed: int
+    tools: tuple[Tool, ...]
     truncated: bool = False
-    images: tuple[EncodedImage, ...] = ()
-    continues: str = ""  # the text that the reply continues
-    doc: Doc | None = None
     caveats: tuple[str, ...] = ()
-    tools: tuple[Tool, ...] = ()
-    keeps_prompt: bool = False
+
+    @property
+    def is_step(self) -> bool:
+        """Whether it is a step of an episode."""
+        return self.request.keeps_prompt or bool(self.tools)
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +68,7 @@ class GenerationQuery:
 
     @property
     def messages(self) -> list[Json]:
-        return [dict(turn) for turn in self.with_images or as_messages(self.prompts[0])]
+        return list(map(dict, self.with_images)) if self.with_images else as_messages(self.chat)
 
 
 @dataclass(slots=True)
@@ -92,6 +92,17 @@ class PartialChoice:
     tool_calls: list[PartialToolCall] = field(default_factory=list)
     reasoning_state: Json = field(default_factory=dict)  # comes back in the turn's `Message`
 
+    @property
+    def finish_word(self) -> str:
+        """Without the cause that Gemini adds, as in `content_filter: RECITATION`."""
+        return str(self.finish or "").partition(":")[0].strip().lower()
+
+    @property
+    def finish_reason(self) -> FinishReason | None:
+        reason = FINISH_REASONS.get(self.finish_word)
+        # Some servers end a tool call with a plain stop.
+        return "tool_calls" if self.tool_calls and reason in ("stop", None) else reason
+
 
 @dataclass(slots=True)
 class PartialResponse:
@@ -107,16 +118,17 @@ class PartialResponse:
     model: str | None = None
     fingerprint: str | None = None
     streamed: bool = False
+    first_token: float | None = None  # seconds until then, if it was streamed
     left_out: frozenset[str] = frozenset()  # fields that the server refused, and were not sent
 
 
-@dataclass(frozen=True, slots=True)
-class HttpCall:
+class HttpCall(NamedTuple):
     url: str
     body: Json
     read: Callable[[Json, PartialResponse], None]  # given a whole response, or each event
-    prompts: int
-    tokens: int | None  # the most that the response can describe, which bounds its size
+    prices: Cost
+    prompts: int = 1
+    tokens: int | None = None  # the most that the response can describe, which bounds its size
     is_step: bool = False  # of an episode
     image_tokens: int = 0  # the most that its images can count as
 
@@ -134,33 +146,3 @@ def as_chat(prompt: Prompt | list[int]) -> Chat:
 def as_messages(prompt: Prompt | list[int]) -> list[Json]:
     """In OpenAI's format, which has no place for reasoning."""
     return [(Message(*turn[:4]) if any(turn[4:]) else turn).as_dict() for turn in as_chat(prompt)]
-
-
-def messages_with_images(
-    prompt: Prompt | list[int], images: Sequence[EncodedImage], rules: ImageRules
-) -> list[Json]:
-    """Return a chat in OpenAI's format, where a turn that has images is a list of parts."""
-
-    def as_json(part: str | int) -> Json:
-        if isinstance(part, str):
-            return {"type": "text", "text": part}
-        media_type, data = rules.file_to_send(images[part], _IMAGE_TYPES)
-        url = f"data:{media_type};base64,{b64encode(data).decode()}"
-        return {"type": "image_url", "image_url": {"url": url}}
-
-    messages = as_messages(prompt)
-    for turn, parts in zip(messages, rules.place([m["content"] for m in messages]), strict=True):
-        texts = [part for part in parts if isinstance(part, str)]
-        turn["content"] = "".join(texts) if texts == parts else list(map(as_json, parts))
-    return messages
-
-
-def check_image_markers(request: Request) -> None:
-    turns = as_messages(request.prompt)
-    markers = [turn["role"] for turn in turns for _ in range(turn["content"].count(IMAGE_MARKER))]
-    if markers != ["user"] * len(request.images):
-        raise UsageError(
-            f"Document {request.id.doc_id} of {request.id.task or 'the requests'} needs one "
-            f"{IMAGE_MARKER} for each image, and all in the user's turns: an API takes no image "
-            "in a description or an answer."
-        )

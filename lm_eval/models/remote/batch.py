@@ -20,21 +20,14 @@ from lm_eval.core.backend import PendingWork
 from lm_eval.core.errors import OUT_OF_BUDGET, EvalError
 from lm_eval.core.format import count
 from lm_eval.core.notices import notify
-from lm_eval.core.records import Reply, Request, Timing, billed_tokens
+from lm_eval.core.records import Reply, Request, Timing
 from lm_eval.models.budget import Cost, active_budget
 from lm_eval.models.remote import HttpCall, Json, PartialResponse
-from lm_eval.models.remote.batch_apis import (
-    BatchApi,
-    BatchJob,
-    JobResults,
-    NotFoundError,
-    Outcome,
-)
-from lm_eval.models.remote.client import ApiClient, ServerState
+from lm_eval.models.remote.batch_apis import BatchApi, BatchJob, JobResults, NotFoundError, Outcome
+from lm_eval.models.remote.client import ApiClient, ceiling_of, cost_of
 from lm_eval.models.remote.dispatch import Answer, Job
-from lm_eval.models.remote.endpoint import ApiOptions, Endpoint
-from lm_eval.models.remote.failures import RESUME_HINT, CallFailure, FailureKind, without
-from lm_eval.models.remote.metering import ceiling_of
+from lm_eval.models.remote.failures import RESUME_HINT, RETRIED, CallFailure, FailureKind
+from lm_eval.models.remote.queries import without
 from lm_eval.models.remote.transport import read_whole
 
 PRICE_SHARE = 0.5  # of the price of single calls, at both providers
@@ -43,10 +36,6 @@ _MOST_FAILED_ROUNDS = 20  # in a row, which is an outage of a quarter of an hour
 _FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 2.0, 60.0
 _LISTING_SECONDS = 60.0  # for a job whose creation was broken off to show in the provider's list
 _ENVELOPE_BYTES = 4096
-_MAY_PASS = (
-    *(FailureKind.THROTTLED, FailureKind.TRANSIENT),
-    *(FailureKind.SILENT, FailureKind.UNREACHABLE),
-)
 _MISREAD = (NotFoundError, LookupError, TypeError, ValueError)
 _NO_OUTCOME = Outcome(408, "The batch job ended without this reply.")
 _CANCELLED = Outcome(400, "The batch job was cancelled.")
@@ -69,37 +58,34 @@ def _outcome_of(call: _Call) -> Generator[_Call, Any, tuple[Outcome, frozenset[s
 
 
 class BatchClient(ApiClient):
-    """Has no connection of its own: `post` suspends its caller until the call's job has ended."""
-
-    def __init__(self, endpoint: Endpoint, state: ServerState, options: ApiOptions) -> None:
-        self._endpoint, self.state = endpoint, state
-        self._most_failures = min(options.max_retries, _MOST_ATTEMPTS)
+    """Sends nothing itself: `post` suspends its caller until the call's job has ended."""
 
     async def post(self, call: HttpCall) -> tuple[PartialResponse, Timing]:
-        refused, failed = set[str](), 0
+        refused, attempts_left = set[str](), min(self._most_failures, _MOST_ATTEMPTS)
         while True:
             wanted = _Call(call, frozenset(refused | self.state.left_out))
             outcome, left_out = await _outcome_of(wanted)
             try:
                 response = read_whole(call, _Call(call, left_out).body, *outcome)
             except CallFailure as failure:
-                message = self._endpoint.scrub(str(failure))
+                message = self.scrub(str(failure))
                 if failure.kind is FailureKind.FATAL:
-                    raise EvalError(f"{self._endpoint.public_url} : {message}") from None
-                failed += not failure.field
-                if failure.field:
+                    raise self.fatal(message) from None
+                if failure.field and failure.field not in left_out:
                     refused |= {*left_out, failure.field}
-                elif failure.kind not in _MAY_PASS or failed >= self._most_failures:
-                    raise CallFailure(failure.kind, message) from None
+                elif failure.kind in RETRIED and attempts_left > 1:
+                    attempts_left -= 1
+                else:
+                    raise CallFailure(message, failure.kind) from None
                 self.state.retries += 1
             else:
-                self.note_refused(left_out)
+                self._note_refused(left_out)
                 response.left_out = left_out
                 return response, Timing(0, 0)
 
 
 @dataclass(slots=True)
-class _Asker:
+class _SuspendedRequest:
     request: Request
     key: str  # the journal's, and then its number among equal requests
     steps: Coroutine[_Call, Any, list[Reply]]
@@ -115,15 +101,13 @@ class BatchRun:
     """Answers one set of requests."""
 
     api: BatchApi
-    endpoint: Endpoint
-    options: ApiOptions
-    state: ServerState
+    client: BatchClient
     prices: Cost  # of single calls
     pending: PendingWork
 
     def __post_init__(self) -> None:
         self._jobs = [BatchJob(**job) for job in self.pending.load() or ()]
-        self._waiting: dict[str, tuple[_Asker, _Call]] = {}
+        self._waiting: dict[str, tuple[_SuspendedRequest, _Call]] = {}
         self._answered, self._ended = set[str](), set[str]()  # requests' keys, and jobs' tags
         self._most_requests, self._one_at_a_time = self.api.most_requests, False
         self._missed_since: dict[str, float] = {}
@@ -132,16 +116,16 @@ class BatchRun:
         self._error: EvalError | None = None
 
     def stream(self, jobs: Sequence[Job]) -> Iterator[Answer]:
-        client, equal = BatchClient(self.endpoint, self.state, self.options), Counter[str]()
+        equal, requests = Counter[str](), [job.batch[0][0] for job in jobs]
         try:
             for job in jobs:
                 [(request, item)] = job.batch
                 equal[key := self.pending.key(request)] += 1
-                steps: Any = job.send([item], client)
-                yield from self._advance(_Asker(request, f"{key}-{equal[key]}", steps), None)
-            if any(
-                job.batch[0][0].keeps_prompt and job.batch[0][0].id.position == 1 for job in jobs
-            ):
+                steps: Any = job.send([item], self.client)
+                yield from self._advance(
+                    _SuspendedRequest(request, f"{key}-{equal[key]}", steps), None
+                )
+            if any(request.keeps_prompt and request.id.position == 1 for request in requests):
                 notify("batch_of_steps")
             if earlier := self._awaited_jobs():
                 notify("batch_collecting", jobs=count(len(earlier), "batch job"))
@@ -169,10 +153,10 @@ class BatchRun:
             except CallFailure as failure:
                 failures += 1
                 is_absent = failure.kind is FailureKind.UNREACHABLE and not self._jobs
-                if failure.kind not in _MAY_PASS or is_absent or failures > _MOST_FAILED_ROUNDS:
+                if failure.kind not in RETRIED or is_absent or failures > _MOST_FAILED_ROUNDS:
                     self._stop(str(failure))
                 elif failures == 1:
-                    cause = self.endpoint.scrub(str(failure))
+                    cause = self.client.scrub(str(failure))
                     notify("api_call_retried", error=cause.removesuffix("."), seconds=pause)
             if self._waiting.keys() != before:
                 pause = _FIRST_POLL_SECONDS
@@ -180,27 +164,28 @@ class BatchRun:
                 time.sleep(pause)
                 pause = min(pause * 1.5, _LONGEST_POLL_SECONDS)
 
-    def _advance(self, asker: _Asker, result: Any) -> Iterator[Answer]:
+    def _advance(self, suspended: _SuspendedRequest, result: Any) -> Iterator[Answer]:
         """Run a request up to its next call, or to its reply."""
         try:
             is_refused = isinstance(result, CallFailure)
-            call = asker.steps.throw(result) if is_refused else asker.steps.send(result)
+            call = suspended.steps.throw(result) if is_refused else suspended.steps.send(result)
         except StopIteration as end:
-            reply = replace(end.value[0], timing=None, cost_usd=self._cost(end.value[0]))
+            cost = cost_of(end.value[0], self.prices)
+            reply = replace(end.value[0], timing=None, cost_usd=cost and cost * PRICE_SHARE)
         except (CallFailure, EvalError) as failure:
             for job in self._jobs:  # so that the next run asks again
-                job.calls.pop(asker.name, None)
+                job.calls.pop(suspended.name, None)
             if isinstance(failure, EvalError):
                 self._error = self._error or failure
-                self._answered.add(asker.key)
+                self._answered.add(suspended.key)
                 return
             reply = Reply(error=str(failure))
         else:
-            asker.calls += 1
-            self._waiting[asker.name] = asker, call
+            suspended.calls += 1
+            self._waiting[suspended.name] = suspended, call
             return
-        yield asker.request, reply
-        self._answered.add(asker.key)
+        yield suspended.request, reply
+        self._answered.add(suspended.key)
 
     def _awaited_jobs(self) -> list[BatchJob]:
         return [job for job in self._jobs if not self._waiting.keys().isdisjoint(job.calls)]
@@ -213,8 +198,8 @@ class BatchRun:
             if not self._reserve(job):
                 if self._awaited_jobs():  # which will probably cost less than was reserved
                     return
-                asker, _ = self._waiting.pop(unsent.pop(0))
-                yield from self._advance(asker, CallFailure(FailureKind.REJECTED, OUT_OF_BUDGET))
+                suspended, _ = self._waiting.pop(unsent.pop(0))
+                yield from self._advance(suspended, CallFailure(OUT_OF_BUDGET))
                 continue
             del unsent[: len(job.calls)], lines[len(job.calls) :]
             self._jobs.append(job)
@@ -222,8 +207,8 @@ class BatchRun:
             try:
                 job.id = self.api.create(job, lines)
             except CallFailure as failure:
-                # After these the job may exist, and `_collect` will look for it.
-                if failure.kind not in (FailureKind.TRANSIENT, FailureKind.SILENT):
+                # Otherwise the job may exist, and `_collect` will look for it.
+                if failure.is_free and failure.kind is not FailureKind.TRANSIENT:
                     self._drop(job, never_ran=True)
                 if failure.kind is FailureKind.THROTTLED and self._awaited_jobs():
                     self._one_at_a_time = True  # our own jobs may be what fills the queue
@@ -240,13 +225,11 @@ class BatchRun:
         for name in islice(names, self._most_requests):
             _, call = self._waiting[name]
             line = json.dumps(self.api.line(job.custom_id(len(lines)), call.body)).encode()
-            most = (
-                ceiling_of(self.prices, call.call, self.options.extra_body) if self._budget else 0
-            )
-            room, left = room - len(line) - 1, left - most * PRICE_SHARE
+            most = ceiling_of(call.call) * PRICE_SHARE if self._budget else 0
+            room, left = room - len(line) - 1, left - most
             if (room < 0 or left < 0) and lines:
                 break
-            job.calls[name] = len(lines), sorted(call.left_out), most * PRICE_SHARE
+            job.calls[name] = len(lines), sorted(call.left_out), most
             lines.append(line)
         return job, lines
 
@@ -269,26 +252,20 @@ class BatchRun:
         for name, (place, left_out, most) in job.calls.items():
             if name in self._waiting:
                 outcome = results.outcomes.get(job.custom_id(place), otherwise)
-                arrived[name], job.calls[name] = (
-                    (outcome, frozenset(left_out)),
-                    (place, left_out, 0),
-                )
+                arrived[name] = outcome, frozenset(left_out)
+                job.calls[name] = place, left_out, 0
                 unspent += most and most - self._billed(self._waiting[name][1], outcome, most)
         self._save()  # first, so that no later run gives the budget the same money back
         self._settle(job, unspent)
         for name, result in arrived.items():
             yield from self._advance(self._waiting.pop(name)[0], result)
 
-    def _cost(self, counted: Reply | PartialResponse) -> float | None:
-        is_counted = counted.tokens_in is not None and counted.tokens_out is not None
-        cost = self.prices(*billed_tokens(counted)) if is_counted else None
-        return cost and cost * PRICE_SHARE
-
     def _billed(self, call: _Call, outcome: Outcome, most: float) -> float:
         if outcome.status != 200:
             return 0.0
         with suppress(CallFailure):
-            return self._cost(read_whole(call.call, call.body, *outcome)) or most
+            if cost := cost_of(read_whole(call.call, call.body, *outcome), self.prices):
+                return cost * PRICE_SHARE
         return most
 
     def _reserve(self, job: BatchJob) -> bool:
@@ -321,6 +298,7 @@ class BatchRun:
             except NotFoundError:
                 pass
         if may_be_running:
+            self._missed_since.pop(job.tag, None)
             return None
         missed_since = self._missed_since.setdefault(job.tag, time.monotonic())
         if time.monotonic() - missed_since >= _LISTING_SECONDS:
@@ -349,7 +327,7 @@ class BatchRun:
                 if attempts_left:
                     time.sleep(_FIRST_POLL_SECONDS)
                     continue
-                error = self.endpoint.scrub(str(failure))
+                error = self.client.scrub(str(failure))
                 notify("batch_not_deleted", job=job.id or job.tag, error=error)
             break
         self._jobs.remove(job)
@@ -360,5 +338,4 @@ class BatchRun:
         self.pending.save([job.as_json() for job in self._jobs] or None)
 
     def _stop(self, message: str) -> None:
-        said = f"{self.endpoint.public_url} : {self.endpoint.scrub(message)}"
-        self._error = self._error or EvalError(said)
+        self._error = self._error or self.client.fatal(self.client.scrub(message))

@@ -1,41 +1,47 @@
-"""The retry policy and the rate limiter, through which every call to a server goes."""
+"""The retry policy, the rate limiter and the budget's meter, through which every call goes."""
 
 import asyncio
+import json
 import random
 import time
-from collections.abc import Callable, Set
-from contextlib import nullcontext, suppress
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Iterator, Set
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
-from weakref import WeakMethod
+from typing import TYPE_CHECKING, TypeVar
 
-from lm_eval.core.errors import EvalError
+from lm_eval.core.errors import OUT_OF_BUDGET, EvalError, UsageError
 from lm_eval.core.notices import notify
-from lm_eval.core.records import Timing
-from lm_eval.models.budget import Cost, active_budget
-from lm_eval.models.remote import HttpCall, PartialResponse
-from lm_eval.models.remote.endpoint import ApiOptions, Endpoint
+from lm_eval.core.records import Reply, Timing, billed_tokens
+from lm_eval.models.budget import Budget, Cost, active_budget, most_cost
+from lm_eval.models.remote import HttpCall, Json, PartialResponse, are_counts
+from lm_eval.models.remote.endpoint import ClientOptions, Endpoint
 from lm_eval.models.remote.failures import (
     KEY_HINT,
-    OPEN_TURN,
     RESUME_HINT,
-    STEP_KINDS,
+    RETRIED,
+    UNFINISHED_STREAM,
     CallFailure,
     FailureKind,
-    without,
 )
-from lm_eval.models.remote.metering import Meter
-from lm_eval.models.remote.transport import UNFINISHED_STREAM, Transport, finish_reason
+from lm_eval.models.remote.queries import LIMIT_FIELDS, OPEN_TURN, without
+
+if TYPE_CHECKING:  # a function as the model needs no aiohttp
+    from lm_eval.models.remote.transport import Transport
+
+T = TypeVar("T")
 
 # In seconds. The last is the longest Retry-After that is waited for.
 _FIRST_DELAY, _LONGEST_DELAY, _LONGEST_WAIT = 0.5, 60.0, 900.0
 _FAILURES_OF_AN_OUTAGE = 32  # calls in a row that used up their attempts
-_FINAL = (FailureKind.REJECTED, FailureKind.DENIED, FailureKind.BLOCKED, FailureKind.CUT_OFF)
 _REFUSAL_NOTICES = {
     "max_tokens": "server_refuses_max_tokens",
     "temperature": "server_refuses_temperature",
     OPEN_TURN: "server_refuses_gen_prefix",
 }
-_UNMETERED = nullcontext()
+_IMAGE_PARTS = ("image", "image_url", "input_image")
+# What a server may add unseen: its own system prompt, and its instructions for using tools.
+_ADDED_TO_A_PROMPT, _ADDED_FOR_TOOLS = 256, 1024
 _jitter = random.Random()  # tasks draw from the global generator, which must not move
 
 
@@ -69,22 +75,15 @@ class _Attempts:
     seconds: float = 0.0
 
 
-class ApiClient:
-    """Sends calls with retries. It is used on one event loop only."""
+class Client(ABC):
+    """Makes attempts at calls, at the pace that the server allows. It stays on one event loop."""
 
     def __init__(
-        self, endpoint: Endpoint, options: ApiOptions, state: ServerState, cost: Cost | None = None
+        self, options: ClientOptions, state: ServerState, name: str, scrub: Callable[[str], str]
     ) -> None:
-        """With `cost`, a backend's method, it keeps to the budget. It keeps no backend alive."""
-        self.state, self._cost, self._extra_body = (
-            state,
-            cost and WeakMethod(cost),
-            options.extra_body,
-        )
+        """`name` is the server's in messages, and `scrub` makes its words safe to show."""
+        self.state, self.scrub, self._name = state, scrub, name
         self.limiter = RateLimiter(options.num_concurrent, options.requests_per_minute)
-        self.transport = Transport(endpoint.proxy(), endpoint.tls(), options.timeout)
-        self.probing = asyncio.Lock()  # so that many replies at once cost one probe
-        self._endpoint = endpoint
         self._most_failures = max(1, options.max_retries)
         # Our own concurrency may be why we are throttled, so each halving earns one more try.
         self._most_throttled = self._most_failures + options.num_concurrent.bit_length() - 1
@@ -92,28 +91,31 @@ class ApiClient:
         self._rejected = 0
         self._reported: set[FailureKind] = set()
 
-    async def post(self, call: HttpCall) -> tuple[PartialResponse, Timing]:
-        """Raise `CallFailure` if this call failed, and `EvalError` if all calls would."""
-        state, attempts, send = self.state, _Attempts(), self.transport.send
+    @abstractmethod
+    async def close(self) -> None: ...
+
+    async def retry(
+        self,
+        attempt: Callable[[frozenset[str]], Awaitable[T]],
+        meter: AbstractAsyncContextManager[None] | None = None,
+    ) -> tuple[T, Timing]:
+        """Raise `CallFailure` if this call failed, and `EvalError` if all calls would.
+
+        `attempt` is given the fields to leave out, since the server has refused them.
+        """
+        state, attempts = self.state, _Attempts()
         while True:
-            meter = self._meter(call)
-            async with meter or _UNMETERED, self.limiter:
+            async with meter or nullcontext(), self.limiter:
                 state.peak_concurrency = max(state.peak_concurrency, self.limiter.in_flight)
-                left_out = frozenset(state.left_out | attempts.left_out)
                 attempts.count += 1
                 sent_at = time.perf_counter()
                 try:
-                    body = without(call.body, left_out)
-                    response, first_token_at = await (
-                        meter.send(send, call, body) if meter else send(call, body)
-                    )
-                    self._check_finished(response)
+                    result = await attempt(frozenset(state.left_out | attempts.left_out))
                 except CallFailure as failure:
                     attempts.seconds += time.perf_counter() - sent_at
                     wait = self._wait_after(failure, attempts, sent_at)
                 else:
-                    response.left_out = left_out
-                    return response, self._succeeded(attempts, sent_at, first_token_at)
+                    return result, self._succeeded(attempts, time.perf_counter() - sent_at)
             state.retries += 1
             attempts.seconds += wait
             await asyncio.sleep(wait)
@@ -124,47 +126,39 @@ class ApiClient:
             self._given_up_in_a_row = self._rejected = 0
             self.limiter.resume()
 
-    def _meter(self, call: HttpCall) -> Meter | None:
-        if (budget := active_budget()) and self._cost and (cost := self._cost()):
-            return Meter(budget, cost, call, self._extra_body)
-        return None
+    def fatal(self, message: str) -> EvalError:
+        """Admit no more calls, and return the error that stops the run."""
+        self.limiter.is_stopped = True
+        return EvalError(f"{self._name} : {message}")
 
-    def note_refused(self, fields: Set[str]) -> None:
+    def _note_refused(self, fields: Set[str]) -> None:
         """Only success without these fields shows that they were the trouble."""
         for name in fields - self.state.left_out:
             notify(_REFUSAL_NOTICES.get(name, "server_refuses_field"), field=name)
             self.state.left_out.add(name)
 
-    def _check_finished(self, response: PartialResponse) -> None:
-        endings = {finish_reason(choice) for choice in response.choices.values()}
-        self.state.gives_finish_reasons |= response.streamed and "stop" in endings
-        if response.streamed and None in endings and self.state.gives_finish_reasons:
-            raise CallFailure(FailureKind.TRANSIENT, UNFINISHED_STREAM)
-
-    def _succeeded(self, attempts: _Attempts, sent_at: float, first_at: float | None) -> Timing:
-        latency = time.perf_counter() - sent_at
+    def _succeeded(self, attempts: _Attempts, latency: float) -> Timing:
         self.limiter.speed_up()
         self._given_up_in_a_row = 0
         self.state.answered = True
-        self.note_refused(attempts.left_out)
-        first_token = None if first_at is None else first_at - sent_at
-        return Timing(latency, attempts.seconds + latency, first_token, attempts.count)
+        self._note_refused(attempts.left_out)
+        return Timing(latency, attempts.seconds + latency, None, attempts.count)
 
     def _wait_after(self, failure: CallFailure, attempts: _Attempts, sent_at: float) -> float:
         """Return the seconds until the next attempt, or raise if there is to be none."""
-        kind, message = failure.kind, self._endpoint.scrub(str(failure))
+        kind, message = failure.kind, self.scrub(str(failure))
         self._stop_if_fatal(failure, message)
-        if failure.field:
+        if failure.field and failure.field not in attempts.left_out:
             attempts.left_out.add(failure.field)
             return 0.0
         if kind is FailureKind.REJECTED and not self.state.answered:
             self._rejected += 1
             if self._rejected >= _FAILURES_OF_AN_OUTAGE:
-                raise self._fatal(f"The server has rejected every request. {message}") from None
+                raise self.fatal(f"The server has rejected every request. {message}") from None
         if kind is FailureKind.BLOCKED:
             self._report_once(kind, "provider_blocked_a_prompt", message)
-        if kind in _FINAL or kind in STEP_KINDS:
-            raise CallFailure(kind, message) from None
+        if kind not in (*RETRIED, FailureKind.GARBLED):
+            raise CallFailure(message, kind) from None
         if kind in (FailureKind.THROTTLED, FailureKind.SILENT):
             self.limiter.slow_down(sent_at)
         if kind is FailureKind.THROTTLED:
@@ -172,7 +166,7 @@ class ApiClient:
         else:
             attempts.failed += 1
             if attempts.failed >= self._most_failures:
-                raise self._give_up(kind, message, attempts) from None
+                raise self._give_up(kind, message, attempts.count) from None
             wait = failure.wait or _backoff(attempts.failed)
         self._report_once(kind, "api_call_retried", message, wait)
         return wait
@@ -183,9 +177,9 @@ class ApiClient:
         self.state.rate_limited += 1
         attempts.throttled += 1
         if attempts.throttled >= self._most_throttled:
-            raise self._give_up(failure.kind, message, attempts) from None
+            raise self._give_up(failure.kind, message, attempts.count) from None
         if self.limiter.slowdowns > self._most_throttled and self.limiter.in_flight == 1:
-            raise self._fatal(f"The rate limit lets nothing through. {RESUME_HINT} {message}")
+            raise self.fatal(f"The rate limit lets nothing through. {RESUME_HINT} {message}")
         wait = failure.wait or _backoff(self.limiter.slowdowns)
         self.limiter.pause(wait)
         return wait
@@ -193,30 +187,59 @@ class ApiClient:
     def _stop_if_fatal(self, failure: CallFailure, message: str) -> None:
         kind, has_answered = failure.kind, self.state.answered
         if kind is FailureKind.FATAL:
-            raise self._fatal(message) from None
+            raise self.fatal(message) from None
         if kind is FailureKind.DENIED and not has_answered:
-            raise self._fatal(f"{KEY_HINT} {message}") from None
+            raise self.fatal(f"{KEY_HINT} {message}") from None
         if kind in (FailureKind.UNREACHABLE, FailureKind.GARBLED) and not has_answered:
             advice = "Check base_url, and that the server is running and suits this --model."
-            raise self._fatal(f"{advice} {message}") from None
+            raise self.fatal(f"{advice} {message}") from None
         if kind is not FailureKind.REJECTED and (failure.wait or 0) > _LONGEST_WAIT:
             asked = f"The server asks for a wait of {failure.wait:.0f} s."
-            raise self._fatal(f"{asked} {RESUME_HINT} {message}") from None
+            raise self.fatal(f"{asked} {RESUME_HINT} {message}") from None
 
-    def _give_up(self, kind: FailureKind, message: str, attempts: _Attempts) -> Exception:
+    def _give_up(self, kind: FailureKind, message: str, attempts: int) -> Exception:
         self._given_up_in_a_row += 1
         if kind is FailureKind.UNREACHABLE or self._given_up_in_a_row >= _FAILURES_OF_AN_OUTAGE:
-            return self._fatal(f"The server has stopped answering. {RESUME_HINT} {message}")
-        return CallFailure(kind, f"{message} (attempts: {attempts.count})")
-
-    def _fatal(self, message: str) -> EvalError:
-        self.limiter.is_stopped = True
-        return EvalError(f"{self._endpoint.public_url} : {message}")
+            return self.fatal(f"The server has stopped answering. {RESUME_HINT} {message}")
+        return CallFailure(f"{message} (attempts: {attempts})", kind)
 
     def _report_once(self, kind: FailureKind, code: str, message: str, wait: float = 0) -> None:
         if kind not in self._reported:
             self._reported.add(kind)
             notify(code, error=message.removesuffix("."), seconds=wait)
+
+
+class ApiClient(Client):
+    """The client of a model's API."""
+
+    def __init__(
+        self, options: ClientOptions, state: ServerState, endpoint: Endpoint, transport: "Transport"
+    ) -> None:
+        super().__init__(options, state, endpoint.public_url, endpoint.scrub)
+        self.transport = transport
+        self.probing = asyncio.Lock()  # so that many replies at once cost one probe
+
+    async def close(self) -> None:
+        await self.transport.close()
+
+    async def post(self, call: HttpCall) -> tuple[PartialResponse, Timing]:
+        meter = _Meter(budget, call) if (budget := active_budget()) else None
+
+        async def attempt(left_out: frozenset[str]) -> PartialResponse:
+            sending = self.transport.send(call, without(call.body, left_out))
+            response = await (meter.count(sending) if meter else sending)
+            response.left_out = left_out
+            self._check_finished(response)
+            return response
+
+        response, timing = await self.retry(attempt, meter)
+        return response, timing._replace(first_token=response.first_token)
+
+    def _check_finished(self, response: PartialResponse) -> None:
+        endings = {choice.finish_reason for choice in response.choices.values()}
+        self.state.gives_finish_reasons |= response.streamed and "stop" in endings
+        if response.streamed and None in endings and self.state.gives_finish_reasons:
+            raise CallFailure(UNFINISHED_STREAM, FailureKind.TRANSIENT)
 
 
 def _backoff(failures: int) -> float:
@@ -282,3 +305,70 @@ class RateLimiter:
         while not condition():
             self._changed.clear()
             await self._changed.wait()
+
+
+class _Meter:
+    """Entering waits for an attempt's room in the budget, and leaving settles it."""
+
+    def __init__(self, budget: Budget, call: HttpCall) -> None:
+        self._budget, self._prices, self._ceiling = budget, call.prices, ceiling_of(call)
+
+    async def __aenter__(self) -> None:
+        granted, self._cost = self._budget.reserve(self._ceiling), 0.0
+        try:
+            if not granted.done():
+                await asyncio.wrap_future(granted)
+        except asyncio.CancelledError:
+            if not granted.cancel() and granted.result():
+                self._budget.settle(self._ceiling, 0)
+            raise
+        if not granted.result():
+            raise CallFailure(OUT_OF_BUDGET)
+
+    async def __aexit__(self, *_: object) -> None:
+        self._budget.settle(self._ceiling, self._cost)
+
+    async def count(self, sending: Awaitable[PartialResponse]) -> PartialResponse:
+        self._cost = self._ceiling  # unless the server says otherwise
+        try:
+            response = await sending
+        except CallFailure as failure:
+            self._cost = 0.0 if failure.is_free else self._ceiling
+            raise
+        # A stream that broke off may hold only the usage of its first event.
+        is_whole = not response.streamed or all(c.finish for c in response.choices.values())
+        if is_whole and (cost := cost_of(response, self._prices)) is not None:
+            self._cost = cost
+        return response
+
+
+def cost_of(counted: Reply | PartialResponse, prices: Cost) -> float | None:
+    """None unless the server counted its tokens credibly."""
+    counts = counted.tokens_in, counted.tokens_out
+    is_counted = counted.tokens_in and None not in counts and are_counts(*counts)
+    return prices(*billed_tokens(counted)) if is_counted else None
+
+
+def ceiling_of(call: HttpCall) -> float:
+    """The most that the server can bill for it. A token is never shorter than a byte."""
+    if most_cost(call.prices, 1, 1) == 0:
+        return 0.0
+    body = call.body
+    limits = [int(body[name]) * call.prompts for name in LIMIT_FIELDS if body.get(name)]
+    tokens_out = max(limits, default=call.tokens)
+    if tokens_out is None or tokens_out < 0:
+        raise UsageError("A budget needs a limit on each reply. Give max_gen_toks a number.")
+    text = json.dumps(body, ensure_ascii=False).encode("utf-8", "surrogatepass")
+    tokens_in = len(text) + call.prompts * _ADDED_TO_A_PROMPT + _ADDED_FOR_TOOLS * ("tools" in body)
+    if call.image_tokens:
+        tokens_in += call.image_tokens - sum(len(json.dumps(part)) for part in _images(body))
+    ceiling = most_cost(call.prices, tokens_in, tokens_out * int(body.get("best_of") or 1))
+    if ceiling is None:
+        raise UsageError("A budget needs the model's price. Give price_in and price_out.")
+    return ceiling
+
+
+def _images(body: Json) -> Iterator[Json]:
+    for turn in body.get("messages") or body.get("input") or ():
+        if isinstance(parts := turn.get("content"), list):
+            yield from (part for part in parts if part.get("type") in _IMAGE_PARTS)

@@ -9,24 +9,27 @@ import heapq
 import itertools
 import threading
 import weakref
+from abc import abstractmethod
 from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from operator import itemgetter
 from queue import SimpleQueue
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
-from lm_eval.core.backend import Channel, Priority, Wake
+from lm_eval.core.backend import Channel, ConcurrentBackend, Priority, Wake
 from lm_eval.core.errors import EvalError, UsageError
 from lm_eval.core.notices import notify
 from lm_eval.core.records import Reply, Request, RequestId
-from lm_eval.models.remote.client import ApiClient
+from lm_eval.models.generation import NO_ROOM_TO_REASON, REASONING_BUDGET
+from lm_eval.models.remote.client import Client, ServerState
+from lm_eval.models.remote.endpoint import ClientOptions
 from lm_eval.models.remote.failures import CallFailure
-from lm_eval.models.remote.replies import NO_ROOM_TO_REASON, REASONING_BUDGET
 
 Answer = tuple[Request, Reply]
 T = TypeVar("T")
+SomeClient = TypeVar("SomeClient", bound=Client)
 
 _HEAD_START_SECONDS = 1.0  # for the first job to show a wrong key or address, alone
 _GRACE_SECONDS = 2.0  # for replies in flight, which are paid for, once the run has to stop
@@ -40,7 +43,7 @@ _FEWEST_OUT_OF_TOKENS, _SHARE_OUT_OF_TOKENS, _FEWEST_REMAINING = 8, 0.2, 32
 class Job(NamedTuple):
     """Requests that are sent together, each with the item that `send` takes for it."""
 
-    send: Callable[[Sequence[Any], ApiClient], Awaitable[list[Reply]]]
+    send: Callable[[Sequence[Any], Any], Awaitable[list[Reply]]]  # with the backend's client
     batch: Sequence[tuple[Request, Any]]
     may_be_held: bool = True
 
@@ -48,10 +51,76 @@ class Job(NamedTuple):
 JobsFor = Callable[[Sequence[Request]], list[Job]]
 
 
-class Dispatcher:
+class DispatchedBackend(ConcurrentBackend, Generic[SomeClient]):
+    """The base of APIs and applications. It turns requests into jobs, and a client sends them."""
+
+    def __init__(self, options: ClientOptions) -> None:
+        self.options, self._state = options, ServerState()
+        self._dispatcher: Dispatcher[SomeClient] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_dispatcher": None}  # a copy opens its own connection
+
+    @abstractmethod
+    def _new_client(self) -> SomeClient: ...
+
+    @abstractmethod
+    def _jobs(self, requests: Sequence[Request]) -> list[Job]: ...
+
+    def stream(self, requests: Sequence[Request]) -> Iterator[Answer]:
+        if not requests:
+            return
+        jobs, arrived = self._checked_jobs(requests), SimpleQueue[None]()
+        channel = _Channel(self._open_dispatcher(), lambda _: jobs, lambda: arrived.put(None))
+        try:
+            channel.send(dict.fromkeys(requests, ()))
+            while channel.unanswered:
+                arrived.get()
+                yield from channel.receive()
+            channel.close()
+        except KeyboardInterrupt:
+            channel.close()
+            yield from channel.receive()
+            raise
+        finally:
+            channel.cancel()
+
+    def connect(self, wake: Wake) -> Channel[Request]:
+        self.check_credentials()
+        return _Channel(self._open_dispatcher(), self._checked_jobs, wake)
+
+    def close(self) -> None:
+        if self._dispatcher:
+            self._dispatcher.close()
+
+    def cost(
+        self, tokens_in: int, tokens_out: int, cached: int = 0, written: int = 0
+    ) -> float | None:
+        return self.options.own_cost(tokens_in, tokens_out, cached, written)
+
+    def get_execution_info(self) -> Mapping[str, Any]:
+        return {
+            "concurrency": self._state.peak_concurrency,
+            "concurrency_limit": self.options.num_concurrent,
+            "retries": self._state.retries,
+            "rate_limited": self._state.rate_limited,
+        }
+
+    def _checked_jobs(self, requests: Sequence[Request]) -> list[Job]:
+        self.check_credentials()
+        self.check_requests(requests)
+        return self._jobs(requests)
+
+    def _open_dispatcher(self) -> "Dispatcher[SomeClient]":
+        if not (self._dispatcher and self._dispatcher.is_open):
+            self._dispatcher = Dispatcher(self._new_client())
+        return self._dispatcher
+
+
+class Dispatcher(Generic[SomeClient]):
     """Keeps a client's thread and event loop until `close`, garbage collection or exit."""
 
-    def __init__(self, client: ApiClient) -> None:
+    def __init__(self, client: SomeClient) -> None:
         self.client = client
         self._loop = asyncio.new_event_loop()
         # The thread must not refer to this object, or an unclosed one would never be collected.
@@ -65,26 +134,6 @@ class Dispatcher:
     def is_open(self) -> bool:
         """False after `close`, and in a forked process, which doesn't inherit the thread."""
         return self.close.alive and self._thread.is_alive()
-
-    def connect(self, jobs_for: JobsFor, wake: Wake) -> "ApiChannel":
-        return ApiChannel(self, jobs_for, wake)
-
-    def stream(self, jobs: list[Job]) -> Iterator[Answer]:
-        """Yield each answer as it arrives."""
-        arrived = SimpleQueue[None]()
-        channel = self.connect(lambda _: jobs, lambda: arrived.put(None))
-        try:
-            channel.send({request: () for job in jobs for request, _ in job.batch})
-            while channel.unanswered:
-                arrived.get()
-                yield from channel.receive()
-            channel.close()
-        except KeyboardInterrupt:
-            channel.close()
-            yield from channel.receive()
-            raise
-        finally:
-            channel.cancel()
 
     def call_soon(self, callback: Callable[[], object]) -> None:
         _call_soon(self._loop, callback)
@@ -102,10 +151,10 @@ class Dispatcher:
             event.wait(_SHUTDOWN_SECONDS)
 
 
-class ApiChannel(Channel[Request]):
+class _Channel(Channel[Request]):
     """The caller's side of a pool of workers. All channels share the client and its limits."""
 
-    def __init__(self, dispatcher: Dispatcher, jobs_for: JobsFor, wake: Wake) -> None:
+    def __init__(self, dispatcher: Dispatcher[Any], jobs_for: JobsFor, wake: Wake) -> None:
         self.unanswered = 0
         self._dispatcher, self._jobs_for = dispatcher, jobs_for
         self._pool = _WorkerPool(dispatcher.client, wake)
@@ -158,10 +207,10 @@ class ApiChannel(Channel[Request]):
                 notify("api_repeats_all_equal")
 
 
-def _serve(loop: asyncio.AbstractEventLoop, client: ApiClient) -> None:
+def _serve(loop: asyncio.AbstractEventLoop, client: Client) -> None:
     async def clean_up() -> None:
         await _cancel(list(asyncio.all_tasks() - {asyncio.current_task()}))
-        await client.transport.close()
+        await client.close()
 
     try:
         loop.run_forever()
@@ -214,7 +263,7 @@ class _JobQueue:
 class _WorkerPool:
     """Works through one channel's jobs. Its methods run on the event loop."""
 
-    def __init__(self, client: ApiClient, wake: Wake) -> None:
+    def __init__(self, client: Client, wake: Wake) -> None:
         # Each finished job's answers, with the event by which the caller confirms them.
         self.ready: deque[tuple[deque[Answer], asyncio.Event]] = deque()
         # For each prompt, the hashes of its sampled replies.

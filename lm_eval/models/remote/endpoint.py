@@ -11,7 +11,15 @@ from typing import Any, Literal
 from urllib.parse import SplitResult, unquote, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
-from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from lm_eval.core.corrections import MODEL_SWITCHES
 from lm_eval.core.errors import UsageError, did_you_mean, require
@@ -35,21 +43,56 @@ _OPENAI_SNAPSHOT = re.compile(r"(openai/)?(gpt-|o)\d.*-(\d{4}-\d\d-\d\d|\d{4})|f
 _CLAUDE = re.compile(r"(?:.*anthropic[./])?claude-(?:[a-z]+-)?(\d\d?)(?:[-.](\d\d?))?(?!\d)")
 
 
-class ApiOptions(ModelOptions):
-    model_config = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
+class ClientOptions(ModelOptions):
+    """The pace and the prices of an API or an application."""
 
-    model: str | None = None
-    base_url: str | None = Field(default=None, repr=False)
-    api_key: str | None = Field(default=None, repr=False)
-    header: dict[str, str] = Field(default={}, repr=False)
-    extra_body: dict[str, Any] = Field(default={}, repr=False)
-    verify_certificate: bool = True
-    ca_cert_path: str | None = None
+    model_config = ConfigDict(allow_inf_nan=False)
 
     num_concurrent: PositiveInt = 64
     requests_per_minute: PositiveFloat | None = None
     max_retries: NonNegativeInt = 6  # attempts, the first included, as upstream counts them
     timeout: PositiveFloat = 900
+
+    price_in: NonNegativeFloat | None = None
+    price_out: NonNegativeFloat | None = None
+    price_cached: NonNegativeFloat | None = None
+    price_cache_write: NonNegativeFloat | None = None
+
+    @model_validator(mode="after")
+    def _check_prices(self) -> "ClientOptions":
+        prices = self.price_in, self.price_out, self.price_cached, self.price_cache_write
+        if None in prices[:2] and set(prices) != {None}:
+            raise ValueError("Give both price_in and price_out, in US dollars per million tokens.")
+        return self
+
+    def own_cost(
+        self, tokens_in: int, tokens_out: int, cached: int, written: int, model: str | None = None
+    ) -> float | None:
+        """A request's cost at the prices that the user gave."""
+        if self.price_in is None or self.price_out is None:
+            return None
+        to_read = self.price_in if self.price_cached is None else self.price_cached
+        if (to_write := self.price_cache_write) is None:
+            to_write = self.price_in * (_CLAUDE_CACHE_WRITE if claude_version(model or "") else 1)
+        plain = (tokens_in - cached - written) * self.price_in
+        return (plain + cached * to_read + written * to_write + tokens_out * self.price_out) / 1e6
+
+
+class ServerOptions(ModelOptions):
+    """How to reach an HTTP server."""
+
+    base_url: str | None = Field(default=None, repr=False)
+    api_key: str | None = Field(default=None, repr=False)
+    header: dict[str, str] = Field(default={}, repr=False)
+    verify_certificate: bool = True
+    ca_cert_path: str | None = None
+
+
+class ApiOptions(ClientOptions, ServerOptions):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    model: str | None = None
+    extra_body: dict[str, Any] = Field(default={}, repr=False)
     stream: bool = True
     batch_api: bool = False
     batch_size: PositiveInt = 1
@@ -70,22 +113,6 @@ class ApiOptions(ModelOptions):
     use_fast_tokenizer: bool = True
     tool_format: ToolFormat = "auto"
 
-    price_in: NonNegativeFloat | None = None
-    price_out: NonNegativeFloat | None = None
-    price_cached: NonNegativeFloat | None = None
-    price_cache_write: NonNegativeFloat | None = None
-
-    def own_cost(self, tokens_in: int, tokens_out: int, cached: int, written: int) -> float | None:
-        """At the prices that the user gave."""
-        if self.price_in is None or self.price_out is None:
-            return None
-        to_read = self.price_in if self.price_cached is None else self.price_cached
-        if (to_write := self.price_cache_write) is None:
-            is_claude = claude_version(self.model or "")
-            to_write = self.price_in * (_CLAUDE_CACHE_WRITE if is_claude else 1)
-        plain = (tokens_in - cached - written) * self.price_in
-        return (plain + cached * to_read + written * to_write + tokens_out * self.price_out) / 1e6
-
     @classmethod
     def read(cls, arguments: Mapping[str, Any]) -> "ApiOptions":
         """Accept what upstream does: unknown names, and an argument beside its other name."""
@@ -102,9 +129,6 @@ class ApiOptions(ModelOptions):
             given["tokenizer_backend"] = "none"
         if str(given.get("batch_size")).startswith("auto"):
             del given["batch_size"]
-        prices = {name for name in given if name.startswith("price_") and name in known}
-        if prices and not prices >= {"price_in", "price_out"}:
-            raise UsageError("Give both price_in and price_out, in US dollars per million tokens.")
         return super().read({name: given[name] for name in given.keys() & cls.model_fields})
 
 
@@ -112,7 +136,7 @@ class Endpoint:
     """Where requests go, with which credentials, and through which proxy."""
 
     def __init__(
-        self, options: ApiOptions, url: str, path: str | None, key_variable: str | None
+        self, options: ServerOptions, url: str, path: str | None, key_variable: str | None
     ) -> None:
         """`path` completes an address that ends at the host or at a version, such as `/v1`."""
         self._options = options
@@ -147,12 +171,6 @@ class Endpoint:
         ]
         return hashlib.sha256(ascii(sorted(routing)).encode()).hexdigest()[:16] if routing else None
 
-    def cost(self, tokens_in: int, tokens_out: int, cached: int, written: int) -> float | None:
-        counts = tokens_in, tokens_out, cached, written
-        if (own := self._options.own_cost(*counts)) is not None:
-            return own
-        return listed_price(self.public_url, self._options.model or "", *counts)
-
     def proxy(self) -> str | None:
         """Look up the proxy once, since aiohttp's own lookup takes a thread for every request."""
         parts, proxies = urlsplit(self.url), getproxies()
@@ -177,12 +195,17 @@ class Endpoint:
             raise UsageError(f"Can't read certificates from {bundle}: {error}") from error
 
     def scrub(self, message: str) -> str:
-        """Make a server's words safe to show and to save: short, on one line, without secrets."""
+        """As `scrubbed`, and without any header's value, even if it is short."""
         for value in (self.key, *self._given_headers.values()):
             if len(value) > 3:
                 message = message.replace(value, MASK)
-        printable = "".join(c if c.isprintable() else " " for c in redact(message)[:10_000])
-        return " ".join(printable.split())[:_LONGEST_MESSAGE]
+        return scrubbed(message)
+
+
+def scrubbed(message: str) -> str:
+    """Make an error's words safe to show and to save: short, on one line, without secrets."""
+    printable = "".join(c if c.isprintable() else " " for c in redact(message)[:10_000])
+    return " ".join(printable.split())[:_LONGEST_MESSAGE]
 
 
 def _split(url: str) -> SplitResult:

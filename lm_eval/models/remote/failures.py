@@ -1,20 +1,27 @@
-"""Classifies a server's errors, and leaves out the request fields that it refuses."""
+"""Classifies a server's errors by what should happen next."""
 
 import json
 import re
 import time
-from collections.abc import Mapping, Set
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from email.utils import parsedate_to_datetime
 from enum import Enum, auto
 from typing import Any
 
-from lm_eval.core.records import BUDGET_KEYS
 from lm_eval.models.remote import Json
-from lm_eval.models.remote.reasoning import TEXT_FIELDS, VERBATIM_FIELDS
+from lm_eval.models.remote.queries import (
+    LIMIT_FIELDS,
+    OPEN_TURN,
+    TEXT_FIELDS,
+    VERBATIM_FIELDS,
+    ends_in_open_turn,
+)
 
 KEY_HINT = "The server refused the API key."
 RESUME_HINT = "The same command resumes the run."
+UNFINISHED_STREAM = "The stream ended before the reply did."
 TOOLS_HINT = (
     "Start vLLM with --enable-auto-tool-choice and --tool-call-parser, SGLang with "
     "--tool-call-parser, or llama-server with --jinja."
@@ -22,16 +29,6 @@ TOOLS_HINT = (
 
 # A request means the same without these, since stops are also applied on our side.
 _OPTIONAL_FIELDS = ("stream_options", "stream", "stop", "stop_sequences", "seed")
-SAMPLING_FIELDS = ("temperature", "top_p", "top_k", "min_p")
-OPEN_TURN = "gen_prefix"  # stands for a closing assistant turn, which is no field of its own
-# How vLLM and SGLang are told to continue that turn.
-CONTINUE_FIELDS = {"continue_final_message": True, "add_generation_prompt": False}
-
-_GO_TOGETHER = {
-    "stream": ("stream_options",),
-    "temperature": SAMPLING_FIELDS,
-    OPEN_TURN: tuple(CONTINUE_FIELDS),
-}
 
 
 class FailureKind(Enum):
@@ -52,25 +49,35 @@ class FailureKind(Enum):
     REFUSES_REASONING = auto()
 
 
-STEP_KINDS = (
-    FailureKind.TOO_LONG,
-    FailureKind.BAD_CALL,
-    FailureKind.WANTS_REASONING,
-    FailureKind.REFUSES_REASONING,
+RETRIED = (
+    FailureKind.THROTTLED,
+    FailureKind.SILENT,
+    FailureKind.TRANSIENT,
+    FailureKind.UNREACHABLE,
 )
+_NEVER_RAN = (FailureKind.UNREACHABLE, FailureKind.THROTTLED, FailureKind.FATAL)
+_MAY_HAVE_RUN = (FailureKind.BLOCKED, FailureKind.CUT_OFF, FailureKind.BAD_CALL)
+_REFUSALS = {*range(300, 499), 503, 529} - {408}
 
 
+@dataclass(eq=False)
 class CallFailure(Exception):
-    status: int | None = None  # of an HTTP response other than 200
+    """One call's failure. By default no other attempt could succeed, but other calls may."""
 
-    def __init__(
-        self, kind: FailureKind, message: str, wait: float | None = None, field: str | None = None
-    ) -> None:
-        """`wait` is the server's Retry-After, and `field` an optional one that it objects to."""
-        super().__init__(message)
-        self.kind = kind
-        self.wait = wait
-        self.field = field
+    message: str
+    kind: FailureKind = FailureKind.REJECTED
+    wait: float | None = None  # the server's Retry-After
+    field: str | None = None  # an optional one that the server objects to
+    status: int | None = None  # of the HTTP response
+
+    def __str__(self) -> str:
+        return self.message
+
+    @property
+    def is_free(self) -> bool:
+        """Whether the server certainly did no work that it could bill."""
+        is_refusal = self.status in _REFUSALS and self.kind not in _MAY_HAVE_RUN
+        return is_refusal or self.kind in _NEVER_RAN
 
 
 # How servers word each kind of error.
@@ -151,54 +158,38 @@ _ADDRESS_HINT = "Check base_url and the model's name."
 _QUOTED_WORDS = 4  # so many in a row that a prompt has too are taken for a quotation of it
 
 
-def ends_in_open_turn(body: Json) -> bool:
-    turns = body.get("messages") or []
-    return len(turns) > 1 and isinstance(turns[-1], dict) and turns[-1].get("role") == "assistant"
-
-
-def without(body: Json, names: Set[str]) -> Json:
-    """Return a request body without these fields, and without those that depend on them."""
-    gone = {*names, *(other for name in names for other in _GO_TOGETHER.get(name, ()))}
-    kept = {name: value for name, value in body.items() if name not in gone}
-    if "max_tokens" in names and "max_tokens" in body:
-        kept.setdefault("max_completion_tokens", body["max_tokens"])
-    if OPEN_TURN in names and ends_in_open_turn(body):
-        kept["messages"] = body["messages"][:-1]
-    return kept
-
-
 def classify(
     status: int, headers: Mapping[str, str], body: Any, sent: Json, is_step: bool = False
 ) -> CallFailure:
     """Classify an error response. `body` is its JSON or its text, and `sent` the request's body."""
-    whole = _describe(body)
-    status = _inner_status(body) if status == 200 else status
-    message = f"HTTP {status}: {whole}" if status != 200 else f"The server reported: {whole}"
+    whole, wait = _describe(body), retry_after(headers)
+    code = _inner_status(body) if status == 200 else status
+    message = f"HTTP {code}: {whole}" if code != 200 else f"The server reported: {whole}"
+    failure = CallFailure(message, wait=wait, status=status)
     said = _without_quotations(whole, sent)
     # The hints may be in details that `said` leaves out.
     passes_soon = any(hint.search(str(body)) for hint in (_PASSES_SOON, _MAY_PASS))
-    wait = retry_after(headers)
-    if is_step and status in (200, 400, 404, 413, 422, 500):
+    # A firewall's or a proxy's. Its words are not the provider's, and its scripts may name a token.
+    is_page = whole.startswith("<")
+    if is_step and code in (200, 400, 404, 413, 422, 500):
         if kind := _step_outcome(said, sent):
-            return CallFailure(kind, message)
-        if (
-            "tools" in sent
-            and _NO_TOOLS.search(said)
-            and not (sent.get("stream") and "stream" in said)
-        ):
-            return CallFailure(
-                FailureKind.FATAL, f"The server takes no tools. {TOOLS_HINT} {message}"
-            )
-    if cause := _fatal_cause(status, said, headers, passes_soon or wait is not None):
-        return CallFailure(FailureKind.FATAL, f"{cause} {message}")
-    if status in (200, 400, 403, 422, 451) and (outcome := _content_outcome(said)):
-        return CallFailure(outcome, message, wait)
-    is_page = whole.startswith("<")  # a firewall's, whose scripts may well name a token
-    if status == 403 and _ABOUT_THE_KEY.search(said) and not is_page:
-        return CallFailure(FailureKind.DENIED, message)
-    if status in (400, 422) and (failure := _field_failure(said, message, sent, is_step)):
-        return failure
-    return CallFailure(_retry_policy(status, said, headers), message, wait)
+            return replace(failure, kind=kind)
+        is_about_streams = sent.get("stream") and "stream" in said
+        if "tools" in sent and _NO_TOOLS.search(said) and not is_about_streams:
+            return _fatal(f"The server takes no tools. {TOOLS_HINT}", failure)
+    if cause := _fatal_cause(code, said, headers, passes_soon or wait is not None):
+        return _fatal(cause, failure)
+    if code in (200, 400, 403, 422, 451) and not is_page and (kind := _content_outcome(said)):
+        return replace(failure, kind=kind)
+    if code == 403 and _ABOUT_THE_KEY.search(said) and not is_page:
+        return replace(failure, kind=FailureKind.DENIED)
+    if code in (400, 422) and (refusal := _field_failure(said, failure, sent, is_step)):
+        return refusal
+    return replace(failure, kind=_retry_policy(code, said, headers))
+
+
+def _fatal(cause: str, failure: CallFailure) -> CallFailure:
+    return replace(failure, message=f"{cause} {failure}", kind=FailureKind.FATAL)
 
 
 def _step_outcome(said: str, sent: Json) -> FailureKind | None:
@@ -254,29 +245,29 @@ def _fatal_cause(
     return None
 
 
-def _field_failure(said: str, message: str, sent: Json, is_step: bool) -> CallFailure | None:
+def _field_failure(
+    said: str, failure: CallFailure, sent: Json, is_step: bool
+) -> CallFailure | None:
     """Return the failure for an error that is about one of the request's fields."""
     prompts = sent.get("prompt")
     sent_ids = isinstance(prompts, list) and isinstance(prompts[0], list)
     if sent_ids and _WANTS_TEXT.search(said):
         remedy = "Add tokenized_requests=False to --model_args."
-        return CallFailure(FailureKind.FATAL, f"The server takes no token ids. {remedy} {message}")
+        return _fatal(f"The server takes no token ids. {remedy}", failure)
     if sent_ids and _TOO_LONG.search(said):
         remedy = "To fit prompts to the window, give it as max_length=N in --model_args."
-        return CallFailure(FailureKind.REJECTED, f"{remedy} {message}")
+        return replace(failure, message=f"{remedy} {failure}")
     named = [name for name in sent if re.search(rf"\b{re.escape(name)}\b", said)]
     if field := _field_to_leave_out(named, said, sent):
-        return CallFailure(FailureKind.REJECTED, message, field=field)
+        return replace(failure, field=field)
     asked = ("model", "messages", "input", "prompt", "system", *(["tools"] if is_step else []))
     settings = [name for name in named if name not in asked]
     if settings and _UNSUPPORTED.search(said):
         leave_out = json.dumps({settings[0]: None}, separators=(",", ":"))
         remedy = f"Change it, or leave it out with extra_body={leave_out}."
-        if settings[0] in (*BUDGET_KEYS, "max_output_tokens"):
+        if settings[0] in LIMIT_FIELDS:
             remedy = "Change max_gen_toks: without a budget, nothing would limit the cost."
-        return CallFailure(
-            FailureKind.FATAL, f"The server refuses {settings[0]}. {remedy} {message}"
-        )
+        return _fatal(f"The server refuses {settings[0]}. {remedy}", failure)
     return None
 
 

@@ -4,11 +4,10 @@ import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
-from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from hashlib import sha256
-from inspect import getattr_static, getsource
+from inspect import getsource
 from typing import Any, NamedTuple, cast
 
 from lm_eval.core.backend import Instance
@@ -24,10 +23,11 @@ from lm_eval.core.records import (
     RequestKind,
 )
 from lm_eval.core.secrets import is_credential, register_secret, without_secrets
+from lm_eval.models.generation import continued_text
 from lm_eval.models.remote import GenerationQuery, HttpCall, Json, PartialResponse, PreparedRequest
 from lm_eval.models.remote.backend import RemoteBackend
 from lm_eval.models.remote.endpoint import Endpoint
-from lm_eval.models.remote.settings import DEFAULT_SEED
+from lm_eval.models.remote.queries import DEFAULT_SEED
 from lm_eval.models.remote.tokens import checked_logprob, continuation_score
 from lm_eval.models.tokenization import TokenPair
 
@@ -74,7 +74,8 @@ class HookedBackend(RemoteBackend):
 
     def _overridden(self, names: Iterable[str] = WIRE_HOOKS) -> list[str]:
         """By a subclass, or by a patch of this object or of its class."""
-        return [name for name in names if _is_foreign(getattr_static(self, name, None))]
+        own, kind = vars(self), type(self)
+        return [name for name in names if _is_foreign(own.get(name, getattr(kind, name, None)))]
 
     def check_requests(self, requests: Sequence[Request]) -> None:
         uncalled = [*_SENDING, *(() if self.capabilities.chat_only else _TOKENISING)]
@@ -162,7 +163,7 @@ class HookedBackend(RemoteBackend):
             seed=seed,
             eos=self.eos_string,
         )
-        if self._body(body).get("stream") and self._overridden(WIRE_HOOKS[2:]):
+        if (body | self.options.extra_body).get("stream") and self._overridden(WIRE_HOOKS[2:]):
             raise UsageError("parse_generations and parse_logprobs can't read a streamed reply.")
         return body
 
@@ -170,19 +171,21 @@ class HookedBackend(RemoteBackend):
         call = super()._call(batch, stops)
         if not self._overridden(["parse_generations"]):
             return call
-        parse = partial(self.parse_generations, contexts=[item.continues for item in batch])
-        return replace(call, read=partial(self._read_by_hook, parse, len(batch), _keep_text))
+        contexts = [continued_text(item.request.prompt) for item in batch]
+        parse = partial(self.parse_generations, contexts=contexts)
+        return call._replace(read=partial(self._read_by_hook, parse, len(batch), _keep_text))
 
-    def _scoring_call(self, call: HttpCall, pairs: Sequence[TokenPair], prompts: Any) -> HttpCall:
+    def _scoring_call(self, pairs: Sequence[TokenPair], prompts: Any, payload: Json) -> HttpCall:
         """With the user's `parse_logprobs`, each choice's `logprobs` is the finished score."""
+        tokens = [pair.context + pair.continuation for pair in pairs]
         if self._overridden():
-            call = replace(call, body=self._body(self._hooked_payload(prompts, None, self._seed)))
+            payload = self._hooked_payload(prompts, None, self._seed)
+        call = self._http_call(payload, len(pairs), sum(map(len, tokens)))
         if not self._overridden(["parse_logprobs"]):
             return call
-        tokens = [pair.context + pair.continuation for pair in pairs]
         cuts = [len(pair.context) for pair in pairs]
         parse = partial(self.parse_logprobs, tokens=tokens, ctxlens=cuts)
-        return replace(call, read=partial(self._read_by_hook, parse, len(pairs), _keep_score))
+        return call._replace(read=partial(self._read_by_hook, parse, len(pairs), _keep_score))
 
     def _read_by_hook(
         self,
@@ -258,14 +261,15 @@ class HookedBackend(RemoteBackend):
         """Send one call, with retries, and return the reply's JSON. A run doesn't go through it."""
         self.check_credentials()
         settings = dict(gen_kwargs or {}) if generate else None
-        body, whole = self._body(self._hooked_payload(messages, settings, self._seed)), {}
+        call = self._http_call(self._hooked_payload(messages, settings, self._seed), 1, None)
+        whole = {}
 
         def read(event: Json, response: PartialResponse) -> None:
             whole.update(event)
             response.choices[0].finish = "stop"
 
         dispatcher = self._open_dispatcher()
-        dispatcher.run(dispatcher.client.post(HttpCall(self.endpoint.url, body, read, 1, None)))
+        dispatcher.run(dispatcher.client.post(call._replace(read=read)))
         return whole
 
     @_Default

@@ -5,21 +5,21 @@ It also checks that the server showed the model its tools, and the whole of its 
 
 import json
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from lm_eval.core.errors import UsageError
-from lm_eval.core.records import Reply, ToolCall
-from lm_eval.models.remote import HttpCall, PreparedRequest
+from lm_eval.core.records import Prompt, Reply, ToolCall
+from lm_eval.models.remote import HttpCall, PreparedRequest, as_chat
 from lm_eval.models.remote.client import ApiClient
 from lm_eval.models.remote.failures import TOOLS_HINT, CallFailure, FailureKind
-from lm_eval.models.remote.history import names_to_send
-from lm_eval.models.remote.reasoning import with_stand_ins
-from lm_eval.models.remote.replies import combined, lengthened, lost_part_of, may_fill_ollama
+from lm_eval.models.remote.queries import names_to_send, with_stand_ins
+from lm_eval.models.remote.replies import combined, lost_part_of
 
 NOT_HANDED_BACK = "reasoning_not_handed_back"
 _FEWEST_TOKENS_TO_COMPARE = 11  # a smaller count may be a placeholder
+_BYTES_THAT_FIT_OLLAMA = 4000  # its window is 4,096 tokens or more by default, and each has a byte
 # How common models write a call: its name in a tag, or its JSON after one.
 _NAMED_CALL = re.compile(r"<function=([^>]+)>.*?</function>|\[TOOL_CALLS]([\w-]+)", re.DOTALL)
 _BEFORE_JSON = re.compile(r"(?:<tool_call>|\[TOOL_CALLS]|<\|python_tag\|>)[\s\[]*(?={)")
@@ -27,7 +27,7 @@ _BEFORE_JSON = re.compile(r"(?:<tool_call>|\[TOOL_CALLS]|<\|python_tag\|>)[\s\[]
 
 @dataclass(frozen=True, slots=True)
 class StepSender:
-    send: Callable[[PreparedRequest], Awaitable[Reply]]
+    send_batch: Callable[[Sequence[PreparedRequest], ApiClient], Awaitable[list[Reply]]]
     client: ApiClient
 
     async def reply(self, item: PreparedRequest) -> Reply:
@@ -47,9 +47,7 @@ class StepSender:
         if state.parses_calls:
             return
         if reply.finish_reason == "stop" and _writes_calls(str(reply.value), item):
-            raise CallFailure(
-                FailureKind.REJECTED, f"The server returned a tool call as text. {TOOLS_HINT}"
-            )
+            raise CallFailure(f"The server returned a tool call as text. {TOOLS_HINT}")
         async with self.client.probing:
             if state.drops_tools is None and (reply.tokens_in or 0) >= _FEWEST_TOKENS_TO_COMPARE:
                 state.drops_tools = await self._drops_tools(item, reply.tokens_in or 0)
@@ -59,12 +57,15 @@ class StepSender:
                 f"them. Its chat template may have no place for tools. {TOOLS_HINT}"
             )
 
+    async def _send(self, item: PreparedRequest) -> Reply:
+        return (await self.send_batch([item], self.client))[0]
+
     async def _drops_tools(self, item: PreparedRequest, tokens_in: int) -> bool:
         bare = item._replace(tools=(), max_tokens=1)
         with suppress(CallFailure):
-            if (await self.send(bare)).tokens_in == tokens_in:
+            if (await self._send(bare)).tokens_in == tokens_in:
                 # Some servers report one number whatever they are sent.
-                longer = await self.send(bare._replace(prompt=lengthened(item.prompt)))
+                longer = await self._send(bare._replace(prompt=_lengthened(item.prompt)))
                 return (longer.tokens_in or 0) > tokens_in
         return False
 
@@ -102,7 +103,7 @@ class StepSender:
 
     async def _try(self, item: PreparedRequest, budget: int | None) -> Reply | CallFailure:
         try:
-            return await self.send(item._replace(max_tokens=budget))
+            return await self._send(item._replace(max_tokens=budget))
         except CallFailure as failure:
             if failure.kind is not FailureKind.TOO_LONG:
                 raise
@@ -114,13 +115,29 @@ async def refuse_if_cut(
 ) -> None:
     """Ollama drops turns or tokens of a prompt that is too long, and doesn't say so."""
     is_cut = lost_part_of(item.prompt, reply)
-    if not is_cut and reply.tokens_in and may_fill_ollama(item):
-        call = call_for([item._replace(prompt=lengthened(item.prompt), max_tokens=1)], [])
+    if not is_cut and reply.tokens_in and _may_fill_ollama(item):
+        call = call_for([item._replace(prompt=_lengthened(item.prompt), max_tokens=1)], [])
         probe, _ = await client.post(call)
         is_cut = probe.tokens_in == reply.tokens_in
     if is_cut:
         remedy = "Start it with a larger OLLAMA_CONTEXT_LENGTH."
-        raise CallFailure(FailureKind.REJECTED, f"Ollama cut the prompt to its window. {remedy}")
+        raise CallFailure(f"Ollama cut the prompt to its window. {remedy}")
+
+
+def _may_fill_ollama(item: PreparedRequest) -> bool:
+    turns = as_chat(item.prompt)
+    texts = [*(t.content for t in turns), *(c.arguments for t in turns for c in t.calls)]
+    size = sum(len(str(each).encode(errors="replace")) for each in [*texts, *item.tools])
+    return size > _BYTES_THAT_FIT_OLLAMA and not isinstance(item.prompt, list)
+
+
+def _lengthened(prompt: Prompt | list[int]) -> Prompt:
+    """Add a few tokens to the first turn, since that is the first that Ollama drops."""
+    if not isinstance(prompt, tuple):
+        return f"{prompt} 1 2"
+    first = next((i for i, turn in enumerate(prompt) if turn.role != "system"), 0)
+    longer = prompt[first]._replace(content=f"{prompt[first].content} 1 2")
+    return (*prompt[:first], longer, *prompt[first + 1 :])
 
 
 def _writes_calls(text: str, item: PreparedRequest) -> bool:

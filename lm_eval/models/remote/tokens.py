@@ -12,7 +12,7 @@ from lm_eval.core.notices import notify
 from lm_eval.core.records import Generation, Prompt, Request
 from lm_eval.models.remote import as_chat
 from lm_eval.models.remote.endpoint import ApiOptions
-from lm_eval.models.remote.failures import CallFailure, FailureKind
+from lm_eval.models.remote.failures import CallFailure
 from lm_eval.models.tokenization import (
     ChatRenderer,
     Encoder,
@@ -28,6 +28,7 @@ from lm_eval.models.tool_calling import ToolRenderer
 _Budget = Callable[[Generation], int | None]
 _ROUNDING = 1e-3  # by which a log-probability may exceed 0
 LOGPROB_FLOOR = -9999.0  # what vLLM and OpenAI write for minus infinity
+EMPTY_CONTINUATION = "The continuation is empty, so it has no score."
 _ASSUMED_SIZE = 2048 - 1  # upstream's assumption
 _REMEDY = "Give the server's real window as max_length=N in --model_args."
 
@@ -168,9 +169,7 @@ def _length(pair: TokenPair) -> int:
 def checked_logprob(value: Any) -> float:
     """Accept minus infinity, which is a probability of 0, but not NaN or anything above 0."""
     if type(value) not in (int, float) or not value <= _ROUNDING:
-        raise CallFailure(
-            FailureKind.REJECTED, f"The server gave {value!r:.40} as a log-probability."
-        )
+        raise CallFailure(f"The server gave {value!r:.40} as a log-probability.")
     return float(value)
 
 
@@ -192,28 +191,22 @@ def continuation_score(
     is_exact = surplus == 0 and sent_ids and values[0] is None
     if not (is_exact or surplus in (1, 2)):
         raise CallFailure(
-            FailureKind.REJECTED,
             f"The server echoed {len(values)} tokens for a prompt of {sent}. "
-            "Is `tokenizer` the served model's?",
+            "Is `tokenizer` the served model's?"
         )
     end = len(values) - min(surplus, 1)
     span = slice(end - len(pair.continuation), end)
     if surplus == 2 and not sent_ids and logprobs.get("tokens", [None])[0] not in (bos, "", None):
         raise CallFailure(
-            FailureKind.REJECTED,
-            "The server splits the prompt into other tokens. Is `tokenizer` the served model's?",
+            "The server splits the prompt into other tokens. Is `tokenizer` the served model's?"
         )
     scored = [checked_logprob(value) for value in values[span]]
     # No model is certain of, or rules out, every token of a prompt.
     known = [value for value in values[1:end] if isinstance(value, int | float)]
     if known and (min(known) >= 0 or max(known) <= LOGPROB_FLOOR):
-        raise CallFailure(
-            FailureKind.REJECTED, f"The server gave every token a log-probability of {known[0]}."
-        )
+        raise CallFailure(f"The server gave every token a log-probability of {known[0]}.")
     try:
         best = [max(top.values()) for top in logprobs["top_logprobs"][span]]
         return sum(scored), all(mine >= top for mine, top in zip(scored, best, strict=True))
     except (LookupError, TypeError, AttributeError, ValueError):
-        raise CallFailure(
-            FailureKind.REJECTED, "The server gave no top_logprobs for the prompt."
-        ) from None
+        raise CallFailure("The server gave no top_logprobs for the prompt.") from None

@@ -3,16 +3,16 @@
 import asyncio
 import json
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, suppress
 from functools import cached_property
 from io import BytesIO
 from typing import TYPE_CHECKING, Any
 
 from lm_eval.core.errors import require
-from lm_eval.core.records import FinishReason
-from lm_eval.models.remote import HttpCall, Json, PartialChoice, PartialResponse
-from lm_eval.models.remote.failures import CallFailure, FailureKind, classify
+from lm_eval.models.remote import FINISH_REASONS, HttpCall, Json, PartialChoice, PartialResponse
+from lm_eval.models.remote.endpoint import Endpoint
+from lm_eval.models.remote.failures import UNFINISHED_STREAM, CallFailure, FailureKind, classify
 
 if TYPE_CHECKING:
     import aiohttp
@@ -26,19 +26,6 @@ _BASE_BYTES = 8 * 2**20
 _BYTES_PER_TOKEN = 4096  # a streamed event with twenty alternatives' log-probabilities fits
 _TOKENS_WITHOUT_BUDGET = 2**17
 _STREAM_OPENINGS = (b"data:", b"event:", b"id:", b"retry:", b":")
-
-UNFINISHED_STREAM = "The stream ended before the reply did."
-# The words that servers use for each finish reason.
-_WORDS: dict[FinishReason, str] = {
-    "stop": "stop stop_sequence end_turn end eos eos_token endoftext complete completed done",
-    "length": "length max_tokens max_output_tokens model_length model_context_window_exceeded "
-    "repetition",
-    "blocked": "content_filter content_filtered refusal safety sensitive recitation blocklist "
-    "prohibited_content guardrail_intervened",
-    "tool_calls": "tool_calls tool_call tool_use function_call function_call_filter "
-    "malformed_function_call",
-}
-_MEANINGS = {word: meaning for meaning, words in _WORDS.items() for word in words.split()}
 _INTERRUPTIONS = {
     *("error", "network_error", "abort", "aborted", "cancelled", "timeout", "failed"),
     "insufficient_system_resource",
@@ -48,12 +35,10 @@ _INTERRUPTIONS = {
 class Transport:
     """An HTTP session, which keeps its connections open between calls."""
 
-    def __init__(self, proxy: str | None, tls: Any, silence: float) -> None:
+    def __init__(self, endpoint: Endpoint, silence: float) -> None:
         # These go with each request. aiohttp would show a session's own headers to the proxy.
         self.headers: dict[str, str] = {}
-        self._proxy = proxy
-        self._tls = tls
-        self._silence = silence
+        self._proxy, self._tls, self._silence = endpoint.proxy(), endpoint.tls(), silence
 
     @cached_property
     def _session(self) -> "aiohttp.ClientSession":
@@ -70,35 +55,38 @@ class Transport:
     async def close(self) -> None:
         await self._session.close()
 
-    async def send(self, call: HttpCall, body: Json) -> tuple[PartialResponse, float | None]:
-        """Return the response and, if it was streamed, the time of its first token."""
-        data = json.dumps(body).encode()
-        try:
-            async with self._session.post(
-                call.url, data=data, headers=self.headers, proxy=self._proxy, allow_redirects=False
-            ) as http:
-                reader = _ResponseReader(call, body, http.status, http.headers)
-                async for chunk in http.content.iter_any():
-                    reader.feed(chunk)
-                    if reader.done:
-                        await _await_the_end(http)
-                        break
-                return reader.finish()
-        except (aiohttp.ClientError, asyncio.TimeoutError, OSError) as error:
-            raise CallFailure(*self._explain(error)) from None
-
-    async def fetch(self, method: str, url: str, body: Any) -> bytes | None:
-        """Any other call. None means that the thing to get or to delete doesn't exist."""
-        is_form = isinstance(body, aiohttp.FormData)  # which sets its own type
-        headers = {k: v for k, v in self.headers.items() if not (is_form and k == "content-type")}
-        data = BytesIO(body) if isinstance(body, bytes) else body  # or aiohttp warns of its size
+    @asynccontextmanager
+    async def request(
+        self, method: str, url: Any, data: Any, headers: Mapping[str, str]
+    ) -> AsyncIterator["aiohttp.ClientResponse"]:
+        """It follows no redirect, since that could hand the key to another host."""
         try:
             async with self._session.request(
                 method, url, data=data, headers=headers, proxy=self._proxy, allow_redirects=False
             ) as http:
-                content = await http.read()
+                yield http
         except (aiohttp.ClientError, asyncio.TimeoutError, OSError) as error:
-            raise CallFailure(*self._explain(error)) from None
+            kind, message = self._explain(error)
+            raise CallFailure(message, kind) from None
+
+    async def send(self, call: HttpCall, body: Json) -> PartialResponse:
+        sent_at = time.perf_counter()
+        async with self.request("POST", call.url, json.dumps(body).encode(), self.headers) as http:
+            reader = _ResponseReader(call, body, http.status, http.headers, sent_at)
+            async for chunk in http.content.iter_any():
+                reader.feed(chunk)
+                if reader.done:
+                    await _await_the_end(http)
+                    break
+            return reader.finish()
+
+    async def fetch(self, method: str, url: str, body: Any) -> bytes | None:
+        """A call of a batch API. None means that the thing to get or to delete doesn't exist."""
+        is_form = isinstance(body, aiohttp.FormData)  # which sets its own type
+        headers = {k: v for k, v in self.headers.items() if not (is_form and k == "content-type")}
+        data = BytesIO(body) if isinstance(body, bytes) else body  # or aiohttp warns of its size
+        async with self.request(method, url, data, headers) as http:
+            content = await http.read()
         if http.status == 404 and method != "POST":
             return None
         if not 200 <= http.status < 300:
@@ -132,40 +120,27 @@ def form_with_file(fields: Mapping[str, str], name: str, content: bytes) -> "aio
 
 def read_whole(call: HttpCall, sent: Json, status: int, body: Any) -> PartialResponse:
     """Read a response that came in another way, such as in a batch job's results."""
-    reader = _ResponseReader(call, sent, status, {})
+    reader = _ResponseReader(call, sent, status, {}, 0.0)
     reader.feed(json.dumps(body).encode())
-    return reader.finish()[0]
-
-
-def finish_reason(choice: PartialChoice) -> FinishReason | None:
-    meaning = _MEANINGS.get(_finish_word(choice))
-    # Some servers end a tool call with a plain stop.
-    return "tool_calls" if choice.tool_calls and meaning in ("stop", None) else meaning
+    return reader.finish()
 
 
 def _check_ending(choice: PartialChoice) -> None:
     """Never take a reply with an unknown finish reason for an answer."""
-    word = _finish_word(choice)
-    said = f"The server ended the reply with {choice.finish!r:.80}"
-    if word in _INTERRUPTIONS:
-        raise CallFailure(FailureKind.TRANSIENT, f"{said}.")
-    if word and word not in _MEANINGS:
-        raise CallFailure(
-            FailureKind.REJECTED, f"{said}, which is not known to mean a finished answer."
-        )
-
-
-def _finish_word(choice: PartialChoice) -> str:
-    """Gemini adds a cause, as in `content_filter: RECITATION`."""
-    return str(choice.finish or "").partition(":")[0].strip().lower()
+    if (word := choice.finish_word) and word not in FINISH_REASONS:
+        said = f"The server ended the reply with {choice.finish!r:.80}"
+        if word in _INTERRUPTIONS:
+            raise CallFailure(f"{said}.", FailureKind.TRANSIENT)
+        raise CallFailure(f"{said}, which is not known to mean a finished answer.")
 
 
 class _ResponseReader:
     """Tells a stream from plain JSON by its first bytes, as content types are often wrong."""
 
-    def __init__(self, call: HttpCall, body: Json, status: int, headers: Mapping[str, str]) -> None:
-        self._call = call
-        self._sent = body
+    def __init__(
+        self, call: HttpCall, sent: Json, status: int, headers: Mapping[str, str], sent_at: float
+    ) -> None:
+        self._call, self._sent, self._sent_at = call, sent, sent_at
         self._status, self._headers = status, headers
         self._limit = _BASE_BYTES + _BYTES_PER_TOKEN * (call.tokens or _TOKENS_WITHOUT_BUDGET)
         self._size = 0
@@ -175,15 +150,12 @@ class _ResponseReader:
         self._streamed = False
         self.done = False
         self._response = PartialResponse()
-        self._first_token_at: float | None = None
 
     def feed(self, chunk: bytes) -> None:
         self._size += len(chunk)
         if self._size > self._limit:
             size = self._limit // 2**20
-            raise CallFailure(
-                FailureKind.REJECTED, f"The reply passed {size} MiB, far beyond its budget."
-            )
+            raise CallFailure(f"The reply passed {size} MiB, far beyond its budget.")
         self._unread += chunk
         if not self._streamed and self._status == 200:
             self._streamed = self._unread[:256].lstrip().startswith(_STREAM_OPENINGS)
@@ -191,32 +163,25 @@ class _ResponseReader:
             for data in self._whole_events():
                 self._take(data)
 
-    def finish(self) -> tuple[PartialResponse, float | None]:
-        status = self._status
-        if status != 200:
-            failure = classify(
-                status, self._headers, _parse(self._unread), self._sent, self._call.is_step
-            )
-            failure.status = status
-            raise failure
+    def finish(self) -> PartialResponse:
+        if self._status != 200:
+            raise self._failure(_parse(self._unread))
         if self._streamed:
             self.feed(b"\n\n")
         if not self._streamed:
             self._take(bytes(self._unread))
         if max(self._response.choices, default=0) >= self._call.prompts > 1:
-            raise CallFailure(
-                FailureKind.REJECTED, "The reply holds more answers than there were prompts."
-            )
+            raise CallFailure("The reply holds more answers than there were prompts.")
         choices = [self._response.choices.get(place) for place in range(self._call.prompts)]
         for choice in choices:
             if choice is None:
-                raise CallFailure(FailureKind.TRANSIENT, "The reply holds no answer.")
+                raise CallFailure("The reply holds no answer.", FailureKind.TRANSIENT)
             _check_ending(choice)
             is_whole = self.done and (choice.text or choice.tool_calls)
             if self._streamed and not (choice.finish or is_whole):
-                raise CallFailure(FailureKind.TRANSIENT, UNFINISHED_STREAM)
+                raise CallFailure(UNFINISHED_STREAM, FailureKind.TRANSIENT)
         self._response.streamed = self._streamed
-        return self._response, self._first_token_at
+        return self._response
 
     def _whole_events(self) -> Iterator[bytes]:
         *lines, self._unread = self._unread.split(b"\n")
@@ -228,7 +193,7 @@ class _ResponseReader:
                     yield from self._end_event()
                 self._event.append(value)
             elif field == b"error":  # llama-server's older form
-                raise self._reported(_parse(value))
+                raise self._failure(_parse(value))
             elif field == b"event":
                 yield from self._end_event()
                 self._is_error = value.strip() == b"error"
@@ -242,32 +207,32 @@ class _ResponseReader:
     def _end_event(self) -> Iterator[bytes]:
         data, self._event = b"\n".join(self._event).strip(), []
         if data and self._is_error:
-            raise self._reported(_parse(data))
+            raise self._failure(_parse(data))
         if data == b"[DONE]":
             self.done = True
         elif data:
             yield data
 
-    def _reported(self, error: Any) -> CallFailure:
-        body = error if isinstance(error, dict) else {"error": error}
-        return classify(200, self._headers, body, self._sent, self._call.is_step)
+    def _failure(self, error: Any) -> CallFailure:
+        body = error if isinstance(error, dict) or self._status != 200 else {"error": error}
+        return classify(self._status, self._headers, body, self._sent, self._call.is_step)
 
     def _take(self, data: bytes) -> None:
         event = _parse(data)
         if not isinstance(event, dict):
             kind = FailureKind.TRANSIENT if self._streamed or not data else FailureKind.GARBLED
-            raise CallFailure(kind, f"The reply is not a JSON object: {event}")
+            raise CallFailure(f"The reply is not a JSON object: {event}", kind)
         if event.get("error") or "error" in (event.get("object"), event.get("type")):
-            raise self._reported(event)
+            raise self._failure(event)
         if event.get("type") == "response.failed":
-            raise self._reported(event.get("response"))
+            raise self._failure(event.get("response"))
         try:
             self._call.read(event, self._response)
         except (LookupError, TypeError, AttributeError, ValueError) as error:
             message = f"The reply has an unexpected form ({error!r}): {event}"
-            raise CallFailure(FailureKind.GARBLED, message) from None
-        if self._streamed and self._first_token_at is None and self._has_tokens():
-            self._first_token_at = time.perf_counter()
+            raise CallFailure(message, FailureKind.GARBLED) from None
+        if self._streamed and self._response.first_token is None and self._has_tokens():
+            self._response.first_token = time.perf_counter() - self._sent_at
 
     def _has_tokens(self) -> bool:
         choices = self._response.choices.values()

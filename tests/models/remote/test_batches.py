@@ -5,10 +5,13 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections import Counter
+from itertools import count
 
 import pytest
 
+from lm_eval import simple_evaluate
 from lm_eval.core.errors import UsageError
 from lm_eval.models.remote import batch
 from lm_eval.models.remote.batch_apis import AnthropicBatches, BatchApi
@@ -104,11 +107,12 @@ def test_failed_and_expired_requests_are_asked_again_or_unscored(name, capsys, t
         return (once | always).get(call.prompt, own_number(call))
 
     with serve_batches(respond) as server:
-        assert run_cli(capsys, *command(tmp_path, server, name)).status == 3
+        arguments = command(tmp_path, server, name, generation_kwargs={"until": ["Q:"]})
+        assert run_cli(capsys, *arguments).status == 3
         assert Counter(server.prompts) == {"q0": 2, "q1": 2, "q2": 3, "q3": 1, "q4": 2, "q5": 1}
         assert (score_and_usage(tmp_path)[0], server.leftovers) == (1, [])
         server.respond = own_number
-        assert run_cli(capsys, *command(tmp_path, server, name)).status == 0
+        assert run_cli(capsys, *arguments).status == 0
     assert len(server.made[-1].lines) == 2
 
 
@@ -299,3 +303,29 @@ def test_a_collected_job_counts_at_its_cost_and_not_its_ceiling(
 def test_a_backend_without_a_batch_api_says_so():
     with serve_batches() as server, pytest.raises(UsageError, match="anthropic-chat"):
         backend(server, "azure", batch_api=True)
+
+
+@both
+def test_a_job_that_is_missed_now_and_then_is_not_sent_again(name, capsys, tmp_path):
+    polls = count()
+
+    def miss_every_other(event):
+        if not event.endswith("batches ID"):
+            return None
+        time.sleep(batch._LISTING_SECONDS)
+        return None if next(polls) % 2 else error(404, "No such job.")
+
+    with serve_batches(own_number) as server:
+        server.before = miss_every_other
+        assert run_cli(capsys, *command(tmp_path, server, name)).status == 0
+    assert len(server.made) == 1
+
+
+def test_a_model_object_is_not_asked_at_the_full_price_for_want_of_a_journal(tmp_path):
+    task = write_task(tmp_path)
+    with serve_batches() as server:
+        model = backend(server, OPENAI, batch_api=True)
+        with pytest.raises(UsageError, match="use_cache"):
+            simple_evaluate(model, tasks=task)
+        simple_evaluate(model, tasks=task, use_cache=str(tmp_path / "cache"))
+    assert (server.single, len(server.made)) == (0, 1)

@@ -185,3 +185,18 @@ def test_upstreams_list_method_keeps_the_order():
     instances = [Instance("generate_until", {}, (f"q{i}", {}), 0) for i in range(20)]
     with serve(lambda call: Say(call.prompt, delay=0.01 * (call.number % 2))) as server:
         assert backend(server).generate_until(instances) == [f"q{i}" for i in range(20)]
+
+
+def test_textsynth_gives_an_empty_choice_no_score():
+    with serve() as server:
+        [reply] = ask(backend(server, "textsynth"), scoring(("a", "")))
+        [as_upstream] = ask(backend(server, "textsynth", match_upstream=True), scoring(("a", "")))
+    assert (reply.value, as_upstream.value) == (None, (0.0, True))
+
+
+def test_a_long_reply_is_kept_if_extra_body_allows_it(monkeypatch):
+    monkeypatch.setattr("lm_eval.models.remote.transport._BASE_BYTES", 0)
+    with serve(lambda call: "7" * 5000) as server:
+        lifted = backend(server, extra_body={"max_tokens": 5000}, stream=False)
+        assert len(ask_one(lifted, max_gen_toks=1).value) == 5000
+        assert ask_one(backend(server, stream=False), max_gen_toks=1).error

@@ -303,3 +303,10 @@ def test_retry_after_is_read_in_each_of_its_forms():
     assert retry_after({"retry-after": "5", "retry-after-ms": "250"}) == 0.25
     assert 3000 < retry_after({"retry-after": formatdate(time.time() + 3600, usegmt=True)}) <= 3600
     assert retry_after({"retry-after": "soon"}) is None
+
+
+def test_a_proxys_page_is_no_block_by_the_models_filter():
+    page = Raw("<html>This site is blocked by your company's content filter.</html>", 403)
+    with serve(lambda call: page) as server:
+        reply = ask_one(backend(server))
+    assert reply.value is None and "HTTP 403" in reply.error

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.models.remote.asking import ask, ask_one, backend, numbered
+from tests.models.remote.asking import ask, ask_one, backend, numbered, run_quiz
 from tests.models.remote.server import Raw, Say, serve
 
 INLINE = "<think>Maybe 5.\n\nNo, 6.</think>\n\n6\n\nNext question"
@@ -98,3 +98,26 @@ def test_reasoning_tokens_are_billed_once(written, reasoning, total, billed):
     with serve(lambda call: Say("7", usage=usage)) as server:
         reply = ask_one(backend(server))
     assert (reply.tokens_in, reply.tokens_out) == (10, billed)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "stop", "calls"),
+    [
+        ("api", {}, "Q:", 2),
+        ("api", {"extra_body": {"stop": None}}, "Q:", 1),
+        ("openai-chat-completions", {"model": "gpt-5"}, "Q:", 1),
+        ("anthropic-chat", {}, "\n\n", 1),
+    ],
+)
+def test_a_blank_reply_is_paid_for_again_only_if_stops_were_sent(name, arguments, stop, calls):
+    with serve(lambda call: "") as server:
+        assert ask_one(backend(server, name, **arguments), until=[stop]).value == ""
+    assert len(server.calls) == calls
+
+
+@pytest.mark.parametrize("name", ["api", "local-completions"])
+@pytest.mark.parametrize(("flags", "status"), [((), 3), (("--gen_kwargs", "max_gen_toks=300"), 0)])
+def test_inline_reasoning_cut_by_a_tasks_budget_is_unscored(name, flags, status, capsys, tmp_path):
+    cut = Say("<think>It could be 6 or", finish="length")
+    with serve(lambda call: cut if "q1" in call.prompt else "7") as server:
+        assert run_quiz(capsys, tmp_path, server, name, *flags).status == status

@@ -143,3 +143,10 @@ def test_where_a_turn_cannot_be_continued_the_model_writes_a_whole_answer(name, 
 def test_a_reply_that_repeats_the_opening_words_is_read_from_their_end():
     with serve(lambda call: "The answer is 7") as server:
         assert ask_one(backend(server), OPEN_CHAT).value == " 7"
+
+
+def test_a_field_that_is_refused_even_when_left_out_is_not_tried_for_ever():
+    chat = (Message("user", "q"), Message("assistant", "a"), Message("assistant", "b"))
+    with serve(lambda call: error(400, "The last message must be the user's.")) as server:
+        assert ask_one(backend(server), chat).error
+    assert len(server.calls) == 2

@@ -4,7 +4,8 @@ import pytest
 
 from lm_eval.core.errors import EvalError, UsageError
 from lm_eval.core.records import Message
-from lm_eval.models.remote.replies import NO_ROOM_TO_REASON, WHOLE_ANSWER
+from lm_eval.models.generation import NO_ROOM_TO_REASON
+from lm_eval.models.remote.replies import WHOLE_ANSWER
 from lm_eval.models.remote.steps import NOT_HANDED_BACK
 from tests.models.remote.asking import ask_one, backend
 from tests.models.remote.server import Raw, Say, calling, error, event_stream, serve

@@ -15,7 +15,7 @@ import trustme
 
 from lm_eval.core.errors import EvalError, UsageError
 from lm_eval.models import MODELS, openai_completions
-from lm_eval.models.remote import backend as backend_module
+from lm_eval.models.remote import dispatch
 from lm_eval.models.remote.replies import MASKED
 from tests.models.remote.asking import ask, ask_one, backend, numbered, run_quiz
 from tests.models.remote.server import Raw, Say, error, serve
@@ -70,7 +70,7 @@ def test_a_short_address_is_completed(given, used):
 
 
 def test_a_hosted_service_needs_its_key_only_to_be_called(monkeypatch):
-    monkeypatch.setattr(backend_module, "Dispatcher", lambda *_: pytest.fail("it was called"))
+    monkeypatch.setattr(dispatch, "Dispatcher", lambda *_: pytest.fail("it was called"))
     model = MODELS.get("anthropic-chat")(model="some-model")
     model.check_requests(numbered(1))
     with pytest.raises(UsageError, match="ANTHROPIC_API_KEY"):

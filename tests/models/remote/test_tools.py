@@ -11,7 +11,7 @@ import pytest
 from lm_eval.core.errors import EvalError, UsageError
 from lm_eval.core.records import Message, ToolCall
 from lm_eval.models.openai_completions import LocalChatCompletion
-from lm_eval.models.remote.history import names_to_send
+from lm_eval.models.remote.queries import names_to_send
 from tests.models.remote.asking import ask, backend, generating
 from tests.models.remote.server import Raw, Say, calling, error, event_stream, serve
 
