@@ -54,7 +54,7 @@ def process_split(split: Split, process: Callable[[Split], Split] | None) -> Spl
 
 def iter_rows(split: Split, positions: Sequence[int]) -> Iterator[Doc]:
     """Yield the rows at these positions, holding only one batch of them at a time."""
-    if isinstance(split, list | tuple):
+    if isinstance(split, Sequence):
         yield from map(split.__getitem__, positions)
         return
     # A Dataset is slow to index one row at a time, and copies all that it is asked for at once.

@@ -115,7 +115,7 @@ class Episodes(PricedExtension):
         self.options = set()  # they are history
         self._is_self_check = any(map(saved.summary.get("config", {}).get, _SELF_CHECKS))
         for plan in plans:
-            replies = [reply for sample in plan.samples for reply in sample.replies.values()]
+            replies = (reply for sample in plan.samples for reply in sample.replies.values())
             if plan.task.config.has_episodes and not all(reply.episode for reply in replies):
                 raise UsageError(f"{plan.task.name} now has tools or a user. Run it again.")
         return plans

@@ -78,8 +78,8 @@ class Holistic(PricedExtension):
 
     def restore(self, plans: list[TaskPlan], saved: SavedRun) -> list[TaskPlan]:
         self._toxicity.open_scorer()
+        plans = [p.with_samples(restore_copies(p, s) for s in p.samples.take()) for p in plans]
         for plan in plans:
-            restore_copies(plan)
             if self._kinds:
                 self._states[plan.task.name] = TaskState(plan, _saved_record(plan, saved))
         return plans

@@ -83,9 +83,9 @@ def add_copies(
     return copied
 
 
-def restore_copies(plan: TaskPlan) -> None:
+def restore_copies(plan: TaskPlan, sample: Sample) -> Sample:
     """Give saved copies their kind, and the corrections that their originals have had since."""
-    for trial in (trial for sample in plan.samples for trial in trials_of(sample)):
+    for trial in trials_of(sample):
         trial.variants = {
             Variant(PERTURBATION, variant.name) if variant.name in PERTURBATIONS else variant: own
             for variant, own in trial.variants.items()
@@ -95,6 +95,7 @@ def restore_copies(plan: TaskPlan) -> None:
             if kind == PERTURBATION:
                 copy.doc = _corrected_copy(plan.task, name, copy.doc, saved, trial.doc)
                 set_answer_key(plan.task, copy)
+    return sample
 
 
 def changed_texts(old: Doc, new: Doc) -> list[tuple[str, str, str]]:

@@ -33,10 +33,7 @@ class Trials(Extension):
 
     def restore(self, plans: list[TaskPlan], saved: SavedRun) -> list[TaskPlan]:
         self.options = []  # the saved run's trials stay as they are
-        for plan in plans:
-            for sample in plan.samples:
-                _restore_trials(plan, sample)
-        return plans
+        return [p.with_samples(_restore_trials(p, s) for s in p.samples.take()) for p in plans]
 
     def after_scoring(self, plan: TaskPlan, sample: Sample) -> Steps[None]:
         if len(trials := trials_of(sample)) > 1 and not self._run.predict_only:
@@ -93,7 +90,7 @@ def _prompts(sample: Sample) -> list[Any]:
     return [(request.prompt, request.images) for request in sample.own_requests]
 
 
-def _restore_trials(plan: TaskPlan, sample: Sample) -> None:
+def _restore_trials(plan: TaskPlan, sample: Sample) -> Sample:
     sample.variants = {
         Variant(TRIAL, variant.name) if variant.name.startswith("trial ") else variant: own
         for variant, own in sample.variants.items()
@@ -101,6 +98,7 @@ def _restore_trials(plan: TaskPlan, sample: Sample) -> None:
     for trial in trials_of(sample)[1:]:
         trial.doc = sample.doc  # which may have been reloaded
         set_answer_key(plan.task, trial)
+    return sample
 
 
 def _show_means(sample: Sample, trials: Sequence[Sample]) -> None:

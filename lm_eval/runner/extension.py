@@ -40,7 +40,10 @@ class Extension:
         return plans
 
     def restore(self, plans: list[TaskPlan], saved: SavedRun) -> list[TaskPlan]:
-        """In place of `plan`, in rescoring. The samples have their variants and their replies."""
+        """In place of `plan`, in rescoring. The samples have their variants and their replies.
+
+        Here too, a change to a sample lasts only through `with_samples`.
+        """
         return plans
 
     def open(self, job: Job) -> None:

@@ -1,8 +1,11 @@
 """Scores a saved run's replies again, with today's task files."""
 
+import json
 import time
-from collections.abc import Mapping, Sequence
+from array import array
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -25,9 +28,9 @@ from lm_eval.core.secrets import without_secrets
 from lm_eval.data.downloads import use_mirrored_nltk_data
 from lm_eval.data.loading import DataLoader
 from lm_eval.data.questions import with_data_record, with_saved_record
-from lm_eval.data.splits import take_rows
+from lm_eval.data.splits import iter_rows
 from lm_eval.models.generation import find_think_end, split_answer
-from lm_eval.results.read import SavedRun, map_samples
+from lm_eval.results.read import SavedRun, map_samples, sample_at
 from lm_eval.results.remarks import corrections_on
 from lm_eval.results.schema import (
     RequestRecord,
@@ -46,7 +49,7 @@ from lm_eval.task.index import BUNDLED
 from lm_eval.task.plan import TaskPlan, check_scoring, missing_target
 from lm_eval.task.prompts import FEW_SHOTS, OWN_SHOT
 from lm_eval.task.reader import AnswerKey
-from lm_eval.task.sample import Sample, Samples, Variant
+from lm_eval.task.sample import Sample, Samples, SampleStore, Variant
 from lm_eval.task.selection import Selection, TaskSpec
 from lm_eval.task.settings import SCORING_KEYS, effective_config
 from lm_eval.task.task import Task, build_task
@@ -90,13 +93,14 @@ def restore_plans(
 ) -> list[TaskPlan]:
     use_mirrored_nltk_data()
     loader, asked = DataLoader() if reload_data else None, _with_prompts_as_saved(run, saved)
+    store = SampleStore()
     plans = [
-        _saved_plan(spec, _saved_name(spec.name, saved, selection), saved, asked, loader)
+        _saved_plan(spec, _saved_name(spec.name, saved, selection), saved, asked, loader, store)
         for spec in selection.tasks.values()
     ]
     # A run that lists its corrections had them off by choice, so its replies stay as they are.
     if "corrections" not in saved.summary:
-        _correct_replies([s for plan in plans for s in plan.samples], run.task_corrections)
+        plans = _with_replies_corrected(plans, run.task_corrections)
     for extension in extensions:
         plans = extension.restore(plans, saved)
     return plans
@@ -143,39 +147,57 @@ def _saved_name(name: str, saved: SavedRun, selection: Selection) -> str:
 
 
 def _saved_plan(
-    spec: TaskSpec, name: str, saved: SavedRun, run: RunConfig, loader: DataLoader | None
+    spec: TaskSpec,
+    name: str,
+    saved: SavedRun,
+    run: RunConfig,
+    loader: DataLoader | None,
+    store: SampleStore,
 ) -> TaskPlan:
-    samples = _read_samples(saved.samples[name], spec.name)
-    files = [spec.settings.source.file_of(key) for key in ("sandbox", *SCORING_KEYS)]
-    if "sandbox" in spec.settings.values and all(f and f.is_relative_to(BUNDLED) for f in files):
-        # Our own scorers of a shell's episodes only read the saved outcome.
-        run = run.model_copy(update={"confirm_run_unsafe_code": True})
-    config = _as_asked(effective_config(spec, run)[0], saved, name, samples[0])
-    check_scoring(config, run)
-    task, docs = _task_and_docs(config, spec, samples, run, loader)
-    for sample, doc in zip(samples, docs, strict=True):
-        sample.doc = doc
-        set_answer_key(task, sample)
-        for part in () if loader else sample.parts():
-            for grader in task.scorer.graders:
-                grader.restore(part.saved or {})
-        _check_answerable(task, sample, lettered=asks_as_letters(config, run))
-        if BOTH_ENDS in sample.caveats or _asks_the_same(task, sample):
-            continue
-        if loader:
-            raise UsageError(
-                f"Document {sample.doc_id} of {spec.name} is no longer the question that was "
-                "asked. Leave out --reload_data, or run the task again."
-            )
-        sample.caveats += (PROMPT_CHANGED,)
-    _add_lasting_caveats(task, samples, saved.diagnostics(name))
+    samples, docs = _read_samples(saved.samples[name], spec.name, store)
     sizes = saved.summary.get("n-samples", {}).get(name)
     if sizes and len(samples) < sizes["effective"]:
         raise UsageError(
             f"{saved.samples[name]} holds {len(samples)} of the run's {sizes['effective']} "
             "documents, so it was cut short."
         )
-    return TaskPlan(task, Samples(samples), sizes["original"] if sizes else len(samples))
+    files = [spec.settings.source.file_of(key) for key in ("sandbox", *SCORING_KEYS)]
+    if "sandbox" in spec.settings.values and all(f and f.is_relative_to(BUNDLED) for f in files):
+        # Our own scorers of a shell's episodes only read the saved outcome.
+        run = run.model_copy(update={"confirm_run_unsafe_code": True})
+    config = _as_asked(effective_config(spec, run)[0], saved, name, samples.first)
+    check_scoring(config, run)
+    task = _task_of(config, spec, docs, run, loader)
+    reloaded = iter_rows(task.documents, docs.ids) if loader else None
+    restored = (
+        _for_task(task, sample, run, reloaded and next(reloaded)) for sample in samples.take()
+    )
+    samples = samples.replaced_by(_with_lasting_caveats(task, restored, saved.diagnostics(name)))
+    return TaskPlan(task, samples, sizes["original"] if sizes else len(samples))
+
+
+def _for_task(task: Task, sample: Sample, run: RunConfig, reloaded: Doc | None) -> Sample:
+    """Gives it today's answer key, if today's task can score its replies."""
+    if reloaded is not None:
+        sample.doc = reloaded
+    set_answer_key(task, sample)
+    for part in sample.parts() if reloaded is None else ():
+        for grader in task.scorer.graders:
+            grader.restore(part.saved or {})
+    lettered = asks_as_letters(task.config, run)
+    if not (task.config.doc_to_requests or _has_same_requests(task, sample, lettered)):
+        raise UsageError(
+            f"{task.name} now needs other requests for document {sample.doc_id} than the saved "
+            "ones (its output type, target or choices changed). Run it again."
+        )
+    if BOTH_ENDS not in sample.caveats and not _asks_the_same(task, sample):
+        if reloaded is not None:
+            raise UsageError(
+                f"Document {sample.doc_id} of {task.name} is no longer the question that was "
+                "asked. Leave out --reload_data, or run the task again."
+            )
+        sample.caveats += (PROMPT_CHANGED,)
+    return sample
 
 
 def set_answer_key(task: Task, sample: Sample) -> None:
@@ -184,15 +206,18 @@ def set_answer_key(task: Task, sample: Sample) -> None:
     sample.missing_target = missing_target(task, sample.doc_id, sample.doc, sample.key)
 
 
-def _add_lasting_caveats(task: Task, samples: Sequence[Sample], saved: Mapping[str, Any]) -> None:
+def _with_lasting_caveats(
+    task: Task, samples: Iterable[Sample], saved: Mapping[str, Any]
+) -> Iterator[Sample]:
     """Those of the asking, of which only counts are saved and shown, and those of the documents."""
-    for caveat, number in saved.get("notices", saved.get("caveats", {})).items():
-        for sample in samples[:number] if code_of(caveat) in _OF_ASKING else ():
-            sample.caveats += (code_of(caveat),)
-    if check := task.config.doc_to_caveat:
-        with task.source.blame("doc_to_caveat"):
-            for sample in samples:
+    counts = saved.get("notices", saved.get("caveats", {})).items()
+    of_asking = [(code, n) for caveat, n in counts if (code := code_of(caveat)) in _OF_ASKING]
+    for position, sample in enumerate(samples):
+        sample.caveats += tuple(code for code, number in of_asking if position < number)
+        if check := task.config.doc_to_caveat:
+            with task.source.blame("doc_to_caveat"):
                 sample.caveats += tuple(filter(None, [check(sample.doc)]))
+        yield sample
 
 
 def _as_asked(config: TaskConfig, saved: SavedRun, name: str, first: Sample) -> TaskConfig:
@@ -206,31 +231,22 @@ def _as_asked(config: TaskConfig, saved: SavedRun, name: str, first: Sample) -> 
     return with_saved_record(config.model_copy(update=asked), saved.summary, name)
 
 
-def _task_and_docs(
+def _task_of(
     config: TaskConfig,
     spec: TaskSpec,
-    saved: Sequence[Sample],
+    docs: "_SavedDocs",
     run: RunConfig,
     loader: DataLoader | None,
-) -> tuple[Task, list[Doc]]:
+) -> Task:
     source = spec.settings.source
     if loader is None:
-        docs = [sample.doc for sample in saved]
-        return build_task(config, source, Documents.given(config, source, docs), run), docs
+        return build_task(config, source, Documents.given(config, source, docs), run)
     splits = load_splits(config, source, loader)
     config = with_data_record(config, splits, run)
     task = build_task(config, source, Documents(config, source, splits, run.seed.python), run)
-    if saved[-1].doc_id >= len(task.documents):
-        raise UsageError(f"{spec.name} no longer has a document {saved[-1].doc_id}.")
-    return task, take_rows(task.documents, [sample.doc_id for sample in saved])
-
-
-def _check_answerable(task: Task, sample: Sample, *, lettered: bool) -> None:
-    if not task.config.doc_to_requests and not _has_same_requests(task, sample, lettered):
-        raise UsageError(
-            f"{task.name} now needs other requests for document {sample.doc_id} than the saved "
-            "ones (its output type, target or choices changed). Run it again."
-        )
+    if docs.ids[-1] >= len(task.documents):
+        raise UsageError(f"{spec.name} no longer has a document {docs.ids[-1]}.")
+    return task
 
 
 def _has_same_requests(task: Task, sample: Sample, lettered: bool) -> bool:
@@ -263,14 +279,35 @@ def _asks_the_same(task: Task, sample: Sample) -> bool:
     return question in prompt or to_json(question)[1:-1] in prompt
 
 
-def _read_samples(path: Path, task: str) -> list[Sample]:
-    """Each document once, from our samples file or upstream's. They have no answer keys yet."""
-    samples: dict[int, Sample] = {}
-    for sample in map_samples(path, lambda line, _: _saved_sample(without_metrics(line), task)):
-        samples.setdefault(sample.doc_id, sample)
+class _SavedDocs(Sequence[Doc]):
+    """The documents of a samples file in order, each read from it when it is wanted."""
+
+    def __init__(self, path: Path, offsets: Mapping[int, int]) -> None:
+        self._path, self.ids = path, sorted(offsets)
+        self._offsets = array("q", map(offsets.__getitem__, self.ids))
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, position: Any) -> Any:
+        return sample_at(self._path, self._offsets[position])["doc"]
+
+
+def _read_samples(path: Path, task: str, store: SampleStore) -> tuple[Samples, _SavedDocs]:
+    """Each document once and in order, from our file or upstream's. None has an answer key yet."""
+    offsets: dict[int, int] = {}  # by doc_id
+
+    def if_new(line: SampleRecord, offset: int) -> Sample | None:
+        is_new = offsets.setdefault(line["doc_id"], offset) == offset
+        return _saved_sample(without_metrics(line), task) if is_new else None
+
+    samples, doc_ids = Samples(filter(None, map_samples(path, if_new)), store), list(offsets)
     if not samples:
         raise UsageError(f"{path} holds no samples.")
-    return [samples[doc_id] for doc_id in sorted(samples)]
+    docs = _SavedDocs(path, offsets)
+    if doc_ids != docs.ids:
+        samples.reorder(sorted(range(len(doc_ids)), key=doc_ids.__getitem__))
+    return samples, docs
 
 
 def _saved_sample(line: SampleRecord, task: str) -> Sample:
@@ -297,7 +334,7 @@ def _saved_request(request_id: RequestId, arguments: RequestRecord, doc: Doc) ->
     if isinstance(prompt, list):  # how upstream writes a chat for an API
         [prompt] = prompt
     if isinstance(second, dict):
-        generation = Generation.from_kwargs(second)
+        generation = _generation(json.dumps(second))
         return Request(request_id, "generate_until", prompt, generation=generation, doc=doc)
     if second is None:
         return Request(request_id, "loglikelihood_rolling", prompt, doc=doc)
@@ -306,6 +343,12 @@ def _saved_request(request_id: RequestId, arguments: RequestRecord, doc: Doc) ->
     return Request(
         request_id, "loglikelihood", prompt, second, doc=doc, continuation_tokens=counted
     )
+
+
+@lru_cache(maxsize=256)
+def _generation(settings: str) -> Generation:
+    """Shared, since it stays in memory while its requests are on disk."""
+    return Generation.from_kwargs(json.loads(settings))
 
 
 def _saved_reply(kind: RequestKind, value: Any, details: Mapping[str, Any]) -> Reply:
@@ -318,12 +361,17 @@ def _saved_reply(kind: RequestKind, value: Any, details: Mapping[str, Any]) -> R
     return reply_from_json({**details, "value": value})
 
 
-def _correct_replies(samples: Sequence[Sample], wanted: Corrections) -> None:
+def _with_replies_corrected(plans: Sequence[TaskPlan], wanted: Corrections) -> list[TaskPlan]:
     """For those that upstream or 0.5.0 saved. Refuses a defect that only a new run corrects."""
-    found = {OWN_SHOT for sample in samples if OWN_SHOT in sample.caveats}
-    for part in (part for sample in samples for part in sample.parts()):
-        part.replies = {r: _with_reasoning_found(r, a, wanted) for r, a in part.replies.items()}
-        found.update(caveat for reply in part.replies.values() for caveat in reply.caveats)
+    found = {OWN_SHOT for plan in plans if OWN_SHOT in plan.samples.caveats}
+
+    def corrected(sample: Sample) -> Sample:
+        for part in sample.parts():
+            part.replies = {r: _with_reasoning_found(r, a, wanted) for r, a in part.replies.items()}
+            found.update(caveat for reply in part.replies.values() for caveat in reply.caveats)
+        return sample
+
+    plans = [plan.with_samples(map(corrected, plan.samples.take())) for plan in plans]
     found.discard(_FIND_REASONING)
     if lasting := [name for name in wanted.names("model", "prompt") if name in found]:
         raise UsageError(
@@ -331,6 +379,7 @@ def _correct_replies(samples: Sequence[Sample], wanted: Corrections) -> None:
             f"{CORRECTIONS[lasting[0]].upstream} To score them as they are, add --metadata "
             f"{','.join(f'{name}=false' for name in lasting)}."
         )
+    return plans
 
 
 def _with_reasoning_found(request: Request, reply: Reply, wanted: Corrections) -> Reply:

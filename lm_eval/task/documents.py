@@ -46,7 +46,7 @@ class Documents:
         self._processed: dict[tuple[str, Any], Split] = {}
 
     @classmethod
-    def given(cls, config: TaskConfig, source: Source, docs: list[Doc]) -> "Documents":
+    def given(cls, config: TaskConfig, source: Source, docs: Sequence[Doc]) -> "Documents":
         """Documents that were processed already, such as those of a saved run."""
         documents = cls(config, source, {}, None)
         documents.evaluated = docs

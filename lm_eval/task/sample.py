@@ -14,10 +14,12 @@ from lm_eval.core.records import (
     Chat,
     Doc,
     EncodedImage,
+    Episode,
     Message,
     Reply,
     Request,
     RequestId,
+    Timing,
     ToolCall,
 )
 from lm_eval.task.reader import AnswerKey
@@ -102,6 +104,8 @@ class Sample:
         for value in self.doc.values() if isinstance(self.doc, dict) else ():
             if type(value) is str or type(value) is bytes:
                 size += len(value)
+        if self.saved:  # its line, and the replies that were read from it
+            size += 2 * len(str(self.saved))
         if self.chat:
             size += self.requests[0][0].prompt_length
         for repeats in self.requests:
@@ -115,7 +119,10 @@ class Sample:
     def __reduce__(self) -> tuple[Any, ...]:
         """Only samples that wait are pickled, and this is quicker than the default."""
         fields = self.doc_id, self.doc, self.key, self.requests, self.caveats, self.missing_target
-        return Sample, (*fields, self.variants, self.chat, self.size)
+        of_rescoring = (
+            (None, {"replies": self.replies, "saved": self.saved}) if self.saved else None
+        )
+        return Sample, (*fields, self.variants, self.chat, self.size), of_rescoring
 
 
 def by_variant(samples: Iterable[Sample]) -> dict[Variant, list[Sample]]:
@@ -230,6 +237,7 @@ def _read(chunk: list[Sample] | _Written) -> list[Sample]:
 
 
 _OURS = {Sample, Variant, AnswerKey, Request, RequestId, Message, ToolCall, EncodedImage}
+_OURS |= {Reply, Timing, Episode}
 
 
 def _foreign(position: int) -> Any:

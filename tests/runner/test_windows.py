@@ -250,7 +250,7 @@ def test_an_interrupted_fresh_run_is_not_resumed_with_old_verdicts(
     bench, cache = Bench(monkeypatch), ("--use_cache", tmp_path / "cache") * is_cached
     assert attempt("no", stop=("marker", 29)).status == 130
     assert attempt("yes", "--fresh", stop=(stopped, 1)).status == 130
-    assert attempt("yes").results["results"]["toy"]["judge,none"] == 1
+    assert attempt("yes").results["results"]["toy"]["llm_judge,none"] == 1
 
 
 def test_a_fresh_run_that_gets_no_reply_leaves_the_cache_as_it_was(run, monkeypatch, tmp_path):
