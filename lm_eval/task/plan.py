@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from lm_eval.config.functions import describe
-from lm_eval.config.loader import ConfigError, Problem
+from lm_eval.config.loader import ConfigError, Problem, Source
 from lm_eval.config.run import RunConfig
 from lm_eval.config.task import TaskConfig
 from lm_eval.core import return_freed_memory
@@ -83,18 +83,22 @@ def plan_task(
     except Exception as error:
         problems.append(source.problem("preflight", describe(error)))
     try:
-        if run.seed.python is not None:
-            random.seed(run.seed.python)
-        splits = load_splits(config, source, loader)
-        return_freed_memory()
-        config = with_data_record(config, splits, run)
-        task = build_task(config, source, Documents(config, source, splits, run.seed.python), run)
+        task = load_task(config, source, run, loader)
         samples = Samples(_build_samples(task, chosen_ids(task, spec, run), run), store)
     except UsageError as error:
         problems += _problems_of(error)
     if problems:
         raise ConfigError(problems)
     return TaskPlan(task, samples, len(eligible_ids(task)), overruled, style=task.prompt_style(run))
+
+
+def load_task(config: TaskConfig, source: Source, run: RunConfig, loader: DataLoader) -> Task:
+    if run.seed.python is not None:
+        random.seed(run.seed.python)
+    splits = load_splits(config, source, loader)
+    return_freed_memory()
+    config = with_data_record(config, splits, run)
+    return build_task(config, source, Documents(config, source, splits, run.seed.python), run)
 
 
 def check_scoring(config: TaskConfig, run: RunConfig) -> None:
