@@ -104,15 +104,15 @@ def open_state(folder: Path) -> Iterator[SearchState]:
         lock.release()
 
 
-class Spending(NamedTuple):
+class SearchCost(NamedTuple):
     calls: int = 0
     usd: float = 0.0
 
-    def plus(self, other: "Spending") -> "Spending":
-        return Spending(self.calls + other.calls, self.usd + other.usd)
+    def plus(self, other: "SearchCost") -> "SearchCost":
+        return SearchCost(self.calls + other.calls, self.usd + other.usd)
 
-    def times(self, factor: float) -> "Spending":
-        return Spending(round(self.calls * factor), self.usd * factor)
+    def times(self, factor: float) -> "SearchCost":
+        return SearchCost(round(self.calls * factor), self.usd * factor)
 
     def __str__(self) -> str:
         return count(self.calls, "call") + (f" and {dollars(self.usd)}" if self.usd else "")
@@ -123,10 +123,10 @@ class Allowance:
 
     def __init__(self, limits: SearchBudget, state: SearchState) -> None:
         self._limits, self._state = limits, state
-        self.spent = Spending(*state.get("spent", ()))
+        self.spent = SearchCost(*state.get("spent", ()))
         self.budget = None if limits.usd is None else Budget(limits.usd, self.spent.usd, self._keep)
 
-    def allows(self, more: Spending) -> bool:
+    def allows(self, more: SearchCost) -> bool:
         total, limit = self.spent.plus(more), self._limits
         return (limit.calls is None or total.calls <= limit.calls) and (
             limit.usd is None or total.usd <= limit.usd
@@ -138,7 +138,7 @@ class Allowance:
 
     def add(self, calls: int, usd: float = 0.0) -> None:
         """Count calls, and their dollars unless `budget` counts those."""
-        self.spent = self.spent.plus(Spending(calls, 0.0 if self.budget else usd))
+        self.spent = self.spent.plus(SearchCost(calls, 0.0 if self.budget else usd))
         self._state.put("spent", self.spent)
 
     def _keep(self, usd: float) -> None:
@@ -156,14 +156,15 @@ class ModelPool(ExitStack):
         self.config, self.state, self.allowance = config, state, Allowance(config.budget, state)
         given = options.model_dump(include={"resume", "allow_mixed_models"})
         self.run = RunConfig.model_validate({"seed": config.seed, **given})
-        self.cost_so_far = Spending()  # of the steps so far, whichever attempt paid for them
+        self.cost_so_far = SearchCost()  # of the steps so far, whichever attempt paid for them
         self._clients: dict[str, PricedClient] = {}  # a model in several roles has one
         self._loaded: PricedClient | None = None
 
         def model(role: RoleSettings, *key: str | int) -> RoleModel:
             with source.blame(key):
                 client = self._client_for(role)
-            return RoleModel("panel model" if key[0] == "panel" else key[0], role, client, self)
+            part = "panel model" if key[0] == "panel" else str(key[0])
+            return RoleModel(part, role, client, self)
 
         self.writer = self.translator = model(config.writer, "writer")
         if config.translator:
@@ -206,7 +207,7 @@ class RoleModel(Responder):
     """A model in one role. Every call is checked against the budget, and saved."""
 
     def __init__(
-        self, part: object, role: RoleSettings, client: PricedClient, pool: ModelPool
+        self, part: str, role: RoleSettings, client: PricedClient, pool: ModelPool
     ) -> None:
         self._name, self.label = f"the {part} {role.label}", role.label
         self.client, self._pool = client, pool
@@ -257,7 +258,7 @@ class RoleModel(Responder):
             self._check_replies()
             self._ask({key: distinct[key] for key in pending}, len(distinct))
         saved = {key: state.get(key) for key in distinct}
-        cost = Spending(len(saved), sum(price for _, price in saved.values()))
+        cost = SearchCost(len(saved), sum(price for _, price in saved.values()))
         self._pool.cost_so_far = self._pool.cost_so_far.plus(cost)
         replies = [reply_from_json(saved[key][0]) for key in keys]
         answered = [reply for reply in replies if reply.error is None]

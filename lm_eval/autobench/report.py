@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 
 from lm_eval.autobench import SearchConfig
-from lm_eval.autobench.models import SearchState, Spending
+from lm_eval.autobench.models import SearchCost, SearchState
 from lm_eval.autobench.questions import DropReason, QuizQuestion, Topic
 from lm_eval.autobench.scoring import PANEL_MAX_TOKENS, PANEL_STOPS, PANEL_TEMPLATE, PanelScores
 from lm_eval.autobench.search import Search
@@ -238,7 +238,7 @@ def _search_report(summary: Summary, config: SearchConfig) -> str:
     return _page(
         f"# The search for {markdown_text(config.task)}",
         f"Domain: {markdown_text(config.domain)}",
-        f"{count(summary['rounds'], 'round')}. Spent: {Spending(**summary['spent'])}. "
+        f"{count(summary['rounds'], 'round')}. Spent: {SearchCost(**summary['spent'])}. "
         + _objective(summary, config),
         *_final_scores(summary),
         "## Topics tried" if tried else "",

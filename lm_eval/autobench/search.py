@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lm_eval.autobench import SearchConfig
-from lm_eval.autobench.models import ModelPool, SearchState, Spending, open_state, text_of
+from lm_eval.autobench.models import ModelPool, SearchCost, SearchState, open_state, text_of
 from lm_eval.autobench.questions import Proposal, QuizQuestion, Topic, one_line, read_proposals
 from lm_eval.autobench.scoring import EarlierResults, PanelScorer, PanelScores, read_earlier
 from lm_eval.autobench.sources import (
@@ -117,12 +117,12 @@ class Search:
         self.ranked = dict(in_order)
 
 
-def usual_calls(config: SearchConfig) -> Spending:
+def usual_calls(config: SearchConfig) -> SearchCost:
     """The calls of a search that drops no question, and needs the judge only for the panel."""
     questions = config.rounds * config.topics_per_round * config.questions_per_topic
     questions += config.final_topics * config.final_questions_per_topic
     each = 1 / QUESTIONS_PER_CALL + 1 + 2 * bool(config.languages) + 2 * len(config.panel)
-    return Spending(config.rounds + math.ceil(questions * each))
+    return SearchCost(config.rounds + math.ceil(questions * each))
 
 
 @contextmanager

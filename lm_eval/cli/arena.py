@@ -300,7 +300,8 @@ def _headline(record: Mapping[str, Any]) -> str:
 def _verdict_lines(ratings: Sequence[Mapping[str, Any]]) -> list[str]:
     if any(row["group"] > 1 for row in ratings):
         return []
-    (first, best), (second, runner_up) = ((row["model"], row) for row in ratings[:2])
+    best, runner_up = ratings[:2]
+    first, second = best["model"], runner_up["model"]
     chance = 1 / (1 + 10 ** ((runner_up["rating"] - best["rating"]) / 400))
     if runner_up["rank"] == 1 and round(chance, 2) == 0.5:
         return [f"{first} and {second} are level."]

@@ -7,12 +7,14 @@
 import hashlib
 from collections.abc import Mapping
 from dataclasses import replace
+from string import ascii_uppercase
 from typing import Any, NamedTuple
 
 from lm_eval.config.task import USER_OPENS
 from lm_eval.core.records import IMAGE_MARKER, Chat, Episode, Message, Reply
 from lm_eval.data.conversations import read_list
 from lm_eval.data.logs import LOGGED_KEY
+from lm_eval.task.formats import JointFormat
 from lm_eval.task.reader import AnswerKey, DocField, last_user_turn
 from lm_eval.task.sample import Sample
 from lm_eval.task.task import Task
@@ -91,7 +93,10 @@ def reference_of(task: Task, key: AnswerKey) -> str:
     # A task without references, such as IFEval, has a number here as a placeholder.
     if isinstance(task.config.doc_to_target, int) and not key.choices:
         return ""
-    target = [key.choices[gold] for gold in key.golds] if key.choices and key.golds else key.target
+    choices = key.choices or ()
+    if isinstance(task.format, JointFormat):  # the reply is a letter
+        choices = list(map("{}. {}".format, ascii_uppercase, choices))
+    target = [choices[gold] for gold in key.golds] if choices and key.golds else key.target
     targets = target if isinstance(target, list) else [target]
     texts = [str(item) for item in targets if item is not None and str(item).strip()]
     return "\n- ".join(["Any one of these:", *texts]) if len(texts) > 1 else "".join(texts)
@@ -110,6 +115,8 @@ def _as_episode(task: Task, sample: Sample, reply: Reply, text: str) -> Episode:
     """The document's own opening and the reply, without reasoning or anything the run added."""
     doc, user = sample.doc, task.config.user
     history, question = task.history(doc), task.reader.question(doc)
+    if isinstance(task.format, JointFormat):  # with the options that it lists
+        question = task.format.endings(doc, sample.key)[0].question
     if task.config.doc_to_image:
         question = question.replace(IMAGE_MARKER, _UNSEEN_IMAGE)
     held = reply.episode or Episode((Message("assistant", text, reply.tool_calls),), 0, "reply")

@@ -301,3 +301,12 @@ def test_a_placeholder_target_as_in_ifeval_is_no_reference(bench, judged):
     assert run.results["judging"]["toy"]["llm_judge"]["rubric"]["name"] == "helpfulness"
     assert block("reference", run.samples[0]["verdicts"][0]["prompt"]) is None
     assert judged("--judge", "wise", "--rubric", "correctness", doc_to_target=0).status == 2
+
+
+def test_a_letter_is_judged_with_the_options_that_it_chose_from(bench, judged):
+    bench.seat("wise", by_comparing)
+    rows, joint = [{"q": "Sky?", "of": ["red", "blue"], "a": 1}], {"multiple_choice": "joint"}
+    run = judged("--judge", "wise", rows=rows, doc_to_choice="of", adaptation=joint)
+    prompt = run.samples[0]["verdicts"][0]["prompt"]
+    assert block("question", prompt) == "Sky?\nA. red\nB. blue\nAnswer:"
+    assert block("reference", prompt) == "B. blue"
