@@ -16,13 +16,15 @@ from lm_eval.core.errors import UsageError
 from lm_eval.core.format import count
 from lm_eval.core.notices import notify
 from lm_eval.core.records import Doc
+from lm_eval.data.loading import DataLoader
 from lm_eval.data.questions import with_saved_record
+from lm_eval.data.splits import iter_rows
 from lm_eval.results.read import SavedRun
 from lm_eval.scoring.metrics import map_in_processes
 from lm_eval.task.documents import Documents
-from lm_eval.task.plan import plan_tasks
+from lm_eval.task.plan import load_task
 from lm_eval.task.reader import DocField
-from lm_eval.task.selection import Selection
+from lm_eval.task.selection import Selection, TaskSpec, chosen_ids
 from lm_eval.task.settings import effective_config
 from lm_eval.task.task import Task, build_task
 
@@ -34,7 +36,7 @@ Queries = Mapping[int, Sequence[str]]
 
 @dataclass(slots=True)
 class Marks:
-    """Of one task's documents, by doc_id."""
+    """The ids of one task's documents, by whether the corpus holds them."""
 
     overlapping: dict[int, str] = field(default_factory=dict)  # with the first file that has it
     clean: list[int] = field(default_factory=list)
@@ -50,12 +52,17 @@ class CleanScore(NamedTuple):
 
 
 def queries_of_tasks(selection: Selection, run: RunConfig) -> dict[str, Queries]:
-    plans = plan_tasks(selection, _without_scoring(run))
-    return _queries((plan.task, {s.doc_id: s.doc for s in plan.samples}) for plan in plans)
+    def loaded(spec: TaskSpec) -> tuple[Task, dict[int, Doc]]:
+        task = load_task(effective_config(spec, run)[0], spec.settings.source, run, loader)
+        doc_ids = chosen_ids(task, spec, run)
+        return task, dict(zip(doc_ids, iter_rows(task.documents, doc_ids), strict=True))
+
+    run, loader = _without_scoring(run), DataLoader()
+    return _queries(map(loaded, selection.tasks.values()))
 
 
 def queries_of_run(saved: SavedRun, selection: Selection, run: RunConfig) -> dict[str, Queries]:
-    """From its samples, so that the documents are those that it was scored on."""
+    """Read a run's documents from its samples, so that they are those that it was scored on."""
 
     def restored(name: str) -> tuple[Task, dict[int, Doc]]:
         if name not in saved.samples:
@@ -102,7 +109,7 @@ def mark(tasks: Mapping[str, Queries], files: Sequence[Path], words: int) -> dic
 def clean_scores(
     saved: SavedRun, marks: Mapping[str, Marks], metrics: Sequence[str]
 ) -> Iterator[CleanScore]:
-    """The main score of each task or group, of which every task was checked."""
+    """Yield the main score of each task that was checked, and of each group of such tasks."""
     pairing, clean, overlapping = Pairing([saved]), dict[str, list[Row]](), dict[str, list[Row]]()
     for task, own in marks.items():
         clean[task] = [row for row in pairing.rows(task) if row[0].doc_id not in own.overlapping]
@@ -138,7 +145,7 @@ def _queries(tasks: Iterable[tuple[Task, Mapping[int, Doc]]]) -> dict[str, Queri
 
 
 def _content(task: Task, doc: Doc) -> list[str]:
-    """The data that the question shows, since a corpus seldom has our template."""
+    """Return the data that the question shows, since a corpus seldom has our template."""
     key = task.answer_key(doc)
     shown = task.question_text(doc) or str(key.target)
     question = normalised(shown)
