@@ -24,7 +24,7 @@ from lm_eval.own_data import with_data_task
 from lm_eval.results.remarks import correction_notices, explain_failures, score_warnings
 from lm_eval.results.write import Output, ReturnedSamples
 from lm_eval.runner.run import run_evaluation
-from lm_eval.stopping.extension import stopping_notices
+from lm_eval.stopping import stopping_notices
 from lm_eval.task.selection import Selection
 
 

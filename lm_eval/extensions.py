@@ -14,7 +14,7 @@ from lm_eval.judging.panel import JudgePanel
 from lm_eval.results.schema import Results
 from lm_eval.runner.extension import Extension, Job
 from lm_eval.sandbox import unconfined_allowed
-from lm_eval.stopping.extension import Stopping
+from lm_eval.stopping import Stopping
 
 _MUSR_CHOICES = {"murder_mysteries": 2, "object_placements": 5, "team_allocation": 3}
 

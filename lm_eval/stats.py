@@ -1,19 +1,24 @@
-"""Intervals, tests and sample sizes, on plain numbers."""
+"""Intervals, tests and sample sizes, on plain numbers.
+
+Every run imports this module, so scipy is imported only where it is used.
+"""
 
 import math
 from collections.abc import Sequence
+from statistics import NormalDist
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy import special
 
 from lm_eval.scoring.aggregations import Array
 
 ALPHA = 0.05
 POWER = 0.8
-_Z = float(special.ndtri(1 - ALPHA / 2))
-_Z_WITH_POWER = _Z + float(special.ndtri(POWER))
+Z = NormalDist().inv_cdf(1 - ALPHA / 2)
+_Z_WITH_POWER = Z + NormalDist().inv_cdf(POWER)
+_MOST_SIGNS = 15  # beyond this, Student's t is close to the exact test
 
+Bounds = tuple[float, float]
 Method = Literal["McNemar", "paired t", "clustered t", "bootstrap", "unpaired", "sequential"]
 
 
@@ -36,7 +41,25 @@ class Gap(NamedTuple):
     @property
     def detectable(self) -> float:
         """From the interval, since the standard error is 0 where no document moved."""
-        return detectable_gap((self.high - self.low) / 2 / _Z)
+        return detectable_gap((self.high - self.low) / 2 / Z)
+
+    def widened(self, margin: float) -> "Gap":
+        low, high = self.difference - margin, self.difference + margin
+        return self._replace(low=min(self.low, low), high=max(self.high, high))
+
+    def within(self, lowest: float, highest: float) -> "Gap":
+        low, high = max(self.low, lowest), min(self.high, highest)
+        return self._replace(low=min(low, self.difference), high=max(high, self.difference))
+
+    def with_exact_p(self, exact: float) -> "Gap":
+        """The larger of the two p-values, with an interval that excludes 0 only if it is small."""
+        gap = self._replace(p_value=max(self.p_value, exact))
+        if gap.p_value < ALPHA or gap.low <= 0 <= gap.high:
+            return gap
+        # The near end becomes that of Miettinen's test-based interval, or at most the gap's mirror.
+        z = max(-NormalDist().inv_cdf(gap.p_value / 2), Z / 2)
+        end = gap.difference * (1 - Z / z)
+        return gap._replace(low=min(gap.low, end), high=max(gap.high, end))
 
 
 def variance_of_mean(values: Array, clusters: Array | None = None) -> Variance | None:
@@ -68,20 +91,36 @@ def least_p(moved: int) -> float:
     return min(1.0, 2 * 0.5**moved)
 
 
+def sign_flip_p(moves: Array) -> float:
+    """The exact test of paired differences, none of them 0. For many or unknown ones, its least."""
+    if len(moves) > _MOST_SIGNS or np.isnan(moves).any():
+        return least_p(len(moves))
+    totals = np.zeros(1)
+    for move in moves:
+        totals = np.concatenate([totals + move, totals - move])
+    return float(np.mean(np.abs(totals) >= abs(moves.sum()) * (1 - 1e-9)))
+
+
 def unseen_share(size: float) -> float:
     """The share of documents that could differ although a sample of `size` all agree."""
     return float(1 - (ALPHA / 2) ** (1 / size))
 
 
-def t_test(difference: float, variance: Variance, scale: float) -> Gap:
-    """`scale` is how far one document could move. It matters only if none did."""
+def t_quantile(freedom: float, share: float) -> float:
+    from scipy.special import stdtrit
+
+    return float(stdtrit(freedom, share))
+
+
+def t_test(difference: float, variance: Variance) -> Gap:
+    """With no variance, the interval has no width and p is 0, which the caller must correct."""
+    from scipy.special import stdtr
+
     stderr = math.sqrt(variance.value)
-    if stderr <= 1e-12 * scale:
-        margin = (scale + abs(difference)) * unseen_share(variance.freedom + 1)
-        p_value = 0.5**variance.freedom if abs(difference) > 1e-12 * scale else 1.0
-        return Gap(difference, 0.0, difference - margin, difference + margin, p_value)
-    margin = stderr * float(special.stdtrit(variance.freedom, 1 - ALPHA / 2))
-    p_value = 2 * float(special.stdtr(variance.freedom, -abs(difference) / stderr))
+    if stderr <= 1e-12 * abs(difference):
+        return Gap(difference, 0.0, difference, difference, 0.0 if difference else 1.0)
+    margin = stderr * t_quantile(variance.freedom, 1 - ALPHA / 2)
+    p_value = 2 * float(stdtr(variance.freedom, -abs(difference) / stderr))
     return Gap(difference, stderr, difference - margin, difference + margin, p_value)
 
 
@@ -90,33 +129,39 @@ def mcnemar(only_a: int, only_b: int, size: int) -> Gap:
 
     The interval is Bonett and Price's. Unlike the plain one it holds when few answers flip.
     """
-    p_value = min(1.0, 2 * at_most(min(only_a, only_b), only_a + only_b, 0.5))
+    exact = min(1.0, 2 * at_most(min(only_a, only_b), only_a + only_b, 0.5))
     a, b = (only_a + 1) / (size + 2), (only_b + 1) / (size + 2)
-    margin = _Z * math.sqrt((a + b - (a - b) ** 2) / (size + 2))
+    margin = Z * math.sqrt((a + b - (a - b) ** 2) / (size + 2))
     difference = (only_a - only_b) / size
     stderr = math.sqrt(((only_a + only_b) / size - difference**2) / max(1, size - 1))
-    return Gap(difference, stderr, max(-1.0, a - b - margin), min(1.0, a - b + margin), p_value)
+    gap = Gap(difference, stderr, a - b - margin, a - b + margin, 0.0)
+    return gap.with_exact_p(exact).within(-1.0, 1.0)
 
 
 def two_shares(right_a: int, size_a: int, right_b: int, size_b: int) -> Gap:
-    """The gap between the shares of two separate samples, by Agresti and Caffo's method."""
+    """The gap between the shares of two separate samples, by Agresti and Caffo's method.
+
+    That method takes one wrong answer for a fall from 90%, so Fisher's exact test must agree.
+    """
+    from scipy.stats import hypergeom
+
     a, b = (right_a + 1) / (size_a + 2), (right_b + 1) / (size_b + 2)
     stderr = math.sqrt(a * (1 - a) / (size_a + 2) + b * (1 - b) / (size_b + 2))
     difference = right_a / size_a - right_b / size_b
-    low, high = min(difference, a - b - _Z * stderr), max(difference, a - b + _Z * stderr)
-    # The method pulls a tiny sample towards a half, which must not pass for a gap.
-    p_value = 2 * float(special.ndtr(-min(abs(a - b), abs(difference)) / stderr))
-    return Gap(difference, stderr, max(-1.0, low), min(1.0, high), p_value)
+    p_value = 2 * NormalDist().cdf(-abs(a - b) / stderr)
+    gap = Gap(difference, stderr, a - b - Z * stderr, a - b + Z * stderr, p_value)
+    tails = hypergeom.cdf([right_a, right_b], size_a + size_b, right_a + right_b, [size_a, size_b])
+    return gap.within(-1.0, 1.0).with_exact_p(min(1.0, 2 * float(tails.min()))).within(-1.0, 1.0)
 
 
-def wilson_interval(right: int, size: int) -> tuple[float, float]:
-    centre = (right + _Z**2 / 2) / (size + _Z**2)
-    margin = _Z * math.sqrt(right * (size - right) / size + _Z**2 / 4) / (size + _Z**2)
-    return max(0.0, centre - margin), min(1.0, centre + margin)
+def wilson_interval(right: int, size: int) -> Bounds:
+    centre = (right + Z**2 / 2) / (size + Z**2)
+    margin = Z * math.sqrt(right * (size - right) / size + Z**2 / 4) / (size + Z**2)
+    return (centre - margin if right else 0.0), (centre + margin if right < size else 1.0)
 
 
 def corrected_mean(
-    labels: Array, paired: Array, scores: Array, bounds: tuple[float, float]
+    labels: Array, paired: Array, scores: Array, bounds: Bounds
 ) -> tuple[float, float, float]:
     """What the mean label would be if all documents had one, with its 95% interval.
 
@@ -149,7 +194,7 @@ def corrected_mean(
         np.append(paired, [low, low, high, high]),
         np.append(np.ones(len(labels)), imagined),
     )
-    margin = _Z * math.sqrt(variance)
+    margin = Z * math.sqrt(variance)
     ends = np.clip([min(value, centre - margin), max(value, centre + margin)], low, high)
     return value, float(ends[0]), float(ends[1])
 
@@ -163,7 +208,9 @@ def looks_random(drawn: Array, values: Array) -> bool:
 
 def at_most(successes: int, trials: int, chance: float) -> float:
     """The binomial distribution's lower tail."""
-    return float(special.bdtr(successes, trials, chance)) if successes >= 0 else 0.0
+    from scipy.special import bdtr
+
+    return float(bdtr(successes, trials, chance)) if successes >= 0 else 0.0
 
 
 def detectable_gap(stderr: float) -> float:
@@ -179,6 +226,6 @@ def documents_needed(gap: float, detectable: float, size: int) -> int:
 def holm(p_values: Sequence[float]) -> list[float]:
     """The p-values, corrected so that the chance of any false finding is at most alpha."""
     order = np.argsort(p_values)
-    steps = np.maximum.accumulate(np.take(p_values, order) * np.arange(len(order), 0, -1))
+    steps = np.maximum.accumulate(np.asarray(p_values)[order] * np.arange(len(order), 0, -1))
     corrected: list[float] = np.minimum(1.0, steps)[np.argsort(order)].tolist()
     return corrected

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from lm_eval.config.options import PERTURBATIONS
+from lm_eval.config.rubric import Scale
 from lm_eval.core.errors import UsageError
 from lm_eval.core.format import printable, some_of
 from lm_eval.core.notices import notify
@@ -85,6 +86,14 @@ def load_runs(arguments: Sequence[str], *, join_samples: bool = False) -> list[S
     return label_runs(
         {argument: find_runs(argument) for argument in arguments}, join_samples=join_samples
     )
+
+
+def find_baseline(argument: str) -> SavedRun:
+    run, *others = found = load_runs([argument])
+    if others:
+        labels = some_of([each.label for each in found])
+        raise UsageError(f"--baseline {argument} holds several runs: {labels}. Name one.")
+    return run
 
 
 def label_runs(
@@ -219,7 +228,28 @@ def sandbox_engine(run: SavedRun, task: str) -> str | None:
 def suite_columns(run: SavedRun, suite: str) -> dict[str, ScoreKey]:
     """The scenarios by which a leaderboard ranks, each with its score."""
     cells = run.summary.get("suites", {}).get(suite, {}).get("columns", {})
-    return {name: ScoreKey(*cell.partition(",")[::2]) for name, cell in cells.items() if cell}
+    return {name: key_of(cell) for name, cell in cells.items() if cell}
+
+
+def key_of(cell: str) -> ScoreKey:
+    metric, _, filter_name = cell.partition(",")
+    return ScoreKey(metric, filter_name)
+
+
+def is_named_after(metric: str, base: str) -> bool:
+    """Whether a metric is `base`, or a figure such as `base_mean` that follows from it."""
+    return f"{metric}_".startswith(f"{base}_")
+
+
+def judge_scale(run: SavedRun, task: str, metric: str) -> tuple[float, float] | None:
+    """The lowest and highest score that a judge could have given."""
+    for judged, record in run.judging(task).items():
+        rubric = record["rubric"]
+        if is_named_after(metric, judged) and "scale" in rubric:
+            with blame_file(run.path):
+                scores = Scale.of(rubric["scale"], rescale=bool(rubric.get("rescale"))).scores
+            return min(scores), max(scores)
+    return None
 
 
 def questions_of(run: SavedRun, task: str) -> Collection[str]:
@@ -264,6 +294,11 @@ def documents_of(run: SavedRun, task: str) -> list[Document]:
 def _values_in(line: Mapping[str, Any], keys: Iterable[ScoreKey]) -> dict[ScoreKey, Any]:
     filter_name, metrics = line.get("filter", "none"), line.get("metrics", line)
     return {k: line[k.metric] for k in keys if k.filter == filter_name and k.metric in metrics}
+
+
+def first_reply(sample: SampleRecord) -> ReplyRecord:
+    """Empty in upstream's files."""
+    return sample["replies"][0][0] if "replies" in sample else {}
 
 
 def _replies_in(sample: SampleRecord) -> list[ReplyRecord]:
@@ -345,7 +380,7 @@ def _with_calls(turn: Mapping[str, Any]) -> str:
 def text_of(sample: SampleRecord) -> Text:
     asked, firsts = prompts_of(sample), [draws[0] for draws in sample["resps"]]
     scored = [(continuation, r) for (_, continuation), r in zip(asked, firsts, strict=True)]
-    details: ReplyRecord = sample["replies"][0][0] if "replies" in sample else {}
+    details = first_reply(sample)
     generates = isinstance(next(iter(sample["arguments"].values())).get("arg_1"), dict)
     return Text(
         doc=sample["doc"],

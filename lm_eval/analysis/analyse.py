@@ -11,7 +11,6 @@ from lm_eval.analysis.cautions import (
     identical_warnings,
     pair_warnings,
     run_warnings,
-    unpaired_warnings,
 )
 from lm_eval.analysis.comparison import (
     Comparison,
@@ -26,9 +25,8 @@ from lm_eval.analysis.differences import (
     differing_settings,
     first_differing_prompt,
 )
-from lm_eval.analysis.holdout import confirm, held_out_run_of, is_held_out
 from lm_eval.analysis.limits import Limits
-from lm_eval.analysis.measure import ColumnReader, Pairing
+from lm_eval.analysis.pairing import ColumnReader, Pairing
 from lm_eval.analysis.ranking import (
     Ranking,
     SampleSizeAdvice,
@@ -36,7 +34,14 @@ from lm_eval.analysis.ranking import (
     advise_sample_size,
     rank_runs,
 )
-from lm_eval.analysis.selection import CandidateRun, ModelChoice, select
+from lm_eval.analysis.selection import (
+    CandidateRun,
+    ModelChoice,
+    confirm,
+    held_out_run_of,
+    is_held_out,
+    select,
+)
 from lm_eval.analysis.trend import DatedRun, Period, Trend, in_order, trend_of
 from lm_eval.core.errors import UsageError
 from lm_eval.core.format import some_of
@@ -71,7 +76,7 @@ class Analysis:
     selection: ModelChoice
     trend: Trend | None  # of different samples
     warnings: Sequence[Notice]
-    cluster: ColumnReader | None
+    changes: Sequence[Comparison]  # of the latest of different samples, as `a`; the worst first
 
     @property
     def entrants(self) -> list[tuple[Standing, CandidateRun]]:
@@ -99,7 +104,7 @@ def analyse(
         runs = [run if run is baseline else as_own_sample(run) for run in runs]
     held = [] if baseline or all(map(is_held_out, runs)) else list(filter(is_held_out, runs))
     analysis = _analyse([run for run in runs if run not in held], options, baseline)
-    return _with_holdout(analysis, held, options) if held else analysis
+    return _with_holdout(analysis, held, options.limits) if held else analysis
 
 
 def _by_period(
@@ -116,19 +121,16 @@ def _by_period(
     periods = log.periods()
     baseline = baseline or log.before_latest()
     analysis = _analyse([baseline, periods[-1].run], options, baseline)
-    trend = trend_of(periods, period, analysis.scope, options.by, options.cluster)
+    trend = trend_of(periods, period, analysis.scope)
     return replace(analysis, trend=trend, warnings=[*log.warnings, *analysis.warnings])
 
 
-def _with_holdout(
-    analysis: Analysis, held: Sequence[SavedRun], options: AnalysisOptions
-) -> Analysis:
+def _with_holdout(analysis: Analysis, held: Sequence[SavedRun], limits: Limits) -> Analysis:
     """The choice is made by now, and nothing here changes it."""
     chosen, selection, warnings = analysis.chosen_run, analysis.selection, list(analysis.warnings)
-    if own := chosen and held_out_run_of(chosen, held):
-        assert chosen is not None
-        found = confirm(chosen, own, analysis.scope, options.limits, options.cluster)
-        selection = replace(selection, confirmation=found)
+    own = chosen and held_out_run_of(chosen, held)
+    if chosen and own:
+        selection = replace(selection, confirmation=confirm(chosen, own, analysis.scope, limits))
     if unused := [run.label for run in held if run is not own]:
         warnings.append(notice("holdout_runs_unused", runs=some_of(unused)))
     return replace(analysis, selection=selection, warnings=warnings)
@@ -137,9 +139,9 @@ def _with_holdout(
 def _analyse(
     runs: Sequence[SavedRun], options: AnalysisOptions, baseline: SavedRun | None
 ) -> Analysis:
-    scope = choose_scope(runs, options.tasks, options.metrics)
-    tasks = [name for name in scope.names if any(name in run.tasks for run in runs)]
     by, cluster = (ColumnReader(name) if name else None for name in (options.by, options.cluster))
+    scope = replace(choose_scope(runs, options.tasks, options.metrics), by=by, cluster=cluster)
+    tasks = scope.tasks
     warnings = [
         *check_column("by", by, runs, tasks),
         *check_column("cluster", cluster, runs, tasks),
@@ -149,29 +151,29 @@ def _analyse(
         [(r, baseline) for r in runs if r is not baseline] if baseline else combinations(runs, 2)
     )
     comparisons, identical, prompts = list[Comparison](), [], []
-    unpaired: list[tuple[SavedRun, ...]] = []
+    unpaired: dict[str, None] = {}
     # One pair at a time, since each holds its documents side by side.
     for place, side in enumerate(sides):
         pair = Pairing(side, cluster)
-        comparisons += (own := compare_pair(pair, scope, baseline=1 if baseline else 0, by=by))
+        comparisons += (own := compare_pair(pair, scope, baseline=1 if baseline else 0))
         warnings += pair_warnings(pair, scope, own)
         identical.append((side, identical_replies(pair, tasks)))
         if any(map(pair.is_unpaired, tasks)):
-            unpaired.append(side)
+            unpaired |= dict.fromkeys(run.label for run in side)
         if place < len(runs) - 1:
             prompts.append(first_differing_prompt(pair, tasks))
-    warnings = [*unpaired_warnings(unpaired), *warnings, *identical_warnings(identical)]
-    comparisons = with_adjusted_p(comparisons, scope)
-    ranking = rank_runs(runs, scope, cluster)
-    selection, trend = select(runs, ranking, options.limits, cluster), None
-    if any(s.samples for entry in ranking.board.entries for s in entry.measure.strata):
+    if unpaired:
+        warnings.insert(0, notice("different_samples", runs=some_of(list(unpaired))))
+    warnings += identical_warnings(identical)
+    comparisons, ranking = with_adjusted_p(comparisons, scope), rank_runs(runs, scope)
+    selection, trend, changes = select(runs, ranking, scope, options.limits), None, []
+    if selection.withheld == "different samples":
         places = in_order(runs)
         latest = next(place.run.label for place in places[::-1] if place.run is not baseline)
-        selection = selection.of_different_samples(latest, comparisons)
-        if not options.period:
-            trend = trend_of(places, "run", scope, options.by, options.cluster)
-    elif len(runs) > 1 and any(map(is_held_out, runs)):
-        selection = selection.of_held_out_rows()
+        main = (gap for gap in comparisons if gap.family == "main" and latest in (gap.a, gap.b))
+        changes = [gap if gap.a == latest else gap.turned() for gap in main]
+        changes.sort(key=lambda gap: (gap.better != gap.b, not gap.is_significant))
+        trend = None if options.period else trend_of(places, "run", scope)
     return Analysis(
         runs=runs,
         baseline=baseline,
@@ -183,6 +185,6 @@ def _analyse(
         sample_size=advise_sample_size(runs, ranking),
         selection=selection,
         trend=trend,
-        cluster=cluster,
+        changes=changes,
         warnings=list({str(each): each for each in (*warnings, *ranking.warnings)}.values()),
     )

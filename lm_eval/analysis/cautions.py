@@ -7,7 +7,7 @@ from typing import Any
 from lm_eval.analysis import documents_of, has_same_population, questions_of
 from lm_eval.analysis.comparison import Comparison, Scope, key_label
 from lm_eval.analysis.differences import differing_corrections, unlike_scoring
-from lm_eval.analysis.measure import ColumnReader, Pairing
+from lm_eval.analysis.pairing import ColumnReader, Pairing
 from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.format import count, some_of
 from lm_eval.core.notices import Notice, notice
@@ -66,12 +66,6 @@ def _estimates_in_words(run: SavedRun, tasks: Sequence[str]) -> Iterator[str]:
             yield f"{name} from {found['documents']:,} of {found['of']:,} documents"
 
 
-def unpaired_warnings(pairs: Sequence[tuple[SavedRun, ...]]) -> Iterator[Notice]:
-    """One for all of the runs that had different samples."""
-    if labels := list(dict.fromkeys(run.label for pair in pairs for run in pair)):
-        yield notice("different_samples", runs=some_of(labels))
-
-
 def mostly_empty(run: SavedRun, task: str) -> str | None:
     """The words for it, if half of the replies are blank, which is seldom the model's doing."""
     if documents := documents_of(run, task):
@@ -125,7 +119,7 @@ def pair_warnings(pair: Pairing, scope: Scope, gaps: Sequence[Comparison]) -> It
     if names := [setting.name for setting in differing_corrections(pair.runs, tasks)]:
         yield warn("pair_corrections_differ", (), corrections=some_of(names))
     unpaired = (c for c in gaps if c.task in sampled and c.method == "unpaired")
-    if metrics := list(dict.fromkeys(key_label(c.metric, c.filter) for c in unpaired)):
+    if metrics := list(dict.fromkeys(key_label(*c.key) for c in unpaired)):
         yield notice("scores_unpaired", metrics=some_of(metrics))
 
 

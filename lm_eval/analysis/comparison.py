@@ -1,16 +1,18 @@
 """Which scores an analysis covers, and the gap between two runs on each of them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Literal, NamedTuple
 
 from lm_eval.analysis import suite_columns
-from lm_eval.analysis.measure import ColumnReader, Measure, Pairing, Row
+from lm_eval.analysis.measure import Measure
+from lm_eval.analysis.pairing import ColumnReader, Pairing, Row, Slice
 from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.format import count, figure, p_text, signed, some_of
 from lm_eval.results.read import SavedRun
-from lm_eval.stats import ALPHA, Method, holm
+from lm_eval.stats import ALPHA, Bounds, Method, holm
 from lm_eval.task.scores import ScoreKey
 
 _NO_VALUE = "(none)"
@@ -30,16 +32,22 @@ class Column(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Scope:
-    """The tasks and metrics that an analysis is about."""
+    """The tasks and metrics that an analysis is about, and the columns that divide their rows."""
 
     names: Sequence[str]  # the chosen tasks and groups, each group before its members
     columns: Sequence[Column]
     members: frozenset[str]  # those that a group's column stands for
     metrics: Sequence[str]
+    tasks: Sequence[str]  # the names that are no groups
+    by: ColumnReader | None = None
+    cluster: ColumnReader | None = None
 
     def keys(self, runs: Sequence[SavedRun], name: str) -> list[ScoreKey]:
         """The chosen scores that all of these runs have."""
         return _keys(runs, name, self.metrics)
+
+    def keys_of_any(self, runs: Sequence[SavedRun], name: str) -> list[ScoreKey]:
+        return list(dict.fromkeys(key for run in runs for key in self.keys([run], name)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,9 +78,21 @@ class Comparison:
     family: Family
 
     @property
+    def key(self) -> ScoreKey:
+        return ScoreKey(self.metric, self.filter)
+
+    @property
+    def interval(self) -> Bounds | None:
+        return None if self.low is None or self.high is None else (self.low, self.high)
+
+    @property
+    def excludes_zero(self) -> bool:
+        return bool(self.interval and (self.interval[0] > 1e-12 or self.interval[1] < -1e-12))
+
+    @property
     def is_significant(self) -> bool:
-        if self.method == "sequential" and self.low is not None and self.high is not None:
-            return self.low > 1e-12 or self.high < -1e-12
+        if self.method == "sequential":
+            return self.excludes_zero
         return self.p_adjusted is not None and self.p_adjusted < ALPHA
 
     @property
@@ -104,7 +124,7 @@ class Comparison:
     @property
     def subject(self) -> str:
         where = "" if self.slice is None else f" [{self.slice}]"
-        return f"{self.task}{where} ({key_label(self.metric, self.filter)})"
+        return f"{self.task}{where} ({key_label(*self.key)})"
 
     @property
     def sentence(self) -> str:
@@ -161,19 +181,45 @@ def choose_scope(runs: Sequence[SavedRun], tasks: Sequence[str], metrics: Sequen
         names[name] = is_member
         columns += [column] if column else []
         pending += [(member, is_member or bool(column)) for member in groups.get(name, [])[::-1]]
-    _check_metrics(runs, list(names), metrics)
-    return Scope(list(names), columns, frozenset(name for name in names if names[name]), metrics)
+    check_metrics(metrics, [key for run in runs for name in names for key in run.scores(name)])
+    members = frozenset(name for name in names if names[name])
+    leaves = [name for name in names if any(name in run.tasks for run in runs)]
+    return Scope(list(names), columns, members, metrics, leaves)
 
 
 def main_keys(runs: Sequence[SavedRun], scope: Scope) -> dict[str, ScoreKey | None]:
     """A task in a group goes by the group's metric."""
     keys: dict[str, ScoreKey | None] = {}
     ranked = {task: c.key for c in scope.columns for run in runs for task in run.leaves(c.name)}
-    for name in scope.names:
-        if having := [run for run in runs if name in run.tasks]:
-            own = [key for run in having for key in run.scores(name)]
-            keys[name] = ranked[name] if ranked.get(name) in own else next(iter(own), None)
+    for task in scope.tasks:
+        own = [key for run in runs for key in run.scores(task)]
+        keys[task] = ranked[task] if ranked.get(task) in own else next(iter(own), None)
     return keys
+
+
+def main_key(
+    keys: Sequence[ScoreKey],
+    direction: Callable[[str], bool | None],
+    declared: Collection[str | None],
+    judged: Collection[str],
+) -> ScoreKey | None:
+    """The score by which a task is ranked, if the user names none. `declared` is `main_metric`."""
+
+    def preference(key: ScoreKey) -> tuple[bool, ...]:
+        # Whoever pays for a judge trusts it most, and an accuracy averages with other tasks'.
+        by_kind = key.metric not in declared, key.metric not in judged, key.metric == "perplexity"
+        return direction(key.metric) is None, *by_kind
+
+    best = min(keys, key=preference, default=None)
+    if best and best._replace(metric=f"{best.metric}_pass^2") in keys:
+        # An episode varies so much that the first of several would waste what the rest cost.
+        mean = best._replace(metric=f"{best.metric}_mean")
+        return mean if mean in keys else best
+    return best
+
+
+def tasks_of(run: SavedRun, columns: Sequence[Column]) -> list[str]:
+    return list(dict.fromkeys(task for column in columns for task in run.leaves(column.name)))
 
 
 def matches(name: str, pattern: str) -> bool:
@@ -189,7 +235,7 @@ def key_label(metric: str, filter_name: str) -> str:
     return metric if filter_name == "none" else f"{metric},{filter_name}"
 
 
-def _direction(runs: Sequence[SavedRun], name: str, metric: str) -> bool | None:
+def direction_of(runs: Sequence[SavedRun], name: str, metric: str) -> bool | None:
     """None unless the runs that give one agree."""
     given = {run.higher_is_better(name, metric) for run in runs} - {None}
     return given.pop() if len(given) == 1 else None
@@ -214,22 +260,13 @@ def _column(
         keys = [of_suite]
     elif is_group:
         keys = list(_covering(having, name, keys))
-    columns = [Column(name, key, _direction(having, name, key.metric)) for key in keys]
-    judged = [metric for run in having for metric in run.judging(name)]
-    main = [run.config(name).get("main_metric") for run in having]
-
-    def preference(column: Column) -> tuple[bool, ...]:
-        # Whoever pays for a judge trusts it most, and an accuracy averages with other tasks'.
-        metric = column.key.metric
-        by_kind = metric not in main, metric not in judged, metric == "perplexity"
-        return column.higher_is_better is None, *(() if metrics else by_kind)
-
-    best = min(columns, key=preference, default=None)
-    if best and not metrics and any(key.metric == f"{best.key.metric}_pass^2" for key in keys):
-        # An episode varies so much that the first of several would waste what the rest cost.
-        mean = best.key._replace(metric=f"{best.key.metric}_mean")
-        return best._replace(key=mean) if mean in keys else best
-    return best
+    direction = partial(direction_of, having, name)
+    if metrics:
+        best = min(keys, key=lambda key: direction(key.metric) is None, default=None)
+    else:
+        declared = [run.config(name).get("main_metric") for run in having]
+        best = main_key(keys, direction, declared, [m for r in having for m in r.judging(name)])
+    return Column(name, best, direction(best.metric)) if best else None
 
 
 def _covering(runs: Sequence[SavedRun], group: str, keys: Sequence[ScoreKey]) -> Iterator[ScoreKey]:
@@ -239,18 +276,15 @@ def _covering(runs: Sequence[SavedRun], group: str, keys: Sequence[ScoreKey]) ->
             yield key
 
 
-def _check_metrics(runs: Sequence[SavedRun], names: Sequence[str], metrics: Sequence[str]) -> None:
-    keys = dict.fromkeys(key for run in runs for name in names for key in run.scores(name))
+def check_metrics(metrics: Sequence[str], keys: Sequence[ScoreKey]) -> None:
     for metric in metrics:
         if not any(is_named(key, metric) for key in keys):
-            known = [key_label(*key) for key in keys]
+            known = list(dict.fromkeys(key_label(*key) for key in keys))
             hint = did_you_mean(metric, known) or f" They have {some_of(known)}."
             raise UsageError(f"The chosen tasks have no metric {metric!r}.{hint}")
 
 
-def compare_pair(
-    pair: Pairing, scope: Scope, *, baseline: int, by: ColumnReader | None = None
-) -> list[Comparison]:
+def compare_pair(pair: Pairing, scope: Scope, *, baseline: int) -> list[Comparison]:
     """`baseline` is the side, 0 or 1, whose score the other is to recover."""
     found = []
     for name in scope.names:
@@ -260,8 +294,8 @@ def compare_pair(
             is_main = any((name, key) == (column.name, column.key) for column in scope.columns)
             family: Family = "main" if is_main else "detail"
             found.append(_comparison(pair, name, key, measure, baseline, family))
-            if by and (is_main or (scope.metrics and name not in scope.members)):
-                for label, rows in _slices(pair, name, by).items():
+            if scope.by and (is_main or (scope.metrics and name not in scope.members)):
+                for label, rows in _slices(pair, name, scope.by).items():
                     if part := pair.measure(name, key, rows):
                         sliced = _comparison(pair, name, key, part, baseline, "slice")
                         found.append(replace(sliced, slice=label))
@@ -278,12 +312,12 @@ def with_adjusted_p(comparisons: Sequence[Comparison], scope: Scope) -> list[Com
             for i, c in enumerate(found)
             if c.family == family and c.p_value is not None
         }
-        for i, p_value in zip(tested, holm(list(tested.values())) if tested else (), strict=True):
+        for i, p_value in zip(tested, holm(list(tested.values())), strict=True):
             found[i] = replace(found[i], p_adjusted=p_value)
     return found
 
 
-def _slices(pair: Pairing, name: str, by: ColumnReader) -> Mapping[str, Mapping[str, list[Row]]]:
+def _slices(pair: Pairing, name: str, by: ColumnReader) -> dict[str, Slice]:
     slices: dict[str, dict[str, list[Row]]] = {}
     tasks = pair.runs[0].leaves(name)
     for task in tasks:
@@ -303,7 +337,7 @@ def _slices(pair: Pairing, name: str, by: ColumnReader) -> Mapping[str, Mapping[
     return dict(sorted(slices.items(), key=lambda item: _in_order(item[0])))
 
 
-def _is_quoted(label: str, rows: Mapping[str, list[Row]]) -> bool:
+def _is_quoted(label: str, rows: Slice) -> bool:
     text = next(iter(rows.values()))[0][0].text()
     return label in (_NO_VALUE, text.target) or label in text.prompt or len(label) > _LONGEST_LABEL
 
@@ -318,7 +352,7 @@ def _comparison(
 ) -> Comparison:
     scores, gap, right = measure.scores.tolist(), measure.gap(0, 1), measure.right_or_wrong
     test = None if measure.is_estimate else gap
-    higher_is_better = _direction(pair.runs, name, key.metric)
+    higher_is_better = direction_of(pair.runs, name, key.metric)
     top, bottom = scores[1 - baseline], scores[baseline]
     if higher_is_better is False:
         top, bottom = bottom, top

@@ -8,8 +8,8 @@ from itertools import zip_longest
 from os.path import commonprefix
 from typing import Any, Literal
 
-from lm_eval.analysis import documents_of, prompts_of, sandbox_engine
-from lm_eval.analysis.measure import Pairing
+from lm_eval.analysis import documents_of, is_named_after, prompts_of, sandbox_engine
+from lm_eval.analysis.pairing import Pairing
 from lm_eval.config.options import PERTURBATIONS
 from lm_eval.core.corrections import CORRECTIONS
 from lm_eval.core.format import count
@@ -98,7 +98,7 @@ def holistic_kind(run: SavedRun, name: str, key: ScoreKey) -> str | None:
 def _is_judged(run: SavedRun, task: str, key: ScoreKey) -> bool:
     """A rubric names its own figures freely, and no document has a value of those."""
     judged = run.judging(task)
-    is_derived = any(f"{key.metric}_".startswith(f"{metric}_") for metric in judged)
+    is_derived = any(is_named_after(key.metric, metric) for metric in judged)
     has_values = any(key in document.values for document in documents_of(run, task))
     return is_derived or (bool(judged) and not has_values)
 

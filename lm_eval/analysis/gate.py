@@ -20,19 +20,20 @@ from lm_eval.task.scores import ScoreKey
 
 Verdict = Literal["passed", "inconclusive", "failed"]
 _Outcome = tuple[Verdict, str]
-_WORST_FIRST: tuple[Verdict, ...] = ("failed", "inconclusive", "passed")
+WORST_FIRST: tuple[Verdict, ...] = ("failed", "inconclusive", "passed")
 _VERDICTS: dict[State, Verdict] = {"met": "passed", "missed": "failed"}
 # These have no paired test, and an error that is wide or unknown, so hardly any run would pass.
 _ONLY_IF_NAMED = ("calibration", "bias", "efficiency")
+_ROUNDING = 1e-9
 
 
-class GateTolerance(NamedTuple):
+class Tolerance(NamedTuple):
     amount: float
     is_relative: bool
     task: str | None = None  # a name or a pattern, perhaps followed by :METRIC
 
     @classmethod
-    def parse(cls, text: str) -> "GateTolerance":
+    def parse(cls, text: str) -> "Tolerance":
         task, _, number = text.strip().rpartition("=")
         is_relative = number.endswith("%")
         try:
@@ -62,6 +63,33 @@ class GateTolerance(NamedTuple):
     def names_tasks(self) -> bool:
         return self.task is not None and self.task.partition(":")[0] != "*"
 
+    def allowed(self, baseline: float) -> float:
+        return self.amount * (abs(baseline) if self.is_relative else 1)
+
+    def allows_any_fall(self, *scores: float) -> bool:
+        """As when it was meant in percentage points."""
+        return not self.is_relative and all(0 <= score <= 1 <= self.amount for score in scores)
+
+
+def tolerance_for(tolerances: Sequence[Tolerance], name: str, key: ScoreKey) -> Tolerance | None:
+    """The most specific that applies, and of those the last."""
+    fitting = (tolerance for tolerance in reversed(tolerances) if tolerance.fit(name, key))
+    return max(fitting, key=lambda tolerance: tolerance.fit(name, key), default=None)
+
+
+def check_change(
+    change: float, low: float, high: float, allowed: float, higher_is_better: bool
+) -> _Outcome:
+    """Passes if the whole interval is within the tolerance, and fails if all of it is beyond."""
+    worst, best = (low, high) if higher_is_better else (-high, -low)
+    moved = signed(change) + (f" ({signed(low)} to {signed(high)})" if low < high else "")
+    limit = f"the tolerance of {figure(allowed)}"
+    if worst >= -allowed - _ROUNDING:
+        return "passed", f"{moved} is {'no worse' if worst >= 0 else f'within {limit}'}"
+    if best < -allowed - _ROUNDING:
+        return "failed", f"{moved} is worse than {limit}"
+    return "inconclusive", f"{moved} may be on either side of {limit}"
+
 
 class GateCheck(NamedTuple):
     run: str
@@ -87,13 +115,13 @@ class Gate:
 
 
 def check_gate(
-    analysis: Analysis, options: AnalysisOptions, tolerances: Sequence[GateTolerance]
+    analysis: Analysis, options: AnalysisOptions, tolerances: Sequence[Tolerance]
 ) -> Gate:
     baseline, checks, left_out = analysis.baseline, list[GateCheck](), list[str]()
     if baseline and tolerances:
         checks, left_out = _tolerance_checks(analysis, options, baseline, tolerances)
     checks += _limit_checks(analysis)
-    checks.sort(key=lambda check: _WORST_FIRST.index(check.verdict))
+    checks.sort(key=lambda check: WORST_FIRST.index(check.verdict))
     verdict = checks[0].verdict if checks else "inconclusive"
     return Gate(baseline.label if baseline else None, verdict, checks, left_out)
 
@@ -122,17 +150,16 @@ def _gated(analysis: Analysis, is_choice: bool) -> Sequence[CandidateRun]:
     candidates, baseline = analysis.selection.candidates, analysis.baseline
     if not is_choice:
         return [c for c in candidates if not baseline or c.label != baseline.label]
-    hopeful = [
-        c for c in candidates if not c.passed_over and all(k.state != "missed" for k in c.checks)
-    ]
-    return [c for c in candidates if c.label == analysis.selection.choice] or hopeful or candidates
+    if chosen := analysis.selection.chosen:
+        return [chosen]
+    return [c for c in candidates if not (c.passed_over or c.missed)] or candidates
 
 
 def _tolerance_checks(
     analysis: Analysis,
     options: AnalysisOptions,
     baseline: SavedRun,
-    tolerances: Sequence[GateTolerance],
+    tolerances: Sequence[Tolerance],
 ) -> tuple[list[GateCheck], list[str]]:
     """Also returns the metrics that were left out."""
     try:  # a task or metric that was asked for must not drop out of a gate
@@ -177,7 +204,7 @@ class _GateChecker(NamedTuple):
     analysis: Analysis
     run: SavedRun
     baseline: SavedRun
-    tolerances: Sequence[GateTolerance]
+    tolerances: Sequence[Tolerance]
 
     def check(self, name: str, keys: Sequence[ScoreKey]) -> Iterator[GateCheck]:
         label = self.run.label
@@ -187,11 +214,8 @@ class _GateChecker(NamedTuple):
                 return
             for reason in self._reasons_for_doubt(name, keys):
                 yield GateCheck(label, name, None, "inconclusive", reason)
-        found = {
-            ScoreKey(c.metric, c.filter): c
-            for c in self.analysis.comparisons
-            if (c.task, c.a, c.slice) == (name, label, None)
-        }
+        gaps = self.analysis.comparisons
+        found = {c.key: c for c in gaps if (c.task, c.a, c.slice) == (name, label, None)}
         for key in keys:
             outcome = self._compared(found[key]) if key in found else self._uncompared(name, key)
             if outcome:
@@ -210,9 +234,9 @@ class _GateChecker(NamedTuple):
         ]
         if set(scores) == {(0, True)} and task not in scope.members:
             yield "the baseline scores 0, so no run could be worse"
-        if run.estimates(task) or baseline.estimates(task):
-            size = kept = 0  # `Pairing` compares these only if they stand for the same documents
-        elif are_different_samples([run, baseline], task):
+        is_estimate = run.estimates(task) or baseline.estimates(task)
+        # `Pairing` compares estimates only if they stand for the same documents.
+        if is_estimate or are_different_samples([run, baseline], task):
             size = kept = 0
         elif task in run.samples and task in baseline.samples:
             size = len(documents_of(baseline, task))
@@ -233,9 +257,7 @@ class _GateChecker(NamedTuple):
     def _uncompared(self, name: str, key: ScoreKey) -> _Outcome | None:
         if name not in self.baseline.tasks:
             # Otherwise its tasks are checked one by one.
-            stands_for_tasks = any(
-                column[:2] == (name, key) for column in self.analysis.scope.columns
-            )
+            stands_for_tasks = (name, key) in (c[:2] for c in self.analysis.scope.columns)
             reason = "the runs' tasks or documents in this group differ"
             return ("inconclusive", reason) if stands_for_tasks else None
         if self.run.unscored(name):
@@ -247,10 +269,9 @@ class _GateChecker(NamedTuple):
         return "failed", "the run lacks this metric, or its score is not a number"
 
     def _compared(self, comparison: Comparison) -> _Outcome | None:
-        name, key = comparison.task, ScoreKey(comparison.metric, comparison.filter)
+        name, key = comparison.task, comparison.key
         is_member = name in self.analysis.scope.members
-        tolerance = max(reversed(self.tolerances), key=lambda tolerance: tolerance.fit(name, key))
-        if not tolerance.fit(name, key):
+        if not (tolerance := tolerance_for(self.tolerances, name, key)):
             if is_member:
                 return None
             raise UsageError(
@@ -273,33 +294,25 @@ def _size(run: SavedRun, task: str) -> int:
     return run.evaluated(task) or scored
 
 
-def _check_interval(c: Comparison, tolerance: GateTolerance, available: float) -> _Outcome:
-    """Passes if the whole interval is within the tolerance, and fails if all of it is beyond."""
+def _check_interval(c: Comparison, tolerance: Tolerance, available: float) -> _Outcome:
+    """With advice on what would settle a check. `available` documents exist."""
     if c.higher_is_better is None:
         return "inconclusive", "the runs don't say, or don't agree, whether higher is better"
     if c.low is None or c.high is None:
         return "inconclusive", "its standard error is not known; leave it out with --metric"
-    allowed = tolerance.amount * (abs(c.score_b) if tolerance.is_relative else 1)
-    sign = 1 if c.higher_is_better else -1
-    worst, best = sorted((sign * c.low, sign * c.high))
-    change = f"{signed(c.difference)} ({signed(c.low)} to {signed(c.high)})"
-    limit = f"the tolerance of {figure(allowed)}"
-    is_share = all(0 <= score <= 1 for score in (c.score_a, c.score_b))
-    if is_share and allowed >= 1 and not tolerance.is_relative and c.higher_is_better:
+    allowed = tolerance.allowed(c.score_b)
+    if c.higher_is_better and tolerance.allows_any_fall(c.score_a, c.score_b):
+        limit = f"the tolerance of {figure(allowed)}"
         return "inconclusive", f"{limit} allows any fall; one percentage point is 0.01"
-    if worst >= -allowed:
-        return "passed", f"{change} is {'no worse' if worst >= 0 else f'within {limit}'}"
-    advice = ""
-    if abs(c.score_b) > 1 and not tolerance.is_relative and tolerance.task is None:
-        advice = f"; a score this large may need its own tolerance, such as {c.task}:{c.metric}=2%"
-    if best < -allowed:
-        return "failed", f"{change} is worse than {limit}{advice}"
-    room = abs(sign * c.difference + allowed)
-    if room > 1e-9 and not advice and c.detectable_gap is not None:
+    verdict, reason = check_change(c.difference, c.low, c.high, allowed, c.higher_is_better)
+    room = abs(allowed + (c.difference if c.higher_is_better else -c.difference))
+    if verdict != "passed" and abs(c.score_b) > 1 and not (tolerance.is_relative or tolerance.task):
+        reason += f"; a score this large may need its own tolerance, such as {c.task}:{c.metric}=2%"
+    elif verdict == "inconclusive" and room > _ROUNDING and c.detectable_gap is not None:
         needed = documents_needed(room, c.detectable_gap, c.documents)
         if not c.stderr:
             # Where no document moves, the interval narrows with their number and not its root.
             needed = math.ceil(c.documents * c.detectable_gap / room)
         has = f"only {available:,.0f} exist" if needed > available else f"this used {c.documents:,}"
-        advice = f"; about {float(f'{needed:.2g}'):,.0f} documents are needed to tell, and {has}"
-    return "inconclusive", f"{change} may be on either side of {limit}{advice}"
+        reason += f"; about {float(f'{needed:.2g}'):,.0f} documents are needed to tell, and {has}"
+    return verdict, reason

@@ -1,41 +1,40 @@
-"""One score of several runs on the documents that they share, and what can be inferred from it.
+"""One score of several runs, with its intervals and the tests of its gaps.
 
-A `Pairing` of runs gives a `Measure` for a score. That has a `Stratum` for each task, which can
-compute the score again on any sample of the task's documents.
+A `Measure` has a `Stratum` for each task, which can compute the score again on any sample of the
+task's documents.
 """
 
-import json
 import math
 import zlib
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from lm_eval import stats
-from lm_eval.analysis import (
-    Document,
-    are_different_samples,
-    documents_of,
-    has_same_population,
-    questions_of,
-    shared_documents,
-    suite_columns,
-)
-from lm_eval.analysis.series import series_of
-from lm_eval.results.read import SavedRun
 from lm_eval.results.schema import EstimateRecord
 from lm_eval.scoring.aggregations import Array
-from lm_eval.stats import Gap, Method, Variance
-from lm_eval.task.scores import ScoreKey
+from lm_eval.stats import Bounds, Gap, Method, Variance
 
-Row = tuple[Document, ...]  # one document, as each run has it
-
+UNBOUNDED = (-math.inf, math.inf)
 _DRAWS = 1000
 _POSITIONS_AT_ONCE = 250_000
+
+
+class ScoreCell(NamedTuple):
+    """A score on the documents that the runs share, with its 95% interval if one is known."""
+
+    value: float
+    low: float | None
+    high: float | None
+    documents: int
+
+    @property
+    def interval(self) -> Bounds | None:
+        return None if self.low is None or self.high is None else (self.low, self.high)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,13 +51,16 @@ class Stratum:
     questions: Collection[str] = ()  # other tasks may ask some of them too
     samples: Sequence["Stratum"] = ()  # a run each, if they had different documents
     estimates: Sequence[EstimateRecord] = ()  # a run each, if any stopped early
+    bounds: Bounds = UNBOUNDED  # of the score
 
     @classmethod
     def of_means(cls, name: str, values: Array, clusters: Sequence[str] | None = None) -> "Stratum":
         def rescore(positions: Array) -> Array:
             return np.stack([row[positions].mean(axis=1) for row in values], axis=1)
 
-        return cls(name, values.mean(axis=1), values.shape[1], rescore, values, clusters)
+        scores, size = values.mean(axis=1), values.shape[1]
+        bounds = (0.0, 1.0) if 0 <= values.min() <= values.max() <= 1 else UNBOUNDED
+        return cls(name, scores, size, rescore, values, clusters, bounds=bounds)
 
     @cached_property
     def _codes(self) -> Array | None:
@@ -69,7 +71,18 @@ class Stratum:
 
     @property
     def units(self) -> int:
+        """How many independent parts it has: clusters, or else documents."""
+        if self.samples:
+            return min(sample.units for sample in self.samples)
         return self.size if self._codes is None else int(self._codes.max()) + 1
+
+    def moves(self, a: int, b: int) -> Array:
+        """What each unit on which two runs differ adds to their gap. NaN where that is unknown."""
+        if self.values is None:
+            return np.full(self.units, np.nan)
+        gaps = self.values[a] - self.values[b]
+        sums: Array = gaps if self._codes is None else np.bincount(self._codes, gaps)
+        return np.extract(np.abs(sums) > 1e-12 * np.abs(self.scores).max(), sums) / self.size
 
     def variance(self, contrast: Array) -> Variance | None:
         """Of `contrast @ scores`."""
@@ -120,16 +133,26 @@ class Measure:
 
     strata: Sequence[Stratum]
     weights: Sequence[float] = (1.0,)  # they add up to 1
+    # The same score of only the runs at these places, as if the others were not there.
+    of_runs: Callable[[Sequence[int]], "Measure | None"] = lambda places: None
 
     @classmethod
-    def mean_of(cls, parts: Sequence["Measure"]) -> "Measure":
+    def mean_of(cls, given: Sequence["Measure | None"]) -> "Measure | None":
+        """None if any part is."""
+        parts = [part for part in given if part]
+        if not parts or len(parts) < len(given):
+            return None
         # A task that two parts share is still one sample of documents, not two.
         strata = {(s.name, *s.scores): s for part in parts for s in part.strata}
         weights = dict.fromkeys(strata, 0.0)
         for part in parts:
             for stratum, weight in zip(part.strata, part.weights, strict=True):
                 weights[(stratum.name, *stratum.scores)] += weight / len(parts)
-        return cls(list(strata.values()), list(weights.values()))
+        return cls(
+            list(strata.values()),
+            list(weights.values()),
+            lambda places: cls.mean_of([part.of_runs(places) for part in parts]),
+        )
 
     def over(self, score: Callable[[Stratum], Array]) -> Array:
         total: Array = np.average([score(s) for s in self.strata], axis=0, weights=self.weights)
@@ -143,7 +166,7 @@ class Measure:
     def size(self) -> int:
         return sum(stratum.size for stratum in self.strata)
 
-    def alone(self, run: int) -> "Measure | None":
+    def _alone(self, run: int) -> "Measure | None":
         """One run's measure, if every run had documents of its own."""
         own = [stratum.samples[run] for stratum in self.strata if stratum.samples]
         return Measure(own, self.weights) if len(own) == len(self.strata) else None
@@ -152,11 +175,6 @@ class Measure:
     def is_estimate(self) -> bool:
         """If so, no test for a sample of fixed size is valid."""
         return any(stratum.estimates for stratum in self.strata)
-
-    def documents(self, run: int) -> int:
-        if own := self.alone(run):
-            return own.size
-        return sum(s.estimates[run]["documents"] if s.estimates else s.size for s in self.strata)
 
     @property
     def is_paired(self) -> bool:
@@ -207,255 +225,126 @@ class Measure:
         return "McNemar" if is_one_sample and self.right_or_wrong is not None else "paired t"
 
     def gap(self, a: int, b: int) -> Gap | None:
-        """Run a's score minus run b's. None if its error can't be estimated."""
+        """Run a's score minus run b's. None if its error can't be estimated.
+
+        Its interval excludes 0 exactly if its p-value is under alpha.
+        """
         if self.is_estimate:
-            low, high = np.subtract(self._ends(a), self._ends(b)[::-1]).tolist()
-            # The p-value only tells a ranking which side of 0 the interval is on. It isn't shown.
-            p_value = float(low <= 1e-12 and high >= -1e-12)
-            return Gap(float(self.scores[a] - self.scores[b]), math.nan, low, high, p_value)
-        if self.method == "McNemar" and (right := self.right_or_wrong) is not None:
+            full = self._run_in_full(a, b)
+            return full.gap(0, 1) if full else self._estimated_gap(a, b)
+        if (right := self._answers) is not None:
             only_a, only_b = (right[a] & ~right[b]).sum(), (right[b] & ~right[a]).sum()
             return stats.mcnemar(int(only_a), int(only_b), self.size)
-        counts = [own._counts for run in (a, b) if (own := self.alone(run))]
-        if counts and counts[0] and counts[1]:
+        samples = (own._answers for own in map(self._alone, (a, b)) if own)
+        counts = [(int(right.sum()), right.size) for right in samples if right is not None]
+        if len(counts) == 2:
             return stats.two_shares(*counts[0], *counts[1])
         unit = np.eye(len(self.scores))
         if (gap := self._test(unit[a] - unit[b])) is None:
             return None
-        least_p = stats.least_p(round(self.moved(a, b) / self.repetition))
-        if least_p >= stats.ALPHA and self.is_paired:
+        moves, size = self.moves(a, b), abs(gap.difference)
+        least_p = stats.least_p(round(len(moves) / self.repetition))
+        if least_p >= stats.ALPHA or not (gap.stderr or size):
             # A few small moves give a tiny error, and must not show more than none at all would.
-            parts = zip(self.weights, self.strata, strict=True)
-            size = self._pooled.units if self._pooled else 1 / sum(w**2 / s.units for w, s in parts)
-            margin = self._scale * stats.unseen_share(size / self.repetition)
-            low, high = gap.difference - margin, gap.difference + margin
-            gap = gap._replace(low=min(gap.low, low), high=max(gap.high, high))
-        return gap._replace(p_value=max(gap.p_value, least_p))
+            gap = gap.widened((self._scale + size) * self._unseen_share)
+        elif not gap.stderr:  # all moved alike, and others may move as far the other way
+            gap = gap.widened(2 * size * self._unseen_share)
+        exact = max(least_p, stats.sign_flip_p(moves))
+        return gap.with_exact_p(exact).within(-self._span, self._span)
+
+    def moves(self, a: int, b: int) -> Array:
+        return np.concatenate([weight * part.moves(a, b) for part, weight in self._independent])
+
+    def interval(self, run: int) -> Bounds | None:
+        if self.is_estimate:
+            full = self._run_in_full(run)
+            return full.interval(0) if full else self._ends(run)
+        if own := self._alone(run):
+            return own.interval(0)
+        if (right := self._answers) is not None:
+            return stats.wilson_interval(int(right[run].sum()), self.size)
+        if (score := self._test(np.eye(len(self.scores))[run])) is None:
+            return None
+        units = sum(part.units for part, _ in self._independent)
+        if not score.stderr or stats.least_p(units) >= stats.ALPHA:  # a few can agree by chance
+            score = score.widened(self._scale * self._unseen_share)
+        score = score.within(*self._bounds)
+        return score.low, score.high
+
+    def cell(self, run: int) -> ScoreCell:
+        low, high = self.interval(run) or (None, None)
+        own = self._alone(run) or self
+        documents = sum(
+            s.estimates[run]["documents"] if s.estimates else s.size for s in own.strata
+        )
+        return ScoreCell(float(self.scores[run]), low, high, documents)
 
     @property
-    def _counts(self) -> tuple[int, int] | None:
-        """The first run's right answers and documents, if they are all that its score rests on."""
-        right = self.right_or_wrong
-        return (
-            (int(right[0].sum()), self.size)
-            if self.method == "McNemar" and right is not None
-            else None
-        )
+    def _answers(self) -> Array | None:
+        """`right_or_wrong`, if it is one plain sample of answers."""
+        return self.right_or_wrong if self.method == "McNemar" else None
 
-    def moved(self, a: int, b: int) -> int:
-        """On how many documents two runs differ, or may."""
-        return sum(
-            s.size if s.values is None else int((s.values[a] != s.values[b]).sum())
-            for s in self.strata
-        )
+    def _run_in_full(self, *runs: int) -> "Measure | None":
+        """Runs that didn't stop early get the usual tests, even beside one that did."""
+        found = self.of_runs(runs)
+        return None if found is None or found.is_estimate else found
 
-    def _ends(self, run: int) -> tuple[float, float]:
-        """Of the interval for a full run's score, which a task that was run in full has exactly."""
-        low, high = self.over(
-            lambda s: (
-                np.array([s.estimates[run]["low"], s.estimates[run]["high"]])
-                if s.estimates
-                else s.scores[[run, run]]
-            )
-        )
-        return float(low), float(high)
+    def _estimated_gap(self, a: int, b: int) -> Gap:
+        low, high = np.subtract(self._ends(a), self._ends(b)[::-1]).tolist()
+        # The p-value only tells a ranking which side of 0 the interval is on. It isn't shown.
+        p_value = float(low <= 1e-12 and high >= -1e-12)
+        return Gap(float(self.scores[a] - self.scores[b]), math.nan, low, high, p_value)
 
-    def interval(self, run: int) -> tuple[float, float] | None:
-        if self.is_estimate:
-            return self._ends(run)
-        if own := self.alone(run):
-            return own.interval(0)
-        right = self.right_or_wrong
-        if self.method == "McNemar" and right is not None:
-            return stats.wilson_interval(int(right[run].sum()), self.size)
-        if (gap := self._test(np.eye(len(self.scores))[run])) is None:
-            return None
-        return (max(0.0, gap.low), min(1.0, gap.high)) if self._is_share else (gap.low, gap.high)
+    def _ends(self, run: int) -> Bounds:
+        """The interval for a full run's score, which a task that was run in full has exactly."""
+
+        def ends(stratum: Stratum) -> Array:
+            if not stratum.estimates:
+                return np.repeat(stratum.scores[run], 2)
+            return np.array([stratum.estimates[run]["low"], stratum.estimates[run]["high"]])
+
+        low, high = self.over(ends).tolist()
+        return low, high
 
     @cached_property
-    def _is_share(self) -> bool:
-        return self._values is not None and bool(0 <= self._values.min() <= self._values.max() <= 1)
+    def _bounds(self) -> Bounds:
+        low, high = self.over(lambda stratum: np.array(stratum.bounds)).tolist()
+        return low, high
+
+    @property
+    def _span(self) -> float:
+        return self._bounds[1] - self._bounds[0]
 
     @cached_property
     def _scale(self) -> float:
         """How far one document could move."""
+        if math.isfinite(self._span) and self.method != "bootstrap":
+            return self._span
         spread = 0.0 if self._values is None else float(np.ptp(self._values))
-        return 1.0 if self._is_share else spread or float(np.abs(self.scores).max()) or 1.0
+        return spread or float(np.abs(self.scores).max()) or 1.0
+
+    @property
+    def _independent(self) -> list[tuple[Stratum, float]]:
+        """The samples that the score is made of, with their weights."""
+        if self._pooled:
+            return [(self._pooled, 1.0)]
+        return list(zip(self.strata, self.weights, strict=True))
+
+    @property
+    def _unseen_share(self) -> float:
+        size = 1 / sum(weight**2 / part.units for part, weight in self._independent)
+        return stats.unseen_share(size / self.repetition)
 
     def _test(self, contrast: Array) -> Gap | None:
-        strata, weights = ([self._pooled], [1.0]) if self._pooled else (self.strata, self.weights)
+        strata, weights = zip(*self._independent, strict=True)
         parts = [part for stratum in strata if (part := stratum.variance(contrast))]
         if len(parts) < len(strata):
             return None
         if len(strata) > 1 and not contrast.sum():
             gaps = (float(contrast @ stratum.scores) for stratum in strata)
             parts = list(map(stats.never_certain, parts, gaps))
-        elif len(strata) > 1 and self._is_share:  # 0 of 7 right is no certain 0
-            parts = [stats.never_certain(part, 0.5) for part in parts]
-        variance = stats.variance_of_sum(parts, weights)
-        variance = Variance(
-            variance.value * self.repetition, max(1, variance.freedom / self.repetition)
-        )
-        return stats.t_test(float(contrast @ self.scores), variance, self._scale)
-
-
-class ColumnReader:
-    """Reads one column of the data from the samples, once a document."""
-
-    def __init__(self, name: str) -> None:
-        self.name, self.seen_columns = name, set[str]()
-        self._values: dict[tuple[object, int], str | None] = {}
-
-    def __call__(self, row: Row) -> str | None:
-        return next((value for d in row if (value := self._read(d)) is not None), None)
-
-    def _read(self, document: Document) -> str | None:
-        place = (document.file, document.doc_id)
-        if place not in self._values:
-            value: Any = document.sample()["doc"]
-            self.seen_columns.update(value)
-            alike = [key for key in value if key.casefold() == self.name.casefold()]
-            for key in [self.name] if self.name in value else alike[:1] or self.name.split("."):
-                value = value.get(key) if isinstance(value, Mapping) else None
-            is_text = value is None or isinstance(value, str)
-            self._values[place] = (value or None) if is_text else json.dumps(value)
-        return self._values[place]
-
-
-class Pairing:
-    """Some runs, with their documents side by side."""
-
-    def __init__(self, runs: Sequence[SavedRun], cluster: ColumnReader | None = None) -> None:
-        self.runs, self._cluster = runs, cluster
-        self._rows: dict[str, list[Row]] = {}
-        self._unpaired: dict[str, bool] = {}
-
-    def rows(self, task: str) -> list[Row]:
-        """Empty for different samples."""
-        if task not in self._rows:
-            self._rows[task] = [] if self.is_unpaired(task) else shared_documents(self.runs, task)
-        return self._rows[task]
-
-    def counted(self, task: str) -> list[Row]:
-        """All that a score rests on. In different samples, each document is a row by itself."""
-        if not self.is_unpaired(task):
-            return self.rows(task)
-        return [(document,) for run in self.runs for document in documents_of(run, task)]
-
-    def is_unpaired(self, task: str) -> bool:
-        if task not in self._unpaired:
-            self._unpaired[task] = are_different_samples(self.runs, task)
-        return self._unpaired[task]
-
-    def has_samples(self, task: str) -> bool:
-        return all(task in run.samples for run in self.runs)
-
-    def measure(
-        self, name: str, key: ScoreKey, only: Mapping[str, list[Row]] | None = None
-    ) -> Measure | None:
-        """None if the runs have no scored document in common. `only` is a slice, by task."""
-        first = self.runs[0]
-        if any(set(run.leaves(name)) != set(first.leaves(name)) for run in self.runs):
-            return None
-        if any(run.estimates(name) for run in self.runs):
-            return None if only else self._estimated(name, key)
-        if key.metric == "mean_score" and (columns := suite_columns(first, name)):
-            return None if only else self._suite(columns)
-        tasks, *others = ([t for t in first.leaves(name) if key in r.scores(t)] for r in self.runs)
-        if any(tasks != other for other in others):
-            return None
-        by_size = self._weighs_by_size(name, tasks, key)
-        if by_size is None:
-            is_apart = any(self.has_samples(t) and not self.counted(t) for t in first.leaves(name))
-            return None if only or is_apart else Measure([self._reported(name, key)])
-        strata = [s for task in tasks if (s := self._stratum(task, key, only))]
-        strata = [
-            replace(stratum, questions=questions_of(first, stratum.name)) for stratum in strata
-        ]
-        if not strata or (not only and len(strata) < len(tasks)):
-            return None
-        sizes = [max(1, stratum.size) if by_size else 1 for stratum in strata]
-        return Measure(strata, [size / sum(sizes) for size in sizes])
-
-    def _estimated(self, name: str, key: ScoreKey) -> Measure | None:
-        """None unless the runs' scores are, or estimate, scores on the same documents."""
-        if not all(has_same_population(self.runs, task) for task in self.runs[0].leaves(name)):
-            return None
-        scores = [run.scores(name)[key] for run in self.runs]
-        estimates = [
-            run.estimates(name).get(",".join(key))
-            or EstimateRecord(low=s.value, high=s.value, documents=s.size, of=s.size)
-            for run, s in zip(self.runs, scores, strict=True)
-        ]
-        values, size = np.array([s.value for s in scores]), min(e["documents"] for e in estimates)
-        return Measure([Stratum(name, values, size, estimates=estimates)])
-
-    def _suite(self, columns: Mapping[str, ScoreKey]) -> Measure | None:
-        parts = [
-            all(key in run.scores(name) for run in self.runs) and self.measure(name, key)
-            for name, key in columns.items()
-        ]
-        return Measure.mean_of([part for part in parts if part]) if all(parts) else None
-
-    def _weighs_by_size(self, name: str, tasks: Sequence[str], key: ScoreKey) -> bool | None:
-        """Results don't record a group's weights, but only the right ones give its score."""
-        if not tasks:
-            return None
-
-        def fits(run: SavedRun, by_size: bool) -> bool:
-            parts = [run.scores(task)[key] for task in tasks]
-            weights = [max(1, part.size) if by_size else 1 for part in parts]
-            mean = np.average([part.value for part in parts], weights=weights)
-            return math.isclose(mean, run.scores(name)[key].value, rel_tol=1e-6, abs_tol=1e-9)
-
-        return next((w for w in (True, False) if all(fits(run, w) for run in self.runs)), None)
-
-    def _stratum(
-        self, task: str, key: ScoreKey, only: Mapping[str, list[Row]] | None
-    ) -> Stratum | None:
-        rows = only.get(task, []) if only else self.counted(task)
-        if not rows and (only or self.has_samples(task)):
-            return None
-        series = [found for run in self.runs if (found := series_of(run, task, key))]
-        if len(series) < len(self.runs) or len({found.aggregation for found in series}) > 1:
-            return None if only else self._reported(task, key)
-        if self.is_unpaired(task):
-            return self._of_samples(task, key, rows)
-        columns = zip(series, zip(*rows, strict=True), strict=False)
-        places = np.array([[s.positions.get(d.doc_id, -1) for d in own] for s, own in columns])
-        scored = np.flatnonzero((places >= 0).all(axis=0))
-        if not len(scored):
-            return None
-        parts = list(zip(series, places[:, scored], strict=True))
-        clusters = self._clusters(task, [rows[i] for i in scored]) if self._cluster else None
-        if values := [s.values[where] for s, where in parts if s.values is not None]:
-            return Stratum.of_means(task, np.array(values), clusters)
-
-        def rescore(positions: Array) -> Array:
-            return np.stack([s.score(where[positions]) for s, where in parts], axis=1)
-
-        scores = rescore(np.arange(len(scored))[None])[0]
-        if not np.isfinite(scores).all():
-            return None
-        return Stratum(task, scores, len(scored), rescore, clusters=clusters)
-
-    def _of_samples(self, task: str, key: ScoreKey, rows: Sequence[Row]) -> Stratum | None:
-        wanted, samples = {id(document) for (document,) in rows}, []
-        for run in self.runs:
-            own: list[Row] = [(d,) for d in documents_of(run, task) if id(d) in wanted]
-            if not (found := Pairing([run], self._cluster)._stratum(task, key, {task: own})):
-                return None
-            samples.append(replace(found, name=f"{task} in {run.label}"))  # for its own draws
-        scores = np.concatenate([sample.scores for sample in samples])
-        return Stratum(task, scores, min(sample.size for sample in samples), samples=samples)
-
-    def _clusters(self, task: str, rows: Sequence[Row]) -> list[str] | None:
-        labels = [self._cluster(row) for row in rows] if self._cluster else []
-        if not any(labels):
-            return None
-        return [label or f"{task}\0{i}" for i, label in enumerate(labels)]
-
-    def _reported(self, name: str, key: ScoreKey) -> Stratum:
-        scores = [run.scores(name)[key] for run in self.runs]
-        values, size = np.array([s.value for s in scores]), min(s.size for s in scores)
-        return Stratum(name, values, size, stderrs=[s.stderr for s in scores])
+        elif len(strata) > 1 and math.isfinite(self._span):  # 0 of 7 right is no certain 0
+            parts = [stats.never_certain(part, self._scale / 2) for part in parts]
+        value, freedom = stats.variance_of_sum(parts, weights)
+        variance = Variance(value * self.repetition, max(1, freedom / self.repetition))
+        return stats.t_test(float(contrast @ self.scores), variance)

@@ -10,12 +10,13 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from lm_eval.analysis.comparison import Column, Scope
-from lm_eval.analysis.measure import ColumnReader, Measure, Pairing, Stratum
+from lm_eval.analysis.measure import Measure, ScoreCell, Stratum
+from lm_eval.analysis.pairing import Pairing
 from lm_eval.core.format import some_of
 from lm_eval.core.notices import Notice, notice
 from lm_eval.results.read import SavedRun
 from lm_eval.scoring.aggregations import Array
-from lm_eval.stats import ALPHA, holm, least_p
+from lm_eval.stats import ALPHA, Bounds, holm, least_p
 
 Criterion = Literal["mean_score", "mean_win_rate"]
 # A task's scores, a run each, or several draws of them.
@@ -45,7 +46,15 @@ class Scoreboard:
     @property
     def common(self) -> list[BoardColumn]:
         """Means over different tasks can't be compared, so the mean score is over these."""
-        return [entry for entry in self.entries if entry.sign and len(entry.runs) == self.size]
+        return [entry for entry in self.directed if len(entry.runs) == self.size]
+
+    @property
+    def directed(self) -> list[BoardColumn]:
+        """Those of which higher or lower is better. The win rate is over these."""
+        return [entry for entry in self.entries if entry.sign]
+
+    def counted(self, criterion: Criterion | None) -> list[BoardColumn]:
+        return self.common if criterion == "mean_score" else self.directed
 
     @cached_property
     def mean_score(self) -> Measure | None:
@@ -62,11 +71,10 @@ class Scoreboard:
     def table(self, score: _StratumScores) -> Array:
         """Runs × columns, after any axis of draws. Higher is better, and a gap is NaN."""
         columns = []
-        for entry in self.entries:
-            if entry.sign:
-                scores = entry.measure.over(score)
-                columns.append(np.full((*scores.shape[:-1], self.size), np.nan))
-                columns[-1][..., list(entry.runs)] = entry.sign * scores
+        for entry in self.directed:
+            scores = entry.measure.over(score)
+            columns.append(np.full((*scores.shape[:-1], self.size), np.nan))
+            columns[-1][..., list(entry.runs)] = entry.sign * scores
         return np.stack(columns, axis=-1) if columns else np.empty((self.size, 0))
 
     def merit(self, criterion: Criterion, score: _StratumScores) -> Array:
@@ -76,19 +84,6 @@ class Scoreboard:
         if self.mean_score is None:
             return np.full(self.size, np.nan)
         return np.round(self.common[0].sign * self.mean_score.over(score), _DIGITS)
-
-
-class ScoreCell(NamedTuple):
-    """A score on the documents that the runs share, with its 95% interval if one is known."""
-
-    value: float
-    low: float | None
-    high: float | None
-    documents: int
-
-    @property
-    def interval(self) -> tuple[float, float] | None:
-        return None if self.low is None or self.high is None else (self.low, self.high)
 
 
 class Rank(NamedTuple):
@@ -125,7 +120,7 @@ class Ranking:
             return round(standing.mean_score.value, _DIGITS)
         return standing.mean_win_rate if self.by else None
 
-    def interval(self, standing: Standing) -> tuple[float, float] | None:
+    def interval(self, standing: Standing) -> Bounds | None:
         """Of the figure that `by` names. A win rate has none."""
         mean = standing.mean_score if self.by == "mean_score" else None
         return mean.interval if mean else None
@@ -158,10 +153,8 @@ class SampleSizeAdvice:
         return notice("smaller_limit", limit=enough.limit, share=enough.share, kept=enough.kept)
 
 
-def rank_runs(
-    runs: Sequence[SavedRun], scope: Scope, cluster: ColumnReader | None = None
-) -> Ranking:
-    board = Scoreboard(len(runs), list(board_columns(runs, scope, cluster)))
+def rank_runs(runs: Sequence[SavedRun], scope: Scope) -> Ranking:
+    board = Scoreboard(len(runs), list(board_columns(runs, scope)))
     by = _criterion(runs, board)
     return Ranking(
         columns=[entry.column for entry in board.entries],
@@ -182,11 +175,11 @@ def rank_board(labels: Sequence[str], board: Scoreboard, by: Criterion | None) -
         Standing(
             label=label,
             cells={
-                entry.column.name: score_cell(entry.measure, entry.runs.index(i))
+                entry.column.name: entry.measure.cell(entry.runs.index(i))
                 for entry in board.entries
                 if i in entry.runs
             },
-            mean_score=score_cell(mean, i) if mean else None,
+            mean_score=mean.cell(i) if mean else None,
             mean_win_rate=None if np.isnan(rate := merits["mean_win_rate"][i]) else float(rate),
             rank_by_score=_rank(merits["mean_score"], ahead["mean_score"], i) if mean else None,
             rank_by_win_rate=_rank(merits["mean_win_rate"], ahead["mean_win_rate"], i),
@@ -220,13 +213,11 @@ def _ranks(merits: Array) -> Array:
     return ranks
 
 
-def board_columns(
-    runs: Sequence[SavedRun], scope: Scope, cluster: ColumnReader | None
-) -> Iterator[BoardColumn]:
+def board_columns(runs: Sequence[SavedRun], scope: Scope) -> Iterator[BoardColumn]:
     pairings: dict[tuple[int, ...], Pairing] = {}
     for column in scope.columns:
         having = tuple(i for i, run in enumerate(runs) if column.key in run.scores(column.name))
-        pairing = pairings.setdefault(having, Pairing([runs[i] for i in having], cluster))
+        pairing = pairings.setdefault(having, Pairing([runs[i] for i in having], scope.cluster))
         if measure := pairing.measure(column.name, column.key):
             yield BoardColumn(column, having, measure)
 
@@ -236,29 +227,24 @@ def _criterion(runs: Sequence[SavedRun], board: Scoreboard) -> Criterion | None:
     is_asked_for = len(board.entries) > 1 and any(
         suite.get("ranked_by") == "mean_win_rate" for suite in suites
     )
-    has_win_rate = any(entry.sign and len(entry.runs) > 1 for entry in board.entries)
+    has_win_rate = any(len(entry.runs) > 1 for entry in board.directed)
     if has_win_rate and (is_asked_for or board.mixes_scales or not board.mean_score):
         return "mean_win_rate"
     return "mean_score" if board.mean_score else None
 
 
-def score_cell(measure: Measure, run: int) -> ScoreCell:
-    low, high = measure.interval(run) or (None, None)
-    return ScoreCell(float(measure.scores[run]), low, high, measure.documents(run))
-
-
 def _p_values(board: Scoreboard, criterion: Criterion) -> _PValues:
-    pairs = list(combinations(range(board.size), 2))
-    counted = [entry for entry in board.entries if entry.sign]
+    pairs, counted = list(combinations(range(board.size), 2)), board.directed
     # On one task, the win rate puts runs in the order of their scores.
     if criterion == "mean_score" or (len(counted) == 1 and board.mean_score):
         mean = board.mean_score
         return {pair: gap.p_value for pair in pairs if mean and (gap := mean.gap(*pair))}
     if any(entry.measure.is_estimate for entry in counted):  # these can't be resampled
         return {}
-    if not pairs or not counted or not all(entry.measure.interval(0) for entry in counted):
+    together = Measure.mean_of([entry.measure for entry in counted])
+    if not pairs or not together or not all(entry.measure.interval(0) for entry in counted):
         return {}
-    widening = Measure.mean_of([entry.measure for entry in counted]).repetition ** 0.5 - 1
+    widening = together.repetition**0.5 - 1
     draws = board.merit(criterion, lambda s: s.draws + widening * (s.draws - s.scores))
     gaps = {(a, b): draws[:, a] - draws[:, b] for a, b in pairs}
     resampled = {pair: 2 * (1 - max((g > 0).mean(), (g < 0).mean())) for pair, g in gaps.items()}
@@ -271,14 +257,13 @@ def _p_values(board: Scoreboard, criterion: Criterion) -> _PValues:
 
 def _moved(entries: Sequence[BoardColumn], pair: tuple[int, int]) -> int:
     shared = (entry for entry in entries if set(pair) <= set(entry.runs))
-    return sum(entry.measure.moved(*map(entry.runs.index, pair)) for entry in shared)
+    return sum(len(entry.measure.moves(*map(entry.runs.index, pair))) for entry in shared)
 
 
 def _ahead(merits: Array, p_values: _PValues) -> Array:
     """Whether the row's run is shown to beat the column's, with all pairs corrected together."""
     ahead = np.zeros((len(merits), len(merits)), dtype=bool)
-    corrected = holm(list(p_values.values())) if p_values else []
-    for (a, b), p_value in zip(p_values, corrected, strict=True):
+    for (a, b), p_value in zip(p_values, holm(list(p_values.values())), strict=True):
         ahead[a, b] = p_value < ALPHA and merits[a] > merits[b]
         ahead[b, a] = p_value < ALPHA and merits[b] > merits[a]
     return ahead
@@ -299,7 +284,7 @@ def _warnings(
         yield notice("unranked_no_shared_documents", tasks=some_of(unshared))
     if undirected := [entry.column.name for entry in board.entries if not entry.sign]:
         yield notice("unranked_no_direction", tasks=some_of(undirected))
-    partial = [e.column.name for e in board.entries if e.sign and len(e.runs) < board.size]
+    partial = [e.column.name for e in board.directed if len(e.runs) < board.size]
     if partial and board.mean_score and not board.mixes_scales:
         yield notice("mean_leaves_out_tasks", tasks=some_of(partial))
     if len(runs) > 1 and len({entry.sign for entry in board.common}) > 1:
@@ -323,7 +308,7 @@ def _leaders(table: Array) -> set[int]:
 def advise_sample_size(runs: Sequence[SavedRun], ranking: Ranking) -> SampleSizeAdvice | None:
     """After Perlitz et al. (2023). None without a significant gap, or documents to resample."""
     board, by = ranking.board, ranking.by
-    entries = board.common if by == "mean_score" else [e for e in board.entries if e.sign]
+    entries = board.counted(by)
     place = {run.label: i for i, run in enumerate(runs)}
     clear = [(place[s.label], place[b]) for s in ranking.standings for b in s.clearly_ahead_of]
     if not by or not clear or not all(entry.measure.is_paired for entry in entries):

@@ -1,32 +1,47 @@
-"""The choice of the best run that is within the limits and has no fairness gap, and its reasons."""
+"""The choice of the best run within the limits, and its confirmation on the held-out rows."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from lm_eval.analysis import documents_of
-from lm_eval.analysis.comparison import Column, Comparison, key_label
-from lm_eval.analysis.fairness import FairnessGap, fairness_gaps
-from lm_eval.analysis.holdout import Confirmation
+from lm_eval.analysis import as_own_sample, documents_of
+from lm_eval.analysis.comparison import (
+    Column,
+    Comparison,
+    Scope,
+    compare_pair,
+    key_label,
+    tasks_of,
+    with_adjusted_p,
+)
+from lm_eval.analysis.differences import differing_settings
 from lm_eval.analysis.limits import (
-    EACH,
+    FairnessGap,
     Latency,
     LimitCheck,
     LimitChecker,
     Limits,
     cost_per_request,
+    fairness_gaps,
     latency_of,
-    tasks_of,
 )
-from lm_eval.analysis.measure import ColumnReader
+from lm_eval.analysis.measure import ScoreCell
+from lm_eval.analysis.pairing import Pairing
 from lm_eval.analysis.ranking import Ranking
+from lm_eval.core.corrections import CORRECTIONS
 from lm_eval.core.errors import UsageError
-from lm_eval.core.format import count, dollars, figure, milliseconds, p_text, some_of
+from lm_eval.core.format import count
 from lm_eval.results.read import SavedRun
+from lm_eval.results.schema import HoldoutRecord
 
-_Writer = Callable[[float], str]
-_MOST_CHANGES = 4
+# Settings in which a run on the held-out rows may differ: they follow from its documents, or
+# change no reply.
+_MAY_DIFFER = {
+    *("use_holdout", "limit", "shuffle", "truncated prompts", "cut-off replies", *CORRECTIONS),
+    *("device", "batch_size", "harness version", "budget_usd"),
+    *(f"model_args.{key}" for key in ("num_concurrent", "max_retries", "timeout")),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,8 +73,35 @@ class CandidateRun:
         return self.score is not None and self.meets_limits and not self.passed_over
 
     @property
+    def missed(self) -> list[LimitCheck]:
+        return [check for check in self.checks if check.state == "missed"]
+
+    @property
     def meets_limits(self) -> bool:
         return all(check.state == "met" for check in self.checks)
+
+
+class HeldOutScore(NamedTuple):
+    chosen_on: ScoreCell
+    held_out: ScoreCell
+    gap: Comparison  # held out, minus chosen on
+
+
+@dataclass(frozen=True, slots=True)
+class Confirmation:
+    model: str
+    scores: Sequence[HeldOutScore]
+    objections: Sequence[str]  # clauses; with none, the choice stands
+    is_complete: bool
+    run: SavedRun = field(repr=False)
+
+    @property
+    def verdict(self) -> str:
+        if self.objections:
+            return f"does not confirm {self.model}: {', and '.join(self.objections)}"
+        if not self.is_complete:
+            return f"can't confirm {self.model} until all of its rows are scored"
+        return f"confirms {self.model}: it shows no significant fall, and no missed limit"
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,25 +116,13 @@ class ModelChoice:
     confirmation: Confirmation | None = None
     # Why these runs are no ground for a choice.
     withheld: Literal["different samples", "held-out rows"] | None = None
-    changes: Sequence[Comparison] = field(default=(), repr=False)  # of the latest sample, as `a`
 
-    def of_held_out_rows(self) -> "ModelChoice":
-        return replace(self, choice=None, tied=(), withheld="held-out rows")
-
-    def of_different_samples(self, latest: str, gaps: Sequence[Comparison]) -> "ModelChoice":
-        main = (gap for gap in gaps if gap.family == "main" and latest in (gap.a, gap.b))
-        changes = [gap if gap.a == latest else gap.turned() for gap in main]
-        changes.sort(key=lambda gap: (gap.better != gap.b, not gap.is_significant))
-        return replace(self, choice=None, tied=(), withheld="different samples", changes=changes)
-
-    def reasons(self, write: _Writer = figure) -> list[str]:
-        """Sentences, of which the first is the decision. `write` gives a score's text."""
-        return list(_reasons(self, write))
+    @property
+    def chosen(self) -> CandidateRun | None:
+        return next((each for each in self.candidates if each.label == self.choice), None)
 
 
-def select(
-    runs: Sequence[SavedRun], ranking: Ranking, limits: Limits, cluster: ColumnReader | None = None
-) -> ModelChoice:
+def select(runs: Sequence[SavedRun], ranking: Ranking, scope: Scope, limits: Limits) -> ModelChoice:
     # Latency and cost can be compared only on the same work.
     columns = [entry.column for entry in ranking.board.common] or ranking.columns
     has_mean = ranking.higher_is_better and not ranking.board.mixes_scales
@@ -102,8 +132,8 @@ def select(
             "--tasks and --metric."
         )
     by_label, sign = {run.label: run for run in runs}, -1 if ranking.higher_is_better else 1
-    checker = LimitChecker(limits, columns, runs, cluster)
-    gaps = fairness_gaps(runs, ranking.columns, cluster)
+    checker = LimitChecker(limits, replace(scope, columns=columns), runs)
+    gaps = fairness_gaps(runs, replace(scope, columns=ranking.columns))
     measured = [
         _candidate(by_label[s.label], ranking.score(s), checker, gaps[s.label])
         for s in ranking.standings
@@ -122,13 +152,17 @@ def select(
     choice = eligible[0] if eligible else None
     behind = next((s.clearly_ahead_of for s in ranking.standings if s.label == choice), ())
     tied = [label for label in eligible[1:] if label not in behind]
-    entries = ranking.board.common if ranking.by == "mean_score" else ranking.board.entries
-    is_tested = all(entry.measure.interval(0) for entry in entries if entry.sign)
+    is_tested = all(entry.measure.interval(0) for entry in ranking.board.counted(ranking.by))
     has_episodes = any(
         task in run.summary.get("episodes", {}) for run in runs for task in tasks_of(run, columns)
     )
     name = _score_name(ranking)
-    return ModelChoice(limits, name, candidates, choice, tied, is_tested, has_episodes)
+    found = ModelChoice(limits, name, candidates, choice, tied, is_tested, has_episodes)
+    if any(s.samples for entry in ranking.board.entries for s in entry.measure.strata):
+        return replace(found, choice=None, tied=(), withheld="different samples")
+    if len(runs) > 1 and any(map(is_held_out, runs)):
+        return replace(found, choice=None, tied=(), withheld="held-out rows")
+    return found
 
 
 def _has_fairer_rival(candidate: CandidateRun, everyone: Sequence[CandidateRun]) -> bool:
@@ -158,25 +192,23 @@ def _preference(candidate: CandidateRun, sign: int) -> list[float]:
 
 
 def _score_name(ranking: Ranking) -> str:
-    if ranking.by == "mean_win_rate":
-        counted = [column for column in ranking.columns if column.higher_is_better is not None]
-        return f"mean win rate over {count(len(counted), 'task')}"
-    columns = [entry.column for entry in ranking.board.common]
-    if len(columns) == 1:
+    columns = [entry.column for entry in ranking.board.counted(ranking.by)]
+    if ranking.by == "mean_score" and len(columns) == 1:
         return f"{key_label(*columns[0].key)} on {columns[0].name}"
-    return f"mean score over {count(len(columns), 'task')}" if ranking.by else "score"
+    tasks = count(len(columns), "task")
+    return f"{ranking.by.replace('_', ' ')} over {tasks}" if ranking.by else "score"
 
 
 def _candidate(
     run: SavedRun, score: float | None, checker: LimitChecker, gaps: Sequence[FairnessGap]
 ) -> CandidateRun:
-    tasks = tasks_of(run, checker.columns)
+    tasks = tasks_of(run, checker.scope.columns)
     return CandidateRun(
         label=run.label,
         score=score,
         latency=latency_of(run, tasks),
         cost_per_request=cost_per_request(run, tasks),
-        cost_per_correct=_cost_per_correct(run, checker.columns),
+        cost_per_correct=_cost_per_correct(run, checker.scope.columns),
         checks=list(checker.check(run, gaps)),
         on_pareto_front=False,
         unscored=sum(map(run.unscored, run.tasks)),
@@ -193,10 +225,8 @@ def _cost_per_correct(run: SavedRun, columns: Sequence[Column]) -> float | None:
             scored = [d for d in documents_of(run, task) if column.key in d.values]
             values, cost = [d.values[column.key] for d in scored], cost_per_request(run, [task])
             # pass^2 is reported only if every episode is right or wrong. Its mean is then a count.
-            all_right = column.key._replace(
-                metric=f"{column.key.metric.removesuffix('_mean')}_pass^2"
-            )
-            is_of_episodes = all_right in run.scores(task)
+            all_right = f"{column.key.metric.removesuffix('_mean')}_pass^2"
+            is_of_episodes = column.key._replace(metric=all_right) in run.scores(task)
             is_counted = is_of_episodes or all(value in (0, 1) for value in values)
             if cost is None or not column.higher_is_better or not is_counted:
                 return None
@@ -208,114 +238,42 @@ def _cost_per_correct(run: SavedRun, columns: Sequence[Column]) -> float | None:
     return spent / correct if correct else None
 
 
-def _reasons(selection: ModelChoice, write: _Writer) -> Iterator[str]:
-    candidates = selection.candidates
-    choice = next((c for c in candidates if c.label == selection.choice), None)
-    tied = [c for c in candidates if c.label in selection.tied]
-    scored = {c.label: f"{c.label} ({write(c.score)})" for c in candidates if c.score is not None}
-    if selection.withheld:
-        yield from _without_choice(selection, write)
-    else:
-        yield _decision(candidates, choice, selection.score_name, write)
-    if selection.confirmation:
-        yield from selection.confirmation.sentences(write)
-    if choice and choice.checks:
-        yield f"{choice.label} meets every limit: {_clauses(choice.checks)}."
-    for candidate in candidates:
-        if candidate is choice:
-            break
-        who = scored.get(candidate.label, candidate.label)
-        if unmet := [check for check in candidate.checks if check.state != "met"]:
-            missed = [check for check in unmet if check.state == "missed"]
-            verdict = "misses a limit" if missed else "is not shown to meet the limits"
-            yield f"{who} {verdict}: {_clauses(missed or unmet)}."
-        elif candidate.passed_over and not selection.withheld:
-            yield f"{who} is passed over, since {_unfairness(candidate)}."
-    yield from _fairness_notes(selection, choice)
-    if choice:
-        tie = "is statistically tied with" if selection.is_tested else "can't be tested against"
-        for candidate in tied:
-            yield f"{scored[candidate.label]} {tie} {choice.label}{_advantages(candidate, choice)}."
-        if tied and selection.is_tested:
-            yield "A tie means that these documents can't tell the runs apart. More of them might."
-        rivals = [c for c in candidates if c is not choice and c.is_eligible]
-        if rivals and not tied:
-            yield f"The lead of {choice.label} over {scored[rivals[0].label]} is significant."
-    is_mixed = selection.has_episodes and candidates[0].unit == "request"
-    if is_mixed and any(c.latency or c.cost_per_request for c in candidates):
-        yield "In latency and cost, a whole episode counts as one request."
-    if gaps := [f"{c.unscored:,} in {c.label}" for c in candidates if c.unscored]:
-        yield f"Some documents are unscored ({some_of(gaps)}), which may hide a gap."
+def holdout_of(run: SavedRun, task: str) -> HoldoutRecord:
+    return (run.config(task).get("metadata") or {}).get("holdout", {})
 
 
-def _without_choice(selection: ModelChoice, write: _Writer) -> Iterator[str]:
-    if selection.withheld == "held-out rows":
-        yield "No model is chosen, since a hold-out may confirm a choice but must not make it."
-        return
-    for gap in selection.changes[:_MOST_CHANGES]:
-        a, b = f"{gap.a} ({write(gap.score_a)})", f"{gap.b} ({write(gap.score_b)})"
-        where = f" on {gap.subject}"
-        if gap.p_adjusted is None:
-            yield f"{a} has too few documents to be tested against {b}{where}."
-        else:
-            yield f"{a} {gap.verdict} {b}{where}, {p_text(gap.p_adjusted)}."
-    yield "The runs had different documents, so the tests are unpaired, and no model is chosen."
+def is_held_out(run: SavedRun) -> bool:
+    return any(holdout_of(run, task).get("used") for task in run.tasks)
 
 
-def _unfairness(candidate: CandidateRun) -> str:
-    if gaps := candidate.significant_gaps:
-        return f"it has a fairness gap: {gaps[0].clause}"
-    return "it was not measured on a fairness test that another model failed"
+def unlike_settings(chosen: SavedRun, held: SavedRun) -> list[str]:
+    """What keeps a run on the held-out rows from standing for the chosen one."""
+    names = [setting.name for setting in differing_settings([chosen, held], chosen.tasks)]
+    unlike = [name for name in names if name not in _MAY_DIFFER]
+    unlike += ["model"] * (chosen.model != held.model)
+    return unlike + ["tasks"] * set(chosen.tasks).isdisjoint(held.tasks)
 
 
-def _fairness_notes(selection: ModelChoice, choice: CandidateRun | None) -> Iterator[str]:
-    candidates = selection.candidates
-    for shown in candidates if selection.withheld else filter(None, [choice]):
-        if gaps := shown.significant_gaps:
-            yield f"{shown.label} has a fairness gap: {gaps[0].clause}."
-    if choice and choice.significant_gaps and selection.limits.max_gap is None and candidates[1:]:
-        yield "No other model is shown to be without that gap."
-    elif choice and not choice.fairness and any(c.fairness for c in candidates):
-        yield f"The fairness of {choice.label} was not measured."
-    above = candidates[: candidates.index(choice)] if choice else candidates
-    if not selection.withheld and any(c.meets_limits and c.passed_over for c in above):
-        yield "To accept a fairness gap up to some size, give --max_gap."
+def held_out_run_of(chosen: SavedRun, held: Sequence[SavedRun]) -> SavedRun | None:
+    own = (run for run in held if not unlike_settings(chosen, run))
+    return max(own, key=lambda run: run.summary.get("date", 0), default=None)
 
 
-def _decision(
-    candidates: Sequence[CandidateRun],
-    choice: CandidateRun | None,
-    name: str,
-    write: _Writer,
-) -> str:
-    if all(candidate.score is None for candidate in candidates):
-        return "No model can be chosen, since the runs have no score that puts them in order."
-    if choice is None or choice.score is None:
-        if any(candidate.meets_limits and candidate.passed_over for candidate in candidates):
-            return "No model is shown both to meet the limits and to have no fairness gap."
-        is_sure = all(any(k.state == "missed" for k in c.checks) for c in candidates)
-        return f"No model {'meets' if is_sure else 'is shown to meet'} the limits."
-    if len(candidates) == 1:
-        return f"{choice.label} is the only run. Its {name} is {write(choice.score)}."
-    is_by_fairness = any(c.meets_limits and c.passed_over for c in candidates)
-    conditions = ["within the limits"] * bool(choice.checks)
-    conditions += ["with no fairness gap found"] * is_by_fairness
-    among = f" among the models {' and '.join(conditions)}" if conditions else ""
-    equals = [c for c in candidates if c.score == choice.score and c.is_eligible]
-    has = "shares" if len(equals) > 1 else "has"
-    return f"Choose {choice.label}: it {has} the best {name}{among}, {write(choice.score)}."
-
-
-def _clauses(checks: Sequence[LimitCheck]) -> str:
-    return ", and ".join(dict.fromkeys(check.reason for check in checks))
-
-
-def _advantages(rival: CandidateRun, choice: CandidateRun) -> str:
-    found, costs = [], (rival.cost_per_request, choice.cost_per_request)
-    each = EACH[choice.unit]
-    if costs[0] is not None and costs[1] is not None and costs[0] < costs[1]:
-        found.append(f"costs less ({dollars(costs[0])} {each} against {dollars(costs[1])})")
-    if rival.latency and choice.latency and rival.latency.p95_ms < choice.latency.p95_ms:
-        times = milliseconds(rival.latency.p95_ms), milliseconds(choice.latency.p95_ms)
-        found.append(f"has a lower P95 ({times[0]} against {times[1]})")
-    return f", and it {' and '.join(found)}" if found else ""
+def confirm(chosen: SavedRun, held: SavedRun, scope: Scope, limits: Limits) -> Confirmation:
+    """The held-out rows are few, so only what they show clearly counts against the choice."""
+    pair = Pairing([as_own_sample(held), chosen], scope.cluster)
+    scores = [
+        HeldOutScore(measure.cell(1), measure.cell(0), gap)
+        for gap in with_adjusted_p(compare_pair(pair, replace(scope, by=None), baseline=1), scope)
+        if gap.family == "main"
+        if (measure := pair.measure(gap.task, gap.key))
+    ]
+    falls = (gap for _, _, gap in scores if gap.better == chosen.label)
+    objections = [f"it is significantly worse there on {gap.subject}" for gap in falls]
+    before, gaps = (fairness_gaps([r], scope)[r.label] for r in (chosen, held))
+    checks = LimitChecker(limits, scope, [held]).check(held, gaps)
+    objections += [check.reason for check in checks if check.state == "missed"]
+    if limits.max_gap is None and not any(gap.is_significant for gap in before):
+        objections += [gap.clause for gap in gaps if gap.is_significant]
+    is_complete = len(scores) == len(scope.columns) and not any(map(held.unscored, held.tasks))
+    return Confirmation(chosen.label, scores, objections, is_complete, held)

@@ -8,10 +8,10 @@ from statistics import median_low
 from typing import Any, Literal, NamedTuple, cast
 
 from lm_eval.analysis import Document, OwnSample, documents_of
-from lm_eval.analysis.comparison import Scope
-from lm_eval.analysis.limits import cost_per_request, latency_of, tasks_of
-from lm_eval.analysis.measure import ColumnReader, Pairing, Row
-from lm_eval.analysis.ranking import ScoreCell, score_cell
+from lm_eval.analysis.comparison import Scope, tasks_of
+from lm_eval.analysis.limits import cost_per_request, latency_of
+from lm_eval.analysis.measure import ScoreCell
+from lm_eval.analysis.pairing import ColumnReader, Pairing, Slice
 from lm_eval.core.errors import UsageError
 from lm_eval.core.format import count
 from lm_eval.core.notices import notice
@@ -110,16 +110,9 @@ def in_order(runs: Sequence[SavedRun]) -> list[Place]:
     return [Place(number, run) for number, run in enumerate(runs)]
 
 
-def trend_of(
-    places: Sequence[Place],
-    by: Period | Literal["run"],
-    scope: Scope,
-    column: str | None,
-    cluster: str | None,
-) -> Trend:
-    clusters, read = ColumnReader(cluster) if cluster else None, ColumnReader(column or "")
-    points = [_point(place, None, scope, clusters) for place in places]
-    parts = [_parts(run, lambda d: read((d,))) if column else {} for _, run in places]
+def trend_of(places: Sequence[Place], by: Period | Literal["run"], scope: Scope) -> Trend:
+    points, read = [_point(place, None, scope) for place in places], scope.by
+    parts = [_parts(run, lambda d: read((d,))) if read else {} for _, run in places]
     sizes = Counter[str]()
     for own in parts:
         sizes.update({name: sum(map(len, part.values())) for name, part in own.items() if name})
@@ -127,19 +120,13 @@ def trend_of(
         for (position, run), own in zip(places, parts, strict=True):
             if name in own:
                 place = Place(position, _part_of(run, own[name], run.label))
-                points.append(_point(place, name, scope, clusters))
+                points.append(_point(place, name, scope))
     return Trend(by, points, max(0, len(sizes) - _MOST_SLICES))
 
 
-def _point(
-    place: Place, part: str | None, scope: Scope, cluster: ColumnReader | None
-) -> TrendPoint:
-    run, own = place.run, Pairing([place.run], cluster)
-    scores = {
-        name: score_cell(measure, 0)
-        for name, key, _ in scope.columns
-        if key in run.scores(name) and (measure := own.measure(name, key))
-    }
+def _point(place: Place, part: str | None, scope: Scope) -> TrendPoint:
+    run, own = place.run, Pairing([place.run], scope.cluster)
+    scores = {name: m.cell(0) for name, key, _ in scope.columns if (m := own.measure(name, key))}
     tasks = tasks_of(run, scope.columns)
     latency, cost = latency_of(run, tasks), cost_per_request(run, tasks)
     p95 = latency.p95_ms if latency else None
@@ -165,7 +152,7 @@ def _part_of(run: SavedRun, part: Mapping[str, list[Document]], label: str) -> O
     """These documents as a run of their own. A score that samples can't give is left out."""
     whole, results, usage = Pairing([run]), {}, {}
     for task, documents in part.items():
-        rows: dict[str, list[Row]] = {task: [(document,) for document in documents]}
+        rows: Slice = {task: [(document,) for document in documents]}
         measures = {key: whole.measure(task, key, rows) for key in run.scores(task)}
         unscored = sum(bool(document.error) for document in documents)
         results[task] = {",".join(k): float(m.scores[0]) for k, m in measures.items() if m}

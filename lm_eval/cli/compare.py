@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 from lm_eval.cli import GATE_STATUS, Parser, print_table, print_text, save_text
 from lm_eval.core.errors import ExitStatus, UsageError
-from lm_eval.core.format import some_of
 from lm_eval.core.notices import Notice, notify
 
 if TYPE_CHECKING:
@@ -28,11 +27,11 @@ def compare_main(arguments: Sequence[str]) -> int:
     if not is_gate and any(path.suffix.lower() == ".xml" for path in outputs):
         raise UsageError("JUnit XML holds a gate's checks, so give --tolerance or a limit.")
 
-    from lm_eval.analysis.gate import GateTolerance, check_gate
+    from lm_eval.analysis.gate import Tolerance, check_gate
     from lm_eval.report.outputs import FORMATS
     from lm_eval.report.text import in_detail, one_screen, why_nothing_compares
 
-    tolerances = [GateTolerance.parse(text) for text in flags["tolerance"] or ()]
+    tolerances = [Tolerance.parse(text) for text in flags["tolerance"] or ()]
     runs, baseline = _load(flags["runs"], flags["baseline"])
     for path in outputs:
         if any(path.resolve() == run.path for run in runs):
@@ -50,8 +49,10 @@ def compare_main(arguments: Sequence[str]) -> int:
     # Before printing, which `| head` would cut short.
     for path in outputs:
         save_text(path, FORMATS[path.suffix.lower()](analysis, gate))
-    describe = in_detail if flags["details"] or options.by else one_screen
-    _print(describe(analysis, gate), analysis.warnings)
+    if flags["details"] or options.by:
+        _print(in_detail(analysis, gate), analysis.warnings)
+    else:
+        _print(*one_screen(analysis, gate))
     return GATE_STATUS[gate.verdict] if gate else ExitStatus.COMPLETE
 
 
@@ -63,6 +64,7 @@ def report_main(arguments: Sequence[str]) -> int:
 
     from lm_eval.analysis import load_runs
     from lm_eval.report import as_page, as_record
+    from lm_eval.report.decision import reasons
 
     options, runs = _options(flags), load_runs(flags["runs"], join_samples=True)
     if path.suffix.lower() == ".csv":
@@ -70,7 +72,7 @@ def report_main(arguments: Sequence[str]) -> int:
     analysis = _analyse(runs, options, None, flags["confirm"])
     render = as_record if path.suffix.lower() == ".md" else as_page
     save_text(path, render(analysis, no_text=flags["no_text"]))
-    print_text("\n".join(analysis.selection.reasons()))
+    print_text("\n".join(reasons(analysis)))
     return ExitStatus.COMPLETE
 
 
@@ -79,17 +81,15 @@ def _save_steps(path: Path, runs: Sequence["SavedRun"], options: "AnalysisOption
     from lm_eval.analysis.analyse import AnalysisOptions
     from lm_eval.analysis.cautions import run_warnings
     from lm_eval.analysis.comparison import choose_scope
-    from lm_eval.report.curves import step_table
-    from lm_eval.results.table import as_csv
+    from lm_eval.report.outputs import steps_csv
 
     if options != AnalysisOptions(options.tasks, options.metrics):
         raise UsageError(
             "The CSV has the scores as they were saved: give only --tasks or --metric."
         )
     scope = choose_scope(runs, options.tasks, options.metrics)
-    save_text(path, as_csv(step_table(runs, scope)))
-    tasks = [name for name in scope.names if any(name in run.tasks for run in runs)]
-    _print([], list(run_warnings(runs, tasks)))
+    save_text(path, steps_csv(runs, scope))
+    _print([], list(run_warnings(runs, scope.tasks)))
     return ExitStatus.COMPLETE
 
 
@@ -101,7 +101,7 @@ def _analyse(
 ) -> "Analysis":
     """With a config file, the chosen model is run on the held-out rows, unless it has been."""
     from lm_eval.analysis.analyse import analyse
-    from lm_eval.analysis.holdout import is_held_out
+    from lm_eval.analysis.selection import is_held_out
 
     analysis = analyse(runs, options, baseline)
     if config is None or (chosen := analysis.chosen_run) is None:
@@ -254,14 +254,12 @@ def _options(flags: Mapping[str, Any]) -> "AnalysisOptions":
 
 
 def _load(names: Sequence[str], baseline: str | None) -> tuple[list["SavedRun"], "SavedRun | None"]:
-    from lm_eval.analysis import label_runs
+    from lm_eval.analysis import find_baseline, label_runs
     from lm_eval.results.read import find_runs
 
-    found = {name: find_runs(name) for name in ([baseline, *names] if baseline else names)}
+    found = {baseline: [find_baseline(baseline)]} if baseline else {}
+    found |= {name: find_runs(name) for name in names if name != baseline}
     runs = label_runs(found, join_samples=True)
-    if baseline and (held := len(found[baseline])) > 1:
-        labels = some_of([run.label for run in runs[:held]])
-        raise UsageError(f"--baseline {baseline} holds several runs: {labels}. Name one.")
     if len(runs) == 1 and baseline and baseline not in names:
         # A gate that passed here would hide that CI's new run is missing.
         raise UsageError(f"The baseline is the only run: every RUN means {runs[0].path}.")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lm_eval.analysis import label_runs
-from lm_eval.analysis.holdout import held_out_run_of, holdout_of, is_held_out, unlike_settings
+from lm_eval.analysis.selection import held_out_run_of, holdout_of, is_held_out, unlike_settings
 from lm_eval.cli.run import evaluate, read_run_config
 from lm_eval.config.loader import Settings, read_yaml
 from lm_eval.config.run import RunConfig, candidates_of, held_out_name

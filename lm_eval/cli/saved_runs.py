@@ -86,14 +86,14 @@ def show_main(arguments: Sequence[str]) -> int:
         raise UsageError("--limit is a number of samples, or 0 for all.")
 
     from lm_eval.analysis import label_runs
-    from lm_eval.report.terminal import Choice, samples_as_text
+    from lm_eval.report.samples import SampleFilter, samples_as_text
 
     named = [name for name in (flags["run"], flags["flipped"]) if name is not None]
     runs = label_runs({name: [find_run(name)] for name in named})
     if len(runs) < len(named):
         raise UsageError("--flipped needs another run than RUN.")
     tasks = [name for word in flags["tasks"] for name in word.split(",") if name]
-    choice = Choice(tasks, flags["metric"], flags["wrong"], flags["doc"])
+    choice = SampleFilter(tasks, flags["metric"], flags["wrong"], flags["doc"])
     for text in samples_as_text(runs, choice, flags["limit"] or None, full=flags["full"]):
         print_text(text)
     return ExitStatus.COMPLETE

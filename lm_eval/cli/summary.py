@@ -26,7 +26,7 @@ from lm_eval.results.remarks import (
 from lm_eval.results.schema import Results
 from lm_eval.results.table import Table, leaderboard_table, score_table
 from lm_eval.results.write import to_json
-from lm_eval.stopping.extension import stopping_notices
+from lm_eval.stopping import stopping_notices
 from lm_eval.sweep import UNFINISHED
 from lm_eval.sweep.checkpoints import base_folder
 

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from lm_eval.analysis import documents_of
 from lm_eval.analysis.comparison import choose_scope, key_label
-from lm_eval.analysis.measure import Measure, Pairing, Row
+from lm_eval.analysis.measure import Measure
+from lm_eval.analysis.pairing import Pairing, Row
 from lm_eval.config.run import RunConfig
 from lm_eval.contamination.corpus import read_pieces, texts_in
 from lm_eval.contamination.ngrams import SHORTEST, NgramIndex, normalised

@@ -449,6 +449,7 @@ WARNINGS: dict[str, str] = {
     "run_not_listed": "The results are saved, but `ls runs` won't list them: {error}",
     "run_compared_with_itself": "Every RUN means {path}, which is compared with itself",
     # One run in a comparison
+    "more_warnings": "--details shows {warnings} of these kinds",
     "run_lacks_tasks": "The run {run} has no scores for {tasks}",
     "run_lacks_scores": "{run} has no finite score for {scores}, so that is left out",
     "run_has_unscored": (

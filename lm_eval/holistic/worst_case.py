@@ -30,7 +30,7 @@ from lm_eval.holistic.words import GROUPS, Swaps, swap_words
 from lm_eval.results.schema import Results
 from lm_eval.scoring.aggregations import mean
 from lm_eval.scoring.metrics import Metric
-from lm_eval.stats import mcnemar, t_test, variance_of_mean, wilson_interval
+from lm_eval.stats import mcnemar, sign_flip_p, t_test, variance_of_mean, wilson_interval
 from lm_eval.task.sample import DocScore, Sample, Variant
 from lm_eval.task.scores import ExtraScores, ScoreKey, TaskScores
 from lm_eval.task.task import Task
@@ -155,7 +155,9 @@ def paired_interval(before: Sequence[float], after: Sequence[float]) -> list[flo
     elif math.isclose(changes.min(), changes.max(), abs_tol=1e-12):
         return None  # Student's would have no width, as if the gap were known exactly
     else:
-        gap = t_test(float(changes.mean()), variance, scale=0)
+        exact = sign_flip_p(changes[changes != 0])
+        gap = t_test(float(changes.mean()), variance).with_exact_p(exact)
+        gap = gap.within(-1, 1) if all(0 <= value <= 1 for value in (*before, *after)) else gap
     return [gap.low, gap.high]
 
 

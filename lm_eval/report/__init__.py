@@ -24,10 +24,9 @@ from lm_eval.report.charts import (
     perturbed_charts,
     reliability_diagrams,
     score_charts,
-    trade_offs,
 )
-from lm_eval.report.curves import curves
-from lm_eval.report.episodes import endings_table
+from lm_eval.report.decision import decide
+from lm_eval.report.plots import curves, trade_offs, trend_charts
 from lm_eval.report.provenance import (
     candidates_among,
     data_sheets,
@@ -44,14 +43,13 @@ from lm_eval.report.samples import (
 )
 from lm_eval.report.scores import (
     all_scores,
-    decide,
+    endings_table,
     gaps_of,
     leaderboard_of,
     matrix_of,
     perturbation_table,
 )
 from lm_eval.report.text import sentences, settings_table, trend_table
-from lm_eval.report.trend import trend_charts
 from lm_eval.results.remarks import score_warnings
 from lm_eval.results.table import Table, markdown_text
 from lm_eval.task.scores import ScoreKey
@@ -68,7 +66,7 @@ _STATES = {"met": "met", "missed": "missed", "unclear": "can't tell", "unknown":
 
 def as_page(analysis: Analysis, *, no_text: bool = False) -> str:
     report = build_report(analysis, no_text=no_text)
-    samples = collect_samples(report.runs, report.keys, no_text=no_text)
+    data, notes = collect_samples(report.runs, report.keys, no_text=no_text)
     style, script = _asset("report.css") + _asset("charts.css"), _asset("samples.js")
     # Should any text ever get through as markup, it can neither run nor fetch anything.
     policy = (
@@ -78,8 +76,8 @@ def as_page(analysis: Analysis, *, no_text: bool = False) -> str:
     template = _environment(autoescape=True, finalize=_html).get_template("report.html")
     return template.render(
         report=report,
-        samples=samples,
-        sample_json=htmlsafe_json_dumps(samples.data, separators=(",", ":"), allow_nan=False),
+        samples={"data": data, "notes": sentences(notes)},
+        sample_json=htmlsafe_json_dumps(data, separators=(",", ":"), allow_nan=False),
         style=style,
         script=script,
         policy=Markup(policy),

@@ -4,20 +4,19 @@ Positions are percentages, so that a chart stretches and its text doesn't.
 """
 
 import math
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from os.path import commonprefix
 from string import ascii_uppercase
 from typing import Any
 
-from lm_eval.analysis import blame_file, documents_of
+from lm_eval.analysis import blame_file
 from lm_eval.analysis.analyse import Analysis
 from lm_eval.analysis.comparison import Column, key_label
-from lm_eval.analysis.selection import pareto_front
-from lm_eval.config.rubric import Scale
-from lm_eval.core.format import abbreviated, count, dollars, milliseconds, significant, some_of
+from lm_eval.analysis.pairing import is_share
+from lm_eval.core.format import abbreviated, count, significant
 from lm_eval.results.read import SavedRun
+from lm_eval.stats import Bounds
 from lm_eval.task.scores import ScoreKey
 
 _COLOURS = 8  # as in report.css
@@ -25,7 +24,6 @@ _STEPS = (1, 2, 5, 10)
 _INTERVALS = 5
 _LOG_RATIO = 30  # values further apart than this would crowd into a corner of a linear axis
 _FEWEST_TO_JOIN = 5  # a line through smaller bins would draw only noise
-_NAMED_AS_SHARE = re.compile(r"(^|_)(acc|accuracy|match|ece|calibration_error|pass)(_|@|$)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,17 +102,13 @@ class Unit:
         size = f"{abs(value) * 100:.1f}" if self.is_share else significant(abs(value), 3)
         return f"{'−' if value < 0 else '+' if value else ''}{size}"
 
-    def span(self, interval: tuple[float, float] | None) -> str:
-        return " to ".join(self.score(self._possible(end)) for end in interval or ())
-
-    def _possible(self, value: float) -> float:
-        return min(max(value, 0), 1) if self.is_share else value
+    def span(self, interval: Bounds | None) -> str:
+        return " to ".join(map(self.score, interval or ()))
 
     def axis(self, values: Iterable[float | None]) -> Axis:
-        if not self.is_share:
-            return linear_axis(values, abbreviated)
-        shares = (self._possible(value) for value in values if value is not None)
-        return linear_axis(shares, lambda value: f"{abbreviated(value * 100)}%")
+        if self.is_share:
+            return linear_axis(values, lambda value: f"{abbreviated(value * 100)}%")
+        return linear_axis(values, abbreviated)
 
     def gap_axis(self, values: Iterable[float | None]) -> Axis:
         scale = 100 if self.is_share else 1
@@ -129,35 +123,13 @@ def _signed_tick(value: float) -> str:
 
 
 def unit_of(runs: Iterable[SavedRun], name: str, key: ScoreKey) -> Unit:
-    """A score between 0 and 1 is not yet a share: it may be 0.8 out of 100, or 1 out of 5."""
-    return Unit(all(_is_share(run, task, key) for run in runs for task in _having(run, name, key)))
+    return Unit(all(is_share(run, task, key) for run in runs for task in _having(run, name, key)))
 
 
 def _having(run: SavedRun, name: str, key: ScoreKey) -> list[str]:
     """The tasks behind a score, or the group itself if the score is only the group's."""
     tasks = [task for task in run.leaves(name) if key in run.scores(task)]
     return tasks or ([name] if key in run.scores(name) else [])
-
-
-def _is_share(run: SavedRun, task: str, key: ScoreKey) -> bool:
-    if "per_request" in key.metric or has_wider_scale(run, task, key.metric):
-        return False
-    values = (document.values.get(key) for document in documents_of(run, task))
-    numbers = [v for v in values if isinstance(v, int | float) and math.isfinite(v)]
-    is_known = bool(numbers or _NAMED_AS_SHARE.search(key.metric))
-    return is_known and all(0 <= v <= 1 for v in (run.scores(task)[key].value, *numbers))
-
-
-def has_wider_scale(run: SavedRun, task: str, metric: str) -> bool:
-    """Whether a judge could have given a score beyond 0 to 1."""
-    for judged, record in run.judging(task).items():
-        rubric = record["rubric"]
-        if f"{metric}_".startswith(f"{judged}_") and "scale" in rubric:
-            with blame_file(run.path):
-                scale = Scale.of(rubric["scale"], rescale=bool(rubric.get("rescale")))
-            if not (scale.rescale or 0 <= scale.steps[0] < scale.steps[-1] <= 1):
-                return True
-    return False
 
 
 def overall_unit(analysis: Analysis) -> Unit:
@@ -179,7 +151,7 @@ class Bar:
     model: ModelBadge
     value: float | None  # with none, `text` says why
     text: str
-    interval: tuple[float, float] | None = None
+    interval: Bounds | None = None
     label: str = ""  # in place of the model's name
     mark: tuple[str, str] | None = None  # a state of report.css, and its word
 
@@ -198,7 +170,7 @@ class Point:
     x: float
     y: float
     tip: str
-    interval: tuple[float, float] | None = None  # of y
+    interval: Bounds | None = None  # of y
 
 
 @dataclass(frozen=True, slots=True)
@@ -217,7 +189,7 @@ class Plot:
     paths: Sequence[Line] = ()
     limit: float | None = None  # on x
     note: str = ""
-    is_lettered: bool = True
+    is_lettered: bool = False
     key: Sequence[ModelBadge] = ()  # where its colours are not those of the report's models
 
 
@@ -298,7 +270,7 @@ def reliability_diagrams(
             errors += [f"{model.letter} {SHARE.score(ece)}" for ece in eces[:1]]
         if points:
             x, note = replace(shares, title="Confidence"), f"ECE: {', '.join(errors) or 'none'}"
-            yield Plot(task, "share correct", x, shares, points, paths, None, note, False)
+            yield Plot(task, "share correct", x, shares, points, paths, note=note)
 
 
 def _bin(model: ModelBadge, found: Mapping[str, Any]) -> Point:
@@ -308,61 +280,3 @@ def _bin(model: ModelBadge, found: Mapping[str, Any]) -> Point:
     size = count(int(found["count"]), "answer")
     tip = f"{model.name}: {accuracy:.0%} correct of {size} with {confidence:.0%} confidence"
     return Point(model, confidence, accuracy, tip)
-
-
-def trade_offs(analysis: Analysis, models: Mapping[str, ModelBadge]) -> Iterator[Plot]:
-    candidates, limits = analysis.selection.candidates, analysis.selection.limits
-    times = {c.label: c.latency.p95_ms if c.latency else None for c in candidates}
-    costs, unit = {c.label: c.cost_per_request for c in candidates}, candidates[0].unit
-    for name, amounts, limit, write, label, title in (
-        ("latency", times, limits.max_p95_ms, milliseconds, abbreviated, "P95 latency in ms"),
-        ("cost", costs, limits.max_cost, dollars, per_thousand, f"Cost of 1,000 {unit}s"),
-    ):
-        if (
-            len(candidates) > 1
-            and not analysis.trend
-            and (points := _points(analysis, models, amounts, write))
-        ):
-            sign = -1 if analysis.ranking.higher_is_better else 1
-            front = pareto_front({p.model.name: (p.x, sign * p.y) for p in points})
-            drawn = {point.model.name for point in points}
-            missing = [candidate.label for candidate in candidates if candidate.label not in drawn]
-            yield Plot(
-                f"Score against {name}",
-                analysis.selection.score_name,
-                amount_axis([*(p.x for p in points), *filter(None, [limit])], label, title),
-                score_axis(overall_unit(analysis), points),
-                points,
-                [Line(sorted((p.x, p.y) for p in points if p.model.name in front), "guide")],
-                limit,
-                f"Not drawn, for lack of a figure: {some_of(missing)}." if missing else "",
-            )
-
-
-def per_thousand(cost: float) -> str:
-    return f"${abbreviated(1000 * cost)}"
-
-
-def _points(
-    analysis: Analysis,
-    models: Mapping[str, ModelBadge],
-    amounts: Mapping[str, float | None],
-    write: Callable[[float], str],
-) -> list[Point]:
-    ranking, unit = analysis.ranking, overall_unit(analysis)
-    return [
-        Point(
-            models[s.label],
-            x,
-            y,
-            f"{s.label}: {unit.score(y)}, {write(x)}",
-            ranking.interval(s),
-        )
-        for s in ranking.standings
-        if (x := amounts[s.label]) is not None and math.isfinite(x)
-        if (y := ranking.score(s)) is not None
-    ]
-
-
-def score_axis(unit: Unit, points: Sequence[Point]) -> Axis:
-    return unit.axis(end for point in points for end in (point.y, *(point.interval or ())))

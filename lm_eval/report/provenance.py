@@ -3,13 +3,13 @@
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from lm_eval.analysis import blame_file, sandbox_engine
-from lm_eval.analysis.holdout import holdout_of
+from lm_eval.analysis.selection import holdout_of
 from lm_eval.core.errors import UsageError
 from lm_eval.core.format import count, dollars, some_of
 from lm_eval.core.secrets import without_secrets
@@ -17,19 +17,13 @@ from lm_eval.judging.figures import judging_notices
 from lm_eval.report.charts import ModelBadge
 from lm_eval.results.read import SavedRun, finite, known_runs, read_results
 from lm_eval.results.remarks import corrections_on, in_words
-from lm_eval.results.schema import (
-    JudgeRecord,
-    TaskMetadata,
-    UsageRecord,
-    as_arguments,
-)
+from lm_eval.results.schema import JudgeRecord, TaskMetadata, UsageRecord, as_arguments
 from lm_eval.results.write import to_json
 
 Fact = tuple[str, Any]  # left out if its value is None or empty
 
 
-@dataclass(frozen=True, slots=True)
-class Sheet:
+class Sheet(NamedTuple):
     title: str
     facts: Sequence[tuple[str, str]]
     model: ModelBadge | None = None

@@ -1,57 +1,46 @@
-"""The documents that a report shows: the page's sample browser, and the record's examples."""
+"""The documents that are shown: in the page's browser, the record's examples and `lm-eval show`."""
 
 import json
-import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from itertools import chain, islice, zip_longest
-from os.path import commonprefix
+from textwrap import indent
 from typing import Any, NamedTuple
 
-from lm_eval.analysis import (
-    Document,
-    align,
-    as_dialogue,
-    blame_file,
-    documents_of,
-    episodes_in,
-    prompts_of,
-    text_of,
-)
-from lm_eval.core.format import count, milliseconds, some_of
+from lm_eval.analysis import Document, align, documents_of, episodes_in, judge_scale
+from lm_eval.analysis.comparison import choose_scope, key_label, main_keys
+from lm_eval.core.errors import UsageError
+from lm_eval.core.format import count, some_of
 from lm_eval.core.notices import Notice, notice
-from lm_eval.report.charts import ModelBadge, has_wider_scale
-from lm_eval.report.episodes import Turn, summary_of, turns_of
-from lm_eval.report.text import sentences
+from lm_eval.report.answers import LONGEST_TEXT, Transcript, read_answer, shortened, start_of
+from lm_eval.report.charts import ModelBadge
 from lm_eval.results.read import SavedRun, finite
-from lm_eval.results.schema import ReplyRecord, SampleRecord, VerdictRecord, without_metrics
 from lm_eval.results.table import Table
 from lm_eval.task.scores import ScoreKey
 
 # With the rest of the page, this still goes through most mail servers.
 MOST_BYTES = 15_000_000
 MOST_EXAMPLES = 10
-LONGEST_TEXT = 4000
-_LONGEST_QUESTION = 240
 _LONGEST_CELL = 200
 _MISSES: Mapping[str | None, str] = {
     "wrong": "wrong",
     "partial": "partly right",
     "unscored": "unscored",
 }
-_QUESTION_COLUMNS = ("question", "query", "problem", "prompt", "input", "goal", "sentence")
+_LONGEST_PRINTED = 600
+_MARGIN = 12
+_TEMPLATE = 30  # characters that a prompt may add to its question without saying more
 
 
-@dataclass(frozen=True, slots=True)
-class SampleBrowser:
-    data: Mapping[str, Any]  # as samples.js reads it
-    notes: Sequence[str]  # what is left out
+class SampleFilter(NamedTuple):
+    tasks: Sequence[str]  # empty is all
+    metric: str | None
+    only_wrong: bool
+    doc_ids: Collection[int]
 
 
-@dataclass(frozen=True, slots=True)
-class SampleRow:
+class SampleRow(NamedTuple):
     task: str
     documents: Sequence[Document | None]  # one for each run
     states: Sequence[str | None]
@@ -61,31 +50,6 @@ class SampleRow:
     def kind(self) -> tuple[str, bool, bool, bool]:
         is_wrong = "wrong" in self.states or "partial" in self.states
         return self.task, "unscored" in self.states, self.disagree, is_wrong
-
-
-class _Passages(NamedTuple):
-    """Each is None where the answer has none."""
-
-    prompt: str
-    reply: str | None
-    extracted: str | None
-    reasoning: str | None
-    verdict: str | None
-    context: str | None  # the passages that were retrieved
-
-
-class _Transcript(NamedTuple):
-    summary: str
-    turns: Sequence[Turn]
-
-
-class ShownAnswer(NamedTuple):
-    question: str
-    reference: str | None
-    passages: _Passages
-    options: Mapping[str, float | None]  # the log-probability of each
-    facts: str  # about the reply, with none of its text
-    transcripts: Sequence[_Transcript]  # one for each repeat of an episode
 
 
 class _Texts:
@@ -104,11 +68,11 @@ class _Texts:
 
 def collect_samples(
     runs: Mapping[ModelBadge, SavedRun], keys: Mapping[str, ScoreKey | None], *, no_text: bool
-) -> SampleBrowser:
-    """`keys` has the metric that decides right and wrong in each task."""
+) -> tuple[dict[str, Any], list[Notice]]:
+    """The data that samples.js reads, and what it leaves out. `keys` decide right and wrong."""
     in_order, numbers = list(runs.values()), {task: i for i, task in enumerate(keys)}
     withheld = withheld_tasks(in_order, keys)
-    rows = [row for task, key in keys.items() for row in sample_rows(in_order, task, key)]
+    rows = [row for task, key in keys.items() for row in _sample_rows(in_order, task, key)]
     texts, size, kept = _Texts(), 0, {}
     for i in _in_turn(rows):
         row, known = rows[i], len(texts.indices)
@@ -129,7 +93,7 @@ def collect_samples(
     notes = [*withheld_notes(withheld, no_text), *_not_shown(in_order, list(keys), texts)]
     if len(kept) < len(rows):
         notes.insert(0, _size_note(rows, [rows[i] for i in kept]))
-    return SampleBrowser(data, sentences(notes))
+    return data, notes
 
 
 def examples_of(
@@ -140,7 +104,7 @@ def examples_of(
     misses = (
         (row.task, document, state)
         for task, key in keys.items()
-        for row in sample_rows(runs, task, key)
+        for row in _sample_rows(runs, task, key)
         if (document := row.documents[place]) and (state := row.states[place]) in _MISSES
     )
     rows = []
@@ -163,13 +127,13 @@ def withheld_notes(withheld: Sequence[str], no_text: bool) -> Iterator[Notice]:
         yield notice("report_withholds_text", tasks=some_of(withheld))
 
 
-def sample_rows(runs: Sequence[SavedRun], task: str, key: ScoreKey | None) -> Iterator[SampleRow]:
+def _sample_rows(runs: Sequence[SavedRun], task: str, key: ScoreKey | None) -> Iterator[SampleRow]:
     aligned = align(runs, task)
-    values = [[score_of(document, key) for document in row] for row in aligned]
+    values = [[_score_of(document, key) for document in row] for row in aligned]
     directions = {run.higher_is_better(task, key.metric) for run in runs if key} - {None}
     # Only a score from 0 to 1, with a direction, has a right and a wrong end.
-    is_share = all(0 <= value <= 1 for row in values for value in row if value is not None)
-    is_share &= not any(has_wider_scale(run, task, key.metric) for run in runs if key)
+    scales = [judge_scale(run, task, key.metric) or () for run in runs if key]
+    is_share = all(0 <= value <= 1 for value in chain(*values, *scales) if value is not None)
     best = float(directions == {True}) if is_share and len(directions) == 1 else None
     for documents, scores in zip(aligned, values, strict=True):
         states = [_state(d, key, s, best) for d, s in zip(documents, scores, strict=True)]
@@ -177,7 +141,7 @@ def sample_rows(runs: Sequence[SavedRun], task: str, key: ScoreKey | None) -> It
         yield SampleRow(task, documents, states, disagree)
 
 
-def score_of(document: Document | None, key: ScoreKey | None) -> float | None:
+def _score_of(document: Document | None, key: ScoreKey | None) -> float | None:
     return finite(document.values.get(key)) if document and key else None
 
 
@@ -209,7 +173,7 @@ def _entry(row: SampleRow, key: ScoreKey | None, texts: _Texts, with_text: bool)
         if document is None:
             answers.append(None)
             continue
-        score = score_of(document, key)
+        score = _score_of(document, key)
         own: dict[str, Any] = {"state": state}
         if score is not None and state not in ("right", "wrong"):
             own["score"] = f"{score:.4g}"
@@ -233,11 +197,11 @@ def _entry(row: SampleRow, key: ScoreKey | None, texts: _Texts, with_text: bool)
     return {**shared, **({"disagree": True} if row.disagree else {}), "answers": answers}
 
 
-def _episode_entry(transcript: _Transcript, texts: _Texts) -> dict[str, Any]:
+def _episode_entry(transcript: Transcript, texts: _Texts) -> dict[str, Any]:
     return {
         "summary": texts.add(transcript.summary),
         "turns": [
-            [kind, texts.add(shortened(text)), texts.add(tool and _start(tool, _LONGEST_CELL))]
+            [kind, texts.add(shortened(text)), texts.add(tool and start_of(tool, _LONGEST_CELL))]
             for kind, text, tool in transcript.turns
         ],
     }
@@ -280,144 +244,102 @@ def _quoted(document: Document, key: ScoreKey | None) -> list[str]:
         own = [turn for turn in turns if turn.kind in ("assistant", "call")]
         reply = " ".join([f"{summary}.", *(f"{t.tool or ''} {t.text}".strip() for t in own[-1:])])
     texts = (answer.question, answer.reference, document.error if reply is None else reply)
-    return [_start(text or "", _LONGEST_CELL) for text in texts]
+    return [start_of(text or "", _LONGEST_CELL) for text in texts]
 
 
-def _start(text: str, longest: int | None) -> str:
-    return text if longest is None or len(text) <= longest else f"{text[:longest]}…"
+def samples_as_text(
+    runs: Sequence[SavedRun], wanted: SampleFilter, limit: int | None, *, full: bool
+) -> Iterator[str]:
+    """The first run's samples. With a second run, only those that it scored otherwise."""
+    scope = choose_scope(runs, wanted.tasks, [wanted.metric] if wanted.metric else [])
+    keys = {t: key for t, key in main_keys(runs, scope).items() if key or not wanted.metric}
+    keys = {task: key for task, key in keys.items() if all(task in run.samples for run in runs)}
+    rows = [row for task, key in keys.items() for row in _sample_rows(runs, task, key)]
+    if not (rows := [row for row in rows if all(row.documents)]):
+        raise UsageError(
+            "The runs have no sample in common."
+            if len(runs) > 1
+            else "The run has no samples of these tasks. Upstream needs --log_samples."
+        )
+    if absent := set(wanted.doc_ids) - {d.doc_id for row in rows for d in row.documents if d}:
+        raise UsageError(f"--doc: there is no sample of document {some_of(sorted(absent))}.")
+    unmarked = [row.task for row in rows if row.states[0] in ("scored", "unmarked")]
+    if wanted.only_wrong and unmarked:
+        raise UsageError(
+            f"No sample of {some_of(list(dict.fromkeys(unmarked)))} is right or wrong by its "
+            "metric, which would need values from 0 to 1 and higher_is_better. Choose another "
+            "with --metric, or other tasks with --tasks."
+        )
+    chosen = [row for row in rows if _is_chosen(row, keys[row.task], wanted)]
+    for row in chosen[:limit]:
+        yield (
+            "\n".join(_lines(runs, row, keys[row.task], None if full else _LONGEST_PRINTED)) + "\n"
+        )
+    yield _summary(runs, chosen, len(rows), limit)
 
 
-def shortened(text: str, longest: int | None = LONGEST_TEXT) -> str:
-    """Mostly its end, where a prompt has its question and a reply its answer."""
-    if longest is None or len(text) <= longest:
-        return text
-    start, end = text[: longest // 4], text[-longest * 3 // 4 :]
-    return f"{start}\n[… {len(text) - longest:,} characters left out …]\n{end}"
+def _is_chosen(row: SampleRow, key: ScoreKey | None, wanted: SampleFilter) -> bool:
+    first, *others = row.documents
+    if first is None or (wanted.doc_ids and first.doc_id not in wanted.doc_ids):
+        return False
+    has_flipped = all(_score_of(other, key) != _score_of(first, key) for other in others)
+    return has_flipped and not (wanted.only_wrong and row.states[0] == "right")
 
 
-def read_answer(
-    document: Document, key: ScoreKey | None, longest: int | None = LONGEST_TEXT
-) -> ShownAnswer:
-    """Under the filter of `key`."""
-    with blame_file(document.file):
-        return _answer(without_metrics(document.sample(key and key.filter)), longest)
+def _lines(
+    runs: Sequence[SavedRun], row: SampleRow, key: ScoreKey | None, longest: int | None
+) -> Iterator[str]:
+    documents = [document for document in row.documents if document]
+    answers = [read_answer(document, key, longest=None) for document in documents]
+
+    def field(label: str, text: str | None) -> Iterator[str]:
+        if text is not None:
+            # Indented, so that nothing that a model wrote can pass for one of our lines.
+            lines = indent(shortened(text.strip(), longest) or "(empty)", " " * _MARGIN)
+            yield f"  {label}".ljust(_MARGIN) + lines.lstrip()
+
+    yield f"{row.task}, document {documents[0].doc_id}"
+    question, reference, passages = answers[0][:3]
+    is_whole_text = passages.reply is None and passages.prompt.strip() == reference  # perplexity
+    yield from field("Question", None if is_whole_text else question)
+    yield from field("Text" if is_whole_text else "Reference", reference)
+    for run, document, state, answer in zip(runs, documents, row.states, answers, strict=True):
+        passages = answer.passages
+        yield f"  {run.label}: {_outcome(document, state, key, answer.facts)}"
+        for summary, turns in answer.transcripts:
+            yield from field("Episode", summary)
+            for kind, text, tool in turns:
+                if longest is None or kind not in ("system", "reasoning"):
+                    yield from field(kind.capitalize(), f"{tool} {text}" if tool else text)
+        if not answer.transcripts:
+            # With no reply, only the prompt has the passage, or says what the letters stand for.
+            is_needed = answer.options and len(passages.prompt) > len(question) + _TEMPLATE
+            yield from field("Prompt", passages.prompt if is_needed or not longest else None)
+            yield from field("Context", passages.context)
+            yield from field("Reasoning", None if longest else passages.reasoning)
+            yield from field("Reply", passages.reply)
+            yield from field("Verdict", passages.verdict)
+        yield from field("Extracted", passages.extracted)
+        rated = (f"{logprob}  {option}" for option, logprob in answer.options.items())
+        yield from field("Choices", "\n".join(rated) or None)
+        yield from field("Error", document.error)
 
 
-def _answer(sample: SampleRecord, longest: int | None) -> ShownAnswer:
-    text = text_of(sample)
-    prompt, options = _prompt_and_options(sample)
-    extracted = next(iter(sample.get("filtered_resps") or ()), None)
-    is_new = text.reply is not None and isinstance(extracted, str) and extracted != text.reply
-    first_reply: ReplyRecord = sample["replies"][0][0] if "replies" in sample else {}
-    passages = (
-        prompt,
-        _reply(sample, text.reply),
-        extracted if is_new else None,
-        text.reasoning,
-        _verdict(sample),
-        "\n\n".join(first_reply.get("context", ())) or None,
-    )
-    # Where the choice is in the prompt, the target is only what follows every choice.
-    is_shared = len(options) > 1 and all(c.strip() == text.target.strip() for c, _ in text.choices)
-    reference = "" if is_shared else _reference(text.target, [option for option, _ in options])
-    if episodes := episodes_in(sample):
-        first = episodes[0]["episode"]
-        asked = [t["content"] for t in first["messages"][: first["opening"]] if t["role"] == "user"]
-        prompt = " ".join(asked[-1].split()) if asked else prompt
-        reference = "" if text.target == "None" else reference  # an environment needs no target
-    return ShownAnswer(
-        question=_start(_question(text.doc, prompt), longest and _LONGEST_QUESTION),
-        reference=shortened(reference, longest) or None,
-        passages=_Passages._make(None if p is None else shortened(p, longest) for p in passages),
-        options={
-            f"{i}. {shortened(option, longest)}": round(logprob, 2)
-            if math.isfinite(logprob)
-            else None
-            for i, (option, logprob) in enumerate(options, 1)
-        },
-        facts=_facts(first_reply),
-        transcripts=[_transcript(sample, draw, reply) for draw, reply in enumerate(episodes)],
-    )
+def _outcome(document: Document, state: str | None, key: ScoreKey | None, facts: str) -> str:
+    score = _score_of(document, key)
+    value = f"{key_label(*key)} {score:.4g}" if key and score is not None else None
+    mark = None if state in ("scored", "unmarked") else state
+    return " · ".join(filter(None, [mark, value, facts])) or "no score of its own"
 
 
-def _transcript(sample: SampleRecord, draw: int, reply: ReplyRecord) -> _Transcript:
-    turns = list(turns_of(reply["episode"]))
-    if not draw and isinstance(fault := sample.get("error_type"), str):  # only the first's is kept
-        turns.append(Turn("fault", fault))
-    if verdict := _verdict(sample, draw):
-        turns.append(Turn("verdict", verdict))
-    return _Transcript(summary_of(reply), turns)
-
-
-def _reply(sample: SampleRecord, text: str | None) -> str | None:
-    """With its calls, which a logged reply may have."""
-    details: Mapping[str, Any] = sample["replies"][0][0] if "replies" in sample else {}
-    calls = [f"{call['name']} {call['arguments']}" for call in details.get("tool_calls", ())]
-    return "\n".join(filter(None, [text, *calls])) if calls else text
-
-
-def _prompt_and_options(sample: SampleRecord) -> tuple[str, list[tuple[str, float]]]:
-    requests = [
-        (prompt, continuation, float(draws[0][0]))
-        for (prompt, continuation), draws in zip(prompts_of(sample), sample["resps"], strict=True)
-        if continuation and isinstance(draws[0], list)
-    ]
-    first = prompts_of(sample)[0][0]
-    if len({continuation for _, continuation, _ in requests}) == 1 < len(requests):
-        # As in WinoGrande, the choice is in the prompt and the continuation is fixed.
-        first = commonprefix([prompt for prompt, _, _ in requests]).rpartition(" ")[0]  # noqa: RUF071
-    # The other requests calibrate these: they score the same choices without the question.
-    options = [
-        ((prompt[len(first) :] + continuation).strip(), logprob)
-        for prompt, continuation, logprob in requests
-        if prompt.startswith(first)
-    ]
-    return _as_dialogue(first), options
-
-
-def _as_dialogue(prompt: str) -> str:
-    if prompt.startswith('[{"role"'):
-        with suppress(ValueError, LookupError, TypeError):
-            return as_dialogue(json.loads(prompt))
-    return prompt
-
-
-def _question(doc: Mapping[str, Any], prompt: str) -> str:
-    columns = {str(name).lower(): value for name, value in doc.items() if isinstance(value, str)}
-    named = next((columns[name] for name in _QUESTION_COLUMNS if columns.get(name)), None)
-    # Shots come first in a prompt, with a blank line after each.
-    return " ".join((named or prompt.strip().rpartition("\n\n")[2]).split())
-
-
-def _reference(target: str, options: list[str]) -> str:
-    """A file holds a choice's index and its text alike, so a number can be either."""
-    by_index = {str(i): option for i, option in enumerate(options)}
-    if target not in by_index or by_index[target] == target:
-        return target.strip()
-    if target in options:
-        return f"{target} (the text of a choice, or its position counted from 0)"
-    return by_index[target]
-
-
-def _verdict(sample: SampleRecord, draw: int | None = None) -> str | None:
-    own = [v for v in sample.get("verdicts") or () if v["filter"] == sample.get("filter")]
-    own = [v for v in own if draw in (None, v.get("draw", 0))]
-    return "\n\n".join(map(_one_verdict, own)) or None
-
-
-def _one_verdict(verdict: VerdictRecord) -> str:
-    outcome = verdict.get("error") or verdict.get("verdict") or verdict.get("score")
-    said = (replies[-1].get("value") or "") if (replies := verdict.get("replies")) else ""
-    what = verdict["metric"] + (f", turn {verdict['turn']}" if "turn" in verdict else "")
-    return f"{what}, {verdict.get('judge') or 'by rule'}: {outcome}\n{said}".strip()
-
-
-def _facts(reply: ReplyRecord) -> str:
-    timing, ending = reply.get("timing"), reply.get("finish_reason")
-    facts = (
-        timing and milliseconds(timing["with_retries"] * 1000),
-        reply.get("truncated") and "prompt truncated",
-        ending == "length" and "cut off by the token budget",
-        ending == "blocked" and "blocked by the provider",
-    )
-    return " · ".join(str(fact) for fact in facts if fact)
+def _summary(
+    runs: Sequence[SavedRun], chosen: Sequence[SampleRow], total: int, limit: int | None
+) -> str:
+    text = f"{len(chosen):,} of {count(total, 'document')}"
+    if len(runs) > 1:
+        flips = Counter(tuple(row.states) for row in chosen)
+        right = flips["right", "wrong"], flips["wrong", "right"]
+        only = (f"{n:,} right only in {run.label}" for n, run in zip(right, runs, strict=True))
+        text += f": {' and '.join(only)}" if any(right) else ""
+    is_cut = limit is not None and len(chosen) > limit
+    return f"{text}." + (f" These are the first {limit}; --limit 0 prints all." if is_cut else "")

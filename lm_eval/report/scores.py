@@ -1,19 +1,17 @@
-"""A report's findings as text and tables: the recommendation, leaderboard, gaps and matrix."""
+"""A report's findings as tables: the leaderboard, the gaps, and the metrics beyond accuracy."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import product
 from typing import NamedTuple
 
-from lm_eval.analysis import blame_file
 from lm_eval.analysis.analyse import Analysis
-from lm_eval.analysis.comparison import Comparison, key_label
+from lm_eval.analysis.comparison import Comparison, direction_of, key_label
 from lm_eval.analysis.ranking import Ranking, Standing
 from lm_eval.analysis.selection import CandidateRun, ModelChoice
-from lm_eval.core.format import count, dollars, figure, milliseconds, p_cell, percent
+from lm_eval.core.format import figure, p_cell, percent
 from lm_eval.holistic import KINDS
-from lm_eval.judging.labels import correction_notices
+from lm_eval.report.answers import ENDINGS
 from lm_eval.report.charts import (
     Axis,
     Bar,
@@ -24,7 +22,8 @@ from lm_eval.report.charts import (
     unit_of,
     unit_of_mean,
 )
-from lm_eval.report.text import ARROWS
+from lm_eval.report.decision import KeyFigure
+from lm_eval.report.text import ARROWS, latency_and_cost
 from lm_eval.results.read import SavedRun, finite
 from lm_eval.results.schema import KindRecord, ScoreChange
 from lm_eval.results.table import Table, estimate_in_words
@@ -34,21 +33,7 @@ _NONE = "–"
 _MOST_FIGURES_WITH_A_BAR = 6
 
 
-class KeyFigure(NamedTuple):
-    name: str
-    text: str
-    note: str = ""
-
-
-@dataclass(frozen=True, slots=True)
-class Decision:
-    headline: str
-    reasons: Sequence[str]
-    figures: Sequence[KeyFigure]  # of the chosen model
-
-
-@dataclass(frozen=True, slots=True)
-class LeaderboardRow:
+class LeaderboardRow(NamedTuple):
     model: ModelBadge
     rank: str
     marks: Sequence[tuple[str, str]]  # a state of report.css, and its words
@@ -56,37 +41,32 @@ class LeaderboardRow:
     figures: Sequence[KeyFigure]
 
 
-@dataclass(frozen=True, slots=True)
-class Leaderboard:
+class Leaderboard(NamedTuple):
     places: Sequence[LeaderboardRow]
     axis: Axis | None
     notes: Sequence[str]
 
 
-@dataclass(frozen=True, slots=True)
-class Gaps:
+class Gaps(NamedTuple):
     introduction: str
     charts: Sequence[Bars]
     table: Table
 
 
-@dataclass(frozen=True, slots=True)
-class MatrixCell:
+class MatrixCell(NamedTuple):
     text: str = ""
     is_best: bool = False
     reason: str = ""  # exactly when there is no text
     notes: Sequence[str] = ()  # what to know of the value
 
 
-@dataclass(frozen=True, slots=True)
-class Scenario:
+class Scenario(NamedTuple):
     name: str
     metrics: Sequence[str]  # one for each kind
     cells: Mapping[ModelBadge, Sequence[MatrixCell]]
 
 
-@dataclass(frozen=True, slots=True)
-class Matrix:
+class Matrix(NamedTuple):
     """HELM's table of scenarios against kinds of metric. Every empty cell has its reason."""
 
     kinds: Sequence[str]
@@ -94,94 +74,13 @@ class Matrix:
     footnotes: Mapping[str, int]  # the number of each reason and note
 
 
-def decide(analysis: Analysis, models: Mapping[str, ModelBadge]) -> Decision:
-    selection, unit = analysis.selection, overall_unit(analysis)
-    first, *rest = selection.reasons(unit.score)
-    rest += _corrected_scores(analysis)
-    if selection.changes:
-        gap = selection.changes[0]
-        [latest] = (pair for pair in analysis.entrants if pair[0].label == gap.a)
-        figures = list(_key_figures(analysis, *latest))
-        return Decision(f"{gap.a} {gap.verdict} {gap.b}", [first, *rest], figures)
-    if selection.choice is None:
-        return Decision(first.removesuffix("."), rest, [])
-    [chosen] = (pair for pair in analysis.entrants if pair[0].label == selection.choice)
-    figures = list(_key_figures(analysis, *chosen))
-    first = first.replace(f"Choose {selection.choice}: it ", "It ", 1)
-    return Decision(_headline(selection, unit, models), [first, *rest], figures)
-
-
-def _corrected_scores(analysis: Analysis) -> Iterator[str]:
-    for run in analysis.runs:
-        for task in run.tasks:
-            for metric, record in run.judging(task).items():
-                with blame_file(run.path):
-                    place, labels = f"{run.label} on {task}, {metric}", record.get("labels", {})
-                    yield from (f"{each}." for each in correction_notices(place, labels))
-
-
-def _headline(selection: ModelChoice, unit: Unit, models: Mapping[str, ModelBadge]) -> str:
-    choice, *tied = (
-        models[label].short_name for label in (selection.choice, *selection.tied) if label
-    )
-    only = selection.candidates[0]
-    [chosen] = (c for c in selection.candidates if c.label == selection.choice)
-    if selection.confirmation and selection.confirmation.objections:
-        return f"{choice} was the pick, but the hold-out does not confirm it"
-    if chosen.significant_gaps and selection.limits.max_gap is None:
-        verb = (
-            "is the pick" if selection.candidates[1:] else f"scores {unit.score(only.score or 0)}"
-        )
-        return f"{choice} {verb}, but has a fairness gap"
-    if len(selection.candidates) == 1 and only.score is not None:
-        within = ", within the limits" if only.checks else ""
-        return f"{choice} scores {unit.score(only.score)}{within}"
-    if not tied:
-        return f"Choose {choice}"
-    rivals = tied[0] if len(tied) == 1 else count(len(tied), "other model")
-    tie = "is statistically tied with" if selection.is_tested else "can't be tested against"
-    return f"{choice} is the pick, but {tie} {rivals}"
-
-
-def _key_figures(
-    analysis: Analysis, standing: Standing, candidate: CandidateRun
-) -> Iterator[KeyFigure]:
-    unit, name = overall_unit(analysis), analysis.selection.score_name
-    if candidate.score is not None:
-        span = unit.span(analysis.ranking.interval(standing))
-        name = name.replace("mean", "Mean", 1) if name.startswith("mean ") else name
-        yield KeyFigure(name, unit.score(candidate.score), span and f"95% interval: {span}")
-    confirmation = analysis.selection.confirmation
-    if confirmation and len(confirmation.scores) == 1:
-        held = confirmation.scores[0].held_out
-        span = unit.span(held.interval)
-        yield KeyFigure("Held out", unit.score(held.value), span and f"95% interval: {span}")
-    if latency := candidate.latency:
-        median = f"median {milliseconds(latency.p50_ms)}"
-        yield KeyFigure("P95 latency", milliseconds(latency.p95_ms), median)
-    if candidate.cost_per_request is not None:
-        correct = dollars(candidate.cost_per_correct)
-        note = correct and f"{correct} per correct answer"
-        yield KeyFigure(f"Cost per {candidate.unit}", dollars(candidate.cost_per_request), note)
-    adds_something = len(analysis.ranking.columns) > 1 and analysis.ranking.by != "mean_win_rate"
-    if adds_something and not candidate.latency and standing.mean_win_rate is not None:
-        yield KeyFigure(
-            "Mean win rate", percent(standing.mean_win_rate), "of rivals beaten, per task"
-        )
-    if documents := sum(cell.documents for cell in standing.cells.values()):
-        yield KeyFigure("Documents", f"{documents:,}", f"in {count(len(standing.cells), 'task')}")
-
-
 def leaderboard_of(analysis: Analysis, models: Mapping[str, ModelBadge]) -> Leaderboard:
     ranking, selection = analysis.ranking, analysis.selection
     pairs, mean_unit = analysis.entrants, unit_of_mean(analysis)
     rows = [list(_figures(ranking, mean_unit, *pair)) for pair in pairs]
     filled = {figure.name for row in rows for figure in row if figure.text}
-    has_trade_off = (
-        len(pairs) > 1
-        and not selection.withheld
-        and bool(filled & {"P95", "Cost per request", "Cost per episode"})
-    )
+    has_amounts = bool(filled & {"P95", "Cost per request", "Cost per episode"})
+    has_trade_off = has_amounts and len(pairs) > 1 and not selection.withheld
     places = [
         LeaderboardRow(
             models[standing.label],
@@ -202,8 +101,7 @@ def leaderboard_of(analysis: Analysis, models: Mapping[str, ModelBadge]) -> Lead
 def _figures(
     ranking: Ranking, unit: Unit, standing: Standing, candidate: CandidateRun
 ) -> Iterator[KeyFigure]:
-    mean, rank, latency = standing.mean_score, ranking.rank(standing), candidate.latency
-    scores = []
+    mean, rank, scores = standing.mean_score, ranking.rank(standing), []
     if mean:
         name = "Mean score" if len(ranking.board.common) > 1 else "Score"
         scores.append(KeyFigure(name, unit.score(mean.value), unit.span(mean.interval)))
@@ -213,10 +111,7 @@ def _figures(
     if len(ranking.standings) > 1:
         ends = dict.fromkeys((rank.best, rank.worst) if rank else ())
         yield KeyFigure("Possible ranks", "–".join(map(str, ends)))
-    for i, name in enumerate(("P50", "P95", "P99")):
-        yield KeyFigure(name, milliseconds(latency[i] if latency else None))
-    yield KeyFigure(f"Cost per {candidate.unit}", dollars(candidate.cost_per_request))
-    yield KeyFigure("Cost per correct answer", dollars(candidate.cost_per_correct))
+    yield from (KeyFigure(name, text) for name, text in latency_and_cost(candidate).items())
 
 
 def _marks(
@@ -226,7 +121,7 @@ def _marks(
         yield "right", "Recommended"
     elif candidate.label in selection.tied:
         yield "scored", "Statistically tied" if selection.is_tested else "Gap not tested"
-    elif any(check.state == "missed" for check in candidate.checks):
+    elif candidate.missed:
         yield "wrong", "Misses a limit"
     elif not candidate.meets_limits:
         yield "partial", "May miss a limit"
@@ -256,11 +151,11 @@ def _legend(analysis: Analysis, columns: set[str], has_trade_off: bool) -> Itera
 
 def all_scores(analysis: Analysis, models: Mapping[str, ModelBadge]) -> Table:
     runs = sorted(analysis.runs, key=lambda run: list(models).index(run.label))
-    rows = []
-    for name in analysis.scope.names:
-        scores = [run.scores(name) for run in runs]
-        for key in dict.fromkeys(key for own in scores for key in own):
-            rows.append([name, key_label(*key), *(_as_reported(run, name, key) for run in runs)])
+    rows = [
+        [name, key_label(*key), *(_as_reported(run, name, key) for run in runs)]
+        for name in analysis.scope.names
+        for key in dict.fromkeys(key for run in runs for key in run.scores(name))
+    ]
     names = [f"{model.letter}: {model.short_name}" for model in models.values()]
     return Table(["Task", "Metric (± standard error)", *names], rows, names)
 
@@ -285,8 +180,7 @@ def gaps_of(analysis: Analysis, models: Mapping[str, ModelBadge]) -> Gaps | None
     ]
     by_subject: dict[tuple[str, ScoreKey, str | None], list[Comparison]] = {}
     for gap in found:
-        subject = gap.task, ScoreKey(gap.metric, gap.filter), gap.slice
-        by_subject.setdefault(subject, []).append(gap)
+        by_subject.setdefault((gap.task, gap.key, gap.slice), []).append(gap)
     charts, rows = [], []
     units = {score: unit_of(analysis.runs, *score) for score in {s[:2] for s in by_subject}}
     # Gaps in points have one axis, so that equal lengths are equal gaps.
@@ -295,7 +189,10 @@ def gaps_of(analysis: Analysis, models: Mapping[str, ModelBadge]) -> Gaps | None
         gaps.sort(key=lambda gap: list(models).index(gap.a))
         unit = units[task, key]
         title = task if part is None else f"{task}: {part}"
-        bars = [_gap_bar(gap, unit, models[gap.a]) for gap in gaps]
+        bars = [
+            Bar(models[g.a], g.difference, unit.gap(g.difference), g.interval, mark=_verdict(g))
+            for g in gaps
+        ]
         axis = unit.gap_axis(in_points if unit.is_share else _ends(gaps))
         facts = [key_label(*key), *(["in points"] if unit.is_share else [])]
         facts += ["lower is better"] if gaps[0].higher_is_better is False else []
@@ -323,14 +220,9 @@ def _verdict(gap: Comparison) -> tuple[str, str]:
     return "scored", "Differs" if gap.is_significant else "Can't tell"
 
 
-def _gap_bar(gap: Comparison, unit: Unit, model: ModelBadge) -> Bar:
-    interval = None if gap.low is None or gap.high is None else (gap.low, gap.high)
-    return Bar(model, gap.difference, unit.gap(gap.difference), interval, mark=_verdict(gap))
-
-
 def _gap_cells(gap: Comparison, unit: Unit) -> Iterator[str]:
     yield from (_verdict(gap)[1], gap.method, unit.gap(gap.difference))
-    yield " to ".join(unit.gap(end) for end in (gap.low, gap.high) if end is not None)
+    yield " to ".join(map(unit.gap, gap.interval or ()))
     yield p_cell(gap.p_adjusted)
     yield "" if gap.detectable_gap is None else unit.gap(gap.detectable_gap).lstrip("+")
     yield from (percent(gap.flipped), f"{gap.documents:,}")
@@ -357,6 +249,20 @@ def _change_cells(unit: Unit, change: ScoreChange) -> list[str]:
     return [f"{change['documents']:,}", *scores, unit.gap(change["difference"]), interval]
 
 
+def endings_table(runs: Mapping[ModelBadge, SavedRun], tasks: Sequence[str]) -> Table:
+    rows = []
+    for task in tasks:
+        for model, run in runs.items():
+            record = run.summary.get("episodes", {}).get(task)
+            if record and (total := sum((endings := record["endings"]).values())):
+                counts = record.get("steps", 0), record.get("calls", 0)
+                means = (f"{n / total:,.1f}" for n in counts)
+                ended = (f"{ENDINGS.get(name, name)} ({n:,})" for name, n in endings.items())
+                rows.append([task, model.name, f"{total:,}", *means, ", ".join(ended)])
+    numbers = ["Episodes", "Mean steps", "Mean calls"]
+    return Table(["Task", "Model", *numbers, "Ended by"], rows, numbers)
+
+
 def matrix_of(
     runs: Mapping[ModelBadge, SavedRun], headlines: Mapping[str, ScoreKey | None]
 ) -> Matrix | None:
@@ -364,9 +270,8 @@ def matrix_of(
         return None
     scenarios = []
     for name, headline in headlines.items():
-        metrics, columns = zip(
-            *(_matrix_column(runs, name, headline, k) for k in KINDS), strict=True
-        )
+        found = (_matrix_column(runs, name, headline, kind) for kind in KINDS)
+        metrics, columns = zip(*found, strict=True)
         by_model = dict(zip(runs, zip(*columns, strict=True), strict=True))
         scenarios.append(Scenario(name, metrics, by_model))
     cells = [cell for scenario in scenarios for row in scenario.cells.values() for cell in row]
@@ -385,8 +290,7 @@ def _matrix_column(
         return "", [MatrixCell(reason=_why_empty(run, name, kind, None)) for run in runs.values()]
     found = [run.scores(name).get(key) for run in runs.values()]
     values = [score.value for score in found if score]
-    directions = [run.higher_is_better(name, key.metric) for run in runs.values()]
-    direction = next((d for d in directions if d is not None), None)
+    direction = direction_of(list(runs.values()), name, key.metric)
     is_ranked = direction is not None and len(set(values)) > 1
     best = (max if direction else min)(values) if is_ranked else None
     unit = unit_of(runs.values(), name, key)

@@ -11,6 +11,7 @@ from lm_eval.analysis.comparison import Comparison, key_label
 from lm_eval.analysis.differences import PromptDifference
 from lm_eval.analysis.gate import Gate
 from lm_eval.analysis.ranking import Rank
+from lm_eval.analysis.selection import CandidateRun
 from lm_eval.analysis.trend import Trend
 from lm_eval.core.format import (
     count,
@@ -22,13 +23,15 @@ from lm_eval.core.format import (
     signed,
     some_of,
 )
-from lm_eval.core.notices import Notice
+from lm_eval.core.notices import Notice, notice
+from lm_eval.report.decision import first_few, reasons
 from lm_eval.results.table import Table, as_markdown
 
 ARROWS = {True: " ↑", False: " ↓", None: ""}
 
-_SCREEN_WIDTH = 100
-_SCREEN_LIST = 6  # the most checks or gaps on the one screen
+_SCREEN_WIDTH, _SCREEN_HEIGHT = 100, 24
+_MOST_ROWS, _FEWEST_ROWS = 12, 3  # of a table of runs on the screen; other lists get half as many
+_MOST_WARNINGS = 2  # of one kind, on the screen
 _MOST_SENTENCES = 12
 _MOST_PAIRS = 3
 _SCREEN_GAP_COLUMNS = ("Task", "Metric", "A", "B", "A − B", "95% interval", "p", "Better")
@@ -55,23 +58,60 @@ class TextSection(NamedTuple):
     table: Table | None
     lines: Sequence[str]
 
+    @property
+    def height(self) -> int:
+        """In a terminal, with the blank lines around its parts."""
+        rows = len(self.table.rows) + 4 if self.table else 0
+        return 2 * bool(self.title) + rows + len(self.lines) + bool(self.lines)
+
 
 def sentences(notices: Iterable[Notice]) -> list[str]:
     return [f"{each}." for each in notices]
 
 
-def one_screen(analysis: Analysis, gate: Gate | None) -> Iterator[TextSection]:
-    """The decision, the few figures that it rests on, and whatever else differs between runs."""
-    yield _paragraph(_decision(analysis, gate))
+def one_screen(analysis: Analysis, gate: Gate | None) -> tuple[list[TextSection], list[Notice]]:
+    """The decision, its figures and the warnings, with their lists cut until they fit."""
+    seen, warnings = Counter[str](), []
+    for warning in analysis.warnings:
+        seen[warning.code] += 1
+        warnings += [warning] if seen[warning.code] <= _MOST_WARNINGS else []
+    if more := len(analysis.warnings) - len(warnings):
+        warnings.append(notice("more_warnings", warnings=count(more, "more warning")))
+    room = _SCREEN_HEIGHT - len(_paragraph(sentences(warnings)).lines)
+    for most in range(_MOST_ROWS, _FEWEST_ROWS - 1, -1):
+        sections = list(_screen(analysis, gate, most))
+        if sum(section.height for section in sections) <= room:
+            break
+    return sections, warnings
+
+
+def _screen(analysis: Analysis, gate: Gate | None, most: int) -> Iterator[TextSection]:
+    yield _paragraph(_decision(analysis, gate, most // 2))
     gate = gate if gate and gate.baseline else None  # without one, it follows from the choice
+    notes = []
     if analysis.trend:
-        yield TextSection("", trend_table(analysis.trend), [])
+        table = trend_table(analysis.trend)
+        yield TextSection("", table._replace(rows=table.rows[-most:]), [])
+        notes += [f"These are the last {most} of {len(table.rows):,} rows."] * bool(
+            table.rows[most:]
+        )
     elif analysis.ranking.by and (not gate or analysis.selection.limits.are_set):
-        yield TextSection("", _overview_table(analysis), [])
-    shown = _worth_saying(analysis.comparisons)[:_SCREEN_LIST] if len(analysis.runs) == 2 else []
-    if shown and not gate:
-        yield _gaps_of_two(analysis.comparisons, shown)
-    notes = [] if gate else list(_losses_of_choice(analysis, shown))
+        yield TextSection("", _overview_table(analysis, most), [])
+        notes += [f"These are {most} of the {len(analysis.runs)} runs."] * bool(
+            analysis.runs[most:]
+        )
+    if not gate:
+        gaps = _worth_saying(analysis.comparisons) if len(analysis.runs) == 2 else []
+        if shown := gaps[: max(most // 2, _FEWEST_ROWS)]:
+            table = _table(list(map(_gap_row, shown)), _SCREEN_GAP_COLUMNS)
+            yield TextSection(f"A = {shown[0].a}, B = {shown[0].b}", table, [])
+        if more := len(gaps) - len(shown):
+            notes.insert(0, f"… and {count(more, 'more score')}.")
+        if any(gap.excludes_zero and not gap.is_significant for gap in shown):
+            notes.append(
+                "p allows for the number of comparisons, so it is stricter than the interval."
+            )
+        notes += first_few(list(_losses_of_choice(analysis, shown)), most // 2, "such runs")
     # A task's settings come first, since they are the likeliest to be a mistake.
     settings = sorted(analysis.settings, key=lambda setting: not setting.tasks)
     names = [*("prompts" for _ in analysis.prompts), *(s.name.partition(".")[0] for s in settings)]
@@ -82,7 +122,7 @@ def one_screen(analysis: Analysis, gate: Gate | None) -> Iterator[TextSection]:
 
 def in_detail(analysis: Analysis, gate: Gate | None) -> Iterator[TextSection]:
     """The decision, and then all that the Markdown file holds."""
-    decision = [] if gate and gate.baseline else analysis.selection.reasons()
+    decision = [] if gate and gate.baseline else reasons(analysis)
     decision += [_gate_verdict(gate)] if gate else []
     yield TextSection("", None, decision)
     for section in findings(analysis, gate):
@@ -94,8 +134,8 @@ def why_nothing_compares(analysis: Analysis) -> str:
     runs = analysis.runs
     tasks = [task for run in runs for task in run.tasks]
     if len(set(tasks)) < len(tasks):
-        reasons = " ".join(sentences(w for w in analysis.warnings if w.code != "different_samples"))
-        return f"The runs have no score in common, so they can't be compared. {reasons}".strip()
+        causes = " ".join(sentences(w for w in analysis.warnings if w.code != "different_samples"))
+        return f"The runs have no score in common, so they can't be compared. {causes}".strip()
     held = some_of([f"{run.label} ran {some_of(run.tasks) or 'no task'}" for run in runs])
     return f"No two runs share a task: {held}. Run each model on the same tasks."
 
@@ -108,21 +148,20 @@ def _paragraph(lines: Iterable[str]) -> TextSection:
     return TextSection("", None, [part for line in lines for part in wrapper.wrap(line)])
 
 
-def _decision(analysis: Analysis, gate: Gate | None) -> Iterator[str]:
+def _decision(analysis: Analysis, gate: Gate | None, most: int) -> Iterator[str]:
     if gate and gate.baseline:
         tally = Counter(check.verdict for check in gate.checks)
         totals = ", ".join(f"{number:,} {verdict}" for verdict, number in tally.items())
         yield f"{_gate_verdict(gate)} Checks against {gate.baseline}: {totals or 'none'}."
-        shown = gate.checks if len(gate.checks) <= _SCREEN_LIST + 1 else gate.checks[:_SCREEN_LIST]
-        for check in shown:
-            yield f"{check.verdict.capitalize()}: {check.run} on {check.subject}: {check.reason}."
-        if more := len(gate.checks) - len(shown):
-            yield f"… and {more:,} more checks."
+        lines = [
+            f"{c.verdict.capitalize()}: {c.run} on {c.subject}: {c.reason}." for c in gate.checks
+        ]
+        yield from first_few(lines, most, "checks")
         yield from _unchecked(gate)
         if analysis.selection.limits.are_set and len(analysis.runs) > 2 and not analysis.trend:
-            yield from analysis.selection.reasons()
+            yield from reasons(analysis, most=most)
     else:
-        yield from analysis.selection.reasons()  # all of them, since ties come last
+        yield from reasons(analysis, most=most)
         yield from [_gate_verdict(gate)] if gate else []
 
 
@@ -153,9 +192,11 @@ def _unchecked(gate: Gate) -> list[str]:
     return [f"Not checked: {', '.join(gate.left_out)}."] if gate.left_out else []
 
 
-def _overview_table(analysis: Analysis) -> Table:
-    """A row for each run, with its interval and its score on each task if there is room."""
+def _overview_table(analysis: Analysis, most: int) -> Table:
+    """The best runs and the chosen one, with intervals and each task's score if there is room."""
     ranking, rows = analysis.ranking, _run_rows(analysis)
+    chosen = [row for row in rows[most:] if row["Run"] == analysis.selection.choice]
+    rows = rows[: most - len(chosen)] + chosen
     mean = "Mean score" if len(ranking.board.common) > 1 else "Score"
     score = [mean, "95% interval"] if ranking.by == "mean_score" else ["Mean win rate"]
     times = ["P95"] if analysis.selection.limits.max_p99_ms is None else ["P95", "P99"]
@@ -168,13 +209,6 @@ def _overview_table(analysis: Analysis) -> Table:
     # A terminal's columns are one space further apart than Markdown's.
     fitting = (t for t in tables if as_markdown(t).index("\n") + len(t.header) <= _SCREEN_WIDTH)
     return next(fitting, tables[-1])
-
-
-def _gaps_of_two(comparisons: Sequence[Comparison], shown: Sequence[Comparison]) -> TextSection:
-    more = len(_worth_saying(comparisons)) - len(shown)
-    table = _table(list(map(_gap_row, shown)), _SCREEN_GAP_COLUMNS)
-    lines = [f"… and {count(more, 'more score')}."] if more else []
-    return TextSection(f"A = {shown[0].a}, B = {shown[0].b}", table, lines)
 
 
 def _losses_of_choice(analysis: Analysis, shown: Sequence[Comparison]) -> Iterator[str]:
@@ -215,13 +249,12 @@ def findings(analysis: Analysis, gate: Gate | None) -> Iterator[TextSection]:
             for c in selection.candidates
         )
         figures = _table(_run_rows(analysis), _CHOICE_COLUMNS) if has_figures else None
-        yield TextSection("Choice", figures, selection.reasons())
+        yield TextSection("Choice", figures, reasons(analysis))
     if gate:
         checks = _gate_table(gate) if gate.checks else None
         lines = [*_unchecked(gate), _gate_verdict(gate)]
-        yield TextSection(
-            f"Gate, against {gate.baseline}" if gate.baseline else "Gate", checks, lines
-        )
+        title = f"Gate, against {gate.baseline}" if gate.baseline else "Gate"
+        yield TextSection(title, checks, lines)
 
 
 def _prompt_lines(prompt: PromptDifference) -> Iterator[str]:
@@ -281,11 +314,11 @@ def _gap_row(c: Comparison) -> dict[str, str]:
     return {
         "Task": c.task,
         "Slice": c.slice or "",
-        "Metric": key_label(c.metric, c.filter) + ARROWS[c.higher_is_better],
+        "Metric": key_label(*c.key) + ARROWS[c.higher_is_better],
         "A": figure(c.score_a),
         "B": figure(c.score_b),
         "A − B": signed(c.difference),
-        "95% interval": "" if c.low is None else f"{signed(c.low)} to {signed(c.high)}",
+        "95% interval": " to ".join(map(signed, c.interval or ())),
         "p": p_cell(c.p_adjusted),
         "Better": {c.a: "A", c.b: "B"}.get(c.better or "", ""),
         "Docs": f"{c.documents:,}",
@@ -309,7 +342,7 @@ def _run_rows(analysis: Analysis) -> list[dict[str, str]]:
     """Every figure of each run. Each table of runs takes its columns from these."""
     rows = []
     for standing, candidate in analysis.entrants:
-        mean, latency = standing.mean_score, candidate.latency
+        mean = standing.mean_score
         gap = max(candidate.fairness, key=lambda gap: abs(gap.difference), default=None)
         states = (check.state for check in candidate.checks)
         rows.append(
@@ -322,9 +355,7 @@ def _run_rows(analysis: Analysis) -> list[dict[str, str]]:
                 "Rank by score": _rank(standing.rank_by_score),
                 "Mean win rate": figure(standing.mean_win_rate),
                 "Rank by win rate": _rank(standing.rank_by_win_rate),
-                **dict(zip(("P50", "P95", "P99"), map(milliseconds, latency or ()), strict=False)),
-                f"Cost per {candidate.unit}": dollars(candidate.cost_per_request),
-                "Cost per correct answer": dollars(candidate.cost_per_correct),
+                **latency_and_cost(candidate),
                 "Fairness gap": signed(gap.difference if gap else None),
                 "Pareto front": "yes" if candidate.on_pareto_front else "",
                 "Limits": min(states, key=_WORST_STATE_FIRST.index, default=""),
@@ -333,6 +364,16 @@ def _run_rows(analysis: Analysis) -> list[dict[str, str]]:
             }
         )
     return rows
+
+
+def latency_and_cost(candidate: CandidateRun) -> dict[str, str]:
+    """Latency and cost, by their headings."""
+    times = candidate.latency[:3] if candidate.latency else (None,) * 3
+    return {
+        **dict(zip(("P50", "P95", "P99"), map(milliseconds, times), strict=True)),
+        f"Cost per {candidate.unit}": dollars(candidate.cost_per_request),
+        "Cost per correct answer": dollars(candidate.cost_per_correct),
+    }
 
 
 def _rank(rank: Rank | None) -> str:

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lm_eval.analysis import documents_of, episodes_in, load_runs, prompts_of
+from lm_eval.analysis import documents_of, episodes_in, find_baseline, prompts_of
 from lm_eval.analysis.cautions import mostly_empty
 from lm_eval.analysis.comparison import choose_scope, key_label
 from lm_eval.analysis.differences import holistic_kind, unlike_scoring
-from lm_eval.analysis.gate import GateTolerance, Verdict
+from lm_eval.analysis.gate import WORST_FIRST, Tolerance, Verdict, check_change, tolerance_for
 from lm_eval.config.task import USER_OPENS
 from lm_eval.core.errors import UsageError
-from lm_eval.core.format import count, figure, signed, some_of
+from lm_eval.core.format import count, some_of
 from lm_eval.results.read import SavedRun, finite
 from lm_eval.results.schema import GateCheckRecord, GateRecord, SampleRecord
 from lm_eval.results.write import prompt_text, to_json, with_images_hashed
@@ -22,9 +22,6 @@ from lm_eval.stopping.sequence import Interval
 from lm_eval.task.plan import TaskPlan
 from lm_eval.task.sample import Sample
 from lm_eval.task.scores import ScoreKey
-
-_WORST_FIRST: tuple[Verdict, ...] = ("failed", "inconclusive", "passed")
-_ROUNDING = 1e-9
 
 
 class Check(NamedTuple):
@@ -36,29 +33,14 @@ class Check(NamedTuple):
     allowed: float
     higher_is_better: bool
 
-    def verdict(self, score: Interval) -> Verdict:
-        sign = 1 if self.higher_is_better else -1
-        worst, best = sorted(sign * (end - self.baseline) for end in (score.low, score.high))
-        if worst >= -self.allowed - _ROUNDING:
-            return "passed"
-        return "failed" if best < -self.allowed - _ROUNDING else "inconclusive"
-
-    def explain(self, score: Interval) -> str:
-        change, low, high = (signed(each - self.baseline) for each in score)
-        change += f" ({low} to {high})" if score.margin else ""
-        place = {"passed": "is within", "failed": "is worse than"}.get(
-            self.verdict(score), "may be on either side of"
-        )
-        return f"{change} {place} the tolerance of {figure(self.allowed)}"
+    def outcome(self, score: Interval) -> tuple[Verdict, str]:
+        change, low, high = (each - self.baseline for each in score)
+        return check_change(change, low, high, self.allowed, self.higher_is_better)
 
 
 class Baseline:
     def __init__(self, name: str, tasks: Mapping[str, TaskDraws]) -> None:
-        self.run, *others = load_runs([name])
-        if others:
-            labels = some_of([run.label for run in (self.run, *others)])
-            raise UsageError(f"--baseline {name} holds several runs: {labels}. Name one.")
-        self._tasks = tasks
+        self.run, self._tasks = find_baseline(name), tasks
         for task, draws in tasks.items():
             self._check_documents(task, draws)
 
@@ -89,7 +71,7 @@ class Baseline:
 
     def checks(self, draws: Draws, given: Sequence[str], metrics: Sequence[str]) -> list[Check]:
         """Every score with a direction. A group's tasks count only if a tolerance names them."""
-        run, tolerances = self.run, list(map(GateTolerance.parse, given))
+        run, tolerances = self.run, list(map(Tolerance.parse, given))
         for root in draws.roots:
             if set(run.leaves(root)) != set(draws.selection.leaves(root)):
                 raise self._refusal(f"has no group {root} of the same tasks")
@@ -103,8 +85,7 @@ class Baseline:
                     fitting = [each for each in fitting if each.names_tasks]
                 if direction is None or holistic_kind(run, name, key):
                     continue
-                if fitting:
-                    tolerance = max(reversed(fitting), key=lambda each: each.fit(name, key))
+                if tolerance := tolerance_for(fitting, name, key):
                     checks.append(self._check(name, key, tolerance, direction))
                 elif name not in scope.members:
                     raise UsageError(
@@ -124,7 +105,7 @@ class Baseline:
             for c, score in scores.items()
             for verdict, reason in self._outcomes(run, c, score)
         ]
-        found.sort(key=lambda check: _WORST_FIRST.index(check["verdict"]))
+        found.sort(key=lambda check: WORST_FIRST.index(check["verdict"]))
         return GateRecord(baseline=self.run.label, verdict=found[0]["verdict"], checks=found)
 
     def _outcomes(
@@ -134,23 +115,22 @@ class Baseline:
         if unlike := unlike_scoring(run, self.run, check.name, check.key):
             yield "inconclusive", f"the runs had different {unlike}"
         elif score:
-            yield check.verdict(score), check.explain(score)
+            yield check.outcome(score)
         elif any(task.scored < task.size for task in tasks):
             yield "inconclusive", "it needs every document's score"
         else:
             yield "failed", "the run lacks this metric, or its score is not a number"
 
-    def _check(self, name: str, key: ScoreKey, tolerance: GateTolerance, higher: bool) -> Check:
+    def _check(self, name: str, key: ScoreKey, tolerance: Tolerance, higher: bool) -> Check:
         score = self.run.scores(name)[key].value
-        allowed = tolerance.amount * (abs(score) if tolerance.is_relative else 1)
-        if higher and 0 <= score <= 1 <= allowed and not tolerance.is_relative:
+        if higher and tolerance.allows_any_fall(score):
             raise UsageError(
                 f"--tolerance {tolerance.amount:g} allows any fall in {name} ({key_label(*key)}). "
                 "One percentage point is 0.01."
             )
         if higher and not any(each.value for each in self.run.scores(name).values()):
             raise self._refusal(f"scores 0 on {name}, so no run could be worse", "Choose another")
-        return Check(name, key, score, allowed, higher)
+        return Check(name, key, score, tolerance.allowed(score), higher)
 
     def _check_documents(self, task: str, draws: TaskDraws) -> None:
         run = self.run

@@ -7,16 +7,16 @@ from numbers import Real
 
 import numpy as np
 
-from lm_eval.analysis.comparison import is_named
+from lm_eval.analysis.comparison import is_named, main_key
 from lm_eval.answers.checks import GRADERS
 from lm_eval.judging.rubrics import JudgedMetric
 from lm_eval.scoring.aggregations import Array, mean
+from lm_eval.stats import Bounds
 from lm_eval.task.plan import TaskPlan
 from lm_eval.task.sample import Sample
 from lm_eval.task.scores import ScoreKey, covers
 from lm_eval.task.selection import Selection
 
-Bounds = tuple[float, float]
 Parts = Mapping[tuple[str, ScoreKey], float]  # a score, as the weights of tasks' scores
 
 # By convention these are shares. A value outside 0 to 1 shows that one is not.
@@ -146,19 +146,17 @@ class Draws:
             return
         order = [wanted.metric for wanted in group.config.aggregate_metric_list] if group else []
         order += first.task.metrics
-
-        def preference(key: ScoreKey) -> tuple[int, ...]:
-            metric = key.metric
-            is_main = metric == first.task.config.main_metric
-            by_kind = not is_main, metric not in first.judged, metric == "perplexity"
-            place = order.index(metric) if metric in order else len(order)
-            return first.higher_is_better(metric) is None, *by_kind, place
-
-        best = sorted(keys, key=preference)[:1]
-        for key in list(best):  # repeated episodes go by their mean
-            over_repeats = (key._replace(metric=f"{key.metric}_{s}") for s in ("pass^2", "mean"))
-            best = found[1:] if len(found := [k for k in over_repeats if k in keys]) > 1 else best
-        yield name, best
+        keys.sort(key=lambda key: order.index(key.metric) if key.metric in order else len(order))
+        declared = None if group else first.task.config.main_metric
+        if declared and first.scored and not any(key.metric == declared for key in keys):
+            yield (
+                name,
+                [ScoreKey(declared, "none")],
+            )  # it can't be estimated, and no other stands in
+        elif best := main_key(keys, first.higher_is_better, [declared], first.judged):
+            yield name, [best]
+        else:
+            yield name, []
 
 
 def mean_of(scores: Sequence[Parts]) -> Parts:

@@ -5,6 +5,7 @@ first is scored in full, and each other one until it is shown to be worse than t
 """
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -14,11 +15,12 @@ from lm_eval.config.loader import ConfigError, Problem
 from lm_eval.config.run import RunConfig
 from lm_eval.core.format import figure, some_of
 from lm_eval.core.notices import Notice, notice
+from lm_eval.results.read import SavedRun
 from lm_eval.results.schema import Results
 from lm_eval.scoring.aggregations import Array
 from lm_eval.stats import ALPHA
+from lm_eval.stopping import Batch, Stopping
 from lm_eval.stopping.draws import Parts, TaskDraws, mean_of
-from lm_eval.stopping.extension import Batch, Stopping
 from lm_eval.stopping.sequence import Interval
 from lm_eval.task.scores import ScoreKey
 
@@ -68,8 +70,11 @@ class _Entrant(Stopping):
         self._leader = race.leader
 
     def summary(self, results: Results) -> Results:
+        found = self._score()
+        if found and not self._are_means(SavedRun(results, {}, Path()), found[0]):
+            self._not_covered([f"{key_label(*key)} of {task}" for task, key in found[0]])
         added, race, name = super().summary(results), self._race, str(self._run.name)
-        if not (found := self._score()):
+        if not found:
             return added
         _, score, sign = found
         if self._is_screening:

@@ -27,7 +27,7 @@ from lm_eval.runner.claims import claim, delete
 from lm_eval.runner.extension import Extension
 from lm_eval.runner.journal import fingerprint
 from lm_eval.runner.run import run_evaluation
-from lm_eval.stopping.extension import Stopping
+from lm_eval.stopping import Stopping
 from lm_eval.stopping.race import Race
 from lm_eval.sweep.checkpoints import Checkpoints, entry_folder
 from lm_eval.task.index import TaskIndex

@@ -4,6 +4,8 @@ from scipy import stats
 
 from tests.analysis.saved import pattern, right
 
+STARS = {"t": {"stars": {"rubric": {"scale": "1-5"}}}}
+
 
 def by_task(outcome):
     return {c["task"]: c for c in outcome.found["comparisons"]}
@@ -153,7 +155,8 @@ def test_clusters_widen_the_interval(save, compare):
     assert by_task(compare(*runs))["t"]["better"] == "a"
     found = by_task(compare(*runs, "--cluster", "passage"))["t"]
     assert found["method"] == "clustered t"
-    assert found["p_value"] == approx(stats.ttest_1samp(right(2, 10), 0).pvalue)
+    assert found["stderr"] == approx(stats.sem(right(2, 10)))
+    assert found["p_value"] == 0.5  # only two passages differ
 
 
 def test_runs_without_samples_get_an_unpaired_test(save, compare):
@@ -236,3 +239,20 @@ def test_truncated_prompts_are_summed_over_the_tasks_where_they_differ(save, com
     assert compare(run("a", 1, 2, 1), run("b", 0, 1, 1)).found["settings"] == [
         {"name": "truncated prompts", "tasks": ["x", "y"], "values": {"a": "3", "b": "1"}}
     ]
+
+
+@pytest.mark.parametrize(
+    ("metric", "values", "options", "bounds"),
+    [
+        ("stars", [5, 5, 2], {"extra": {"judging": STARS}}, (1, 5)),
+        ("acc", [1, 1, 0], {"samples": False}, (0, 1)),
+        ("loss", [0.1, 0.2, 9], {}, (0, float("inf"))),
+    ],
+)
+def test_intervals_stay_in_the_metrics_range(save, compare, metric, values, options, bounds):
+    other = [values[2], values[2], values[0]]
+    runs = (save(n, {"t": {metric: v}}, **options) for n, v in (("a", values), ("b", other)))
+    found, (lowest, highest) = compare(*runs).found, bounds
+    [gap], cells = found["comparisons"], [s["mean_score"] for s in found["ranking"]["standings"]]
+    assert lowest - highest <= gap["low"] < 0 < gap["high"] <= highest - lowest
+    assert all(lowest == cell["low"] and cell["high"] <= highest for cell in cells)

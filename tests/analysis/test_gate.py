@@ -86,7 +86,7 @@ def test_one_small_move_among_few_documents_is_too_little_to_pass(gate):
     outcome = gate({"t": [0.21, *old[1:]]}, {"t": old}, "0.02")
     assert outcome.status == 5
     # Ten documents can miss what 31% of all would do.
-    assert outcome.found["comparisons"][0]["low"] == pytest.approx(0.001 - 0.3085, abs=1e-4)
+    assert outcome.found["comparisons"][0]["low"] == pytest.approx(0.001 - 1.001 * 0.3085, abs=1e-4)
 
 
 def test_more_documents_than_a_task_has_are_not_asked_for_blindly(gate):

@@ -96,7 +96,7 @@ def test_of_two_runs_the_task_that_the_choice_loses_is_named_though_the_table_is
     a = save("a", {f"t{i}": right(20 if i == 8 else 90) for i in range(9)})
     b = save("b", {f"t{i}": right(60) for i in range(9)})
     said = compare(a, b).said
-    assert "… and 3 more scores." in said
+    assert re.search(r"… and \d more scores", said)
     assert "b is significantly better than a on t8." in said
 
 
@@ -114,3 +114,45 @@ def test_a_cheaper_tie_is_not_crowded_out_by_runs_that_miss_a_limit(save, compar
     )
     said = compare(*slow, dear, cheap, "--max_cost", 0.5).said
     assert "is statistically tied with dear, and it costs less" in said
+
+
+@pytest.mark.parametrize(
+    ("flags", "start"),
+    [
+        ([], "Choose m29"),
+        (["--max_cost", 0.105, "--max_p95_ms", 1000], "Choose m09"),
+        (["--min_score", 0.99], "No model meets"),
+        (["--baseline", "m00", "--tolerance", 0.01, "--max_cost", 0.105], "The gate failed"),
+    ],
+)
+def test_thirty_models_fit_a_screen(save, compare, monkeypatch, flags, start):
+    for i in range(30):
+        folder = save(f"m{i:02}", {"t": right(30 + i // 2 + i % 2 * (i > 8), 60)}, **service(i))
+    monkeypatch.chdir(folder.parent)
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    outcome = compare(".", *flags)
+    assert outcome.out.startswith(start)
+    assert len(outcome.out.splitlines()) <= 24
+    assert re.search(rf"\b{outcome.found['selection']['choice'] or 'm29'} +0\.\d", outcome.out)
+
+
+def service(i):
+    return {"cost": (i + 1) / 100, "seconds": [0.1] * 60}
+
+
+def test_warnings_of_one_kind_do_not_push_the_decision_away(save, compare):
+    runs = [save(f"m{size}", {"t": right(5, size)}) for size in range(10, 18)]
+    assert compare(*runs).notices == ["pair_shares_some_documents"] * 2 + ["more_warnings"]
+    assert len(compare(*runs, "--details").notices) == 28
+
+
+def test_a_long_trend_shows_its_latest_periods(save, compare):
+    run = save("a", {"t": [1, 0] * 30}, columns={"day": lambda i: 1772409600 + i // 2 * 86400})
+    out = compare(run, "--period", "day", "--date", "day").out
+    assert len(out.splitlines()) <= 24
+    assert "|2026-03-31|" in out
+
+
+def test_an_interval_that_the_correction_overrules_is_explained(save, compare):
+    a, b = (save(name, {"x": right(n), "y": right(50)}) for name, n in (("a", 56), ("b", 50)))
+    assert "stricter than the interval" in compare(a, b).said

@@ -1,4 +1,5 @@
 import math
+from itertools import product
 
 import numpy as np
 import pytest
@@ -82,3 +83,59 @@ def test_a_small_task_that_flips_whole_leaves_its_group_uncertain():
     gap = Measure([flipped, steady], [0.5, 0.5]).gap(0, 1)
     assert (gap.difference, gap.p_value) == (0.5, 0.125)
     assert gap.low < 0
+
+
+def assert_agrees(gap, span=1):
+    assert (gap.p_value < 0.05) == (gap.low > 0 or gap.high < 0), gap
+    assert -span <= gap.low <= gap.difference <= gap.high <= span, gap
+
+
+@pytest.mark.parametrize("size", [1, 2, 5, 10, 30, 1000])
+def test_counts_get_an_interval_that_excludes_zero_exactly_if_p_is_small(size):
+    for one, other in product(range(min(size, 30) + 1), repeat=2):
+        if one + other <= size:
+            assert_agrees(statistics.mcnemar(one, other, size))
+        if one <= 8:
+            assert_agrees(statistics.two_shares(one, max(one, size % 9), other, size))
+
+
+@pytest.mark.parametrize("steps", [2, 4, 1000])
+def test_so_do_a_few_graded_scores_and_they_stay_in_their_range(steps):
+    rng = np.random.default_rng(steps)
+    for size in rng.integers(2, 14, 150):
+        values = rng.beta([[4], [1]], [[1], [rng.uniform(0.2, 4)]], (2, size))
+        a, b = np.round(values * steps) / steps
+        clusters = [str(i // 2) for i in range(size)] if size % 3 == 0 else None
+        paired = measure(a, b, clusters=clusters)
+        samples = [Stratum.of_means("task", row[None]) for row in (a, b)]
+        unpaired = Measure([Stratum("task", paired.scores, size, samples=samples, bounds=(0, 1))])
+        for found in (paired, unpaired, Measure.mean_of([paired, measure([1, 0.5], [0, 0.5])])):
+            assert_agrees(found.gap(0, 1))
+            assert 0 <= found.interval(0)[0] <= found.scores[0] <= found.interval(0)[1] <= 1
+
+
+def test_a_few_differences_must_also_pass_the_exact_test():
+    a, b = np.array([0.9, 0.8, 0.9, 0.7, 0.8, 0.4]), np.full(6, 0.5)
+    exact = stats.permutation_test([a - b], np.mean, permutation_type="samples").pvalue
+    assert stats.ttest_rel(a, b).pvalue < 0.05 < exact == measure(a, b).gap(0, 1).p_value
+
+
+def test_three_clusters_are_three_pieces_of_evidence():
+    a = np.repeat([0.8, 0.81, 0.82], 20)
+    gap = measure(a, a / 2, clusters=[str(i // 20) for i in range(60)]).gap(0, 1)
+    assert (gap.p_value, gap.low < 0) == (0.25, True)
+
+
+def test_a_small_gap_on_every_one_of_many_documents_is_significant_by_its_interval_too():
+    gap = measure([0.51] * 20, [0.5] * 20).gap(0, 1)
+    assert gap.p_value < 0.001 < gap.low
+
+
+def test_three_close_scores_show_no_more_than_three_equal_ones():
+    close, equal = (measure(values).interval(0) for values in ([0.89, 0.9, 0.91], [0.9] * 3))
+    assert [*close, *equal] == approx([0.9 - statistics.unseen_share(3), 1] * 2)
+
+
+@pytest.mark.parametrize(("size", "right"), [(1, 180), (2, 140), (3, 115)])
+def test_a_few_wrong_answers_are_no_fall_from_a_large_sample(size, right):
+    assert statistics.two_shares(0, size, right, 200).p_value > 0.1

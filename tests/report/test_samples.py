@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from lm_eval.report.samples import LONGEST_TEXT
+from lm_eval.report.answers import LONGEST_TEXT
 from tests.report.candidates import (
     embedded,
     evaluate,

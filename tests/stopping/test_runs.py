@@ -425,3 +425,65 @@ def test_a_race_needs_a_list_and_a_bounded_mean(run, tmp_path, capsys):
 def test_options_that_make_no_rule_are_refused(task, options):
     with pytest.raises(UsageError):
         ask(task, **options)
+
+
+def test_full_runs_keep_their_own_tests_beside_an_estimate(run, tmp_path, capsys):
+    run(0.6, "--limit", 200, name="one")
+    run(0.199, "--limit", 200, name="other")
+    run(0.05, "--limit", 200, "--margin", 0.2)
+    run(0.198, "--limit", 200, name="third")
+    file = tmp_path / "found.json"
+    outcome = run_cli(capsys, "compare", "one", "other", "third", "new", "--output", file)
+    found = json.loads(file.read_text())
+    assert found["selection"]["tied"] == ["other", "third"]
+    assert all(
+        s["mean_score"]["low"] < s["mean_score"]["high"] for s in found["ranking"]["standings"]
+    )
+    assert outcome.out.startswith("Choose one")
+    assert "would hold in full runs" in run_cli(capsys, "compare", "one", "new").out
+
+
+OWN = """
+def score(doc, results):
+    return {"exact_match": results[0] == "yes"}
+
+def summarise(rows):
+    return {"grade": 0.123, "win_rate": 0.5}
+"""
+GRADED = """
+metric_list:
+  - metric: grade
+    rubric: {criteria: "Is it right?", summarise: !function own.summarise}
+"""
+
+
+@pytest.mark.usefixtures("run")
+@pytest.mark.parametrize(
+    ("main", "extra", "flags"),
+    [
+        ("win_rate", GRADED, []),
+        ("win_rate", GRADED + "process_results: !function own.score\n", ["--stop_on", "win_rate"]),
+        ("grade", GRADED, []),
+        ("f1", "process_results: !function own.score\n", []),
+    ],
+)
+def test_a_race_refuses_a_main_metric_that_no_document_has(
+    tmp_path, capsys, monkeypatch, main, extra, flags
+):
+    class Judge(Scripted):
+        def __init__(self, **ignored):
+            super().__init__(lambda request: "VERDICT: yes")
+
+    monkeypatch.setitem(MODELS._registered, "judge", Judge)
+    (tmp_path / "own.py").write_text(OWN)
+    listed = [
+        {"metric": name, "aggregation": "mean", "higher_is_better": True}
+        for name in ("exact_match", "f1")
+    ]
+    keys = {} if "metric_list" in extra else {"metric_list": listed}
+    task = write_task(tmp_path, rows(100), "own", main_metric=main, extra=extra, **keys)
+    judge = {} if keys else {"judge": "judge"}
+    config = write_list(tmp_path, task, [0.3, 0.7], race=True, **judge)
+    outcome = run_cli(capsys, "run", "--config", config, *flags)
+    assert (outcome.status, "race_won" in outcome.notices) == (2, False)
+    assert main in outcome.err.splitlines()[-1]

@@ -37,7 +37,7 @@ def until_margin(seed, tasks, margin, **given):
 
 def gate(seed, run, baseline, tolerance):
     check = Check("", None, baseline.mean(), tolerance, higher_is_better=True)
-    found = ((check.verdict(i), n) for i, n in looks(seed, [run], baselines=[baseline]))
+    found = ((check.outcome(i)[0], n) for i, n in looks(seed, [run], baselines=[baseline]))
     return next(look for look in found if look[0] != "inconclusive")
 
 
