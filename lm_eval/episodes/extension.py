@@ -227,7 +227,8 @@ class Episodes(PricedExtension):
         if budget and budget.is_closed and (self._user or candidate.backend.cost(1, 1)):
             # No environment or sandbox is started for it.
             return first, Conversation(setup, chat, None).failed(EpisodeFailure(OUT_OF_BUDGET))
-        replay = Replay(journal, setup, first.id) if journal.file and setup.sandbox else None
+        name = first.id, chat  # a document's trials differ only in their shots
+        replay = Replay(journal, setup, name) if journal.file and setup.sandbox else None
         runner = ToolRunner(setup, replay) if setup.config.has_environment else None
         conversation, model = Conversation(setup, chat, runner), ModelAgent(candidate, first)
         try:

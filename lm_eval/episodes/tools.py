@@ -52,7 +52,8 @@ class Replay:
     holds all that was asked and answered before it.
     """
 
-    def __init__(self, journal: RunJournal, setup: Setup, episode: RequestId) -> None:
+    def __init__(self, journal: RunJournal, setup: Setup, episode: object) -> None:
+        """`episode` is any JSON that tells it from the run's other episodes."""
         assert journal.file is not None
         self.was_rebuilt = False
         self._journal, self._setup, self._episode = journal.file, setup, episode
@@ -148,7 +149,7 @@ class ToolRunner:
             try:
                 outcome = _called(own.finish)
             except MissingFile as error:
-                if error.sandbox is not self._sandbox:
+                if error.original is not self._sandbox:
                     raise
                 return None  # the model did not write it, which must count against the model
             # Through JSON now, so that a run and its rescoring see the same outcome. A NaN,

@@ -19,6 +19,8 @@ from tempfile import TemporaryDirectory, TemporaryFile
 from typing import IO, Any
 from unittest.mock import patch
 
+import numpy as np
+
 from lm_eval.core.errors import UsageError
 from lm_eval.core.notices import notify
 from lm_eval.sandbox.bubblewrap import SCRATCH, loader_variables, program_prefix
@@ -257,7 +259,9 @@ def _execute(
 ) -> ProgramRun:
     from lm_eval.sandbox.child import WALL_PER_CPU_SECOND  # it can't be imported on Windows
 
-    job = {"source": source, "module_name": module_name, **asdict(limits)}
+    # Tests need numpy, which `pip install --user` or PYTHONPATH puts outside the environment.
+    numpy_in = Path(np.__file__).parents[1]
+    job = {"source": source, "module_name": module_name, "path": str(numpy_in), **asdict(limits)}
     python = [sys.executable, "-s", "-B", "-c", _script("child.py")]
     try:
         with ExitStack() as stack:
@@ -269,7 +273,7 @@ def _execute(
                 stdin.write(f"{json.dumps(line)}\n".encode())
             stdin.seek(0)
             process = subprocess.Popen(
-                [*program_prefix(bwrap, scratch), *python] if bwrap else python,
+                [*program_prefix(bwrap, scratch, numpy_in), *python] if bwrap else python,
                 stdin=stdin,
                 stdout=stdout,
                 stderr=stderr,

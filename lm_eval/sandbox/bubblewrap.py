@@ -61,9 +61,10 @@ _TEXTS = {
 }
 
 
-def program_prefix(bwrap: str, scratch: str) -> list[str]:
+def program_prefix(bwrap: str, scratch: str, numpy_in: Path) -> list[str]:
     """The words to put before a command so that it sees only the system, Python and `scratch`."""
     python = sorted({str(prefix / part) for prefix in _python_prefixes() for part in _PYTHON_PARTS})
+    python += [str(numpy_in / name) for name in ("numpy", "numpy.libs")]
     return [
         *(bwrap, *_ISOLATION, "--die-with-parent", *_read_only([*_SYSTEM_PATHS, *python])),
         *("--bind", scratch, SCRATCH, "--chdir", SCRATCH),
@@ -127,7 +128,7 @@ class Bubblewrap(ShellEngine):
             finally:
                 os.close(their_in)
                 os.close(their_out)
-            yield Pipes(stdin, stdout)
+            yield stdin, stdout
 
     def _forward(self, addresses: Iterable[tuple[str, int]], to: "Bubblewrap") -> None:
         """Pass each connection to these addresses on to the same one in another sandbox."""

@@ -138,6 +138,7 @@ def main() -> None:
     # No barrier, but without bubblewrap it stops a careless program.
     sys.addaudithook(partial(_refuse_harm, os.path.realpath(os.curdir)))
     sys.modules["lm_eval.sandbox.child"] = sys.modules[__name__]  # for runners that time each test
+    sys.path.append(job["path"])
     random.seed(0)  # some tests draw their inputs
     write(job["report_fd"], " ".join(unenforced).encode() + b"\n")
     start_clock(job["cpu_seconds"])

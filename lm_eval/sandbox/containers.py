@@ -86,7 +86,7 @@ class Container(ShellEngine):
         command = [self._name, "exec", "--interactive", *user, self._id, "bash", "-c", script]
         with _popen(command, subprocess.DEVNULL) as process:
             try:
-                yield Pipes(cast(IO[bytes], process.stdin), cast(IO[bytes], process.stdout))
+                yield cast(Pipes, (process.stdin, process.stdout))
             finally:
                 process.kill()  # it would wait for what the command left in the background
 

@@ -15,13 +15,14 @@ from dataclasses import dataclass, field
 from io import BytesIO
 from pathlib import Path
 from shlex import quote
-from typing import IO, Literal, NamedTuple
+from typing import IO, Literal
 
 from typing_extensions import Self
 
 from lm_eval.core.errors import EvalError, UsageError
 
 EngineName = Literal["bubblewrap", "docker", "podman"]
+Pipes = tuple[IO[bytes], IO[bytes]]  # to a script's input, and from its output
 MEGABYTE = 2**20
 FILE_SECONDS, START_SECONDS = 600, 60
 KILLED = 137
@@ -78,11 +79,6 @@ class SandboxSpec:
                 raise UsageError(f"{name} must be at least {least}, not {getattr(self, name)}.")
 
 
-class Pipes(NamedTuple):
-    stdin: IO[bytes]
-    stdout: IO[bytes]
-
-
 class ShellEngine(ABC):
     """One sandbox's processes and files. They last from `start` until `stop`."""
 
@@ -126,7 +122,7 @@ class ShellEngine(ABC):
     ) -> int | None:
         """The script's status, or None if it ran out of time. `write` gets its output."""
         stdin = stdin or BytesIO()
-        # Just after a limit was passed, whatever starts may be killed with the rest.
+        # A container that is at its limit on processes starts none until some have gone.
         for pause in (0, 0.05, 0.2, 1, 3):
             time.sleep(pause)
             run = _ScriptRun(write)
@@ -169,29 +165,30 @@ class _ScriptRun:
         self._end = re.compile(rb"\0%s (\d{3})" % self.mark.encode())
 
     def communicate(self, pipes: Pipes, stdin: IO[bytes], seconds: float) -> None:
+        to_script, from_script = pipes
         # The command's time starts once it runs, so that a slow engine costs the model none.
         deadline, unsent = time.monotonic() + START_SECONDS, b""
-        os.set_blocking(pipes.stdin.fileno(), False)
+        os.set_blocking(to_script.fileno(), False)
         with selectors.PollSelector() as selector:
-            selector.register(pipes.stdin, selectors.EVENT_WRITE)
-            selector.register(pipes.stdout, selectors.EVENT_READ)
+            selector.register(to_script, selectors.EVENT_WRITE)
+            selector.register(from_script, selectors.EVENT_READ)
             while self.status is None and not self.timed_out:
                 ready = [
                     key.fileobj
                     for key, _ in selector.select(min(deadline - time.monotonic(), 3600))
                 ]
-                if pipes.stdin in ready:
+                if to_script in ready:
                     try:
                         unsent = unsent or stdin.read(_BLOCK)
                         is_sent = not unsent
-                        unsent = unsent[pipes.stdin.write(unsent) or 0 :]
+                        unsent = unsent[to_script.write(unsent) or 0 :]
                     except BrokenPipeError:
                         is_sent = True
                     if is_sent:
-                        selector.unregister(pipes.stdin)
-                        pipes.stdin.close()
-                if pipes.stdout in ready:
-                    if not (block := pipes.stdout.read(_BLOCK)):
+                        selector.unregister(to_script)
+                        to_script.close()
+                if from_script in ready:
+                    if not (block := from_script.read(_BLOCK)):
                         break
                     had_started = self.group is not None
                     self._take(block)

@@ -47,6 +47,12 @@ def _kill(target: int) -> None:
         os.kill(target, signal.SIGKILL)
 
 
+def _reap(*, wait: bool) -> None:
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, 0 if wait else os.WNOHANG)[0]:
+            pass
+
+
 def _own_bytes(pid: int, resident: int) -> int:
     """Pages that forks share count once, and those of the system's files not at all."""
     try:
@@ -70,6 +76,7 @@ def _enforce(job: dict[str, Any]) -> str | None:
             resident[pid] = int(fields[_RESIDENT_FIELD]) * resource.getpagesize()
     if max(threads, len(pids)) > job["processes"]:
         _kill(-1)
+        _reap(wait=True)  # or the dying would count against the next command, and end it too
         return "processes"
     if sum(resident.values()) > job["memory_bytes"]:
         own = {pid: _own_bytes(pid, size) for pid, size in resident.items()}
@@ -103,9 +110,7 @@ def main() -> None:
                 _kill(-int(message))
             for fd in fds:
                 os.close(fd)
-        with suppress(ChildProcessError):
-            while os.waitpid(-1, os.WNOHANG)[0]:
-                pass
+        _reap(wait=False)
         if limit := _enforce(job):
             with suppress(BlockingIOError):
                 control.send(limit.encode(), socket.MSG_DONTWAIT)

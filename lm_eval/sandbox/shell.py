@@ -43,9 +43,9 @@ class CommandResult(NamedTuple):
 
 
 class MissingFile(FileNotFoundError):
-    def __init__(self, sandbox: "Sandbox", path: str) -> None:
+    def __init__(self, original: "Sandbox", path: str) -> None:
         super().__init__(f"The sandbox has no file {path}.")
-        self.sandbox = sandbox
+        self.original = original  # the sandbox itself, or the one whose copy it is
 
 
 class Sandbox:
@@ -54,6 +54,7 @@ class Sandbox:
     def __init__(self, spec: SandboxSpec, engine: EngineName = "bubblewrap") -> None:
         self.spec, self.engine = spec, engine
         self._running: ShellEngine | None = None
+        self._original: Sandbox | None = None  # of a copy
         self._ended: str | None = None  # why it can no longer be used
         self._lock = threading.Lock()
 
@@ -94,7 +95,7 @@ class Sandbox:
         with self._engine() as engine:
             status = engine.execute(script, content.write)
         if status == 1:
-            raise MissingFile(self, path)
+            raise MissingFile(self._original or self, path)
         if status != 0 or content.tell() > _MOST_READ_BYTES:
             raise SandboxError(f"Can't read {path}, or it is over {_MOST_READ_BYTES:,} bytes.")
         return content.getvalue()
@@ -148,6 +149,7 @@ class Sandbox:
         disk_mb = self.spec.disk_mb + _GRADING_MB
         spec = replace(self.spec, files={}, setup=None, network=network, disk_mb=disk_mb)
         other = Sandbox(spec, self.engine)
+        other._original = self._original or self
         with self._engine() as engine:
             other._start(engine, with_servers)
         return other

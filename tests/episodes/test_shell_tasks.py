@@ -71,6 +71,20 @@ def test_what_went_wrong_with_a_command_goes_back_to_the_model(tmp_path):
     assert results["results"]["toy"]["reward,none"] == 1
 
 
+@pytest.mark.parametrize(("sandbox", "is_scored"), [("copy", True), ("fresh", False)])
+def test_a_file_that_the_model_did_not_write_is_its_own_failure_in_a_copy_too(
+    tmp_path, capsys, sandbox, is_scored
+):
+    task = notes_task(tmp_path)
+    reading = f"with self.sandbox.{sandbox}() as other: return other.read"
+    (tmp_path / "notes.py").write_text(HELPERS.replace("return self.sandbox.read", reading))
+
+    run_cli(capsys, "-t", task, "--do_nothing", "--confirm_run_unsafe_code", "-o", tmp_path / "out")
+
+    results = read_results(tmp_path / "out")
+    assert results["complete"] == is_scored == (results["results"]["toy"].get("reward,none") == 0)
+
+
 def test_a_failed_setup_leaves_the_document_unscored(tmp_path):
     task = notes_task(tmp_path, sandbox={"setup": "ls missing\necho pear > note"})
 
@@ -181,3 +195,13 @@ def test_another_runs_output_is_never_served(tmp_path, how):
 
     assert outputs(results) != [first.asked[-1].prompt[-1].content]
     assert "sandbox_rebuilt" not in str(results["samples"]["toy"][0])
+
+
+def test_each_trial_runs_its_own_commands(tmp_path):
+    task = write_task(tmp_path, sandbox={}, unsafe_code=True)
+    options = {"num_fewshot": 2, "trials": 2, "limit": 1, "sandboxes": 1}
+
+    _, _, model = attempt(task, bash(RANDOM), "Done.", **options)
+
+    printed = [request.prompt[-1].content for request in model.asked if request.id.position]
+    assert len(set(printed)) == len(printed) == 2

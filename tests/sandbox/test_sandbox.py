@@ -4,7 +4,10 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import venv
+from pathlib import Path
 
+import numpy as np
 import pytest
 
 from lm_eval import sandbox
@@ -147,6 +150,19 @@ def test_threads_work_and_are_not_waited_for(either):
 
 def test_installed_packages_can_be_imported(either):
     assert run_python("import numpy; print(numpy.arange(4).sum())", ProgramLimits()).stdout == "6\n"
+
+
+def test_numpy_is_found_outside_the_environment_and_nothing_beside_it(isolated, tmp_path):
+    for name in ("numpy", "numpy.libs"):
+        (tmp_path / name).symlink_to(Path(np.__file__).parents[1] / name)
+    (tmp_path / "private").touch()
+    venv.create(tmp_path / "empty", symlinks=True)
+    source = f"import numpy, os; print(numpy.arange(4).sum(), os.path.exists('{tmp_path}/private'))"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(np, "__file__", str(tmp_path / "numpy" / "__init__.py"))
+        patch.setattr("sys.prefix", str(tmp_path / "empty"))
+        patch.setattr("sys.executable", str(tmp_path / "empty" / "bin" / "python"))
+        assert run_python(source, ProgramLimits()).stdout == "6 False\n"
 
 
 def test_chance_and_set_order_repeat():

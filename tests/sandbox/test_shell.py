@@ -108,7 +108,7 @@ def test_memory_processes_and_disk_are_limited(new):
     assert sandbox.run("perl -e '$x = 1 x shift; sleep 30' 200000000", seconds=60).status == 137
     many = sandbox.run("for i in {1..200}; do sleep 7102 & done; sleep 1; echo all", seconds=3)
     assert "all\n" not in many.output
-    assert out(sandbox, "rm f; echo fine") == "fine\n"
+    assert sandbox.run("rm f; echo fine", seconds=60) == ("fine\n", 0, False, None)
 
 
 def test_links_and_pipes_that_were_left_never_reach_the_host(new, tmp_path):
