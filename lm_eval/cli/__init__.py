@@ -193,12 +193,12 @@ def print_text(text: str) -> None:
     print(printable(redact(text)))
 
 
-def print_table(table: "Table") -> None:
+def print_table(table: "Table", *, verbatim: bool = False) -> None:
     """Drawn for a terminal, and plain Markdown for a pipe."""
     if not sys.stdout.isatty():
         from lm_eval.results.table import as_markdown
 
-        print(as_markdown(table))
+        print(as_markdown(table, verbatim=verbatim))
         return
     from rich import box
     from rich.console import Console

@@ -55,7 +55,7 @@ def ls_main(arguments: Sequence[str]) -> int:
     elif sys.stdout.isatty() and "Purpose" in table.header:
         print_text("\n".join(_paragraphs(rows)))
     else:
-        print_table(table._replace(rows=rows))
+        print_table(table._replace(rows=rows), verbatim=True)
     if kind == "runs":
         _print_journals(glob)
     return ExitStatus.COMPLETE
@@ -220,7 +220,7 @@ def _print_journals(glob: str) -> None:
         print_text(
             "\nUnfinished runs. The same command resumes one; `lm-eval clean` deletes them:\n"
         )
-        print_table(Table(["Journal", "Date", "Of", "Replies", "MB"], rows))
+        print_table(Table(["Journal", "Date", "Of", "Replies", "MB"], rows), verbatim=True)
 
 
 def _minute(seconds: float) -> str:

@@ -44,6 +44,7 @@ INFO: dict[str, str] = {
     "defects_corrected": "Upstream's defects corrected: {corrections}. --match_upstream turns "
     "that off",
     # --data
+    "dry_run_without_model": "No model is named, so its cost is left out. Add --model to price it",
     "scoring_logged_answers": "Scoring the answers logged in {column!r}. No model is asked",
     "questions_sent_as_text": (
         "The questions are sent as plain text. For a chat model, add --apply_chat_template"

@@ -17,6 +17,7 @@ from lm_eval.models.dummy import LOGGED
 from lm_eval.own_data.metrics import are_json
 from lm_eval.own_data.task import DataTask, data_task, tools_in_settings
 
+_LOGGED = {"response", "logged_calls"}
 _CONTINUE_TEXT = ("hf", "hf-auto", "huggingface", "vllm", "sglang", "local-completions")
 _APPLICATIONS = ("function", "http")  # by name, since to import some backends takes seconds
 
@@ -26,11 +27,15 @@ def with_data_task(run: RunConfig, model: LM | None = None) -> RunConfig:
     if run.data is None:
         return run
     has_model = "model" in run.model_fields_set or bool(run.model_args)
+    is_unpriced = run.dry_run and not has_model
     is_log = not has_model or run.model == LOGGED
-    if is_log and run.prompt is not None:
+    if is_log and run.prompt is not None and not is_unpriced:
         raise UsageError("--prompt needs a --model to send it to.")
     is_application = capabilities_of(model).is_application if model else run.model in _APPLICATIONS
     task = data_task(run.data, run, logged=is_log, is_application=is_application)
+    if is_unpriced and (run.prompt is not None or not task.roles.keys() & _LOGGED):
+        notify("dry_run_without_model")
+        return with_data_task(run.model_copy(update={"model": "dummy"}))
     with errors_about(run.data):
         _check_can_run(task, run, is_log)
     _advise(task, run, is_log)
@@ -47,7 +52,7 @@ def with_data_task(run: RunConfig, model: LM | None = None) -> RunConfig:
 
 
 def _check_can_run(task: DataTask, run: RunConfig, is_log: bool) -> None:
-    if is_log and not task.roles.keys() & {"response", "logged_calls"}:
+    if is_log and not task.roles.keys() & _LOGGED:
         raise UsageError(
             "give a model to answer its questions, with --model and --model_args. To score "
             "answers that it already holds, name their column with --columns response=HEADER."

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 from lm_eval.core.format import decimal, printable
 
 _ARROWS = {True: "↑", False: "↓"}
-# An underscore inside a word marks nothing, so `acc_norm` stays as scripts expect it.
+# Underscores inside a word mark nothing, so `acc_norm` and `org__model` stay as scripts expect.
 _INLINE_MARK = re.compile(
-    r"[|<\]*`~]|\\(?![^\W_])|&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])"
+    r"[|<\]*`~]|\\(?![^\W_])|&(?=#?\w+;)|(?<!\w)_+|(?<!_)_+(?!\w)"
     r"|:(?=//)|(?<=www)\.|@(?=[\w-]+\.\w)",  # bare addresses, which some renderers link
     re.IGNORECASE,
 )
@@ -118,8 +118,10 @@ def leaderboard_table(scores: Mapping[str, float]) -> Table:
     return Table(list(scores), [[decimal(score, 2) for score in scores.values()]], list(scores))
 
 
-def as_markdown(table: Table) -> str:
-    lines = [[_escape(cell) for cell in row] for row in (table.header, *table.rows)]
+def as_markdown(table: Table, *, verbatim: bool = False) -> str:
+    """`verbatim` is for scripts, and not for a page: only `|` is escaped."""
+    escape = _escape_bars if verbatim else _escape
+    lines = [[escape(cell) for cell in row] for row in (table.header, *table.rows)]
     widths = [max(3, *map(len, cells)) for cells in zip(*lines, strict=True)]
     right = [name in table.numeric for name in table.header]
     header = [cell.center(width) for cell, width in zip(lines[0], widths, strict=True)]
@@ -138,9 +140,13 @@ def markdown_text(text: str) -> str:
 
 
 @lru_cache(1024)  # most cells of a long listing repeat
+def _escape_bars(cell: str) -> str:
+    return _LINE_BREAK.sub(" ", printable(cell)).replace("|", "\\|")
+
+
 def _escape(cell: str) -> str:
     line = _LINE_BREAK.sub(" ", printable(cell))
-    escaped = _INLINE_MARK.sub(r"\\\g<0>", line)
+    escaped = _INLINE_MARK.sub(lambda mark: "\\" + "\\".join(mark[0]), line)
     escaped = escaped.replace("[", "\\[") if "]" in line else escaped
     return escaped.replace("$", "\\$") if line.count("$") > 1 else escaped
 

@@ -150,6 +150,22 @@ def test_ls_takes_a_pattern(capsys):
     ]
 
 
+def test_piped_names_and_paths_are_as_scripts_need_them(tmp_path, capsys):
+    task, folder = write_task(tmp_path, task="my__task"), tmp_path / "_a*" / "org__model"
+    assert "|my__task|" in run_cli(capsys, *DUMMY, "-t", task, "-o", folder).out
+    [results] = folder.rglob("results_*.json")
+    assert f"|{results}|" in run_cli(capsys, "ls", "runs").out
+
+
+@pytest.mark.parametrize("flags", [(), ("--prompt", "{{question}}")])
+def test_a_file_of_questions_can_be_previewed_without_a_model(tmp_path, capsys, flags):
+    (file := tmp_path / "rows.csv").write_text("question,answer\nWhy?,So\nHow?,Thus\n")
+    outcome = run_cli(capsys, "--data", file, "--dry_run", *flags)
+    assert (outcome.status, "dry_run_without_model" in outcome.notices) == (0, True)
+    assert "Why?" in outcome.out and "2 requests" in outcome.out
+    assert run_cli(capsys, "--data", file, *flags).status == 2
+
+
 def test_ls_on_a_terminal_describes_each_family_once(capsys, monkeypatch):
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     lines = run_cli(capsys, "ls", "tasks", "arc_").out.splitlines()
