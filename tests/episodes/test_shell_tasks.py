@@ -198,7 +198,8 @@ def test_another_runs_output_is_never_served(tmp_path, how):
 
 
 def test_each_trial_runs_its_own_commands(tmp_path):
-    task = write_task(tmp_path, sandbox={}, unsafe_code=True)
+    rows = [{"q": f"q{number}", "a": "a"} for number in range(20)]
+    task = write_task(tmp_path, rows, sandbox={}, unsafe_code=True)
     options = {"num_fewshot": 2, "trials": 2, "limit": 1, "sandboxes": 1}
 
     _, _, model = attempt(task, bash(RANDOM), "Done.", **options)
