@@ -176,7 +176,7 @@ def _halved(limits: Limits, times: int) -> Limits:
 def untouched(shape: tuple[int, ...], like: torch.Tensor, *, huge: bool = False) -> torch.Tensor:
     """On a CPU, memory straight from the system: free until written, and returned when freed.
 
-    `huge` pages make what is read whole faster to read.
+    `huge` pages are faster to read, but are filled whole, so a small tensor never gets them.
     """
     if like.device.type != "cpu":
         return like.new_empty(shape)
@@ -184,7 +184,7 @@ def untouched(shape: tuple[int, ...], like: torch.Tensor, *, huge: bool = False)
         memory = mmap.mmap(-1, math.prod(shape) * like.itemsize, access=mmap.ACCESS_COPY)
     except OSError as error:
         raise MemoryError(str(error)) from error
-    if huge:
+    if huge and len(memory) >= 8 * _MIB:
         with suppress(AttributeError, OSError):  # not every system has them
             memory.madvise(mmap.MADV_HUGEPAGE)
     return torch.frombuffer(memory, dtype=like.dtype).view(shape)

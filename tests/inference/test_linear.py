@@ -61,7 +61,7 @@ def test_the_native_product_is_the_exact_one_rounded_for_any_number_of_rows(shap
     torch.manual_seed(0)
     layer = torch.nn.Linear(*shape, dtype=dtype).requires_grad_(False)
     weight, bias, kernel = layer.weight.double(), layer.bias.double(), linear.NativeLinear(layer)
-    for rows in (*range(15), 97, 300):
+    for rows in (*range(21), 97, 300):
         inputs = torch.randn(shape[0], rows).to(dtype).T
         torch.testing.assert_close(kernel(inputs), (inputs.double() @ weight.T + bias).to(dtype))
 

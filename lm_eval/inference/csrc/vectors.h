@@ -7,8 +7,8 @@
 // cloud's core runs two threads, and each gets half of its instructions.
 #if defined(__AVX512F__)
 enum { LANES = 16, VECTORS = 4, TILE_ROWS = 6 };
-#elif defined(__AVX2__) && defined(ANY_TILE_WIDTH) && defined(FLOAT32)
-enum { LANES = 8, VECTORS = 3, TILE_ROWS = 4 };  // one load fewer, but half precision would widen more
+#elif defined(__AVX2__) && defined(ANY_TILE_WIDTH)
+enum { LANES = 8, VECTORS = 3, TILE_ROWS = 4 };  // one load fewer
 #elif defined(__AVX2__)
 enum { LANES = 8, VECTORS = 2, TILE_ROWS = 6 };
 #else
