@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 from os import PathLike
 from typing import Any, cast
@@ -280,6 +281,15 @@ class HFLM(TokenBackend, TemplateLM):
             if request.generation:
                 self._stats.generated_tokens += reply.tokens_out or 0
             yield request, reply, route
+
+    def _tokenise_requests(self, requests: Sequence[Request]) -> dict[Request, list[TokenPair]]:
+        """The weights load meanwhile, since both spend most of their time outside Python."""
+        if self._weights.module is not None or overridden(self):
+            return super()._tokenise_requests(requests)
+        with ThreadPoolExecutor(1) as pool:
+            pairs = pool.submit(super()._tokenise_requests, requests)
+            self._weights.load()
+            return pairs.result()
 
     def _score_pairs(
         self, requests: Sequence[TokenRequest]

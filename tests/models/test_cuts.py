@@ -11,7 +11,8 @@ from tokenizers import normalizers as n
 from tokenizers import pre_tokenizers as p
 
 from lm_eval.models import tokenization
-from lm_eval.models.tokenization import Encoder, find_cuts, split_pairs
+from lm_eval.models.cuts import find_cuts
+from lm_eval.models.tokenization import Encoder, split_pairs
 
 WORDS = ["the", "cat", "Answer:", "A.", "it's", "'ll", "12", "3456", "(b)", "a/", "x", "He", "no"]
 ODD = [

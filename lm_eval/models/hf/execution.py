@@ -55,7 +55,7 @@ class Weights:
         """Return the model with its original layers, for our own use."""
         if self._engine:
             self._engine.disown()
-        return self._loaded()
+        return self.load()
 
     def hand_out(self) -> Any:
         """Return the untuned model to a caller, who may change it, and drop the engine."""
@@ -74,7 +74,7 @@ class Weights:
     ) -> Engine:
         if self._engine:
             return self._engine
-        model = self._loaded()
+        model = self.load()
         own = torch.device(getattr(model, "device", device))
         device = torch.device(device or "cpu") if own.type == "meta" else own  # it is offloaded
         runner = ModelRunner(model, device, options.mixed_precision_dtype, options.softmax_dtype)
@@ -105,7 +105,7 @@ class Weights:
                 gc.collect()
             torch.cuda.empty_cache()
 
-    def _loaded(self) -> Any:
+    def load(self) -> Any:
         if self.module is None:
             self.module = self._load()
             self.dtype = getattr(self.module, "dtype", None)
