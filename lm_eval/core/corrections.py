@@ -125,6 +125,11 @@ CORRECTIONS: Mapping[str, Correction] = {
         "`dataset_path: csv` makes `7` of `007`, `18.0` of `18` and null of `NA` or `None`.",
         "A column that the task only shows or compares keeps its text.",
     ),
+    "json_as_written": Correction(
+        "prompt",
+        "`dataset_path: json` adds `00:00:00` to `2024-03-01`, and makes `3.0` of 3 beside 2.5.",
+        "A column that the task only shows or compares keeps its text.",
+    ),
     "needs_target": Correction(
         "task",
         "A document whose target is missing, or names none of the choices, counts as wrong.",

@@ -322,9 +322,9 @@ WARNINGS: dict[str, str] = {
     # Data files
     "long_prompts_left_out": "{task}: left out {number} prompts over {tokens} tokens",
     "rows_left_out": "{file}: leaving out {rows}: {reason}",
-    "csv_cells_retyped": (
-        "{task}: the csv reader changed {cells} of the column {column!r}, such as {example}, and "
-        "the task's code gets them so. `dataset_path: table` keeps every cell as written"
+    "cells_retyped": (
+        "{task}: the {reader} reader changed {cells} of the column {column!r}, such as {example}, "
+        "and the task's code gets them so. `dataset_path: table` keeps every cell as written"
     ),
     # Uploads
     "wandb_config_without_args": "--wandb_config_args does nothing without --wandb_args",

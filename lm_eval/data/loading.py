@@ -18,7 +18,7 @@ from lm_eval.core.records import Doc
 from lm_eval.data.arrow_cache import CachedDataset, cache_of_folder
 from lm_eval.data.downloads import mirror_path, mirrored, use_mirrored_nltk_data
 from lm_eval.data.questions import TABLE, load_tables
-from lm_eval.data.splits import JsonRows, Split, with_cells_as_written
+from lm_eval.data.splits import JsonRows, Split, with_csv_as_written, with_json_as_written
 from lm_eval.data.table_files import json_values
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -44,9 +44,9 @@ class DataLoader:
         path, name = str(config.dataset_path), config.dataset_name
         options = config.dataset_kwargs or {}
         if path == "csv":
-            return with_cells_as_written(config, partial(self.load, path, name, folder=folder))
-        if path == "json" and config.has_episodes and options.keys() == {"data_files"}:
-            return self._json_as_written(config, options, folder)
+            return with_csv_as_written(config, partial(self.load, path, name, folder=folder))
+        if path == "json" and options.keys() == {"data_files"}:
+            return self._json_splits(config, options, folder)
         is_processed = config.process_docs or config.fewshot_config.process_docs
         is_plain = options.keys() <= {"revision", "trust_remote_code"}
         if is_plain and not (is_processed or self._needs_datasets):
@@ -75,16 +75,22 @@ class DataLoader:
                 raise
         return self._loaded[key]
 
-    def _json_as_written(
+    def _json_splits(
         self, config: TaskConfig, options: Mapping[str, Any], folder: Path | None
     ) -> Mapping[str, Split]:
-        """Arrow makes dates of text, and merges the rows' objects, which spoils tools and calls."""
-        if config.process_docs:  # it takes a `Dataset`, and only this makes one of mixed types
-            typed = self.load("json", config.dataset_name, options, folder)
-            if not any("timestamp[" in str(split.features) for split in typed.values()):
-                return typed
-        texts = self.load("text", None, {**options, "sample_by": "document"}, folder)
-        return {name: _json_rows(files) for name, files in texts.items()}
+        def as_written() -> dict[str, JsonRows]:
+            texts = self.load("text", None, {**options, "sample_by": "document"}, folder)
+            return {name: _json_rows(files) for name, files in texts.items()}
+
+        # Arrow makes dates of text, and merges the rows' objects, which spoils tools and calls.
+        if config.has_episodes and not config.process_docs:
+            return as_written()
+        typed = self.load("json", config.dataset_name, options, folder)
+        if not config.has_episodes:
+            return with_json_as_written(config, typed, as_written)
+        # `process_docs` takes a `Dataset`, and only that loader makes one of mixed types.
+        has_dates = any("timestamp[" in str(split.features) for split in typed.values())
+        return as_written() if has_dates else typed
 
 
 def serve_helpers_from_mirror(settings: Settings | None = None) -> None:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import sys
 import unicodedata
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from functools import partial
@@ -23,7 +23,6 @@ from lm_eval.data.questions import TABLE, TableSplit
 
 # A `datasets.Dataset`, an `ArrowSplit` or a list of documents.
 Split = Any
-CSV_AS_WRITTEN = "csv_as_written"
 _ROWS_AT_ONCE = 1000
 
 # Only these keys of a table's row decide its hold-out: answers get corrected, and columns added.
@@ -156,8 +155,9 @@ def _open_images(cell: Any) -> Any:
     return cell
 
 
-# `dataset_path: csv` guesses each column's type, and so makes 7 of `007` and null of `NA`.
-# A column that the task only shows or compares gets its text back.
+# `dataset_path: csv` guesses each column's type, and so makes 7 of `007` and null of `NA`. `json`
+# makes a datetime of "2024-03-01", and 3.0 of a 3 beside a 2.5. A column that the task only shows
+# or compares gets its text back.
 
 # With any of these, the types are the task's own choice.
 _TYPING_OPTIONS = {"features", "converters", "na_values", "streaming", "split"}
@@ -167,14 +167,19 @@ _READ_DOCUMENTS = (
 )
 
 
-class CsvSplits(dict[str, Split]):
-    disputed: dict[str, set[Any]]  # by column, the values that the two readings differ on
+class RetypedSplits(dict[str, Split]):
+    """Splits with cells that their reader changes, unless a correction is on."""
 
-    def is_disputed(self, doc: Doc) -> bool:
-        return any(doc.get(column) in values for column, values in self.disputed.items())
+    def __init__(self, splits: Mapping[str, Split], correction: str) -> None:
+        super().__init__(splits)
+        self.correction = correction
+        self.retyped: dict[str, set[str]] = {}  # by column, the repr of each such cell
+
+    def is_retyped(self, doc: Doc) -> bool:
+        return any(repr(doc.get(column)) in cells for column, cells in self.retyped.items())
 
 
-def with_cells_as_written(
+def with_csv_as_written(
     config: TaskConfig, load: Callable[[Mapping[str, Any]], Mapping[str, Split]]
 ) -> Mapping[str, Split]:
     import datasets
@@ -187,24 +192,67 @@ def with_cells_as_written(
     as_text = datasets.Features(dict.fromkeys(types, text))
     written = load({**options, "features": as_text, "na_filter": False})
     shown, computed = _uses(config, {name: kind == text for name, kind in types.items()})
-    is_on = config.corrections.on(CSV_AS_WRITTEN)
-    splits = CsvSplits(typed)
-    splits.disputed = {}
-    for column in (name for name in types if name in shown | computed):
-        if not (changes := list(_changes(typed, written, column))):
-            continue
-        if column in computed:
-            cell, value = changes[0]
-            changed, example = count(len(changes), "cell"), f"{cell!r:.40} to {value!r:.40}"
-            notify(
-                "csv_cells_retyped", task=config.task, cells=changed, column=column, example=example
-            )
-            continue
-        splits.disputed[column] = {cell if is_on else value for cell, value in changes}
-        for name in splits if is_on else ():
-            cells = [cell or None for cell in _cells(written[name], column)]
-            splits[name] = datasets.Dataset.from_dict({**splits[name].to_dict(), column: cells})
-    return splits if splits.disputed else typed
+    columns = {
+        column: {name: [cell or None for cell in _cells(written[name], column)] for name in typed}
+        for column in types
+        if column in shown | computed
+    }
+    return _restored(config, RetypedSplits(typed, "csv_as_written"), columns, computed)
+
+
+def with_json_as_written(
+    config: TaskConfig, typed: Mapping[str, Split], read: Callable[[], Mapping[str, JsonRows]]
+) -> Mapping[str, Split]:
+    types = {field.name: str(field.type) for field in next(iter(typed.values())).data.schema}
+    dates = {name for name in types if "timestamp[" in types[name] and "struct" not in types[name]}
+    shown, computed = _uses(config, {n: n in dates or types[n] == "string" for n in types})
+    # Code computes with 3.0 as it does with 3.
+    numbers = {name for name in shown - computed if types.get(name) == "double"}
+    if not (doubtful := numbers | dates & (shown | computed)):
+        return typed
+    written = read()
+    if any(len(written[name]) != len(typed[name]) for name in typed):  # it is not a list of rows
+        return typed
+    columns = {
+        column: {name: [_printed(row.get(column)) for row in written[name]] for name in typed}
+        for column in sorted(doubtful)
+    }
+    return _restored(config, RetypedSplits(typed, "json_as_written"), columns, computed)
+
+
+def _restored(
+    config: TaskConfig,
+    splits: RetypedSplits,
+    columns: Mapping[str, Mapping[str, list[Any]]],
+    computed: Collection[str],
+) -> Mapping[str, Split]:
+    """Put back the written cells, which are given by column and split, or say that they differ."""
+    import datasets
+
+    is_on = config.corrections.on(splits.correction)
+    for column, written in columns.items():
+        changes = [
+            (cell, value)
+            for name, cells in written.items()
+            for cell, value in zip(cells, _cells(splits[name], column), strict=True)
+            if cell and (value is None or str(cell).strip() != str(_printed(value)).strip())
+        ]
+        if changes and column in computed:
+            changed, example = count(len(changes), "cell"), "{!r:.40} to {!r:.40}"
+            about = {"cells": changed, "column": column, "example": example.format(*changes[0])}
+            notify("cells_retyped", task=config.task, reader=config.dataset_path, **about)
+        elif changes:
+            splits.retyped[column] = {repr(cell if is_on else value) for cell, value in changes}
+            for name, cells in written.items() if is_on else ():
+                changed_split = splits[name].remove_columns(column).add_column(column, cells)
+                splits[name] = changed_split.select_columns(splits[name].column_names)
+    return splits if splits.retyped else datasets.DatasetDict(splits)
+
+
+def _printed(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_printed, value))
+    return None if value is None else str(value)
 
 
 def _uses(config: TaskConfig, is_text: Mapping[str, bool]) -> tuple[set[str], set[str]]:
@@ -233,16 +281,6 @@ def _variables(template: str) -> Iterator[tuple[str, bool]]:
     printed += [item for node in printed if isinstance(node, nodes.List) for item in node.items]
     for variable in tree.find_all(nodes.Name):
         yield variable.name, any(variable is node for node in printed)
-
-
-def _changes(
-    typed: Mapping[str, Split], written: Mapping[str, Split], column: str
-) -> Iterator[tuple[str, Any]]:
-    for name in typed:
-        before, after = _cells(written[name], column), _cells(typed[name], column)
-        for cell, value in zip(before, after, strict=True):
-            if cell and (value is None or cell.strip() != str(value).strip()):
-                yield cell, value
 
 
 def _cells(split: Split, column: str) -> list[Any]:

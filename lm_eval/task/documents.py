@@ -10,7 +10,7 @@ from lm_eval.config.task import TaskConfig
 from lm_eval.core.errors import did_you_mean
 from lm_eval.core.records import Doc
 from lm_eval.data.loading import DataLoader, UnavailableError
-from lm_eval.data.splits import CsvSplits, Split, process_split, take_rows
+from lm_eval.data.splits import RetypedSplits, Split, process_split, take_rows
 
 
 def load_splits(config: TaskConfig, source: Source, loader: DataLoader) -> Mapping[str, Split]:
@@ -80,15 +80,17 @@ class Documents:
         sizes = [len(self._split(key, name, self._config.process_docs)) for name in pooled]
         return sum(sizes[: pooled.index(own)]), sum(sizes)
 
-    def has_retyped_cells(self, doc: Doc) -> bool:
-        """Whether the CSV reader changes a cell of this document, or of any possible shot."""
+    def retyping_corrections(self, doc: Doc) -> list[str]:
+        """The correction of the file's reader, if it touches this document or any possible shot."""
         splits = self._splits
-        return isinstance(splits, CsvSplits) and (splits.is_disputed(doc) or self._pool_is_retyped)
+        if isinstance(splits, RetypedSplits) and (splits.is_retyped(doc) or self._pool_is_retyped):
+            return [splits.correction]
+        return []
 
     @cached_property
     def _pool_is_retyped(self) -> bool:
         splits, pool = self._splits, self.shot_pool if self._config.num_fewshot else []
-        return isinstance(splits, CsvSplits) and any(map(splits.is_disputed, pool))
+        return isinstance(splits, RetypedSplits) and any(map(splits.is_retyped, pool))
 
     @property
     def excludes_own_shot(self) -> bool:

@@ -8,7 +8,7 @@ from lm_eval.config.loader import Source
 from lm_eval.config.run import RunConfig
 from lm_eval.config.task import TaskConfig
 from lm_eval.core.records import IMAGE_MARKER, Chat, Doc
-from lm_eval.data.splits import CSV_AS_WRITTEN, take_rows
+from lm_eval.data.splits import take_rows
 from lm_eval.scoring.metrics import Metric
 from lm_eval.task import formats, prompts, scorers
 from lm_eval.task.documents import Documents
@@ -139,8 +139,7 @@ class Task:
 
     def _caveats(self, doc: Doc, key: AnswerKey) -> Iterator[str]:
         yield from self.reader.caveats(doc, key)
-        if self.splits.has_retyped_cells(doc):
-            yield CSV_AS_WRITTEN
+        yield from self.splits.retyping_corrections(doc)
         if self.config.doc_to_caveat:
             with self.source.blame("doc_to_caveat"):
                 caveat = self.config.doc_to_caveat(doc)

@@ -292,7 +292,7 @@ def test_csv_in_a_task_file_is_typed_only_for_the_tasks_code(tmp_path, caplog):
     assert targets("table") == ["007", "NA", "4"]
     assert targets("table", f"process_docs: !function {__name__}.keep_two") == ["007", "NA"]
     assert targets("csv") == ["007", "NA", "4"]
-    assert "csv_cells_retyped" not in notices(caplog)
+    assert "cells_retyped" not in notices(caplog)
     typed = targets("csv", f"process_docs: !function {__name__}.keep_two\nknown_bad_targets: [1]")
     assert typed == [7.0, None]
     [warning] = [record.message for record in caplog.records if "changed" in record.message]

@@ -38,3 +38,35 @@ def test_a_shots_cells_touch_every_document(tmp_path):
     results, model = ask(task, num_fewshot=1)
     assert model.prompts[0] == "q1 18\n\nq0"
     assert results["diagnostics"]["toy"]["corrected"]["csv_as_written"] == 2
+
+
+@pytest.mark.parametrize(
+    ("answers", "upstream_scores"), [(["2024-03-01", "2023-01-02"], [0, 0]), ([3, 2.5], [0, 1])]
+)
+@pytest.mark.parametrize("match_upstream", [False, True])
+def test_a_json_target_is_compared_as_it_is_written(
+    tmp_path, answers, upstream_scores, match_upstream
+):
+    notes = ["text", {"key": 1}]
+    rows = [{"q": f"x{a}", "a": a, "note": note} for a, note in zip(answers, notes, strict=True)]
+    task = write_task(tmp_path, rows)
+    results, _ = ask(task, lambda request: request.prompt[1:], match_upstream=match_upstream)
+    samples = results["samples"]["toy"]
+    assert [s["exact_match"] for s in samples] == (upstream_scores if match_upstream else [1, 1])
+    touched = [s.get("corrections") == ["json_as_written"] for s in samples]
+    assert touched == [not score for score in upstream_scores]
+
+
+def test_json_choices_that_are_dates_keep_their_text(tmp_path):
+    rows = [{"q": "When?", "days": ["2024-03-01", "2023-01-02"], "a": "2023-01-02"}]
+    task = write_task(tmp_path, rows, output_type="multiple_choice", doc_to_choice="days")
+    results, model = ask(task, lambda r: -1.0 if "2023" in r.continuation else -2.0)
+    assert [request.continuation for request in model.asked] == [" 2024-03-01", " 2023-01-02"]
+    assert results["results"]["toy"]["acc,none"] == 1
+
+
+def test_a_json_date_that_a_template_computes_with_is_reported(tmp_path, caplog):
+    rows = [{"q": "2024-03-01", "n": 3, "a": "x"}, {"q": "2023-01-02", "n": 2.5, "a": "x"}]
+    task = write_task(tmp_path, rows, doc_to_text="{{q.year}} {{n * 2}}")
+    assert ask(task)[1].prompts == ["2024 6.0", "2023 5.0"]
+    assert ["'q'" in caplog.text, "'n'" in caplog.text] == [True, False]
