@@ -4,7 +4,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from decimal import Decimal
+from decimal import Context, Decimal
 from fractions import Fraction
 from itertools import islice
 from string import ascii_uppercase
@@ -21,6 +21,10 @@ _LONGEST_ARGUMENT = 100
 _MOST_DIGITS = 2000  # Python refuses to convert many more at once
 _TOO_LONG = re.compile(rf"\d{{{_MOST_DIGITS},}}")
 _THIN_SPACE = re.compile(r"(?<=\d)(?:\\[,;: ]|[~\u00a0\u2009\u202f])(?=\d{3}(?!\d))")
+# 12 500, but not the end of 7 20 300 or of CO2 400, nor a count and a size as in 2 500-ml jars.
+_SPACED_THOUSANDS = re.compile(
+    r"(?<![\dA-Za-z_^])(?<!\d[.,/: ])(?!0)\d{1,3}(?: \d{3})+(?! ?\d|-[A-Za-z])"
+)
 _SEPARATOR = re.compile(r"\{([,.])\}|(,)\\! ?")
 # Normalising would make 102 of 10², and 11/2 of 1½.
 _RAISED, _LOWERED = re.compile("⁻?[⁰¹²³⁴-⁹]+"), re.compile("[₀-₉]+")
@@ -57,9 +61,15 @@ _FONT = re.compile(
 _SPACING = re.compile(r"\\[!,;: ]|\\(?:q?quad|displaystyle|left|right|[Ll]arge|bf|rm)(?![a-z])|~")
 
 
+def joined_digits(text: str) -> str:
+    """Removes the spaces that group digits, and LaTeX's markup around a comma or a point."""
+    text = _SPACED_THOUSANDS.sub(lambda number: number[0].replace(" ", ""), text)
+    return _SEPARATOR.sub(r"\1\2", _THIN_SPACE.sub("", text))
+
+
 def plain_digits(text: str) -> str:
     """With ASCII digits and separators, and with `MINUS` for a sign alone, next to its number."""
-    text = _joined_digits(text)
+    text = joined_digits(text)
     text = _LOWERED.sub(r"_\g<0>", _RAISED.sub(r"^\g<0>", _VULGAR.sub(" ", text)))
     text = unicodedata.normalize("NFKC", text).translate(_DASHES)
     text = re.sub(r"(?![0-9])\d", lambda digit: str(int(digit[0])), text)
@@ -90,7 +100,9 @@ def as_number(text: str) -> Fraction | None:
 
 
 def as_decimal(number: Fraction) -> str:
-    return f"{Decimal(number.numerator) / number.denominator:f}"
+    """A long number keeps all its digits, and one that never ends gets at least 28."""
+    digits = max(28, number.numerator.bit_length() // 3 + number.denominator.bit_length())
+    return f"{Context(digits).divide(number.numerator, number.denominator):f}"
 
 
 def braced(text: str) -> str | None:
@@ -113,12 +125,8 @@ def without_styling(text: str, space: str = " ") -> str:
 
 
 def _plain_formula(text: str) -> str:
-    text = without_styling(_joined_digits(text))
+    text = without_styling(joined_digits(text))
     return _TOO_LONG.sub(" ", plain_digits(re.sub(" +", " ", _RELATION.sub("=", text))))
-
-
-def _joined_digits(text: str) -> str:
-    return _SEPARATOR.sub(r"\1\2", _THIN_SPACE.sub(",", text))
 
 
 def _whole(text: str) -> Fraction | None:

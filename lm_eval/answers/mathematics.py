@@ -35,7 +35,7 @@ _UNIT = r"\text{ "
 _TYPOGRAPHY = str.maketrans(
     {"\u00a0": " ", "\u202f": " ", "\u2212": "-", "\uff1a": ":", "\u3002": "\n"}
 )
-_NUMBER = r"-?\d+(?:,\d{3})*(?:\.\d+)?(?:/\d+)?"
+_NUMBER = r"-?\d+(?:[, ]\d{3})*(?:\.\d+)?(?:/\d+)?"
 # Only where it ends the sentence: "the answer is 3 more than" states nothing.
 _STATED_EXPRESSION = re.compile(
     rf"{ANSWER_IS}[*_\s]*(?:({_NUMBER})|\$\$?((?:(?<=\\)\$|[^$]){{1,{LONGEST_ANSWER}}})\$\$?"

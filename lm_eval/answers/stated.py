@@ -8,7 +8,7 @@ from string import ascii_uppercase
 from typing import Any
 
 from lm_eval.answers import Case, Grader, texts_of
-from lm_eval.answers.extraction import chosen_letter, last_number, numbers_in
+from lm_eval.answers.extraction import chosen_letter, joined_digits, last_number, numbers_in
 from lm_eval.answers.text_metrics import essential_words
 
 ANSWER_MATCH = "answer_match"
@@ -81,7 +81,7 @@ class AnswerMatch(Grader):
         self, wanted: Words, own: set[Words], reply: str, said: Words, asked: Words
     ) -> bool:
         if _is_number(wanted):
-            return _states_number(wanted[0], reply, " ".join(asked))
+            return _states_number(wanted[0], joined_digits(reply), " ".join(asked))
         if _is_letter(wanted):
             return chosen_letter(reply, ascii_uppercase) == wanted[0].upper()
         if wanted in _YES_OR_NO and (opening := _OPENING.match(reply.casefold())):

@@ -5,7 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lm_eval.answers.extraction import numbers_in
+from lm_eval.answers.mathematics import stated_answer
 from lm_eval.api.registry import get_metric
+from lm_eval.scoring.filters import LastNumberFilter
 from lm_eval.core.errors import IncompleteRunError, UsageError
 from lm_eval.scoring.metrics import METRICS, known_metric
 from tests.support import ask, write_task
@@ -194,3 +196,56 @@ def test_a_users_own_metric_may_take_one_of_these_names(monkeypatch):
 )
 def test_raised_and_lowered_digits_are_not_plain_ones(metric, reference, reply, expected):
     assert grade(metric, reference, reply) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("1 000, or 70 000, or $1 234 567.", ["1000", "70000", "1234567"]),
+        ("-12 500.5 or 1 234,5 or 1\u202f234,5", ["-12500.5", "1234.5", "1234.5"]),
+        (r"3.141\,592", ["3.141592"]),
+        ("2019 100, 3 1000, 1 00", ["2019", "100", "3", "1000", "1", "0"]),
+        ("7 20 300 and 5 100 20", ["7", "20", "300", "5", "100", "20"]),
+        (
+            "2 500-ml jars, Q1 500, 3.5 100, 4\n100",
+            ["2", "500", "1", "500", "3.5", "100", "4", "100"],
+        ),
+    ],
+)
+def test_a_space_groups_thousands_only_where_the_digits_make_one_number(text, expected):
+    assert numbers_in(text) == list(map(Fraction, expected))
+
+
+@pytest.mark.parametrize("name", ["numeric_match", "normalized_match", "contains", "answer_match"])
+def test_every_metric_reads_spaced_thousands_as_one_number(name):
+    assert grade(name, "12500", "12 500") == grade(name, "12 500", "12,500") == 1
+    assert grade(name, "500", "12 500") == 0
+
+
+def test_spaced_thousands_may_be_stated_or_denied():
+    assert stated_answer("The answer is 12 500.") == "12500"
+    assert grade("answer_match", "7", "It is 7, and not 1 000.") == 1
+
+
+@pytest.mark.parametrize("digits", [str(2**128), "0." + "123456789" * 5])
+def test_a_long_number_keeps_all_its_digits(digits):
+    assert LastNumberFilter().filter_reply(f"It is {digits}.", {}) == digits
+
+
+@pytest.mark.parametrize(
+    ("entry", "reference", "cause"),
+    [
+        ({"metric": "json_match", "fields": "nmae"}, '{"name": 1}', "none of the fields nmae"),
+        ({"metric": "regex_match"}, "(", "not a regular expression"),
+    ],
+)
+def test_references_that_a_check_cannot_use_stop_the_run_early(tmp_path, entry, reference, cause):
+    with pytest.raises(UsageError, match=cause):
+        ask(write_task(tmp_path, [{"q": "q", "a": reference}], metric_list=[entry]))
+
+
+def test_a_tasks_own_scorer_may_name_a_score_numeric_match(tmp_path):
+    (tmp_path / "utils.py").write_text("def score(doc, replies): return {'numeric_match': 1}")
+    keys = {"metric_list": [{"metric": "numeric_match"}], "doc_to_target": "{{ 'none' }}"}
+    task = write_task(tmp_path, extra="process_results: !function utils.score", **keys)
+    assert ask(task)[0]["results"]["toy"]["numeric_match,none"] == 1

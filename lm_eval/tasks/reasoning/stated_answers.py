@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from string import ascii_uppercase
 
-from lm_eval.answers.extraction import without_styling
+from lm_eval.answers.extraction import joined_digits, without_styling
 from lm_eval.answers.mathematics import last_stated, plain_number, verified
 from lm_eval.task_helpers import UNEXTRACTED, Doc, EachReplyFilter, chosen_letter
 
@@ -51,7 +51,7 @@ def last_expression(reply: str) -> str:
 def _one_spelling(answer: str) -> str:
     """Let a vote count `042` with `42`, and `\\dfrac{1}{2}` with `\\frac{1}{2}`."""
     answer = re.sub(r"\\[dt]frac", r"\\frac", " ".join(answer.split()))
-    bare = without_styling(answer.replace("{,}", ","), space="").strip().removesuffix(".")
+    bare = without_styling(joined_digits(answer), space="").strip().removesuffix(".")
     if re.fullmatch(r"-?(\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?", bare):
         return plain_number(bare.replace(",", ""))
     return answer
