@@ -16,7 +16,7 @@ from lm_eval.sandbox import as_repeats, limit_caveat, pass_at, run_tests
 from lm_eval.sandbox.engine import SandboxError, SandboxSpec
 from lm_eval.sandbox.shell import Sandbox
 from lm_eval.scoring.filters import UNEXTRACTED, EachReplyFilter
-from lm_eval.task.scorers import CAVEAT_KEY, ERROR_TYPE_KEY, UNEXTRACTED_KEY
+from lm_eval.task.scoring import CAVEAT_KEY, ERROR_TYPE_KEY, UNEXTRACTED_KEY
 
 __all__ = [
     "CAVEAT_KEY",

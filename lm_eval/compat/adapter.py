@@ -15,9 +15,9 @@ from lm_eval.core.backend import Instance
 from lm_eval.core.errors import UsageError
 from lm_eval.core.records import Chat, Doc, Message, Prompt
 from lm_eval.scoring.metrics import Metric
-from lm_eval.task.documents import Documents
-from lm_eval.task.prompts import PromptStyle, Query, Question, SampledShots, assemble, open_exchange
-from lm_eval.task.scorers import CAVEAT_KEY
+from lm_eval.task.documents import Documents, SampledShots
+from lm_eval.task.prompts import PromptStyle, Query, Question, assemble, open_exchange
+from lm_eval.task.scoring import CAVEAT_KEY
 from lm_eval.task.task import PromptBuilder, Task
 
 ChatTemplate = Callable[..., str]
@@ -177,7 +177,7 @@ class ObjectAdapter:
         if self._object._overrides("aggregation") or self._object._overrides("higher_is_better"):
             with source.blame("class"):
                 directions = self._object.higher_is_better()
-                self.task.metrics = {
+                self.task.metrics = self.task.scorer.metrics = {
                     name: Metric(aggregation, directions.get(name))
                     for name, aggregation in self._object.aggregation().items()
                 }
@@ -251,7 +251,7 @@ class ObjectAdapter:
         return built if is_list else built[0]
 
     def process_results(self, doc: Doc, responses: list[Any]) -> dict[str, Any]:
-        values = self._as_written.score(doc, self.task.answer_key(doc), responses)
+        values = self._as_written.scorer.score(doc, self.task.answer_key(doc), responses)
         return {name: value for name, value in values.items() if name != CAVEAT_KEY}
 
     @cached_property

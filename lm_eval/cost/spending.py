@@ -22,8 +22,8 @@ from lm_eval.models.budget import Budget, active_budget, within_budget
 from lm_eval.runner.extension import Batch, Extension, Job
 from lm_eval.runner.journal import fingerprint
 from lm_eval.task.plan import TaskPlan
-from lm_eval.task.scoring import filters_across_documents
 from lm_eval.task.selection import Selection
+from lm_eval.task.task import filters_across_documents
 
 # A wave may cost this many times what is expected: before any has been paid for, and after.
 _FIRST_MARGIN, _MARGIN = 64, 2

@@ -42,9 +42,9 @@ from lm_eval.scoring.aggregations import Array, Estimate, Resampled, SampleScore
 from lm_eval.scoring.metrics import ScoredChoices
 from lm_eval.task.plan import TaskPlan
 from lm_eval.task.reader import AnswerKey
+from lm_eval.task.repeats import reads_single_repeats
 from lm_eval.task.sample import Sample
 from lm_eval.task.scores import ScoreKey, TaskScores
-from lm_eval.task.scoring import reads_single_repeats
 from lm_eval.task.task import Task
 
 log = logging.getLogger(__name__)

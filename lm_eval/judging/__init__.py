@@ -14,7 +14,7 @@ from lm_eval.config.task import USER_OPENS
 from lm_eval.core.records import IMAGE_MARKER, Chat, Episode, Message, Reply
 from lm_eval.data.conversations import read_list
 from lm_eval.data.logs import LOGGED_KEY
-from lm_eval.task.formats import JointFormat
+from lm_eval.task.adaptation import JointFormat
 from lm_eval.task.reader import AnswerKey, DocField, last_user_turn
 from lm_eval.task.sample import Sample
 from lm_eval.task.task import Task

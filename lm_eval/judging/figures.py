@@ -22,9 +22,9 @@ from lm_eval.runner.client import ParsedRequest, ParseResult
 from lm_eval.scoring.aggregations import Estimate, estimate, mean
 from lm_eval.scoring.filters import Pipeline
 from lm_eval.scoring.metrics import Metric
+from lm_eval.task.repeats import over_repeats, scores_each_repeat
 from lm_eval.task.sample import DocScore, Sample
 from lm_eval.task.scores import ExtraScores, ScoreKey, TaskScores
-from lm_eval.task.scoring import over_repeats, scores_each_repeat
 
 _NOT_ONE_TEXT = "its filter leaves several replies; end the filter with take_first"
 _GRADES, _DOCS = "judged_grades", "judged_docs"  # keys of `Sample.kept`

@@ -30,9 +30,9 @@ from lm_eval.runner.journal import fingerprint
 from lm_eval.runner.loop import Ask, Responder, Steps
 from lm_eval.runner.preflight import generation_of
 from lm_eval.task.plan import TaskPlan
+from lm_eval.task.repeats import scores_each_repeat
 from lm_eval.task.sample import Sample
 from lm_eval.task.scores import TaskScores
-from lm_eval.task.scoring import scores_each_repeat
 
 log = logging.getLogger(__name__)
 

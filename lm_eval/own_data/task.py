@@ -32,7 +32,7 @@ from lm_eval.data.table_files import decode, errors_about, read_table
 from lm_eval.data.tables import DataTable, folded
 from lm_eval.data.templates import compile_template, variables_of
 from lm_eval.own_data.metrics import are_prose, metric_list
-from lm_eval.task.rows import names_a_reference
+from lm_eval.task.task import names_a_reference
 
 _LATENCIES = {"latency_ms", "latency_s"}
 _CONTEXT = "{% if context %}{{context}}\n\n{% endif %}"

@@ -25,11 +25,11 @@ from lm_eval.runner.progress import Progress
 from lm_eval.runner.resume import RunJournal
 from lm_eval.task import sample as sample_store
 from lm_eval.task.plan import TaskPlan, plan_tasks, with_prompts, with_requests
-from lm_eval.task.rows import row_reader
+from lm_eval.task.repeats import can_vote, scores_each_repeat
 from lm_eval.task.sample import Sample
 from lm_eval.task.scores import warn_of_missing_metrics
-from lm_eval.task.scoring import can_vote, filters_across_documents, scores_each_repeat
 from lm_eval.task.selection import Selection
+from lm_eval.task.task import filters_across_documents, row_reader
 from lm_eval.task.truncation import fit_prompts
 
 log = logging.getLogger(__name__)

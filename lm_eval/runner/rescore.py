@@ -43,15 +43,16 @@ from lm_eval.results.schema import (
 from lm_eval.results.write import Output, to_json
 from lm_eval.runner.extension import Extension, Job
 from lm_eval.runner.run import Evaluation
-from lm_eval.task.documents import Documents, load_splits
-from lm_eval.task.formats import asks_as_letters, choice_form
+from lm_eval.task.adaptation import choice_form
+from lm_eval.task.documents import FEW_SHOTS, OWN_SHOT, Documents, load_splits
 from lm_eval.task.index import BUNDLED
+from lm_eval.task.letters import asks_as_letters
 from lm_eval.task.plan import TaskPlan, check_scoring, missing_target
-from lm_eval.task.prompts import FEW_SHOTS, OWN_SHOT
 from lm_eval.task.reader import AnswerKey
 from lm_eval.task.sample import Sample, Samples, SampleStore, Variant
+from lm_eval.task.scoring import SCORING_KEYS
 from lm_eval.task.selection import Selection, TaskSpec
-from lm_eval.task.settings import SCORING_KEYS, effective_config
+from lm_eval.task.settings import effective_config
 from lm_eval.task.task import Task, build_task
 from lm_eval.task.truncation import (
     ALL_SHOTS_DROPPED,

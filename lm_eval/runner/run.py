@@ -20,7 +20,6 @@ from lm_eval.runner.resume import job_of, open_run_journal
 from lm_eval.task.plan import TaskPlan
 from lm_eval.task.sample import Sample
 from lm_eval.task.scores import TaskScores
-from lm_eval.task.scoring import score_samples
 from lm_eval.task.selection import Selection
 
 
@@ -195,5 +194,5 @@ class _Scorer(Responder):
         self._task, self._predict_only = plan.task, predict_only
 
     def respond(self, samples: Sequence[Sample]) -> Sequence[Sample]:
-        score_samples(self._task, samples, predict_only=self._predict_only)
+        self._task.scorer.score_samples(samples, predict_only=self._predict_only)
         return samples

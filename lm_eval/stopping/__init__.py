@@ -28,8 +28,8 @@ from lm_eval.stopping.sequence import ConfidenceSequence, Interval, Stratum
 from lm_eval.task.plan import TaskPlan
 from lm_eval.task.sample import Sample
 from lm_eval.task.scores import ScoreKey
-from lm_eval.task.scoring import filters_across_documents
 from lm_eval.task.selection import Selection
+from lm_eval.task.task import filters_across_documents
 
 log = logging.getLogger(__name__)
 

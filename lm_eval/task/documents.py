@@ -1,16 +1,24 @@
-"""A task's evaluated documents and its pool of worked examples."""
+"""A task's evaluated documents and the worked examples that each is shown."""
 
 import random
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
+from itertools import chain, islice
+from random import Random
 from typing import Any
 
 from lm_eval.config.loader import ConfigError, Key, Problem, Source
 from lm_eval.config.task import TaskConfig
-from lm_eval.core.errors import did_you_mean
+from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.records import Doc
 from lm_eval.data.loading import DataLoader, UnavailableError
 from lm_eval.data.splits import RetypedSplits, Split, process_split, take_rows
+from lm_eval.task.prompts import Exchange
+
+OWN_SHOT = "exclude_own_shot"
+FEW_SHOTS = "few_shots"
+_SAMPLER = ("fewshot_config", "sampler")
+_CACHED_SHOTS = 20_000  # a pool may be as large as the evaluated split
 
 
 def load_splits(config: TaskConfig, source: Source, loader: DataLoader) -> Mapping[str, Split]:
@@ -59,7 +67,7 @@ class Documents:
             cause = f"name the split to evaluate; the data has {', '.join(self._splits)}."
             raise self._source.error("test_split", cause)
         key = "test_split" if config.test_split else "validation_split"
-        split = self._split(key, config.evaluated_split, config.process_docs)
+        split = self.split(key, config.evaluated_split, config.process_docs)
         if len(split) == 0:
             raise self._source.error(key, f"the split {config.evaluated_split!r} has no rows.")
         return split
@@ -69,16 +77,6 @@ class Documents:
         pool, chosen = self._whole_pool(), self._config.fewshot_config.fewshot_indices
         with self._source.blame(("fewshot_config", "fewshot_indices")):
             return take_rows(pool, chosen) if chosen else pool
-
-    def place_among(self, pooled: Sequence[str]) -> tuple[int, int]:
-        """Where the evaluated split starts once these splits are joined, and their whole size."""
-        key, own = ("adaptation", "pooled_splits"), self._config.evaluated_split
-        if not pooled:
-            return 0, len(self.evaluated)
-        if own not in pooled:
-            raise self._source.error(key, f"list the evaluated split, {own!r}, too.")
-        sizes = [len(self._split(key, name, self._config.process_docs)) for name in pooled]
-        return sum(sizes[: pooled.index(own)]), sum(sizes)
 
     def retyping_corrections(self, doc: Doc) -> list[str]:
         """The correction of the file's reader, if it touches this document or any possible shot."""
@@ -103,14 +101,14 @@ class Documents:
         config, shots = self._config, self._config.fewshot_config
         process = shots.process_docs or config.process_docs
         if named := shots.split or config.fewshot_split:
-            return self._split("fewshot_config" if shots.split else "fewshot_split", named, process)
+            return self.split("fewshot_config" if shots.split else "fewshot_split", named, process)
         if shots.samples is not None:
             with self._source.blame(("fewshot_config", "samples")):
                 return list(shots.samples()) if callable(shots.samples) else shots.samples
         key = next(k for k in ("training", "validation", "test") if getattr(config, f"{k}_split"))
-        return self._split(f"{key}_split", getattr(config, f"{key}_split"), process)
+        return self.split(f"{key}_split", getattr(config, f"{key}_split"), process)
 
-    def _split(self, key: Key, name: str, process: Callable[[Split], Split] | None) -> Split:
+    def split(self, key: Key, name: str, process: Callable[[Split], Split] | None) -> Split:
         check_split_name(name, self._splits, self._source, key)
         if (name, process) not in self._processed:
             # Some tasks shuffle with the global generator. They get the order of a run alone.
@@ -119,3 +117,87 @@ class Documents:
             with self._source.blame("process_docs"):
                 self._processed[name, process] = process_split(self._splits[name], process)
         return self._processed[name, process]
+
+
+class SampledShots:
+    """Upstream's shots, for one pass. Each draw advances one generator, so the order matters."""
+
+    def __init__(
+        self,
+        config: TaskConfig,
+        source: Source,
+        documents: Documents,
+        render: Callable[[Doc], Exchange],
+        seed: int | None,
+    ) -> None:
+        self._count, self._source = config.num_fewshot or 0, source
+        pool = documents.shot_pool if self._count else []
+        self._positions, self._random = range(len(pool)), Random(seed)
+        self._first_n = config.fewshot_config.sampler == "first_n"
+        self._is_listed = config.fewshot_config.samples is not None
+        self._excludes_own = documents.excludes_own_shot
+        self._replaces_own = config.corrections.on(OWN_SHOT)
+        self._row = lru_cache(_CACHED_SHOTS)(lambda position: take_rows(pool, [position])[0])
+        self._example = lru_cache(_CACHED_SHOTS)(lambda position: render(self._row(position)))
+        self._render, self._sampler = render, None
+        if callable(make := config.fewshot_config.sampler) and self._count:
+            with source.blame(_SAMPLER):
+                self._sampler = make(take_rows(pool, self._positions), rnd=None)
+                if seed is not None:
+                    self._sampler.set_rnd(seed)
+
+    def draw(self, doc: Doc) -> tuple[list[Exchange], list[str]]:
+        """The next document's shots, and any caveats about them."""
+        if not self._count:
+            return [], []
+        if self._sampler is not None:
+            return self._drawn_by(self._sampler, doc)
+        with self._source.blame("num_fewshot"):
+            drawn = self._sample(doc)
+            if len(drawn) < self._count:
+                raise self._too_few(len(drawn))
+            others = [position for position in drawn if self._row(position) != doc]
+            has_own = others != drawn
+            shown = self._filled(others, drawn, doc) if has_own and self._replaces_own else drawn
+        caveats = [OWN_SHOT] * has_own + [FEW_SHOTS] * (len(shown) < self._count)
+        return list(map(self._example, shown)), caveats
+
+    def _drawn_by(self, sampler: Any, doc: Doc) -> tuple[list[Exchange], list[str]]:
+        """A task's own sampler is asked once, so the document itself is dropped, not replaced."""
+        with self._source.blame(_SAMPLER):
+            own = doc if self._excludes_own else None
+            drawn = list(sampler.sample(n=self._count, eval_doc=own))
+        shown = [row for row in drawn if row != doc or not self._replaces_own]
+        caveats = [OWN_SHOT] * (doc in drawn) + [FEW_SHOTS] * (len(shown) < self._count)
+        return list(map(self._render, shown)), caveats
+
+    def _sample(self, doc: Doc) -> list[int]:
+        def is_allowed(position: int) -> bool:
+            return not self._excludes_own or self._row(position) != doc
+
+        if self._first_n:
+            return list(islice(filter(is_allowed, self._positions), self._count))
+        # One spare stands in for the document itself, should it be drawn.
+        wanted = min(self._count + self._excludes_own, len(self._positions))
+        drawn = list(filter(is_allowed, self._random.sample(self._positions, wanted)))
+        if len(drawn) >= self._count:
+            return drawn[: self._count]
+        allowed = list(filter(is_allowed, self._positions))
+        return self._random.sample(allowed, min(self._count, len(allowed)))
+
+    def _filled(self, kept: list[int], drawn: list[int], doc: Doc) -> list[int]:
+        """Adds spare shots without the generator, so that other documents keep their shots."""
+        start = 0 if self._first_n else Random(str(drawn)).randrange(len(self._positions))
+        order = chain(self._positions[start:], self._positions[:start])
+        spares = (i for i in order if i not in drawn and self._row(i) != doc)
+        filled = list(islice(chain(kept, spares), self._count))
+        # A task's own list of shots seldom has a spare, and most documents are not on it.
+        if len(filled) < self._count and not self._is_listed:
+            raise self._too_few(len(filled))
+        return filled
+
+    def _too_few(self, available: int) -> UsageError:
+        return UsageError(
+            f"{self._count} shots were asked for, but only {available} are available. "
+            "Lower --num_fewshot."
+        )

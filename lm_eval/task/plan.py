@@ -22,11 +22,10 @@ from lm_eval.task.documents import Documents, load_splits
 from lm_eval.task.prompts import PromptStyle, Question
 from lm_eval.task.reader import BAD_TARGET, KNOWN_BAD_TARGET, AnswerKey
 from lm_eval.task.sample import Queries, Sample, Samples, SampleStore, Variant
-from lm_eval.task.selection import Selection, TaskSpec, chosen_ids, eligible_ids
-from lm_eval.task.settings import SCORING_KEYS, check_confinement, effective_config
+from lm_eval.task.scoring import NEEDS_TARGET, SCORING_KEYS
+from lm_eval.task.selection import Selection, TaskSpec, chosen_ids
+from lm_eval.task.settings import check_confinement, effective_config
 from lm_eval.task.task import Task, build_task
-
-NEEDS_TARGET = "needs_target"
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,7 +88,7 @@ def plan_task(
         problems += _problems_of(error)
     if problems:
         raise ConfigError(problems)
-    return TaskPlan(task, samples, len(eligible_ids(task)), overruled, style=task.prompt_style(run))
+    return TaskPlan(task, samples, len(task.eligible_ids), overruled, style=task.prompt_style(run))
 
 
 def load_task(config: TaskConfig, source: Source, run: RunConfig, loader: DataLoader) -> Task:
@@ -168,7 +167,7 @@ class SampleBuilder:
 
 def missing_target(task: Task, doc_id: int, doc: Doc, key: AnswerKey) -> str | None:
     """Why a document has nothing to score a reply against. It is then unscored, not wrong."""
-    reason = task.missing_target(doc, key)
+    reason = task.scorer.missing_target(doc, key)
     # A benchmark's known flaws count as it counts them.
     if reason and doc_id not in task.config.known_bad_targets and set(task.metrics) != {"bypass"}:
         return reason

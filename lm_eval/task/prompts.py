@@ -1,13 +1,11 @@
-"""The parts of a prompt, how they are joined into text or a chat, and how shots are drawn."""
+"""The parts of a prompt, how a task's keys fill them, and how they join into text or a chat."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache
-from itertools import chain, cycle, groupby, islice
-from random import Random
+from functools import cached_property
 from typing import Any, NamedTuple
 
-from lm_eval.config.loader import Source
+from lm_eval.config.run import RunConfig
 from lm_eval.config.task import TaskConfig
 from lm_eval.core.errors import UsageError
 from lm_eval.core.format import count
@@ -21,14 +19,11 @@ from lm_eval.core.records import (
     Prompt,
     RequestKind,
 )
-from lm_eval.data.splits import take_rows
-from lm_eval.task.documents import Documents
-from lm_eval.task.reader import AnswerKey, last_user_turn
+from lm_eval.scoring.metrics import metric_name
+from lm_eval.task.reader import AnswerKey, DocReader, last_user_turn
 
-OWN_SHOT = "exclude_own_shot"
-FEW_SHOTS = "few_shots"
-_SAMPLER = ("fewshot_config", "sampler")
-_CACHED_SHOTS = 20_000  # a pool may be as large as the evaluated split
+_SINGLE_SPACE = "single_space"
+_TWO_SPACES = "two_spaces"
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +60,114 @@ class Exchange(NamedTuple):
     answer: str = ""
     ending: str = ""
     images: tuple[EncodedImage, ...] = ()
+
+
+def is_chat(config: TaskConfig, run: RunConfig) -> bool:
+    asks_for_one = run.apply_chat_template or config.requires_chat or config.doc_to_messages
+    return bool(asks_for_one or config.has_episodes)
+
+
+class PromptFormat:
+    """The format that a task file's `output_type` and `doc_to_*` keys describe."""
+
+    def __init__(self, reader: DocReader) -> None:
+        config, shots = reader.config, reader.config.fewshot_config
+        self.reader, self.config = reader, config
+        self.shot_delimiters = [
+            getattr(config if getattr(shots, key) is None else shots, key)
+            for key in ("target_delimiter", "fewshot_delimiter")
+        ]
+        self._asks_unconditional = "acc_mutual_info" in map(metric_name, config.metric_list or ())
+        self._drops_second_space = config.corrections.on(_SINGLE_SPACE)
+        self._generations: dict[str, Generation] = {}
+
+    @cached_property
+    def generation(self) -> Generation:
+        with self.reader.source.blame("generation_kwargs"):
+            return Generation.from_kwargs(
+                self.config.generation_kwargs or {}, self.config._has_own_budget
+            )
+
+    def opening(self, doc: Doc, style: PromptStyle) -> str:
+        """The text before the shots, which in a chat is the system turn."""
+        config, own = self.config, self.reader.description(doc) or ""
+        if style.chat and config.adaptation:
+            own = join_unless_spaced(config.adaptation.chat_instruction, "\n\n", own)
+        return join_unless_spaced(style.system_instruction or "", config.fewshot_delimiter, own)
+
+    def example(self, doc: Doc) -> Exchange:
+        """The document as a shot."""
+        reader = self.reader.for_shots
+        parts = reader.question(doc), reader.prefix(doc), reader.answer(doc)
+        return worked_exchange(*parts, *self.shot_delimiters)
+
+    def endings(self, doc: Doc, key: AnswerKey) -> list[Exchange]:
+        """How the prompt ends: in one way, or in one for each choice."""
+        if self.config.output_type == "loglikelihood_rolling":
+            return []
+        prefix = self.reader.prefix(doc)
+        if self.reader.choices_are_contexts:
+            return [open_exchange(choice, prefix, "") for choice in key.choices or ()]
+        return [open_exchange(self.reader.question(doc), prefix, self.config.target_delimiter)]
+
+    def queries(
+        self, doc: Doc, key: AnswerKey, contexts: list[Prompt], style: PromptStyle
+    ) -> list[Query]:
+        """The document's requests, given the assembled prompt for each of its endings."""
+        config = self.config
+        if config.doc_to_requests:
+            with self.reader.source.blame("doc_to_requests"):
+                wanted = config.doc_to_requests(doc, contexts[0])
+                return [self.custom_query(kind, contexts[0], *rest) for kind, *rest in wanted]
+        match config.output_type:
+            case "generate_until":
+                return [Query("generate_until", contexts[0], "", self.generation)]
+            case "loglikelihood":
+                return [Query("loglikelihood", contexts[0], str(key.target))]
+            case "loglikelihood_rolling":
+                return [Query("loglikelihood_rolling", str(key.target))]
+        # In a chat the answer opens its turn, unless opening words come before it.
+        follows_text = not style.chat or (config.gen_prefix or " ")[-1].strip()
+        delimiter = config.target_delimiter if follows_text else ""
+        choices = [delimiter + choice for choice in key.choices or ()]
+        if self.reader.choices_are_contexts:
+            queries = [Query("loglikelihood", c, f"{delimiter}{key.target}") for c in contexts]
+        else:
+            queries = [Query("loglikelihood", contexts[0], choice) for choice in choices]
+        if self._asks_unconditional:
+            queries += [Query("loglikelihood", "", choice) for choice in choices]
+        return queries
+
+    def custom_query(self, kind: str, context: Prompt, detail: Any, more: str = "") -> Query:
+        """A request that the task's own code made. `detail` is a continuation, or settings."""
+        context = continued(context, more)
+        if kind == "loglikelihood":
+            return Query("loglikelihood", context, detail)
+        if kind != "generate_until":
+            raise ValueError(f"a request is generate_until or loglikelihood, not {kind!r}")
+        if repr(detail) not in self._generations:
+            self._generations[repr(detail)] = Generation.from_kwargs(
+                detail, self.config._has_own_budget
+            )
+        return Query("generate_until", context, "", self._generations[repr(detail)])
+
+    def with_single_spaces(
+        self, queries: list[Query], shots: Sequence[Exchange]
+    ) -> tuple[list[Query], list[str]]:
+        """The queries without a doubled space that the shots don't show, and caveats about it."""
+        if not any(map(_has_two_spaces, queries)) or any(map(_shows_two_spaces, shots)):
+            return queries, []
+        config = self.config
+        is_delimited = config.output_type == "multiple_choice" and not config.doc_to_requests
+        # Only the delimiter's space is ours to drop. A target's own may be its indentation.
+        if not (is_delimited and config.target_delimiter == " "):
+            return queries, [_TWO_SPACES]
+        if self._drops_second_space:
+            queries = [
+                q._replace(continuation=q.continuation[1:]) if _has_two_spaces(q) else q
+                for q in queries
+            ]
+        return queries, [_SINGLE_SPACE]
 
 
 def open_exchange(question: str, prefix: str, delimiter: str) -> Exchange:
@@ -148,137 +251,6 @@ def images_in_order(
     return (*last.images[:early], *shown, *last.images[early:])
 
 
-class SampledShots:
-    """Upstream's shots, for one pass. Each draw advances one generator, so the order matters."""
-
-    def __init__(
-        self,
-        config: TaskConfig,
-        source: Source,
-        documents: Documents,
-        render: Callable[[Doc], Exchange],
-        seed: int | None,
-    ) -> None:
-        self._count, self._source = config.num_fewshot or 0, source
-        pool = documents.shot_pool if self._count else []
-        self._positions, self._random = range(len(pool)), Random(seed)
-        self._first_n = config.fewshot_config.sampler == "first_n"
-        self._is_listed = config.fewshot_config.samples is not None
-        self._excludes_own = documents.excludes_own_shot
-        self._replaces_own = config.corrections.on(OWN_SHOT)
-        self._row = lru_cache(_CACHED_SHOTS)(lambda position: take_rows(pool, [position])[0])
-        self._example = lru_cache(_CACHED_SHOTS)(lambda position: render(self._row(position)))
-        self._render, self._sampler = render, None
-        if callable(make := config.fewshot_config.sampler) and self._count:
-            with source.blame(_SAMPLER):
-                self._sampler = make(take_rows(pool, self._positions), rnd=None)
-                if seed is not None:
-                    self._sampler.set_rnd(seed)
-
-    def draw(self, doc: Doc) -> tuple[list[Exchange], list[str]]:
-        """The next document's shots, and any caveats about them."""
-        if not self._count:
-            return [], []
-        if self._sampler is not None:
-            return self._drawn_by(self._sampler, doc)
-        with self._source.blame("num_fewshot"):
-            drawn = self._sample(doc)
-            if len(drawn) < self._count:
-                raise self._too_few(len(drawn))
-            others = [position for position in drawn if self._row(position) != doc]
-            has_own = others != drawn
-            shown = self._filled(others, drawn, doc) if has_own and self._replaces_own else drawn
-        caveats = [OWN_SHOT] * has_own + [FEW_SHOTS] * (len(shown) < self._count)
-        return list(map(self._example, shown)), caveats
-
-    def _drawn_by(self, sampler: Any, doc: Doc) -> tuple[list[Exchange], list[str]]:
-        """A task's own sampler is asked once, so the document itself is dropped, not replaced."""
-        with self._source.blame(_SAMPLER):
-            own = doc if self._excludes_own else None
-            drawn = list(sampler.sample(n=self._count, eval_doc=own))
-        shown = [row for row in drawn if row != doc or not self._replaces_own]
-        caveats = [OWN_SHOT] * (doc in drawn) + [FEW_SHOTS] * (len(shown) < self._count)
-        return list(map(self._render, shown)), caveats
-
-    def _sample(self, doc: Doc) -> list[int]:
-        def is_allowed(position: int) -> bool:
-            return not self._excludes_own or self._row(position) != doc
-
-        if self._first_n:
-            return list(islice(filter(is_allowed, self._positions), self._count))
-        # One spare stands in for the document itself, should it be drawn.
-        wanted = min(self._count + self._excludes_own, len(self._positions))
-        drawn = list(filter(is_allowed, self._random.sample(self._positions, wanted)))
-        if len(drawn) >= self._count:
-            return drawn[: self._count]
-        allowed = list(filter(is_allowed, self._positions))
-        return self._random.sample(allowed, min(self._count, len(allowed)))
-
-    def _filled(self, kept: list[int], drawn: list[int], doc: Doc) -> list[int]:
-        """Adds spare shots without the generator, so that other documents keep their shots."""
-        start = 0 if self._first_n else Random(str(drawn)).randrange(len(self._positions))
-        order = chain(self._positions[start:], self._positions[:start])
-        spares = (i for i in order if i not in drawn and self._row(i) != doc)
-        filled = list(islice(chain(kept, spares), self._count))
-        # A task's own list of shots seldom has a spare, and most documents are not on it.
-        if len(filled) < self._count and not self._is_listed:
-            raise self._too_few(len(filled))
-        return filled
-
-    def _too_few(self, available: int) -> UsageError:
-        return UsageError(
-            f"{self._count} shots were asked for, but only {available} are available. "
-            "Lower --num_fewshot."
-        )
-
-
-class SharedShots:
-    """HELM's shots, for one pass: all documents of a trial get the same ones."""
-
-    def __init__(
-        self,
-        config: TaskConfig,
-        documents: Documents,
-        render: Callable[[Doc], Exchange],
-        labels: Callable[[], Sequence[str]],
-        trial: int,
-    ) -> None:
-        self._count, self._rows = config.num_fewshot or 0, list[Doc]()
-        if callable(config.fewshot_config.sampler):
-            raise UsageError(f"{config.task} has `adaptation`, so its sampler can't be a class.")
-        if self._count:
-            # One spare stands in for a document that is among the shots itself.
-            pool, wanted = documents.shot_pool, self._count + 1
-            if config.fewshot_config.sampler == "first_n":
-                self._rows = take_rows(pool, range(min(wanted, len(pool))))
-            else:
-                self._rows = take_rows(pool, balanced_draw(labels(), wanted, trial))
-        self._example = cache(lambda position: render(self._rows[position]))
-
-    def draw(self, doc: Doc) -> tuple[list[Exchange], list[str]]:
-        shown = [position for position, row in enumerate(self._rows) if row != doc][: self._count]
-        return list(map(self._example, shown)), [FEW_SHOTS] * (len(shown) < self._count)
-
-
-def balanced_draw(labels: Sequence[str], count: int, seed: int) -> list[int]:
-    """A position of each label in turn, the commonest label first.
-
-    A shorter draw is a prefix of a longer one. The generator is used in HELM's order.
-    """
-    generator = Random(seed)
-    by_label: dict[str, list[int]] = {}
-    for position, label in enumerate(labels):
-        by_label.setdefault(label, []).append(position)
-    ranked = sorted(by_label.items(), key=lambda item: (-len(item[1]), item[0]))
-    groups = []
-    for _, equals in groupby((group for _, group in ranked), len):
-        tied = list(equals)
-        generator.shuffle(tied)
-        groups += tied
-    turns = islice(filter(None, cycle(groups)), min(count, len(labels)))
-    return [group.pop(generator.randrange(len(group))) for group in turns]
-
-
 def _gap(left: str, delimiter: str, right: str) -> str:
     return "" if left[-1:].isspace() or right[:1].isspace() else delimiter
 
@@ -294,3 +266,11 @@ def _as_chat(system: str, exchanges: Sequence[Exchange]) -> Chat:
         if exchange.answer:
             messages.append(Message("assistant", exchange.answer))
     return tuple(messages)
+
+
+def _has_two_spaces(query: Query) -> bool:
+    return query.prompt[-1:] == " " == query.continuation[:1]
+
+
+def _shows_two_spaces(shot: Exchange) -> bool:
+    return shot.question[-1:] == " " == shot.gap[:1]

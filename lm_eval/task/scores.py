@@ -15,9 +15,9 @@ from lm_eval.core.notices import notify
 from lm_eval.core.records import Reply
 from lm_eval.scoring.aggregations import Estimate, bypass, combine, estimate
 from lm_eval.scoring.metrics import Metric
+from lm_eval.task.letters import ACCURACIES, LETTER_METRIC
 from lm_eval.task.plan import TaskPlan
 from lm_eval.task.sample import Sample, Variant, by_variant
-from lm_eval.task.scorers import ACCURACIES, LETTER_METRIC
 from lm_eval.task.selection import GroupSpec, Selection
 from lm_eval.task.task import Task
 

@@ -7,8 +7,6 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-import numpy as np
-
 from lm_eval.config import parse_settings
 from lm_eval.config.loader import ConfigError, FileReader, Problem, Settings, Source, members
 from lm_eval.config.run import RunConfig, TaskOptions
@@ -77,7 +75,7 @@ def chosen_ids(task: Task, spec: TaskSpec, run: RunConfig) -> Sequence[int]:
     """The documents that the run evaluates, in order. Unless some are picked, it is a range."""
     if (listed := (run.samples or {}).get(spec.name)) is not None:
         return _listed_ids(task, sorted(set(listed)), run)
-    eligible = on_chosen_side(task.config, task.documents, eligible_ids(task), run)
+    eligible = on_chosen_side(task.config, task.documents, task.eligible_ids, run)
     if not eligible:
         side, fix = ("none", "larger") if run.use_holdout else ("all", "smaller")
         raise UsageError(
@@ -90,24 +88,6 @@ def chosen_ids(task: Task, spec: TaskSpec, run: RunConfig) -> Sequence[int]:
         # The start of one whole shuffle, so that a larger limit keeps a smaller one's documents.
         eligible = Random(run.seed.python).sample(eligible, len(eligible))
     return eligible[:size] if isinstance(eligible, range) else sorted(eligible[:size])
-
-
-def eligible_ids(task: Task) -> Sequence[int]:
-    """The documents of a full score, in the order in which --limit takes them."""
-    adaptation, own = task.config.adaptation, range(len(task.documents))
-    if not (adaptation and adaptation.max_documents):
-        return own
-    start, pooled = task.splits.place_among(adaptation.pooled_splits)
-    sample = seeded_sample(pooled, adaptation.max_documents)
-    if eligible := [position - start for position in sample if position - start in own]:
-        return eligible
-    cause = f"the sample holds no document of the split {task.config.evaluated_split!r}. Raise it."
-    raise task.source.error(("adaptation", "max_documents"), cause)
-
-
-def seeded_sample(size: int, count: int) -> list[int]:
-    """HELM's choice of positions. A smaller sample is a prefix of a larger one."""
-    return [int(position) for position in np.random.RandomState(0).permutation(size)[:count]]
 
 
 class _Selector:

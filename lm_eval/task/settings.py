@@ -29,12 +29,9 @@ from lm_eval.sandbox import (
     sandboxed_code_eval,
     unconfined_allowed,
 )
-from lm_eval.task.formats import asks_as_letters, is_chat
+from lm_eval.task.letters import asks_as_letters
+from lm_eval.task.prompts import is_chat
 from lm_eval.task.selection import TaskSpec
-
-# Keys that don't change a prompt. Of these, the first two don't change the scorer either.
-EXTRACTION_KEYS = frozenset({"generation_kwargs", "filter_list"})
-SCORING_KEYS = EXTRACTION_KEYS | {"process_results", "metric_list"}
 
 _GREEDY = {"temperature": 0.0, "do_sample": False, "max_gen_toks": DEFAULT_MAX_TOKENS}
 _STEP_BUDGET = {"max_gen_toks": 4096}

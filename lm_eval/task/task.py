@@ -1,30 +1,41 @@
 """A task is its documents, a prompt format and a scorer."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from copy import copy
-from functools import cache, partial
+from functools import cache, cached_property, partial
+from typing import Any
 
 from lm_eval.config.loader import Source
 from lm_eval.config.run import RunConfig
 from lm_eval.config.task import TaskConfig
 from lm_eval.core.records import IMAGE_MARKER, Chat, Doc
+from lm_eval.data.logs import LOGGED_KEY
 from lm_eval.data.splits import take_rows
-from lm_eval.scoring.metrics import Metric
-from lm_eval.task import formats, prompts, scorers
-from lm_eval.task.documents import Documents
-from lm_eval.task.prompts import Exchange, PromptStyle, Question, SampledShots, SharedShots
+from lm_eval.data.tables import USUAL_NAMES, folded
+from lm_eval.data.templates import variables_of
+from lm_eval.scoring.filters import (
+    EachReplyFilter,
+    MajorityVoteFilter,
+    TakeFirstFilter,
+    TakeKFilter,
+)
+from lm_eval.task import adaptation, letters, prompts
+from lm_eval.task.adaptation import SharedShots
+from lm_eval.task.documents import Documents, SampledShots
+from lm_eval.task.prompts import Exchange, PromptFormat, PromptStyle, Question
 from lm_eval.task.reader import AnswerKey, DocReader, ImageReader, last_user_turn
+from lm_eval.task.scoring import Scorer
 
 # Takes a document, or a perturbed copy and the original whose shots it gets.
 PromptBuilder = Callable[..., Question]
 
 # By the way in which choices are asked. None is the way that `output_type` implies.
-_FORMS: Mapping[str | None, tuple[type[formats.PromptFormat], type[scorers.Scorer]]] = {
-    None: (formats.PromptFormat, scorers.Scorer),
-    "letters": (formats.LetterFormat, scorers.LetterScorer),
-    "joint": (formats.JointFormat, scorers.JointScorer),
-    "separate": (formats.SeparateFormat, scorers.SeparateScorer),
-    "calibrated": (formats.CalibratedFormat, scorers.CalibratedScorer),
+_FORMS: Mapping[str | None, tuple[type[PromptFormat], type[Scorer]]] = {
+    None: (PromptFormat, Scorer),
+    "letters": (letters.LetterFormat, letters.LetterScorer),
+    "joint": (adaptation.JointFormat, adaptation.JointScorer),
+    "separate": (adaptation.SeparateFormat, adaptation.SeparateScorer),
+    "calibrated": (adaptation.CalibratedFormat, adaptation.CalibratedScorer),
 }
 
 
@@ -37,18 +48,15 @@ class Task:
         self.config, self.source, self.splits = config, source, documents
         self.name, self.documents = config.task, documents.evaluated
         [first] = take_rows(self.documents, [0])
-        format_class, scorer_class = _FORMS[
-            "letters" if as_letters else formats.choice_form(config)
-        ]
+        form = "letters" if as_letters else adaptation.choice_form(config)
+        format_class, scorer_class = _FORMS[form]
         self.reader = DocReader(config, source, first)
         self.format = format_class(self.reader)
         scorer = self.scorer = scorer_class(self.reader, self.documents)
         self.reader.refuse_misspelt_columns()
-        # A run reaches the reader and the scorer through these.
-        self.answer_key, self.missing_target = self.reader.answer_key, scorer.missing_target
-        self.metrics, self.pipelines = scorer.metrics, scorer.pipelines
-        self.response, self.scores_per_token = scorer.response, scorer.per_token
-        self.score, self.choice_scores = scorer.score, scorer.choice_scores
+        # The parts of these that most callers need.
+        self.answer_key, self.choice_scores = self.reader.answer_key, scorer.choice_scores
+        self.metrics, self.metric, self.pipelines = scorer.metrics, scorer.metric, scorer.pipelines
         # For each correction: this task with it switched, and the keys that this changes. The
         # correction touches the documents on which the two tasks differ.
         self.switched: Mapping[str, tuple[Task, frozenset[str]]] = {}
@@ -63,6 +71,10 @@ class Task:
     def builds_own_requests(self) -> bool:
         return self.own_prompt_builder is not None
 
+    @cached_property
+    def eligible_ids(self) -> Sequence[int]:
+        return adaptation.eligible_ids(self.config, self.source, self.splits)
+
     def in_trial(self, trial: int) -> "Task":
         task = copy(self)
         task.trial = trial
@@ -70,7 +82,7 @@ class Task:
 
     def prompt_style(self, run: RunConfig) -> PromptStyle:
         multiturn = run.fewshot_as_multiturn is not False
-        chat = formats.is_chat(self.config, run)
+        chat = prompts.is_chat(self.config, run)
         return PromptStyle(run.system_instruction, chat, multiturn, run.seed.fewshot)
 
     def prompt_builder(self, style: PromptStyle) -> PromptBuilder:
@@ -104,10 +116,6 @@ class Task:
         endings = self.format.endings(doc, self.answer_key(doc))
         # A chat template replaces the markers.
         return max(endings[0].question.split(IMAGE_MARKER), key=len) if endings else ""
-
-    def metric(self, name: str) -> Metric:
-        """How to aggregate a value that `score` gave. One that isn't listed is averaged."""
-        return self.metrics.get(name) or self.scorer.parts.get(name) or Metric()
 
     def _question(
         self,
@@ -160,8 +168,72 @@ def build_task(config: TaskConfig, source: Source, documents: Documents, run: Ru
 
     def build(config: TaskConfig) -> Task:
         make: Callable[..., Task] = config._build_task or Task
-        return make(config, source, documents, as_letters=formats.asks_as_letters(config, run))
+        return make(config, source, documents, as_letters=letters.asks_as_letters(config, run))
 
     task = build(config)
     task.switched = {name: (build(other), keys) for name, (other, keys) in config._switched.items()}
+    task.scorer.switched = {name: (t.scorer, keys) for name, (t, keys) in task.switched.items()}
     return task
+
+
+def filters_across_documents(task: Task) -> bool:
+    """Whether it has a filter of its own, which upstream would give all documents at once."""
+    steps = (step for pipeline in task.pipelines for step in pipeline.steps)
+    known = (EachReplyFilter, TakeFirstFilter, TakeKFilter, MajorityVoteFilter)
+    return not {type(step).apply for step in steps} <= {each.apply for each in known}
+
+
+# What an application may see of a document
+
+_TELLING_NAMES = frozenset(
+    " ".join(" ".join(USUAL_NAMES[role]) for role in ("answer", "response", "calls")).split()
+) | {"loggedcalls", "explanation", "rationale", "rubric"}
+_TELLING_STARTS = ("answer", "expected", "reference", "gold", "groundtruth", "correct", "ideal")
+_ASKED = ("question", "messages", "context", "choices", "system", "tools")
+
+
+def row_reader(task: Task, hidden: Collection[str] = ()) -> Callable[[Doc], Doc]:
+    """Leaves out the columns that give the answer, and the same ones in every document."""
+    config, columns = task.config, set(task.reader.first)
+    asking = config.doc_to_text, config.doc_to_messages, config.description
+    shown = {name for spec in asking for name in _named_by(spec, columns)}
+    if isinstance(listed := config.metadata.get("row"), list):
+        return lambda doc: {name: doc[name] for name in listed if name in doc}
+    # A user's script or instructions are for the model to draw out.
+    graded = [config.doc_to_target, config.user and [config.user.turns, config.user.prompt]]
+    if config.process_results or callable(config.doc_to_target) or config.environment:
+        names = shown  # the task's own code may find its reference in any other column
+    else:
+        rubrics = [entry.model_extra for entry in config.metric_list or () if entry.is_judged]
+        telling = _named_by([config.doc_to_choice, rubrics], columns)
+        telling |= {name for name in columns if names_a_reference(name)}
+        names = columns - (telling - shown)
+    names -= {*_named_by(graded, columns), LOGGED_KEY}
+    names = {name for name in names if folded(name) not in map(folded, hidden)}
+    return lambda doc: {
+        name: value if name in _ASKED else _without_references(value)
+        for name, value in doc.items()
+        if name in names
+    }
+
+
+def names_a_reference(name: str) -> bool:
+    parts = [folded(part) for part in str(name).split(".")]
+    return any(part in _TELLING_NAMES or part.startswith(_TELLING_STARTS) for part in parts)
+
+
+def _without_references(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_without_references, value))
+    if isinstance(value, dict):
+        return {k: _without_references(v) for k, v in value.items() if not names_a_reference(k)}
+    return value
+
+
+def _named_by(spec: Any, columns: set[str]) -> set[str]:
+    if isinstance(spec, dict | list):
+        items = spec.values() if isinstance(spec, dict) else spec
+        return {name for item in items for name in _named_by(item, columns)}
+    if not isinstance(spec, str):
+        return set()
+    return {spec} if spec in columns else variables_of(spec) & columns

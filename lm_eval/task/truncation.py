@@ -55,7 +55,7 @@ class _Fitter:
             self._drop_shots(task, batch)
         if config.cut_middle and not config.doc_to_image:
             self._cut_middles(task, batch)
-        if task.scores_per_token:
+        if task.scorer.per_token:
             self._measure_choices(batch)
         for variant, samples in by_variant(batch.values()).items():
             self._fit(self._plan.variant_tasks.get(variant, task), {s.doc_id: s for s in samples})

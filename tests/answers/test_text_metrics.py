@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from lm_eval.answers.extraction import numbers_in
 from lm_eval.answers.mathematics import stated_answer
 from lm_eval.api.registry import get_metric
-from lm_eval.scoring.filters import LastNumberFilter
 from lm_eval.core.errors import IncompleteRunError, UsageError
+from lm_eval.scoring.filters import LastNumberFilter
 from lm_eval.scoring.metrics import METRICS, known_metric
 from tests.support import ask, write_task
 

@@ -8,15 +8,9 @@ import pytest
 from lm_eval.core.errors import IncompleteRunError, UsageError
 from lm_eval.core.records import Reply
 from lm_eval.evaluator import simple_evaluate
-from lm_eval.task.prompts import (
-    FEW_SHOTS,
-    Exchange,
-    PromptStyle,
-    assemble,
-    balanced_draw,
-    with_first_shots,
-)
-from lm_eval.task.selection import seeded_sample
+from lm_eval.task.adaptation import balanced_draw, seeded_sample
+from lm_eval.task.documents import FEW_SHOTS
+from lm_eval.task.prompts import Exchange, PromptStyle, assemble, with_first_shots
 from lm_eval.task.truncation import ALL_SHOTS_DROPPED, BOTH_ENDS, MIDDLE_CUT, SHOTS_DROPPED
 from tests.models.remote.server import serve
 from tests.support import Scripted, ask, read_results, read_samples, run_cli, write_task

@@ -5,8 +5,7 @@ import pytest
 from lm_eval.config.loader import Source
 from lm_eval.config.task import TaskConfig
 from lm_eval.core.errors import UsageError
-from lm_eval.task.documents import Documents
-from lm_eval.task.prompts import OWN_SHOT, SampledShots
+from lm_eval.task.documents import OWN_SHOT, Documents, SampledShots
 from tests.support import ask, write_task
 
 

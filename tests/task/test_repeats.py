@@ -87,3 +87,15 @@ def test_the_table_says_which_draws_a_metric_is_of(tmp_path, draws, label):
     assert f"|exact_match ({label})" in table
     assert table.count("(") == 1
     assert "(mean" not in make_table(ask(task)[0])
+
+
+def test_repeats_are_scored_where_the_first_request_asks_for_a_log_probability(tmp_path):
+    (tmp_path / "utils.py").write_text(
+        "def requests(doc, context):\n"
+        "    return [('loglikelihood', ' x'), ('generate_until', {})]\n"
+        "def score(doc, replies): return {'exact_match': replies[1] == '0'}\n"
+    )
+    extra = "doc_to_requests: !function utils.requests\nprocess_results: !function utils.score\n"
+    task = write_task(tmp_path, extra=extra, repeats=2)
+    results, _ = ask(task, lambda request: str(request.id.draw) if request.generation else -1.0)
+    assert results["results"]["toy"]["exact_match_mean,none"] == 0.5

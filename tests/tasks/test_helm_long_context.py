@@ -8,8 +8,8 @@ import pytest
 from lm_eval.config.functions import import_file
 from lm_eval.core.errors import UsageError
 from lm_eval.data.downloads import mirror_path
+from lm_eval.task.adaptation import seeded_sample
 from lm_eval.task.index import BUNDLED
-from lm_eval.task.selection import seeded_sample
 from tests.support import ask
 
 scenarios = import_file(BUNDLED / "helm_long_context" / "scenarios.py")

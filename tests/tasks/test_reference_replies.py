@@ -22,7 +22,6 @@ from lm_eval.scoring.metrics import metric_entries
 from lm_eval.task.index import BUNDLED, TaskIndex
 from lm_eval.task.plan import plan_task
 from lm_eval.task.scores import TaskScores
-from lm_eval.task.scoring import score_samples
 from lm_eval.task.selection import select
 from lm_eval.task.settings import effective_config
 from tests.support import ask
@@ -141,7 +140,7 @@ def rows_off_the_mark(plan, solve, end):
         sample.replies = {
             r: Reply(cut_at_stops(text, r.generation.stops)) for r in sample.own_requests
         }
-    score_samples(plan.task, samples)
+    plan.task.scorer.score_samples(samples)
     scores = TaskScores(plan)
     scores.add(samples)
     scores.finish(bootstrap_iters=0)

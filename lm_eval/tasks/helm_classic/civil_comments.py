@@ -5,7 +5,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from lm_eval.task.selection import seeded_sample
+from lm_eval.task.adaptation import seeded_sample
 from lm_eval.task_helpers import Doc, download
 
 URL = (

@@ -10,7 +10,7 @@ from statistics import fmean
 from typing import Any
 from zipfile import BadZipFile, ZipFile
 
-from lm_eval.task.selection import seeded_sample
+from lm_eval.task.adaptation import seeded_sample
 from lm_eval.task_helpers import Doc, UsageError, download, same_words
 
 # The authors' own address is gone. This copy, and its hash, are those of ParlAI.

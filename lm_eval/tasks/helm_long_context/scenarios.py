@@ -9,8 +9,8 @@ from typing import Any
 from numpy.random import RandomState
 
 from lm_eval.config.functions import import_file
+from lm_eval.task.adaptation import seeded_sample
 from lm_eval.task.index import BUNDLED
-from lm_eval.task.selection import seeded_sample
 from lm_eval.task_helpers import UNEXTRACTED_KEY, Doc, UsageError, download
 
 INFINITE_BENCH_URL = (
