@@ -125,7 +125,13 @@ class Message(NamedTuple):
                 {"id": id_, "type": "function", "function": {"name": name, "arguments": arguments}}
                 for id_, name, arguments in self.calls
             ]
-        return turn | {key: text for key, text in zip(_TEXTS, self[3:], strict=True) if text}
+        if self.call_id:
+            turn["tool_call_id"] = self.call_id
+        if self.reasoning:
+            turn["reasoning_content"] = self.reasoning
+        if self.reasoning_state:
+            turn["reasoning_state"] = self.reasoning_state
+        return turn
 
     @classmethod
     def from_dict(cls, turn: Mapping[str, Any]) -> "Message":

@@ -41,7 +41,8 @@ def redact_known(text: str, *given: object) -> str:
 
     A model never sees a key, but may well write a placeholder, or repeat what it was `given`.
     """
-    found = (secret for secret in _known if secret in text)
+    if not (found := [secret for secret in _known if secret in text]):
+        return text
     return _remove(
         (s for s in found if not _ORDINARY_TEXT.fullmatch(s) and s not in str(given)), text
     )

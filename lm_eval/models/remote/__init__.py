@@ -145,4 +145,7 @@ def as_chat(prompt: Prompt | list[int]) -> Chat:
 
 def as_messages(prompt: Prompt | list[int]) -> list[Json]:
     """In OpenAI's format, which has no place for reasoning."""
-    return [(Message(*turn[:4]) if any(turn[4:]) else turn).as_dict() for turn in as_chat(prompt)]
+    return [
+        (Message(*turn[:4]) if turn.reasoning or turn.reasoning_state else turn).as_dict()
+        for turn in as_chat(prompt)
+    ]

@@ -284,9 +284,9 @@ class RemoteBackend(DispatchedBackend[ApiClient]):
 
     def _server_stops(self, batch: Sequence[PreparedRequest]) -> list[str]:
         """A server applies stops to reasoning and to calls too, so it gets none with those."""
-        rules = self._rules
         if batch[0].tools and self.capabilities.chat_only:
             return []
+        rules = self._rules
         if any(rules.withholds_stops(continued_text(item.request.prompt)) for item in batch):
             return []
         # A stop must not end the reply while it repeats the open turn.

@@ -335,7 +335,7 @@ class BatchRun:
         self._settle(job, job.ceiling if never_ran else 0)
 
     def _save(self) -> None:
-        self.pending.save([job.as_json() for job in self._jobs] or None)
+        self.pending.save(list(map(vars, self._jobs)) or None)
 
     def _stop(self, message: str) -> None:
         self._error = self._error or self.client.fatal(self.client.scrub(message))

@@ -3,7 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, ClassVar, NamedTuple
 from urllib.parse import quote, urlencode, urlsplit
@@ -24,7 +24,7 @@ class NotFoundError(Exception):
     pass
 
 
-@dataclass(slots=True)
+@dataclass
 class BatchJob:
     """What the journal holds of a job, from before the provider hears of it."""
 
@@ -41,10 +41,6 @@ class BatchJob:
 
     def custom_id(self, place: int) -> str:
         return f"{self.tag}-{place}"
-
-    def as_json(self) -> Json:
-        """Not `asdict`, which would copy every call."""
-        return {each.name: getattr(self, each.name) for each in fields(self)}
 
 
 class Outcome(NamedTuple):

@@ -168,30 +168,28 @@ def well_formed(text: str) -> str:
 def _turns_to_send(chat: Chat, names: Mapping[str, str]) -> Iterator[Message]:
     """Every call gets a name, an object of arguments, an id of its own and a result."""
     used = set[str]()
-    waiting: list[tuple[str | None, str]] = []  # the ids of calls: as written, and as sent
+    waiting: dict[str, str | None] = {}  # the ids of calls: from that sent to that written
     for place, turn in enumerate(chat):
-        if not turn.content.isascii():
-            turn = turn._replace(content=well_formed(turn.content))
-        if turn.role == "tool" and waiting:
-            pair = next((pair for pair in waiting if pair[0] == turn.call_id), waiting[0])
-            waiting.remove(pair)
-            yield turn if turn.call_id == pair[1] else turn._replace(call_id=pair[1])
+        role, text = turn.role, well_formed(turn.content)
+        if role == "tool" and waiting:
+            ids, written = list(waiting), list(waiting.values())
+            sent = ids[written.index(turn.call_id) if turn.call_id in written else 0]
+            del waiting[sent]
+            yield Message(role, text, (), sent)
             continue
-        yield from (Message("tool", _NO_RESULT, call_id=sent) for _, sent in waiting)
-        waiting, calls = [], []
+        for sent in waiting:
+            yield Message("tool", _NO_RESULT, (), sent)
+        waiting, calls = {}, []
         for call in turn.calls:
             sent = call.id if call.id and call.id not in used else f"sent{len(used):05}"
             used.add(sent)
-            waiting.append((call.id, sent))
-            calls.append(
-                ToolCall(sent, names.get(call.name) or _allowed(call.name), _arguments(call))
-            )
-        if turn.role == "tool":  # a log may hold a result without its call
-            turn = Message("user", turn.content)
-        is_open = turn.role == "assistant" and place == len(chat) - 1
-        if not (calls or turn.content.strip() or is_open or turn.role == "system"):
-            turn = turn._replace(content=NO_REPLY)
-        yield turn if turn.calls == tuple(calls) else turn._replace(calls=tuple(calls))
+            waiting[sent], name = call.id, names.get(call.name) or _allowed(call.name)
+            calls.append(ToolCall(sent, name, _arguments(call)))
+        is_open = role == "assistant" and place == len(chat) - 1
+        if not (calls or text.strip() or is_open or role == "system"):
+            text = NO_REPLY
+        role = "user" if role == "tool" else role  # a log may hold a result without its call
+        yield Message(role, text, tuple(calls), None, turn.reasoning, turn.reasoning_state)
 
 
 @lru_cache(maxsize=2**10)

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from lm_eval.core.errors import UsageError
-from lm_eval.core.records import Prompt, Reply, ToolCall
+from lm_eval.core.records import Reply, ToolCall
 from lm_eval.models.remote import HttpCall, PreparedRequest, as_chat
 from lm_eval.models.remote.client import ApiClient
 from lm_eval.models.remote.failures import TOOLS_HINT, CallFailure, FailureKind
@@ -27,7 +27,7 @@ _BEFORE_JSON = re.compile(r"(?:<tool_call>|\[TOOL_CALLS]|<\|python_tag\|>)[\s\[]
 
 @dataclass(frozen=True, slots=True)
 class StepSender:
-    send_batch: Callable[[Sequence[PreparedRequest], ApiClient], Awaitable[list[Reply]]]
+    send: Callable[[Sequence[PreparedRequest], ApiClient], Awaitable[list[Reply]]]
     client: ApiClient
 
     async def reply(self, item: PreparedRequest) -> Reply:
@@ -57,15 +57,12 @@ class StepSender:
                 f"them. Its chat template may have no place for tools. {TOOLS_HINT}"
             )
 
-    async def _send(self, item: PreparedRequest) -> Reply:
-        return (await self.send_batch([item], self.client))[0]
-
     async def _drops_tools(self, item: PreparedRequest, tokens_in: int) -> bool:
         bare = item._replace(tools=(), max_tokens=1)
         with suppress(CallFailure):
-            if (await self._send(bare)).tokens_in == tokens_in:
+            if (await self.send([bare], self.client))[0].tokens_in == tokens_in:
                 # Some servers report one number whatever they are sent.
-                longer = await self._send(bare._replace(prompt=_lengthened(item.prompt)))
+                [longer] = await self.send([_lengthened(bare)], self.client)
                 return (longer.tokens_in or 0) > tokens_in
         return False
 
@@ -103,7 +100,7 @@ class StepSender:
 
     async def _try(self, item: PreparedRequest, budget: int | None) -> Reply | CallFailure:
         try:
-            return await self._send(item._replace(max_tokens=budget))
+            return (await self.send([item._replace(max_tokens=budget)], self.client))[0]
         except CallFailure as failure:
             if failure.kind is not FailureKind.TOO_LONG:
                 raise
@@ -116,8 +113,7 @@ async def refuse_if_cut(
     """Ollama drops turns or tokens of a prompt that is too long, and doesn't say so."""
     is_cut = lost_part_of(item.prompt, reply)
     if not is_cut and reply.tokens_in and _may_fill_ollama(item):
-        call = call_for([item._replace(prompt=_lengthened(item.prompt), max_tokens=1)], [])
-        probe, _ = await client.post(call)
+        probe, _ = await client.post(call_for([_lengthened(item)], []))
         is_cut = probe.tokens_in == reply.tokens_in
     if is_cut:
         remedy = "Start it with a larger OLLAMA_CONTEXT_LENGTH."
@@ -131,13 +127,13 @@ def _may_fill_ollama(item: PreparedRequest) -> bool:
     return size > _BYTES_THAT_FIT_OLLAMA and not isinstance(item.prompt, list)
 
 
-def _lengthened(prompt: Prompt | list[int]) -> Prompt:
-    """Add a few tokens to the first turn, since that is the first that Ollama drops."""
-    if not isinstance(prompt, tuple):
-        return f"{prompt} 1 2"
-    first = next((i for i, turn in enumerate(prompt) if turn.role != "system"), 0)
-    longer = prompt[first]._replace(content=f"{prompt[first].content} 1 2")
-    return (*prompt[:first], longer, *prompt[first + 1 :])
+def _lengthened(item: PreparedRequest) -> PreparedRequest:
+    """A probe with a few more tokens in its first turn, which is the first that Ollama drops."""
+    if not isinstance(chat := item.prompt, tuple):
+        return item._replace(prompt=f"{chat} 1 2", max_tokens=1)
+    first = next((i for i, turn in enumerate(chat) if turn.role != "system"), 0)
+    longer = chat[first]._replace(content=f"{chat[first].content} 1 2")
+    return item._replace(prompt=(*chat[:first], longer, *chat[first + 1 :]), max_tokens=1)
 
 
 def _writes_calls(text: str, item: PreparedRequest) -> bool:
