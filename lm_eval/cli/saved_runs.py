@@ -1,7 +1,6 @@
 """The commands that work on saved runs: `rescore`, `show` and `upload`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from lm_eval.cli import Parser, print_text
 from lm_eval.cli.run import read_run_config
@@ -124,24 +123,6 @@ def upload_main(arguments: Sequence[str]) -> int:
     zeno_args = {k: v for part in flags.pop("zeno_args") for k, v in parse_pairs(part).items()}
     run = read_run_config(flags)
 
-    from lm_eval.analysis import load_runs
-    from lm_eval.uploads import check_uploads, destinations, read_options, send
-    from lm_eval.uploads.outgoing import try_upload
-    from lm_eval.uploads.trackers import Zeno, ZenoOptions
+    from lm_eval.uploads import upload_saved
 
-    if not (destinations(run) or zeno_args):
-        raise UsageError(
-            "Say where to: --wandb_args, --trackio_args, --zeno_args, or "
-            "--hf_hub_log_args push_results_to_hub=true."
-        )
-    runs = load_runs(named)
-    if parts := [saved.path for saved in runs if saved.path.suffix == ".jsonl"]:
-        raise UsageError(f"{parts[0]} is a part of a run. Give the results file beside it.")
-    check_uploads(run)
-    zeno = Zeno(read_options(ZenoOptions, "--zeno_args", zeno_args), runs) if zeno_args else None
-    # Runs that are loaded together may have a task renamed so that they pair; each goes as saved.
-    alone = (replace(load_runs([str(saved.path)])[0], label=saved.label) for saved in runs)
-    arrived = [send(saved, run) for saved in alone]
-    if zeno:
-        arrived.append(try_upload("Zeno", zeno.export, *(saved.path for saved in runs)))
-    return ExitStatus.COMPLETE if all(arrived) else ExitStatus.FAILED
+    return ExitStatus.COMPLETE if upload_saved(named, run, zeno_args) else ExitStatus.FAILED

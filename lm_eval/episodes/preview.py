@@ -8,6 +8,7 @@ from statistics import fmean
 
 from lm_eval.config.run import RunConfig
 from lm_eval.core.backend import Backend
+from lm_eval.core.records import Tool
 from lm_eval.cost import Size, TaskPreview, priced, sizes_of
 from lm_eval.cost.estimate import (
     PARAGRAPH,
@@ -40,58 +41,69 @@ def preview_episodes(
     user: UserClient | None,
     run: RunConfig,
 ) -> Iterator[TaskPreview]:
-    config, reply = plan.task.config, likely_answer(plan, run)
-    earlier = earlier_steps(plan, run)
-    turn = likely_turn(user.name, user.extra_body, plan.task.name) if user else None
-    most_turn = user.most_tokens_out(USER_BUDGET) if user else USER_BUDGET
+    name, config = plan.task.name, plan.task.config
+    reply, earlier = likely_answer(plan, run), earlier_steps(plan, run)
     solution = 0 if earlier else _steps_of_a_solution(plan, read)
-    own, users, later, taken = list[Size](), list[Size](), 0, list[int]()
+    turn = likely_turn(user.name, user.extra_body, name) if user else None
+    most_turn = user.most_tokens_out(USER_BUDGET) if user else USER_BUDGET
+    # An earlier run knows better than our rule of thumb how much the tools return.
+    tokens_in = earlier.tokens_in * earlier.number if earlier and config.has_environment else None
+    sizes, user_sizes, lengths, later = list[Size](), list[Size](), list[int](), 0
     for sample in plan.samples:
         setup = read(sample.doc)
-        most_steps, steps = _steps(setup)
-        steps = min(round(earlier.number if earlier else solution * _DETOURS or steps), most_steps)
+        most_steps, usual = _steps(setup)
+        steps = min(round(earlier.number if earlier else solution * _DETOURS or usual), most_steps)
         tools = read.first_tools if config.has_environment else setup.tools
-        listed = json.dumps(tools, ensure_ascii=False) if tools else ""
-        most_tools, likely_tools = most_text_tokens(listed) + _AROUND_TOOLS, text_tokens(listed)
+        said = _said_to_the_model(setup, most_steps - 1, most_turn)
         for first in sizes_of(sample.all_requests, candidate, reply)[0]:
-            later, most_out = later + most_steps - 1, first.most_out or 0
-            taken.append(steps)
-            most_in, likely_in = (
-                first.most_in + most_tools * bool(tools),
-                first.likely_in + likely_tools,
-            )
-            if tools:  # the task's own row has the rest of the first step
-                own.append(Size(most_tools, 0, likely_tools, 0))
-            for step, said in enumerate(_said_to_the_model(setup, most_steps - 1, most_turn), 1):
-                most_in, likely_in = most_in + most_out + said[0], likely_in + reply.shown + said[1]
-                if earlier and config.has_environment and steps > 1:
-                    likely_in = max(
-                        round(
-                            (earlier.tokens_in * earlier.number - first.likely_in - likely_tools)
-                            / (steps - 1)
-                        ),
-                        0,
-                    )
-                likely = (likely_in, first.likely_out) if step < steps else (0, 0)
-                own.append(Size(most_in, first.most_out, *likely))
+            later += len(said)
+            lengths.append(steps)
+            sizes += _added_sizes(first, tools, said, steps, reply, tokens_in)
             if setup.user_prompt and turn:
                 turns = max(steps // _STEPS_IN_A_TURN, 1) if config.has_environment else steps
-                users += _user_sizes(
+                user_sizes += _user_sizes(
                     setup.user_prompt, most_steps + 1, turns, first, turn, most_turn
                 )
-    name, mean = plan.task.name, sum(taken) / max(len(taken), 1)
-    if own:
-        basis = f"{mean:.0f} steps in an episode" if later else ""
+    if sizes:
+        basis = f"{fmean(lengths):.0f} steps in an episode" if later else ""
         if earlier and later:
             basis += ", as in the model's last run of the task"
         elif config.has_environment:
-            basis += ", twice the reference solution's" * bool(solution)
+            basis += ", twice the reference solution's" if solution else ""
             basis += f", with {_RESULT_TOKENS} tokens from each tool"
-        row = priced(f"{name}, {'later steps' if later else 'tools'}", name, own, candidate, basis)
-        row = row._replace(requests=later)
+        label = f"{name}, {'later steps' if later else 'tools'}"
+        row = priced(label, name, sizes, candidate, basis)._replace(requests=later)
         yield row.without_ceiling(_UNBOUNDED) if config.has_environment else row
-    if users and user and turn:
-        yield user.preview(f"{name}, simulated user {user.name}", name, users, turn.basis)
+    if user_sizes and user and turn:
+        yield user.preview(f"{name}, simulated user {user.name}", name, user_sizes, turn.basis)
+
+
+def _added_sizes(
+    first: Size,
+    tools: tuple[Tool, ...],
+    said: list[tuple[int, int]],
+    steps: int,
+    reply: Likely,
+    tokens_in: float | None,
+) -> Iterator[Size]:
+    """What one episode adds to its first request, which is in the task's own row.
+
+    It is likely to take `steps` steps, and to read `tokens_in` in all, if that is known.
+    """
+    most_in, likely_in = first.most_in, first.likely_in
+    if tools:
+        listed = json.dumps(tools, ensure_ascii=False)
+        yield (own := Size(most_text_tokens(listed) + _AROUND_TOOLS, 0, text_tokens(listed), 0))
+        most_in, likely_in = most_in + own.most_in, likely_in + own.likely_in
+    left = None if tokens_in is None else max(tokens_in - likely_in, 0)
+    for step, (most_said, likely_said) in enumerate(said, 1):
+        most_in += (first.most_out or 0) + most_said
+        likely_in += reply.shown + likely_said
+        if step >= steps:
+            yield Size(most_in, first.most_out, 0, 0)
+        else:
+            read = likely_in if left is None else round(left / (steps - 1))
+            yield Size(most_in, first.most_out, read, first.likely_out)
 
 
 def _steps(setup: Setup) -> tuple[int, int]:

@@ -3,8 +3,9 @@
 import inspect
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import redirect_stdout
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -19,7 +20,7 @@ from lm_eval.core.secrets import without_secrets
 from lm_eval.results.read import SavedRun, read_unchecked, stream_samples
 from lm_eval.uploads.hub import Hub, HubOptions
 from lm_eval.uploads.outgoing import Outgoing, try_upload
-from lm_eval.uploads.trackers import TrackioLogger, WandbLogger
+from lm_eval.uploads.trackers import TrackioLogger, WandbLogger, Zeno, ZenoOptions
 
 SomeSection = TypeVar("SomeSection", bound=Section)
 Sender = Callable[[SavedRun, RunConfig], None]
@@ -45,6 +46,26 @@ def upload(results_file: Path, run: RunConfig) -> None:
     """Send a run that has just been saved."""
     if destinations(run):
         send(load_runs([str(results_file)])[0], run)
+
+
+def upload_saved(named: Sequence[str], run: RunConfig, zeno_args: Mapping[str, Any]) -> bool:
+    """Send earlier runs, and return whether every service took them all."""
+    if not (destinations(run) or zeno_args):
+        raise UsageError(
+            "Say where to: --wandb_args, --trackio_args, --zeno_args, or "
+            "--hf_hub_log_args push_results_to_hub=true."
+        )
+    runs = load_runs(named)
+    if parts := [saved.path for saved in runs if saved.path.suffix == ".jsonl"]:
+        raise UsageError(f"{parts[0]} is a part of a run. Give the results file beside it.")
+    check_uploads(run)
+    zeno = Zeno(read_options(ZenoOptions, "--zeno_args", zeno_args), runs) if zeno_args else None
+    # Runs that are loaded together may have a task renamed so that they pair; each goes as saved.
+    alone = (replace(load_runs([str(saved.path)])[0], label=saved.label) for saved in runs)
+    arrived = [send(saved, run) for saved in alone]
+    if zeno:
+        arrived.append(try_upload("Zeno", zeno.export, *(saved.path for saved in runs)))
+    return all(arrived)
 
 
 def send(saved: SavedRun, run: RunConfig) -> bool:

@@ -192,7 +192,9 @@ def test_the_next_run_removes_a_killed_runs_containers_and_no_live_ones():
 
 
 def stand_in_docker(tmp_path, monkeypatch, script):
-    (tmp_path / "docker").write_text(f'#!/bin/sh\necho "$@" >> {tmp_path}/asked\n{script}')
+    (tmp_path / "docker").write_text(
+        f'#!/bin/sh\nprintf "%s\\n" "$*" >> {tmp_path}/asked\n{script}'
+    )
     (tmp_path / "docker").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
 
@@ -221,3 +223,20 @@ def test_a_container_is_asked_for_with_every_limit(tmp_path, monkeypatch):
 
     asked = set((tmp_path / "asked").read_text().split())
     assert {"--network=none", "--memory=64m", "--pids-limit=20", "--rm"} <= asked
+
+
+def test_a_containers_copy_starts_from_a_commit_that_is_then_removed(tmp_path, monkeypatch):
+    run = "run) echo lm_eval ready; cat >/dev/null;;"
+    stand_in_docker(tmp_path, monkeypatch, f'case $1 in {run} exec) shift 3; exec "$@";; esac')
+
+    spec = SandboxSpec("made-up", workdir=None)
+    with Sandbox(spec, "docker") as sandbox, sandbox.copy(with_servers=True) as copy:
+        assert out(copy, "echo a") == "a\n"
+
+    asked = [line.split() for line in (tmp_path / "asked").read_text().splitlines()]
+    assert [words[0] for words in asked] == ["image", "run", "commit", "run", "exec", "rmi"]
+    original, snapshot = asked[2][-2:]
+    assert f"--name={original}" in asked[1] and snapshot == asked[5][-1]
+    assert {f"--network=container:{original}", f"--volumes-from={original}", snapshot} <= {
+        *asked[3]
+    }
