@@ -65,7 +65,7 @@ class ModelAgent:
             # They are for the text, and would cut a call.
             request = replace(request, generation=_without_stops(request.generation))
         reply: Reply = (yield Ask(self._candidate, [request]))[0]
-        if stops and isinstance(reply.value, str):
+        if stops and reply.value and isinstance(reply.value, str):
             reply = replace(reply, value=cut_at_stops(reply.value, stops))
         return replace(reply, unscored=None) if reply.unscored == CALLED_A_TOOL else reply
 

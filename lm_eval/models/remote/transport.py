@@ -25,6 +25,7 @@ _LONGEST_REPLY_SECONDS = 12 * 3600.0
 _BASE_BYTES = 8 * 2**20
 _BYTES_PER_TOKEN = 4096  # a streamed event with twenty alternatives' log-probabilities fits
 _TOKENS_WITHOUT_BUDGET = 2**17
+_to_json = json.JSONEncoder(check_circular=False, separators=(",", ":")).encode
 _STREAM_OPENINGS = (b"data:", b"event:", b"id:", b"retry:", b":")
 _INTERRUPTIONS = {
     *("error", "network_error", "abort", "aborted", "cancelled", "timeout", "failed"),
@@ -71,7 +72,7 @@ class Transport:
 
     async def send(self, call: HttpCall, body: Json) -> PartialResponse:
         sent_at = time.perf_counter()
-        async with self.request("POST", call.url, json.dumps(body).encode(), self.headers) as http:
+        async with self.request("POST", call.url, _to_json(body).encode(), self.headers) as http:
             reader = _ResponseReader(call, body, http.status, http.headers, sent_at)
             async for chunk in http.content.iter_any():
                 reader.feed(chunk)
@@ -121,7 +122,7 @@ def form_with_file(fields: Mapping[str, str], name: str, content: bytes) -> "aio
 def read_whole(call: HttpCall, sent: Json, status: int, body: Any) -> PartialResponse:
     """Read a response that came in another way, such as in a batch job's results."""
     reader = _ResponseReader(call, sent, status, {}, 0.0)
-    reader.feed(json.dumps(body).encode())
+    reader.feed(_to_json(body).encode())
     return reader.finish()
 
 
