@@ -96,7 +96,7 @@ class Settings:
     source: Source = field(default_factory=Source)
 
     def overridden_by(self, other: "Settings") -> "Settings":
-        """A shallow merge: a mapping or list is replaced whole."""
+        """Merge the other's keys over these. A mapping or list is replaced whole."""
         origins = {
             **self.source.origins,
             **{key: other.source.file_of(key) for key in other.values},
@@ -121,7 +121,7 @@ class FileReader:
         return self.merge_includes(read_yaml(path), (*including, path))
 
     def merge_includes(self, own: Settings, including: tuple[Path, ...] = ()) -> Settings:
-        """Later includes beat earlier ones, and the file's own keys beat all."""
+        """Merge a file's includes. Later ones beat earlier ones, and its own keys beat all."""
         names = own.values.get("include") or []
         folder = own.source.path.parent if own.source.path else Path()
         merged = Settings({}, Source(own.source.path))
@@ -139,7 +139,7 @@ class FileReader:
 
 
 def read_yaml(path: Path) -> Settings:
-    """One file's own keys. Nothing is imported."""
+    """Read one file's own keys, without its includes. No function is imported."""
     try:
         content = path.read_bytes()
         loader = _Loader(_with_plain_spaces(content))
@@ -167,17 +167,17 @@ def read_yaml(path: Path) -> Settings:
 
 
 def yaml_nodes(path: Path) -> Any:
-    """A file's tree of nodes, which know their lines."""
+    """Parse a file into a tree of nodes, which know their lines."""
     return yaml.compose(_with_plain_spaces(path.read_bytes()), Loader=yaml.CSafeLoader)
 
 
 def members(settings: Settings, keys: Collection[str] | None = None) -> Iterator[Settings]:
-    """A file's tasks or groups: one for each row of its `for_each` table, or else just one."""
+    """Yield a file's tasks or groups: one for each row of its `for_each` table, or just one."""
     return (member(settings, row, keys) for row in range(len(_table(settings)) or 1))
 
 
 def member(settings: Settings, row: int, keys: Collection[str] | None = None) -> Settings:
-    """One row's settings, with each `${expression}` filled in. `keys` picks only some."""
+    """Return one row's settings, with each `${expression}` filled in. `keys` picks only some."""
     table = _table(settings)
     values = {}
     for key, value in settings.values.items():
@@ -238,7 +238,7 @@ def _lines_within_text(content: bytes) -> Iterator[int]:
 
 
 def _line_of(path: Path | None, steps: Sequence[str | int]) -> int | None:
-    """The line of the deepest of these steps that the file has."""
+    """Return the line of the deepest of these steps that the file has."""
     if path is None:
         return None
     line, node = None, yaml_nodes(path)

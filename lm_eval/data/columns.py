@@ -84,7 +84,7 @@ def with_named_fields(table: DataTable, given: Mapping[str, Any]) -> DataTable:
 
 
 def log_columns(table: DataTable, given: Mapping[str, Any]) -> tuple[DataTable, Roles]:
-    """The named roles of a log's figures, with a table in which each is a column."""
+    """Return a table with a column for each named figure of a log, and those roles."""
     named = {role: str(given[role]) for role in LOG_ROLES if not _is_none(given.get(role))}
     table = with_fields(table, named.values())
     return table, {role: _header_named(name, table.header) for role, name in named.items()}

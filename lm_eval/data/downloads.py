@@ -95,11 +95,7 @@ def download(url: str, sha256: str | None = None) -> Path:
                 "folder that LM_EVAL_DATA_DIR names."
             ) from error
     elif sha256:
-        digest = hashlib.sha256()
-        with path.open("rb") as file:  # in pieces, since some files are gigabytes
-            while piece := file.read(_PIECE_BYTES):
-                digest.update(piece)
-        _check_hash(digest.hexdigest(), sha256, f"{path}, the copy of {url},")
+        _check_hash(_hash_of(path), sha256, f"{path}, the copy of {url},")
     return path
 
 
@@ -111,7 +107,7 @@ def download_wheel(filename: str, sha256: str) -> Path:
     in_mirror = f"_wheels/{filename}"
     path = mirrored(in_mirror) or home() / "downloads" / f"{sha256}.whl"
     if path.exists():
-        _check_hash(hashlib.sha256(path.read_bytes()).hexdigest(), sha256, str(path))
+        _check_hash(_hash_of(path), sha256, str(path))
         return path
     requirement = "==".join(filename.split("-")[:2])
     with TemporaryDirectory() as folder:
@@ -139,6 +135,14 @@ def _save(url: str, sha256: str | None, path: Path, response: Any) -> None:
         if getattr(response, "length", None):  # reading in pieces hides an early end
             raise IncompleteRead(b"", response.length)
         _check_hash(digest.hexdigest(), sha256, url)
+
+
+def _hash_of(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while piece := file.read(_PIECE_BYTES):  # some files are gigabytes
+            digest.update(piece)
+    return digest.hexdigest()
 
 
 def _check_hash(found: str, expected: str | None, source: str) -> None:

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -277,15 +277,17 @@ def announce(record: Mapping[str, Any]) -> None:
         columns += f" Other columns: {listed(others)}."
     log.info("%s: %s%s.%s", name, count(record["rows"], "row"), reading, columns)
     for role, rows in record.get("unreadable", {}).items():
-        where = f"{'row' if len(rows) == 1 else 'rows'} {some_of(rows)}"
-        column = record["columns"][role]
+        column, where = record["columns"][role], name_rows(rows)
         notify("logged_figures_unreadable", file=name, column=column, role=role, rows=where)
     by_reason: dict[str, list[int]] = {}
     for excluded in record["excluded"]:
         by_reason.setdefault(excluded["reason"], []).append(excluded["row"])
     for reason, rows in list(by_reason.items())[:10]:
-        noun = "row" if len(rows) == 1 else "rows"
-        notify("rows_left_out", file=name, rows=f"{noun} {some_of(rows)}", reason=reason)
+        notify("rows_left_out", file=name, rows=name_rows(rows), reason=reason)
+
+
+def name_rows(rows: Sequence[int]) -> str:
+    return f"{'row' if len(rows) == 1 else 'rows'} {some_of(rows)}"
 
 
 def _unusual_facts(record: Mapping[str, Any]) -> Iterator[str]:

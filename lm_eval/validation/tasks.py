@@ -17,6 +17,7 @@ from lm_eval.core.notices import Notice
 from lm_eval.core.records import Doc
 from lm_eval.data.downloads import use_mirrored_nltk_data
 from lm_eval.data.loading import DataLoader
+from lm_eval.data.questions import name_rows
 from lm_eval.data.splits import take_rows
 from lm_eval.episodes.setup import check_episodes
 from lm_eval.scoring.metrics import metric_entries, metric_name
@@ -139,7 +140,7 @@ def _check_plan(plan: TaskPlan, findings: Findings) -> None:
     config, source = plan.task.config, plan.task.source
     for caveat, doc_ids in plan.samples.caveats.items():
         if caveat not in (*CORRECTIONS, BAD_TARGET, KNOWN_BAD_TARGET, NULL_TARGET):
-            cause = f"{Notice(caveat)} ({_rows(doc_ids)})."
+            cause = f"{Notice(caveat)} ({name_rows(doc_ids)})."
             findings.warnings.append(Problem(cause, source.path, key=config.task))
     _check_targets({e.doc_id: e.key for e in plan.samples}, plan.task.reader, findings)
     docs = {example.doc_id: example.doc for example in plan.samples}
@@ -162,7 +163,7 @@ def _check_targets(keys: Mapping[int, AnswerKey], reader: DocReader, findings: F
         return
     bad = [row for row, key in keys.items() if reader.target_problem(key)]
     if rows := [row for row in bad if row not in config.known_bad_targets]:
-        cause = f"the target is missing in {_rows(rows)}."
+        cause = f"the target is missing in {name_rows(rows)}."
         if (first := keys[rows[0]]).choices is not None:
             cause = (
                 f"the target names none of the choices in {count(len(rows), 'row')} "
@@ -175,10 +176,10 @@ def _check_targets(keys: Mapping[int, AnswerKey], reader: DocReader, findings: F
     blank = [row for row, key in keys.items() if key.choices is None and key.target in ("", [])]
     # A task may have no targets at all, and a corpus may have empty lines.
     if 0 < len(blank) < len(keys) and config.output_type != "loglikelihood_rolling":
-        cause = f"the target is empty in {_rows(blank)}."
+        cause = f"the target is empty in {name_rows(blank)}."
         findings.warnings.append(source.problem("doc_to_target", cause))
     if fine := [row for row in config.known_bad_targets if row not in bad]:
-        cause = f"nothing is wrong with the target of {_rows(fine)}. Remove it from this list."
+        cause = f"nothing is wrong with the target of {name_rows(fine)}. Remove it from this list."
         findings.warnings.append(source.problem("known_bad_targets", cause))
 
 
@@ -199,7 +200,7 @@ def _empty_cells(config: TaskConfig, source: Source, docs: Mapping[int, Doc]) ->
         if isinstance(spec, str) and "{%" not in spec:  # an `if` may see to that itself
             for column in dict.fromkeys(_PRINTED_COLUMN.findall(spec)):
                 if rows := [row for row, doc in docs.items() if doc.get(column, "") is None]:
-                    cause = f"{column!r} is missing in {_rows(rows)}, and is printed as 'None'."
+                    cause = f"{column!r} is missing in {name_rows(rows)}, and is printed as 'None'."
                     yield source.problem(key, cause)
 
 
@@ -212,7 +213,3 @@ def _is_same_mistake(known: Problem, other: Problem) -> bool:
     if not (known.key and other.key) or known.cause.startswith(UNKNOWN_KEY):
         return known == other
     return known.path == other.path and f"{known.key}.".startswith(f"{other.key}.")
-
-
-def _rows(rows: Sequence[int]) -> str:
-    return f"{'row' if len(rows) == 1 else 'rows'} {some_of(rows)}"
