@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 from lm_eval.autobench import RoleSettings, SearchBudget, SearchConfig
 from lm_eval.config.loader import Source
 from lm_eval.config.run import RunConfig, key_in
-from lm_eval.core.errors import OUT_OF_BUDGET, EvalError, OutOfBudgetError, UsageError
+from lm_eval.core.errors import OUT_OF_BUDGET, EvalError, Flags, OutOfBudgetError, UsageError
 from lm_eval.core.format import count, dollars
 from lm_eval.core.notices import notify
 from lm_eval.core.records import (
@@ -200,7 +200,7 @@ class ModelPool(ExitStack):
 
 
 class _SearchClient(PricedClient):
-    advice: Mapping[str, str] = {"--fresh": "a new --output_path"}
+    flags = Flags(fresh="a new --output_path")
 
 
 class RoleModel(Responder):

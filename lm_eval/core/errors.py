@@ -1,11 +1,13 @@
 """Errors that reach the user as one message, with no traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from difflib import get_close_matches
 from enum import IntEnum
 from importlib import import_module
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 
 class ExitStatus(IntEnum):
@@ -47,6 +49,35 @@ class OutOfBudgetError(EvalError):
     """The work can't go on, since its next call could cost more than is left."""
 
     exit_status = ExitStatus.INCOMPLETE
+
+
+class Flags(NamedTuple):
+    """The options that a message about a model advises. By default they are the candidate's."""
+
+    model: str = "--model"
+    model_args: str = "--model_args"
+    gen_kwargs: str = "--gen_kwargs"
+    trust_remote_code: str = "--trust_remote_code"
+    fresh: str = "--fresh"
+
+    @classmethod
+    def of(cls, flag: str) -> "Flags":
+        """For a model that is named by `FLAG` and `FLAG_args`."""
+        arguments = f"{flag}_args"
+        return cls(flag, arguments, arguments, f"trust_remote_code=true in {arguments}")
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        """To this thread, and to the event loops that it hands work to."""
+        token = _flags.set(self)
+        try:
+            yield
+        finally:
+            _flags.reset(token)
+
+
+_flags = ContextVar("flags", default=Flags())  # noqa: B039 (a tuple)
+flags = _flags.get  # those of the model that is being built or asked
 
 
 def first_line(error: BaseException) -> str:

@@ -332,16 +332,16 @@ WARNINGS: dict[str, str] = {
     # API backends
     "api_argument_without_effect": (
         "The model argument {name!r} has no effect on an API backend. Settings for the server go "
-        "in --gen_kwargs or extra_body"
+        "in extra_body, or in --gen_kwargs for the candidate"
     ),
     "api_tokenizer_not_found": "Prompts go to the server as text, whole. {error}",
     "api_prompts_truncated": (
         "{cut} of {total} {things} lose their start to fit {limit}. Give the server's real window "
-        "as max_length=N in --model_args"
+        "as max_length=N in {flag}"
     ),
     "api_model_samples_its_own_way": (
         "{model} is sent no temperature or top_p, so its replies are sampled in its own way. If it "
-        'takes them, give them in --model_args, as in extra_body={{"temperature":0}}'
+        'takes them, give them in {flag}, as in extra_body={{"temperature":0}}'
     ),
     "api_repeats_all_equal": (
         "Every repeat of every prompt got the same reply, despite different seeds. The server may "

@@ -297,9 +297,8 @@ _fields_of_reply = attrgetter(*_DEFAULTS)
 
 def reply_to_json(reply: Reply) -> dict[str, Any]:
     """Only the fields that are set, so that a field added later changes no stored reply."""
-    values = _fields_of_reply(reply)
-    is_set = map(is_not, values, _DEFAULTS.values())
-    stored = dict(compress(zip(_DEFAULTS, values, strict=True), is_set))
+    is_set = map(is_not, _fields_of_reply(reply), _DEFAULTS.values())
+    stored = {name: getattr(reply, name) for name in compress(_DEFAULTS, is_set)}
     if reply.timing:
         stored["timing"] = reply.timing._asdict()
     if reply.tool_calls:

@@ -194,7 +194,7 @@ class PricedClient(ModelClient):
 
     def check_price(self) -> None:
         if self._model:
-            with self._blamed():
+            with self._named_in_errors():
                 check_price(self._model, self.name)
         else:
             notify("budget_counts_as_free", model=self.name)

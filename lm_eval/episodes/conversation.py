@@ -8,7 +8,7 @@ from typing import Any
 
 from lm_eval.config.run import RunConfig
 from lm_eval.config.task import USER_OPENS
-from lm_eval.core.errors import UsageError
+from lm_eval.core.errors import Flags, UsageError
 from lm_eval.core.records import (
     CALLED_A_TOOL,
     Chat,
@@ -107,7 +107,7 @@ class UserClient(PricedClient):
     """The client for the model that --user names."""
 
     role = "simulated user"
-    advice = PricedClient.advice_for("user")
+    flags = Flags.of("--user")
     takes_turns = True
 
     def __init__(self, run: RunConfig, job: Any) -> None:

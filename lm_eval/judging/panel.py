@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, cast
 from lm_eval.config.options import JudgeOptions
 from lm_eval.config.run import RunConfig
 from lm_eval.core.backend import Backend, capabilities_of
-from lm_eval.core.errors import UsageError
+from lm_eval.core.errors import Flags, UsageError
 from lm_eval.core.format import count, some_of
 from lm_eval.core.notices import notice, notify
 from lm_eval.core.records import Chat, Message, Reply, reply_from_json
@@ -194,7 +194,7 @@ class JudgePanel(PricedExtension):
 class JudgeClient(PricedClient):
     """The client for a model that --judge names."""
 
-    role, advice = "judge", PricedClient.advice_for("judge")
+    role, flags = "judge", Flags.of("--judge")
 
     def respond(self, attempts: Sequence[Attempt]) -> list[Reply]:
         if attempts[0].draw:  # a judge's draws are its retries

@@ -16,7 +16,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, NonNegativeInt, Positiv
 from lm_eval.core import REPLIES_VERSION
 from lm_eval.core.backend import Capabilities
 from lm_eval.core.corrections import Corrections
-from lm_eval.core.errors import EvalError, UsageError, require
+from lm_eval.core.errors import EvalError, UsageError, flags, require
 from lm_eval.core.records import DEFAULT_MAX_TOKENS, Generation, Reply, Request
 from lm_eval.core.secrets import without_secrets
 from lm_eval.inference.jobs import Score, ScoringJob, pack
@@ -99,7 +99,9 @@ class EngineBackend(TokenBackend):
         given = {k: v for k, v in {"pretrained": pretrained, **arguments}.items() if v is not None}
         other_names = [k for k, v in self.options_class.aliases.items() if v == "pretrained"]
         if not any(map(given.get, ["pretrained", *other_names])):
-            raise UsageError("Name the model: --model_args pretrained=<hub name or folder>.")
+            raise UsageError(
+                f"Name the model: {flags().model_args} pretrained=<hub name or folder>."
+            )
         self._options = options = self.options_class.read(given)
         super().__init__(options)
         self._usage: EngineUsage = defaultdict(int, model_seconds=0)
@@ -245,7 +247,9 @@ class EngineBackend(TokenBackend):
         if extra.get("n") not in (None, 1):
             raise UsageError("For several replies to a prompt, use the task's `repeats`, not `n`.")
         if extra.get("num_beams") not in (None, 1):
-            raise UsageError("This backend has no beam search. Drop num_beams, or use --model hf.")
+            raise UsageError(
+                f"This backend has no beam search. Drop num_beams, or use {flags().model} hf."
+            )
         if not isinstance(seed := self._chosen_seed(generation), int):
             raise UsageError(f"seed must be a whole number, not {seed!r}.")
         rules = self._generation_rules()
@@ -329,7 +333,7 @@ def explained(action: str, kind: type[EvalError] = UsageError) -> Iterator[None]
         raise
     except Exception as error:
         cause = " ".join(str(error).split()) or type(error).__name__
-        advice = " Pass --trust_remote_code." if "trust_remote_code" in cause else ""
+        advice = f" Pass {flags().trust_remote_code}." if "trust_remote_code" in cause else ""
         raise kind(f"Can't {action}: {cause}{advice}") from error
 
 

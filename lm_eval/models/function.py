@@ -16,7 +16,7 @@ from typing import Any
 from pydantic import Field
 
 from lm_eval.config.functions import describe, function_name, function_source, load_function
-from lm_eval.core.errors import UsageError
+from lm_eval.core.errors import UsageError, flags
 from lm_eval.models.application import (
     INPUTS,
     OUTPUTS,
@@ -42,7 +42,7 @@ class FunctionBackend(ApplicationBackend):
     def __init__(self, **arguments: Any) -> None:
         options = FunctionOptions.read(self.own_arguments(arguments))
         if (named := options.function) is None:
-            raise UsageError("Name the function: --model_args function=app.py:answer.")
+            raise UsageError(f"Name the function: {flags().model_args} function=app.py:answer.")
         self._function = load_function(named) if isinstance(named, str) else named
         self._name = named if isinstance(named, str) else function_name(named)
         self._arguments = options.arguments

@@ -18,7 +18,7 @@ from pydantic import BaseModel, ConfigDict, FiniteFloat, ValidationError
 from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
-from lm_eval.core.errors import UsageError, did_you_mean, first_line, require
+from lm_eval.core.errors import UsageError, did_you_mean, first_line, flags, require
 from lm_eval.core.notices import notify
 from lm_eval.data.table_files import read_table
 from lm_eval.inference.architectures import without_adapter
@@ -141,7 +141,7 @@ def _read_steering(path: Path) -> list[Steering]:
     if not path.is_file():
         raise UsageError(f"There is no steering file at {path}.")
     if not (entries := readers[path.suffix.lower()](path)):
-        raise UsageError(f"{path} steers nothing. For the plain model, use --model hf.")
+        raise UsageError(f"{path} steers nothing. For the plain model, use {flags().model} hf.")
     return entries
 
 

@@ -14,7 +14,7 @@ from urllib.parse import quote, urlsplit
 
 from pydantic import Field
 
-from lm_eval.core.errors import UsageError, did_you_mean, require
+from lm_eval.core.errors import UsageError, did_you_mean, flags, require
 from lm_eval.core.secrets import register_secret
 from lm_eval.data.conversations import as_json
 from lm_eval.data.paths import dotted, value_at
@@ -56,7 +56,7 @@ class HttpBackend(ApplicationBackend):
         options = HttpOptions.read(self.own_arguments(arguments))
         if not (options.base_url and options.reply):
             raise UsageError(
-                "--model http needs the address and the path to the answer in the response, as in "
+                f"{flags().model} http needs the address and the answer's path, as in "
                 'base_url=http://localhost:8000/ask,body={"q":"{{question}}"},reply=answer . '
                 "For the whole response, write reply=."
             )

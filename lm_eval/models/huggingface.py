@@ -18,7 +18,7 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_SEQ_TO_SEQ_CAUSAL_L
 
 from lm_eval.core import REPLIES_VERSION
 from lm_eval.core.corrections import Corrections
-from lm_eval.core.errors import EvalError, UsageError
+from lm_eval.core.errors import EvalError, UsageError, flags
 from lm_eval.core.records import Generation, Reply, Request
 from lm_eval.inference.architectures import find_patch, find_patched_library
 from lm_eval.inference.engine import Engine
@@ -93,7 +93,9 @@ class HFLM(TokenBackend, TemplateLM):
             self._options = options.model_copy(update={"softmax_dtype": torch.float32})
         self.pretrained = pretrained
         if pretrained is None or pretrained == "":
-            raise _NoModelError("Name the model: --model_args pretrained=<hub name or folder>.")
+            raise _NoModelError(
+                f"Name the model: {flags().model_args} pretrained=<hub name or folder>."
+            )
         if isinstance(pretrained, str | PathLike):
             if place := launched():
                 self._rank, self._world_size = place.rank, place.size

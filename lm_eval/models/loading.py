@@ -24,7 +24,7 @@ from lm_eval.config.run import RunConfig, Seeds
 from lm_eval.core.arguments import parse_pairs
 from lm_eval.core.backend import LM, Backend
 from lm_eval.core.corrections import MATCH_UPSTREAM, MODEL_SWITCHES, corrections_of
-from lm_eval.core.errors import UsageError, did_you_mean
+from lm_eval.core.errors import UsageError, did_you_mean, flags
 from lm_eval.models.adapter import as_backend
 from lm_eval.models.tool_calling import ToolFormat
 
@@ -245,4 +245,4 @@ def _check_arguments(model_class: type[LM], name: str, arguments: dict[str, Any]
     except TypeError as error:
         unknown = [key for key in arguments if key not in signature.parameters]
         hint = "".join(did_you_mean(key, signature.parameters) for key in unknown)
-        raise UsageError(f"--model_args for {name}: {error}.{hint}") from error
+        raise UsageError(f"{flags().model_args} for {name}: {error}.{hint}") from error

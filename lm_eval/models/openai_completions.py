@@ -10,7 +10,7 @@ from functools import cached_property, reduce
 from typing import Any, ClassVar
 
 from lm_eval.core.backend import Capabilities
-from lm_eval.core.errors import UsageError
+from lm_eval.core.errors import UsageError, flags
 from lm_eval.core.records import Chat, EncodedImage, Prompt, Reply, Request, Timing, Tool, ToolCall
 from lm_eval.models.remote import (
     GenerationQuery,
@@ -200,7 +200,7 @@ class LocalCompletionsAPI(HookedBackend):
         if self.window is None:
             raise UsageError(
                 f"A tokenizer is needed for {purpose}. Add tokenizer=NAME (a Hugging Face "
-                "repository or a folder) to --model_args, without tokenizer_backend=none."
+                f"repository or a folder) to {flags().model_args}, without tokenizer_backend=none."
             )
         return self.window
 

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple, cast
 
 from lm_eval.core.backend import Backend
 from lm_eval.core.corrections import Corrections
-from lm_eval.core.errors import UsageError
+from lm_eval.core.errors import UsageError, flags
 from lm_eval.core.format import some_of
 from lm_eval.core.records import DEFAULT_MAX_TOKENS, Chat, Generation, Prompt, Reply, Request, Tool
 from lm_eval.inference.jobs import NOT_A_NUMBER, TOKEN_BYTES, Route, Score, ScoringJob, pack
@@ -31,10 +31,6 @@ from lm_eval.models.tool_calling import ToolRenderer
 
 RoutedReply = tuple[Request, Reply, Route | None]  # only `hf` has a choice of routes
 FULL_WINDOW = Reply("", finish_reason="window")
-_SMALL_WINDOW = (
-    "the model's window left its reasoning no room; raise max_length, or give a budget that "
-    "covers reasoning with --gen_kwargs max_gen_toks=..."
-)
 
 
 class TokenBackend(Backend):
@@ -173,7 +169,11 @@ class TokenBackend(Backend):
         is_cut = reply.finish_reason == "length" and reply.reasoning_unfinished
         # A full window is one of an episode's endings.
         if is_cut and (reply.tokens_out or 0) < REASONING_BUDGET and not request.keeps_prompt:
-            return rules.without_room(reply, _SMALL_WINDOW)
+            reason = (
+                "the model's window left its reasoning no room; raise max_length, or give a "
+                f"budget that covers reasoning with {flags().gen_kwargs} max_gen_toks=..."
+            )
+            return rules.without_room(reply, reason)
         if len(answer) > budget:
             text = self._decode_tokens(answer[:budget])
             reply = replace(reply, value=text, finish_reason="length")

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from jinja2 import TemplateError
 
 from lm_eval.core.corrections import Corrections, TouchedChat
-from lm_eval.core.errors import UsageError, did_you_mean, first_line, require
+from lm_eval.core.errors import UsageError, did_you_mean, first_line, flags, require
 from lm_eval.core.records import Chat
 from lm_eval.models.cuts import Cuts, find_cuts
 
@@ -258,7 +258,7 @@ def check_budget(budget: int | None, window: int) -> None:
     if budget is not None and budget >= window:
         raise UsageError(
             f"max_gen_toks={budget} leaves no room for a prompt in a window of {window} tokens. "
-            "Lower it with --gen_kwargs max_gen_toks=..., or raise the model's max_length."
+            f"Lower it with {flags().gen_kwargs} max_gen_toks=..., or raise the model's max_length."
         )
 
 

@@ -14,7 +14,7 @@ from functools import partial
 from itertools import count, groupby, product
 from typing import Any, Literal, cast
 
-from lm_eval.core.errors import UsageError
+from lm_eval.core.errors import UsageError, flags
 from lm_eval.core.notices import notify
 from lm_eval.core.records import Chat, Message, Reply, Tool, ToolCall
 from lm_eval.models.call_formats import FORMATS, HERMES, CallFormat
@@ -99,7 +99,7 @@ class ToolRenderer:
         if tools and support.format is not self._support(None).format:
             raise UsageError(
                 f"The chat template {template!r} writes tool calls unlike the model's usual one. "
-                "Drop its name, or add tool_format=prompted to --model_args."
+                f"Drop its name, or add tool_format=prompted to {flags().model_args}."
             )
         if self._used is None and not support.shows_tools and self._choice == "auto":
             notify("tools_prompted", format=support.name)

@@ -15,7 +15,7 @@ from pydantic import PositiveInt
 
 from lm_eval.core.backend import Capabilities
 from lm_eval.core.corrections import TouchedChat
-from lm_eval.core.errors import EvalError, UsageError
+from lm_eval.core.errors import EvalError, UsageError, flags
 from lm_eval.core.notices import notify
 from lm_eval.core.records import Chat, FinishReason, Prompt, Request
 from lm_eval.inference.jobs import TOKEN_BYTES, Score, ScoringJob, unpack
@@ -292,7 +292,7 @@ def _read_score(output: Any, call: EngineCall, tokens: Sequence[int]) -> Score:
         if (output.num_cached_tokens or 0) >= len(call.packed) // TOKEN_BYTES - len(tokens):
             raise EvalError(
                 "vLLM read scored positions from its prefix cache, so their scores can't be "
-                "trusted. Add fast=False,enable_prefix_caching=False to --model_args."
+                f"trusted. Add fast=False,enable_prefix_caching=False to {flags().model_args}."
             )
     pairs = list(zip(rows, tokens, strict=False))
     if len(rows) != len(tokens) or any(token not in (row or ()) for row, token in pairs):

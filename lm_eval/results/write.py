@@ -191,7 +191,7 @@ def _base_folder(output_path: Path | None) -> Path:
 
 def _in_upstreams_form(line: dict[str, Any]) -> dict[str, Any]:
     arguments = {
-        f"gen_args_{i}": dict(zip(("arg_0", "arg_1", "arg_2"), request, strict=False))
+        f"gen_args_{i}": dict(zip(("arg_0", "arg_1", "arg_2"), request))  # noqa: B905 (slower)
         for i, request in enumerate(line["arguments"])
     }
     variants = {name: _in_upstreams_form(one) for name, one in line.get("variants", {}).items()}
@@ -303,7 +303,7 @@ def _as_plain(value: Any) -> Any:
     return function_source(value) if callable(value) else str(value)
 
 
-_LINE = json.JSONEncoder(ensure_ascii=False, default=_as_plain)
+_LINE = json.JSONEncoder(ensure_ascii=False, default=_as_plain, check_circular=False)
 _INDENTED = json.JSONEncoder(ensure_ascii=False, default=_as_plain, indent=2)
 
 

@@ -12,7 +12,7 @@ from typing_extensions import Self
 
 from lm_eval.config.run import RunConfig
 from lm_eval.core.backend import LM, Backend, Channel, Priority, Wake, capabilities_of
-from lm_eval.core.errors import OUT_OF_BUDGET, EvalError, OutOfBudgetError, UsageError
+from lm_eval.core.errors import OUT_OF_BUDGET, EvalError, Flags, OutOfBudgetError, UsageError
 from lm_eval.core.notices import notify
 from lm_eval.core.records import (
     Chat,
@@ -130,8 +130,7 @@ class ModelClient(Responder):
     """
 
     role = "model"  # what messages call it; also a part of its requests' ids
-    # A backend's messages name the candidate's flags. These take their place.
-    advice: Mapping[str, str] = {}
+    flags = Flags()  # those that its backend's messages advise
     is_model = True
     # It is asked between the candidate's steps, whose progress stands for its own.
     takes_turns = False
@@ -151,7 +150,7 @@ class ModelClient(Responder):
         self._budget: int | None = given.pop("max_gen_toks", None)
         kept = {name: getattr(run, name) for name in _RUN_OPTIONS} if run else {}
         self._run = RunConfig().model_copy(update={**kept, "model": backend, "model_args": given})
-        with self._blamed():
+        with self._named_in_errors():
             if (budget := self._budget) is not None and (type(budget) is not int or budget < 1):
                 raise UsageError(f"max_gen_toks must be a positive whole number, not {budget!r}.")
             self._class = _backend_class(backend)
@@ -159,28 +158,17 @@ class ModelClient(Responder):
             self._is_weightless = issubclass(self._class, Backend)
             self._model = create_backend(self._class, self._run) if self._is_weightless else None
         self.holds_weights = not capabilities_of(self._class).is_api
-        self.usage, self._counted = self.new_usage(), set[int]()
+        self.usage = Usage(self._model)  # None for a plugin, whose weights it must not keep alive
+        self._counted = set[int]()
 
     @property
     def is_concurrent(self) -> bool:  # type: ignore[override]
         return self.takes_turns and self._is_weightless and is_concurrent(self._loaded())
 
-    @staticmethod
-    def advice_for(flag: str) -> dict[str, str]:
-        """For a model that is named by `--FLAG` and `--FLAG_args`."""
-        return {
-            "--model_args": f"--{flag}_args",
-            "--model ": f"--{flag} ",
-            "--gen_kwargs or extra_body": "extra_body",
-            "--gen_kwargs": f"--{flag}_args",
-            "--trust_remote_code": f"trust_remote_code=true in --{flag}_args",
-        }
-
     def __enter__(self) -> Self:
+        # Its journal must start over with the run's, even if the run ends before it is asked.
         if self._run.fresh and not self._run.dry_run and self.identity():
-            _ = (
-                self._journal
-            )  # it starts over with the run, which may end before it asks this model
+            _ = self._journal
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -202,7 +190,7 @@ class ModelClient(Responder):
         return run_documents(map(self.ask, requests))
 
     def respond(self, attempts: Sequence[Attempt]) -> list[Reply]:
-        with self._blamed():
+        with self._named_in_errors():
             distinct = self._requests(dict.fromkeys(attempts))
             replies = self._journalled().respond(list(distinct))
         by_attempt = dict(zip(distinct.values(), replies, strict=True))
@@ -210,7 +198,7 @@ class ModelClient(Responder):
         return [by_attempt[attempt] for attempt in attempts]
 
     def connect(self, wake: Wake) -> Channel[Attempt]:
-        with self._blamed():
+        with self._named_in_errors():
             return _AttemptChannel(self, self._journalled().connect(wake))
 
     def identity(self) -> Mapping[str, Any] | None:
@@ -220,7 +208,7 @@ class ModelClient(Responder):
     def check(self, requests: Sequence[ParsedRequest]) -> None:
         """Raise `UsageError` for what is sure to fail. Nothing is loaded or sent."""
         if self._model and requests:
-            with self._blamed():
+            with self._named_in_errors():
                 if not self._run.dry_run:
                     self._model.check_credentials()
                 now = datetime.now()
@@ -230,7 +218,7 @@ class ModelClient(Responder):
         """Only a request shows that a server is there, has the model and takes its settings."""
         if not self.holds_weights:
             attempt = Attempt((Message("user", "Say OK."),), max_tokens)
-            with self._blamed():
+            with self._named_in_errors():
                 [(_, reply)] = self._loaded().stream([self._request(attempt, datetime.now())])
                 if reply.error == OUT_OF_BUDGET:
                     raise OutOfBudgetError("The budget doesn't cover even one request.")
@@ -241,7 +229,7 @@ class ModelClient(Responder):
         """Whether this is still the model that gave these replies in another run."""
         if self.holds_weights or self._run.allow_mixed_models:
             return True
-        with self._blamed():
+        with self._named_in_errors():
             replies = {self._request(a, self._journal.started): reply for a, reply in earlier}
             sameness, evidence = compare_model(self._loaded(), replies)
             if sameness is SameModel.UNKNOWN and not self._run.resume:
@@ -257,10 +245,6 @@ class ModelClient(Responder):
         if self._model and not self._is_weightless:
             self._model = None
             gc.collect()
-
-    def new_usage(self) -> Usage:
-        """An empty sum, with the model's prices. It must not keep a plugin's weights alive."""
-        return Usage(self._model if self._is_weightless else None)
 
     def __str__(self) -> str:
         return f"the {self.role} {self.name}"
@@ -312,17 +296,15 @@ class ModelClient(Responder):
         return True
 
     @contextmanager
-    def _blamed(self) -> Iterator[None]:
+    def _named_in_errors(self) -> Iterator[None]:
         """A backend's messages would otherwise seem to be about the candidate."""
         try:
-            yield
+            with self.flags.applied():
+                yield
         except EvalError as error:
-            cause = str(error)
-            for advice, own in self.advice.items():
-                cause = cause.replace(advice, own)
             kinds = UsageError, OutOfBudgetError, EvalError
             kind = next(each for each in kinds if isinstance(error, each))
-            raise kind(f"The {self.role} {self.name}: {cause}") from error
+            raise kind(f"The {self.role} {self.name}: {error}") from error
 
 
 class _AttemptChannel(Channel[Attempt]):
@@ -331,13 +313,13 @@ class _AttemptChannel(Channel[Attempt]):
         self._in_flight: dict[Request, Attempt] = {}
 
     def send(self, attempts: Mapping[Attempt, Priority]) -> None:
-        with self._client._blamed():
+        with self._client._named_in_errors():
             requests = self._client._requests(attempts)
             self._in_flight |= requests
             self._channel.send({request: attempts[each] for request, each in requests.items()})
 
     def receive(self) -> Iterator[tuple[Attempt, Reply]]:
-        with self._client._blamed():
+        with self._client._named_in_errors():
             replies = {self._in_flight.pop(r): reply for r, reply in self._channel.receive()}
         if replies:
             self._client._count(replies)

@@ -169,10 +169,8 @@ def _saved_plan(
     config = _as_asked(effective_config(spec, run)[0], saved, name, samples.first)
     check_scoring(config, run)
     task = _task_of(config, spec, docs, run, loader)
-    reloaded = iter_rows(task.documents, docs.ids) if loader else None
-    restored = (
-        _for_task(task, sample, run, reloaded and next(reloaded)) for sample in samples.take()
-    )
+    reloaded = iter_rows(task.documents, docs.ids if loader else ())
+    restored = (_for_task(task, sample, run, next(reloaded, None)) for sample in samples.take())
     samples = samples.replaced_by(_with_lasting_caveats(task, restored, saved.diagnostics(name)))
     return TaskPlan(task, samples, sizes["original"] if sizes else len(samples))
 

@@ -12,7 +12,7 @@ from typing import Any
 from lm_eval.config.run import RunConfig
 from lm_eval.core.backend import Backend, capabilities_of
 from lm_eval.core.corrections import Corrections, corrections_of
-from lm_eval.core.errors import EvalError, OutOfBudgetError
+from lm_eval.core.errors import EvalError, OutOfBudgetError, flags
 from lm_eval.core.format import count, some_of
 from lm_eval.core.notices import notify
 from lm_eval.core.records import Prompt, Reply, Request, Tool
@@ -134,7 +134,7 @@ class RunJournal:
         if sameness is SameModel.OTHER and not self.run.resume:
             raise ModelChangedError(
                 "The server no longer has the model that gave the saved steps of these episodes: "
-                f"{evidence}. Add --fresh to start over."
+                f"{evidence}. Add {flags().fresh} to start over."
             )
 
     def _compare(

@@ -15,7 +15,7 @@ from collections.abc import Collection, Iterable, Mapping
 from enum import Enum, auto
 
 from lm_eval.core.backend import Backend
-from lm_eval.core.errors import OUT_OF_BUDGET, EvalError, OutOfBudgetError, UsageError
+from lm_eval.core.errors import OUT_OF_BUDGET, EvalError, OutOfBudgetError, UsageError, flags
 from lm_eval.core.format import count
 from lm_eval.core.records import Reply, Request
 from lm_eval.models.remote.endpoint import is_snapshot
@@ -54,7 +54,7 @@ class UnknownModelError(UsageError):
         return cls(
             "Can't tell whether the server still has the model that gave "
             f"{count(replies, 'saved reply', 'saved replies')}: {evidence}. Add --resume if it "
-            "has, or --fresh to start over."
+            f"has, or {flags().fresh} to start over."
         )
 
 

@@ -1,13 +1,14 @@
 import pytest
 
 from lm_eval.core.backend import LM
-from lm_eval.core.errors import UsageError
+from lm_eval.core.errors import EvalError, UsageError, flags
 from lm_eval.core.files import home
 from lm_eval.core.records import Message
 from lm_eval.judging.panel import JudgeClient
 from lm_eval.models import MODELS
 from lm_eval.runner.client import Attempt, ModelClient, ParsedRequest
 from tests.judging.bench import Bench, text_of
+from tests.models.remote.server import error, serve
 
 
 def numbers(*texts):
@@ -82,9 +83,20 @@ def test_a_plugin_is_built_only_when_asked_and_gets_plain_text(monkeypatch):
 
 def test_a_backends_advice_names_the_judges_own_flag(echo, monkeypatch):
     def refuse(self, requests):
-        raise UsageError("Lower it with --gen_kwargs max_gen_toks=N.")
+        raise UsageError(f"Lower it with {flags().gen_kwargs} max_gen_toks=N.")
 
     monkeypatch.setattr(echo, "check_requests", refuse)
     expected = "The judge echo: Lower it with --judge_args max_gen_toks=N."
     with JudgeClient("echo", {}, job="test") as model, pytest.raises(UsageError, match=expected):
         model.check(numbers("1"))
+
+
+def test_a_judges_server_is_quoted_as_it_wrote_and_our_advice_is_for_the_judge():
+    refusal = error(400, "Start me with --model_args. This model is only supported in v1/responses")
+    with serve(lambda call: refusal) as server:
+        arguments = {"model": "m", "base_url": server.url}
+        judge = JudgeClient("api", arguments, job="test")
+        with judge, pytest.raises(EvalError) as raised:
+            judge.ask_all(numbers("1"))
+    assert "use --judge openai-responses" in str(raised.value)
+    assert "Start me with --model_args" in str(raised.value)

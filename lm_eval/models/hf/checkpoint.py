@@ -19,7 +19,7 @@ from huggingface_hub import errors as hub_errors
 from huggingface_hub import hf_hub_download, snapshot_download
 from safetensors import SafetensorError
 
-from lm_eval.core.errors import EvalError, UsageError, first_line, require
+from lm_eval.core.errors import EvalError, UsageError, first_line, flags, require
 from lm_eval.core.files import file_stamps
 from lm_eval.inference.memory import is_out_of_memory
 from lm_eval.models.hf import collector_paused
@@ -176,7 +176,9 @@ class Checkpoint:
                 **overrides,
             )
         except Exception as error:  # config classes validate with errors of their own
-            advice = " Pass --trust_remote_code." if "trust_remote_code" in str(error) else ""
+            advice = (
+                f" Pass {flags().trust_remote_code}." if "trust_remote_code" in str(error) else ""
+            )
             raise UsageError(
                 f"Can't read the config of {self.name!r}: {first_line(error)}{advice}"
             ) from error

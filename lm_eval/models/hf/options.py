@@ -63,8 +63,8 @@ class HfOptions(TokenOptions):
 
     model_config = ConfigDict(arbitrary_types_allowed=True)
     unsupported: ClassVar[Mapping[str, str]] = {
-        "steer_path": "Use --model steered.",
-        "tp_plan": "Use parallelize=True, or --model vllm with tensor_parallel_size.",
+        "steer_path": "Use the backend steered.",
+        "tp_plan": "Use parallelize=True, or the backend vllm with tensor_parallel_size.",
     }
 
     backend: Literal["default", "causal", "seq2seq"] = "default"

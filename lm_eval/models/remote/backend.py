@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from lm_eval.core.backend import Capabilities, PendingWork
 from lm_eval.core.corrections import Corrections
-from lm_eval.core.errors import UsageError
+from lm_eval.core.errors import UsageError, flags
 from lm_eval.core.format import some_of
 from lm_eval.core.notices import notify
 from lm_eval.core.records import Chat, Generation, Prompt, Reply, Request, Timing
@@ -95,7 +95,7 @@ class RemoteBackend(DispatchedBackend[ApiClient]):
         if url is None:
             raise UsageError("Give the server's address: base_url=http://localhost:8000/v1 , say.")
         if self.default_url and not self.options.model:
-            raise UsageError("Name the model: --model_args model=NAME.")
+            raise UsageError(f"Name the model: {flags().model_args} model=NAME.")
         if self.options.batch_api and not self.batches:
             raise UsageError(
                 "batch_api is for openai-chat-completions, openai-responses and anthropic-chat."
@@ -255,7 +255,7 @@ class RemoteBackend(DispatchedBackend[ApiClient]):
         takes_temperature = self.can_be_greedy() or "temperature" in self.options.extra_body
         if not (takes_temperature or self._has_warned_of_sampling):
             self._has_warned_of_sampling = True
-            notify("api_model_samples_its_own_way", model=self.model)
+            notify("api_model_samples_its_own_way", model=self.model, flag=flags().model_args)
         seed, budget = seed_of(request, generation, self.options.seed), self._budget(generation)
         return PreparedRequest(request, request.prompt, generation, budget, seed, request.tools)
 

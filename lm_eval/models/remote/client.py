@@ -10,7 +10,7 @@ from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeVar
 
-from lm_eval.core.errors import OUT_OF_BUDGET, EvalError, UsageError
+from lm_eval.core.errors import OUT_OF_BUDGET, EvalError, UsageError, flags
 from lm_eval.core.notices import notify
 from lm_eval.core.records import Reply, Timing, billed_tokens
 from lm_eval.models.budget import Budget, Cost, active_budget, most_cost
@@ -191,7 +191,9 @@ class Client(ABC):
         if kind is FailureKind.DENIED and not has_answered:
             raise self.fatal(f"{KEY_HINT} {message}") from None
         if kind in (FailureKind.UNREACHABLE, FailureKind.GARBLED) and not has_answered:
-            advice = "Check base_url, and that the server is running and suits this --model."
+            advice = (
+                f"Check base_url, and that the server is running and suits this {flags().model}."
+            )
             raise self.fatal(f"{advice} {message}") from None
         if kind is not FailureKind.REJECTED and (failure.wait or 0) > _LONGEST_WAIT:
             asked = f"The server asks for a wait of {failure.wait:.0f} s."

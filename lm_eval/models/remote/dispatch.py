@@ -19,7 +19,7 @@ from queue import SimpleQueue
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from lm_eval.core.backend import Channel, ConcurrentBackend, Priority, Wake
-from lm_eval.core.errors import EvalError, UsageError
+from lm_eval.core.errors import EvalError, UsageError, flags
 from lm_eval.core.notices import notify
 from lm_eval.core.records import Reply, Request, RequestId
 from lm_eval.models.generation import NO_ROOM_TO_REASON, REASONING_BUDGET
@@ -385,9 +385,9 @@ class _WorkerPool:
         if cut_off and state.out_of_tokens >= too_many and self._remaining > _FEWEST_REMAINING:
             raise UsageError(
                 f"The model reasons, and ran out of tokens in {state.out_of_tokens} of its first "
-                f"{state.replies} replies. Give it room with --gen_kwargs "
+                f"{state.replies} replies. Give it room with {flags().gen_kwargs} "
                 f"max_gen_toks={REASONING_BUDGET} or more, or turn its reasoning off. To score "
-                "such replies as they are, add room_to_reason=false to --model_args."
+                f"such replies as they are, add room_to_reason=false to {flags().model_args}."
             )
 
 

@@ -10,6 +10,7 @@ from email.utils import parsedate_to_datetime
 from enum import Enum, auto
 from typing import Any
 
+from lm_eval.core.errors import flags
 from lm_eval.models.remote import Json
 from lm_eval.models.remote.queries import (
     LIMIT_FIELDS,
@@ -232,7 +233,7 @@ def _fatal_cause(
     if status == 401 or _BAD_KEY.search(said):
         return KEY_HINT
     if _RESPONSES_ONLY.search(said):
-        return "Only the Responses API serves this model, so use --model openai-responses."
+        return f"Only the Responses API serves this model, so use {flags().model} openai-responses."
     if status == 407:
         return "The proxy refused the login in HTTPS_PROXY or HTTP_PROXY."
     if 300 <= status < 400:
@@ -252,10 +253,10 @@ def _field_failure(
     prompts = sent.get("prompt")
     sent_ids = isinstance(prompts, list) and isinstance(prompts[0], list)
     if sent_ids and _WANTS_TEXT.search(said):
-        remedy = "Add tokenized_requests=False to --model_args."
+        remedy = f"Add tokenized_requests=False to {flags().model_args}."
         return _fatal(f"The server takes no token ids. {remedy}", failure)
     if sent_ids and _TOO_LONG.search(said):
-        remedy = "To fit prompts to the window, give it as max_length=N in --model_args."
+        remedy = f"To fit prompts to the window, give it as max_length=N in {flags().model_args}."
         return replace(failure, message=f"{remedy} {failure}")
     named = [name for name in sent if re.search(rf"\b{re.escape(name)}\b", said)]
     if field := _field_to_leave_out(named, said, sent):

@@ -7,7 +7,7 @@ from hashlib import sha256
 from typing import Any
 
 from lm_eval.core.corrections import Corrections
-from lm_eval.core.errors import EvalError, UsageError
+from lm_eval.core.errors import EvalError, UsageError, flags
 from lm_eval.core.notices import notify
 from lm_eval.core.records import Generation, Prompt, Request
 from lm_eval.models.remote import as_chat
@@ -30,7 +30,6 @@ _ROUNDING = 1e-3  # by which a log-probability may exceed 0
 LOGPROB_FLOOR = -9999.0  # what vLLM and OpenAI write for minus infinity
 EMPTY_CONTINUATION = "The continuation is empty, so it has no score."
 _ASSUMED_SIZE = 2048 - 1  # upstream's assumption
-_REMEDY = "Give the server's real window as max_length=N in --model_args."
 
 
 def load_window(
@@ -86,11 +85,11 @@ class ContextWindow:
 
     def check_budget(self, budget: int | None) -> None:
         if budget is None and self._options.max_length is None:
-            raise UsageError(f"max_gen_toks=auto needs to know the window. {_REMEDY}")
+            raise UsageError(f"max_gen_toks=auto needs to know the window. {_remedy()}")
         if budget is not None and budget >= self.size and self._options.tokenized_requests:
             raise UsageError(
                 f"max_gen_toks={budget} leaves no room for a prompt within {self._limit()}. "
-                f"{_REMEDY} Or lower max_gen_toks with --gen_kwargs."
+                f"{_remedy()} Or lower max_gen_toks with {flags().gen_kwargs}."
             )
 
     def prompts(self, requests: Sequence[Request], budget_of: _Budget) -> list[FittedPrompt]:
@@ -159,7 +158,13 @@ class ContextWindow:
         if any(cut) and things not in self._warned:
             self._warned.add(things)
             counts = {"cut": sum(cut), "total": len(cut)}
-            notify("api_prompts_truncated", things=things, limit=self._limit(), **counts)
+            notify(
+                "api_prompts_truncated",
+                things=things,
+                limit=self._limit(),
+                flag=flags().model_args,
+                **counts,
+            )
 
 
 def _length(pair: TokenPair) -> int:
@@ -210,3 +215,7 @@ def continuation_score(
         return sum(scored), all(mine >= top for mine, top in zip(scored, best, strict=True))
     except (LookupError, TypeError, AttributeError, ValueError):
         raise CallFailure("The server gave no top_logprobs for the prompt.") from None
+
+
+def _remedy() -> str:
+    return f"Give the server's real window as max_length=N in {flags().model_args}."
