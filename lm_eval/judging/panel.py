@@ -352,7 +352,8 @@ def _reply_tokens(
     elif config.has_environment or config.simulates_user:
         return None, _LIKELY_TRANSCRIPT
     elif run.model == LOGGED:  # no budget ever applied to these
-        texts = [s.doc.get(str(run.model_args.get("column", "response"))) for s in plan.samples]
+        column = str(run.model_args.get("column", "response"))
+        texts = [str(sample.doc.get(column) or "") for sample in plan.samples]
     else:
         budget, likely = most_tokens_out(candidate, generation_of(plan)), likely_answer(plan, run)
         if capabilities_of(candidate).gives_context:
@@ -361,7 +362,6 @@ def _reply_tokens(
         turns = max(len(episode.turns) if episode else 1 for episode in held)
         most = budget and budget * turns * _JUDGE_TOKENS_PER_TOKEN
         return most, min(likely.shown, budget or likely.shown) * turns
-    texts = [str(text or "") for text in texts]
     return max(len(text.encode("utf-8", "surrogatepass")) for text in texts), mean_tokens(texts)
 
 
