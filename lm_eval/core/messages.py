@@ -281,6 +281,7 @@ WARNINGS: dict[str, str] = {
     "fast_path_off": "The fast path is off: {reason}",
     "speed_up_left_out": "The run goes on more slowly, without {name}: {reason}",
     # Scoring and the sandbox
+    "main_metric_missing": "the main_metric {metric!r} is not among its scores, which are {found}",
     "metric_not_applicable": "a {output_type} task has no {metric}",
     "several_numbers_in_reference": (
         "the reference holds several numbers, and numeric_match reads only the last"

@@ -126,6 +126,7 @@ class Evaluation:
             task_scores.finish(run.bootstrap_iters, predict_only=run.predict_only)
             for extension in reversed(self._extensions):
                 extension.finish(task_scores)
+            task_scores.warn_of_missing_main_metric()
         return list(scores.values())
 
     def usage(self, candidate: JournalledModel) -> dict[str, Any]:

@@ -55,6 +55,7 @@ class Metric:
     # Where generated text is scored by the `metric_list`, a metric has one of these.
     compare: Comparison | None = None
     grader: Grader | None = None
+    may_add_scores: bool = False  # whose names only a run shows, as a user's function may
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,15 +84,17 @@ def build_metric(
 ) -> Metric | None:
     """None for a metric that this kind of task can't compute, which upstream skips too."""
     name = metric_name(entry)
-    known, compare, grader = known_metric(name), None, None
+    known, compare, grader, may_add_scores = known_metric(name), None, None, entry.is_judged
     if name == CALL_MATCH and not config.has_episodes:
         raise UsageError("call_match scores calls, so the task needs doc_to_tools.")
     if config.process_results is None and not entry.is_judged:
         if config.output_type == "generate_until":
             if grader := _grader(entry, config, folder or Path()):
                 known = KnownMetric()  # the user's function may share a name such as f1
+                may_add_scores = isinstance(grader, OwnCheck)
             elif function := _generation_function(entry, known):
                 compare = _as_comparison(function, entry.model_extra or {})
+                may_add_scores = function not in (exact_match, keep_pair)
         computed = _COMPUTED_BY_NAME.get(config.output_type, ())
         if not (compare or grader or name in computed):
             if known is None and isinstance(entry.metric, str) and not entry.hf_evaluate:
@@ -110,6 +113,7 @@ def build_metric(
         defaults.higher_is_better if entry.higher_is_better is None else entry.higher_is_better,
         compare,
         grader,
+        may_add_scores,
     )
 
 

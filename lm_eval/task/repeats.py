@@ -1,5 +1,6 @@
 """The scores of a document that has several replies: their mean, pass@k and the majority vote."""
 
+import re
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import NamedTuple, Protocol
@@ -14,6 +15,8 @@ from lm_eval.scoring.filters import (
 )
 from lm_eval.scoring.metrics import Metric
 from lm_eval.task.sample import DocScore
+
+OVER_REPEATS = re.compile(r"_(?:mean|majority|pass[@^]\d+)$")  # what these add to a metric's name
 
 
 class Scored(Protocol):

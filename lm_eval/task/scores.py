@@ -11,7 +11,7 @@ from lm_eval.config.loader import Problem
 from lm_eval.config.task import AggregateMetric
 from lm_eval.core.corrections import CORRECTIONS
 from lm_eval.core.errors import did_you_mean
-from lm_eval.core.notices import notify
+from lm_eval.core.notices import Notice, notify
 from lm_eval.core.records import Reply
 from lm_eval.scoring.aggregations import Estimate, bypass, combine, estimate
 from lm_eval.scoring.metrics import Metric
@@ -118,6 +118,13 @@ class TaskScores:
             if column.values:
                 self._estimate(key, base, metric, bootstrap_iters)
         self.estimates |= extra.estimates
+
+    def warn_of_missing_main_metric(self) -> None:
+        """Call it once the extensions have added their scores."""
+        task, found = self.plan.task, {key.metric for key in self.estimates}
+        if (main := task.config.main_metric) and main not in found and found - {"bypass"}:
+            data = {"metric": main, "found": ", ".join(sorted(found))}
+            Notice("main_metric_missing", data, [task.name]).show()
 
     def _estimate(self, key: ScoreKey, name: str, metric: Metric, bootstrap_iters: int) -> None:
         values = self._columns[key.filter][key.metric].values
@@ -290,7 +297,7 @@ def _headline_metric(
     """The first metric of a task or group, and whether higher is better."""
     if (group := selection.groups.get(name)) is None:
         first, metric = next(iter(tasks[name].metrics.items()))
-        main = tasks[name].config.main_metric or first
+        main = first if first == LETTER_METRIC else tasks[name].config.main_metric or first
         return main, tasks[name].metrics.get(main, metric).higher_is_better
     if group.config.ranked_by == "mean_score":
         column = _suite_columns(group, selection)[0]

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from copy import copy
+from difflib import get_close_matches
 from functools import cache, cached_property, partial
 from typing import Any
 
 from lm_eval.config.loader import Source
 from lm_eval.config.run import RunConfig
 from lm_eval.config.task import TaskConfig
+from lm_eval.core.errors import did_you_mean
 from lm_eval.core.records import IMAGE_MARKER, Chat, Doc
 from lm_eval.data.logs import LOGGED_KEY
 from lm_eval.data.splits import take_rows
@@ -19,11 +21,13 @@ from lm_eval.scoring.filters import (
     TakeFirstFilter,
     TakeKFilter,
 )
+from lm_eval.scoring.metrics import metric_entries, metric_name
 from lm_eval.task import adaptation, letters, prompts
 from lm_eval.task.adaptation import SharedShots
 from lm_eval.task.documents import Documents, SampledShots
 from lm_eval.task.prompts import Exchange, PromptFormat, PromptStyle, Question
 from lm_eval.task.reader import AnswerKey, DocReader, ImageReader, last_user_turn
+from lm_eval.task.repeats import OVER_REPEATS
 from lm_eval.task.scoring import Scorer
 
 # Takes a document, or a perturbed copy and the original whose shots it gets.
@@ -171,9 +175,27 @@ def build_task(config: TaskConfig, source: Source, documents: Documents, run: Ru
         return make(config, source, documents, as_letters=letters.asks_as_letters(config, run))
 
     task = build(config)
+    _check_main_metric(task)
     task.switched = {name: (build(other), keys) for name, (other, keys) in config._switched.items()}
     task.scorer.switched = {name: (t.scorer, keys) for name, (t, keys) in task.switched.items()}
     return task
+
+
+def _check_main_metric(task: Task) -> None:
+    """A misspelt one would leave runs to be ranked by another score."""
+    if (main := task.config.main_metric) is None:
+        return
+    entries = metric_entries(task.config)
+    known = dict.fromkeys([*task.metrics, *map(metric_name, entries)])
+    if main in known or OVER_REPEATS.sub("", main) in known:
+        return
+    if any(metric.may_add_scores for metric in task.metrics.values()):
+        # Then only a near miss is sure to be one. A function's name is often not its score's.
+        named = [e.metric for e in entries if isinstance(e.metric, str) and e.metric not in main]
+        if not get_close_matches(main, named, cutoff=0.85):
+            return
+    cause = f"{main!r} is not in the metric_list, which has {', '.join(known)}."
+    raise task.source.error("main_metric", cause + did_you_mean(main, known))
 
 
 def filters_across_documents(task: Task) -> bool:
