@@ -1,8 +1,6 @@
-"""Our home folder, files that appear whole or not at all, and stamps that show a change."""
+"""Our home folder, files with no name, and files that appear whole or not at all."""
 
-import hashlib
 import os
-import re
 import tempfile
 import time
 import uuid
@@ -19,6 +17,7 @@ from lm_eval.core.errors import EvalError
 
 _PRIVATE_FOLDERS = {"budgets", "journal", "kernels", "runs", "run-index", "toxicity"}
 _FOLDERS = {*_PRIVATE_FOLDERS, "downloads", "index", "locks", "nltk", "upstream", "swe_bench"}
+_ABANDONED_SECONDS = 300
 
 
 def home() -> Path:
@@ -37,41 +36,6 @@ def _make_private(path: Path) -> None:
         for folder in [path] if is_ours else [path / name for name in _PRIVATE_FOLDERS]:
             folder.mkdir(exist_ok=True)
             folder.chmod(0o700)
-
-
-# What a run, a trainer or a scheduler writes into a checkpoint's folder.
-_BY_PRODUCTS = re.compile(
-    r".*\.(log|out|err|(sqlite|db)(-wal|-shm|-journal)?)"
-    r"|results_.*\.json|samples_.*\.jsonl|events\.out\..*"
-)
-_CLOSING_SECONDS = 0.1  # from a file's last write to its renaming or its change of mode
-_SAMPLES, _SAMPLE_BYTES = 256, 8192
-_ABANDONED_SECONDS = 300
-
-
-def is_by_product(file: Path) -> bool:
-    return bool(_BY_PRODUCTS.fullmatch(file.name))
-
-
-def file_stamps(path: Path) -> list[list[str | int]]:
-    """The name and stamp of a model's file, or of each one in its folder."""
-    files = sorted(path.iterdir()) if path.is_dir() else [path]
-    own = (file for file in files if file.is_file() and not is_by_product(file))
-    return [[file.name, *file_stamp(file)] for file in own]
-
-
-def file_stamp(file: Path) -> list[str | int]:
-    """A file's size and time. If a tool set that time, a hash of part of its content too."""
-    stat = file.stat()
-    # `cp -p`, rsync and archives set the modification time, but nothing can set the other.
-    if abs(stat.st_ctime - stat.st_mtime) < _CLOSING_SECONDS:
-        return [stat.st_size, stat.st_mtime_ns]
-    digest = hashlib.sha256()
-    with suppress(PermissionError), file.open("rb") as content:  # then no model loads it either
-        for offset in range(0, stat.st_size, max(stat.st_size // _SAMPLES, _SAMPLE_BYTES)):
-            content.seek(offset)
-            digest.update(content.read(_SAMPLE_BYTES))
-    return [stat.st_size, stat.st_mtime_ns, digest.hexdigest()]
 
 
 class ScratchFile:

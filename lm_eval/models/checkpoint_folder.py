@@ -5,6 +5,7 @@ the tokenizer, in that order and in place. Its `Trainer` then adds `training_arg
 what only training needs.
 """
 
+import hashlib
 import json
 import re
 import time
@@ -15,7 +16,6 @@ from pathlib import Path
 from typing import Any
 
 from lm_eval.core.errors import UsageError
-from lm_eval.core.files import file_stamps, is_by_product
 
 _TRAINING_ONLY = re.compile(
     r"(.*[_-])?(optimizer|scheduler|scaler|rng_state|random_states)([_.-].*)?\.(pt|pth|bin|pkl)"
@@ -33,6 +33,13 @@ _SECONDS_BETWEEN_SAVES = 2
 _OLD_SECONDS = 600
 
 Signature = dict[str, tuple[int, int, int]]
+# What a run, a trainer or a scheduler writes into a checkpoint's folder.
+_BY_PRODUCTS = re.compile(
+    r".*\.(log|out|err|(sqlite|db)(-wal|-shm|-journal)?)"
+    r"|results_.*\.json|samples_.*\.jsonl|events\.out\..*"
+)
+_CLOSING_SECONDS = 0.1  # from a file's last write to its renaming or its change of mode
+_SAMPLES, _SAMPLE_BYTES = 256, 8192
 
 
 def model_files(folder: Path, *, nested: bool = False) -> list[Path]:
@@ -190,3 +197,28 @@ def _is_whole(file: Path) -> bool:
     except (ValueError, LookupError, TypeError, AttributeError):
         return False
     return True
+
+
+def is_by_product(file: Path) -> bool:
+    return bool(_BY_PRODUCTS.fullmatch(file.name))
+
+
+def file_stamps(path: Path) -> list[list[str | int]]:
+    """The name and stamp of a model's file, or of each one in its folder."""
+    files = sorted(path.iterdir()) if path.is_dir() else [path]
+    own = (file for file in files if file.is_file() and not is_by_product(file))
+    return [[file.name, *file_stamp(file)] for file in own]
+
+
+def file_stamp(file: Path) -> list[str | int]:
+    """A file's size and time. If a tool set that time, a hash of part of its content too."""
+    stat = file.stat()
+    # `cp -p`, rsync and archives set the modification time, but nothing can set the other.
+    if abs(stat.st_ctime - stat.st_mtime) < _CLOSING_SECONDS:
+        return [stat.st_size, stat.st_mtime_ns]
+    digest = hashlib.sha256()
+    with suppress(PermissionError), file.open("rb") as content:  # then no model loads it either
+        for offset in range(0, stat.st_size, max(stat.st_size // _SAMPLES, _SAMPLE_BYTES)):
+            content.seek(offset)
+            digest.update(content.read(_SAMPLE_BYTES))
+    return [stat.st_size, stat.st_mtime_ns, digest.hexdigest()]

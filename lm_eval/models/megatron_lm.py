@@ -21,14 +21,13 @@ from torch import Tensor
 from lm_eval.core.backend import LM, Capabilities
 from lm_eval.core.corrections import Corrections
 from lm_eval.core.errors import UsageError, require
-from lm_eval.core.files import file_stamp
 from lm_eval.core.format import count
 from lm_eval.core.records import DEFAULT_MAX_TOKENS, Generation, Reply, Request
 from lm_eval.inference.fallback import pad_right
 from lm_eval.inference.jobs import NOT_A_NUMBER, GenerationJob, Score, ScoringJob, Tokens
 from lm_eval.inference.memory import release_memory
 from lm_eval.inference.sampling import NO_TOKEN, pick_tokens, score_rows
-from lm_eval.models.checkpoint_folder import files_fingerprint
+from lm_eval.models.checkpoint_folder import file_stamp, files_fingerprint
 from lm_eval.models.generation import GenerationRules
 from lm_eval.models.hf.generation import SETTING_NAMES, JobBuilder, check_settings
 from lm_eval.models.loading import ModelOptions

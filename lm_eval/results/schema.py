@@ -4,9 +4,7 @@ These are plain dicts at run time. A file may have keys that are not listed here
 any key of a class that is not total: upstream's files have changed from release to release.
 """
 
-from collections.abc import Callable
 from contextlib import suppress
-from copy import deepcopy
 from enum import Flag, auto
 from functools import cache
 from typing import Annotated, Any, Literal, cast
@@ -15,12 +13,9 @@ from typing_extensions import NotRequired, Required, TypedDict, get_type_hints
 
 from lm_eval.core.arguments import parse_pairs
 from lm_eval.core.errors import UsageError
-from lm_eval.core.messages import INFO, WARNINGS
-from lm_eval.core.secrets import MASK, redact, without_secrets
 
 RESULTS_VERSION = 1
 SAMPLES_VERSION = 1
-WITHHELD = "(withheld)"
 
 
 class Trait(Flag):
@@ -388,54 +383,3 @@ def without_metrics(sample: SampleRecord) -> SampleRecord:
     if isinstance(variants := copy.get("variants"), dict):
         copy["variants"] = {name: without_metrics(each) for name, each in variants.items()}
     return cast(SampleRecord, copy)
-
-
-def redacted(results: Results) -> Results:
-    """A copy that may leave this machine: no secrets, and no text of a task that withholds it.
-
-    `results` must hold only JSON's types. The copy has no `samples`.
-    """
-    copy = deepcopy({key: value for key, value in results.items() if key != "samples"})
-    # Our own results hold no secret, but upstream's repeat the arguments as they were given.
-    options = cast(dict[str, Any], copy.setdefault("config", {}))
-    for key in ("model_args", "gen_kwargs"):
-        if isinstance(text := options.get(key), str):
-            options[key] = as_arguments(text) or (MASK if text else {})
-    copy["config"] = without_secrets(options)
-    for task, config in cast(dict[str, Any], copy.setdefault("configs", {})).items():
-        for key in config:
-            if has_trait(key, Trait.SECRETS, TaskRecord):
-                config[key] = without_secrets(config[key])
-        if config.get("withhold_text"):
-            _withhold(cast(Results, copy), task)
-    return cast(Results, map_texts(copy, redact))
-
-
-def _withhold(results: Results, task: str) -> None:
-    (results["configs"][task].get("fewshot_config") or {}).pop("samples", None)
-    # A service's error may quote the prompt.
-    for failure in results.get("failures", ()):
-        if failure["task"] == task:
-            failure["error"] = WITHHELD
-    # A task's own code may write a caveat from a document or a reply, and it is then a key here.
-    diagnostics = results.get("diagnostics", {}).get(task, {})
-    if caveats := diagnostics.get("caveats"):
-        diagnostics["caveats"] = {WITHHELD: sum(caveats.values())}
-    notices = diagnostics.get("notices", {})
-    for code in notices.keys() - INFO.keys() - WARNINGS.keys() - {WITHHELD}:
-        notices[WITHHELD] = notices.get(WITHHELD, 0) + notices.pop(code)
-    for key, section in results.items():
-        if has_trait(key, Trait.TEXT) and isinstance(section, dict) and task in section:
-            section[task] = map_texts(section[task], lambda text: WITHHELD)
-
-
-def map_texts(value: Any, change: Callable[[str], str]) -> Any:
-    """A copy of JSON data with every text changed, keys aside."""
-    if isinstance(value, dict):
-        return {key: map_texts(item, change) for key, item in value.items()}
-    if isinstance(value, list):
-        return [map_texts(item, change) for item in value]
-    if not isinstance(value, str):
-        return value
-    # No service's client can encode half a surrogate pair.
-    return change(value).encode("utf-8", "backslashreplace").decode()

@@ -20,13 +20,13 @@ from lm_eval.config.run import Candidate, RunConfig, candidates_of
 from lm_eval.core import REPLIES_VERSION, __version__
 from lm_eval.core.backend import Backend
 from lm_eval.core.errors import EvalError, UsageError
-from lm_eval.core.files import file_stamp
 from lm_eval.core.format import count
 from lm_eval.core.notices import notify
 from lm_eval.core.secrets import without_secrets
 from lm_eval.models import MODELS
 from lm_eval.models.checkpoint_folder import (
     Signature,
+    file_stamp,
     is_old,
     loading_arguments,
     model_files,

@@ -19,11 +19,11 @@ from lm_eval.core.errors import UsageError, require
 from lm_eval.core.format import some_of
 from lm_eval.core.secrets import redact, register_secret, without_secrets
 from lm_eval.results.read import SavedRun, finite
-from lm_eval.results.schema import WITHHELD, Results, SampleRecord
+from lm_eval.results.schema import Results, SampleRecord
 from lm_eval.results.table import estimate_in_words
 from lm_eval.results.write import to_bytes, to_json
 from lm_eval.task.scores import ScoreKey
-from lm_eval.uploads.outgoing import Outgoing, SentSample
+from lm_eval.uploads.outgoing import WITHHELD, Outgoing, SentSample
 
 _UNITS = {"word_perplexity": "words", "byte_perplexity": "bytes", "bits_per_byte": "bytes"}
 _WANDB_COLUMNS = ["Version", "Filter", "num_fewshot", "Metric", "Value", "Stderr"]

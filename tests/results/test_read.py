@@ -8,7 +8,8 @@ from typing_extensions import is_typeddict
 from lm_eval.core.errors import UsageError
 from lm_eval.results import schema
 from lm_eval.results.read import find_run, read_results, stream_samples
-from lm_eval.results.schema import WITHHELD, TaskRecord, Trait, has_trait, redacted
+from lm_eval.results.schema import TaskRecord, Trait, has_trait
+from lm_eval.uploads.outgoing import WITHHELD, redacted
 
 STORED = Path(__file__).parents[1] / "promises" / "stored"
 SCORES = {"results": {"t": {"acc,none": 0.5}}}

@@ -6,6 +6,7 @@ import os
 import sqlite3
 import threading
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
@@ -100,6 +101,17 @@ def test_abandoned_journals_are_listed_and_cleared_but_live_ones_are_not(abandon
         assert [path.exists() for path in (first, second)] == [True, False]
         run_cli(capsys, "clean")
         assert {path.stem for path in journal_folder().iterdir()} == {live.file.path.stem}
+
+
+def test_a_key_is_not_changed_by_one_that_another_thread_makes_meanwhile():
+    keys, other = journal._Keys({}, 0), replace(REQUEST, prompt="another")
+
+    class Interrupting(tuple):
+        def __iter__(self):
+            keys(other)
+            return super().__iter__()
+
+    assert keys(replace(REQUEST, images=Interrupting())) == journal._Keys({}, 0)(REQUEST)
 
 
 def test_no_journal_uses_shared_memory(tmp_path):

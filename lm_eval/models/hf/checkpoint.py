@@ -20,8 +20,8 @@ from huggingface_hub import hf_hub_download, snapshot_download
 from safetensors import SafetensorError
 
 from lm_eval.core.errors import EvalError, UsageError, first_line, flags, require
-from lm_eval.core.files import file_stamps
 from lm_eval.inference.memory import is_out_of_memory
+from lm_eval.models.checkpoint_folder import file_stamps
 from lm_eval.models.hf import collector_paused
 from lm_eval.models.hf.options import (
     ACCESS_ARGUMENTS,

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from lm_eval.core.files import file_stamps
+from lm_eval.models.checkpoint_folder import file_stamps
 
 
 def test_a_log_beside_the_weights_does_not_make_another_model(tmp_path):
