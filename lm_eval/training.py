@@ -88,7 +88,7 @@ class EvalCallback(TrainerCallback):  # type: ignore[misc]
         with _random_state_kept(args.device), _modules_kept(trainer.model):
             lm = self._backend()
             try:
-                with join_ranks(place, self._run, lm) if place.size > 1 else nullcontext() as ranks:
+                with join_ranks(place, self._run, lm) as ranks:
                     if ranks and not ranks.leads:
                         ranks.serve(self._run, lm)
                     else:
@@ -222,8 +222,8 @@ class EvalCallback(TrainerCallback):  # type: ignore[misc]
 
 
 def _refuse_sharding(trainer: Any) -> None:
-    deepspeed = getattr(trainer.accelerator.state, "deepspeed_plugin", None)
-    layout = getattr(trainer.accelerator, "parallelism_config", None)
+    deepspeed = trainer.accelerator.state.deepspeed_plugin
+    layout = trainer.accelerator.parallelism_config
     kinds = {type(parameter).__name__ for parameter in trainer.model.parameters()}
     for name, is_on in {
         "FSDP": trainer.is_fsdp_enabled or trainer.args.fsdp,
@@ -258,9 +258,8 @@ def _modules_kept(model: torch.nn.Module) -> Iterator[None]:
     before = [(each, dict(vars(each)), dict(each._buffers)) for each in model.modules()]
     try:
         for module, own, _ in before:
-            if (
-                "_original_forward" in own
-            ):  # accelerate's autocast, which the backend applies itself
+            # This undoes accelerate's autocast, which the backend applies itself.
+            if "_original_forward" in own:
                 vars(module)["forward"] = own["_original_forward"]
         yield
     finally:

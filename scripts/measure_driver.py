@@ -12,7 +12,7 @@ from typing import Any
 from unittest.mock import patch
 
 from lm_eval.cli import main
-from lm_eval.distributed.actor_pool import open_cluster
+from lm_eval.distributed.ray_cluster import open_cluster
 from lm_eval.runner.loop import JournalledModel
 
 WORDS = ["river", "stone", "seven", "under", "glass", "north", "paper", "light"]

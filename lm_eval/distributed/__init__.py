@@ -3,7 +3,7 @@
 import logging
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 from lm_eval.config.run import RunConfig
@@ -51,7 +51,7 @@ def open_backend(run: RunConfig, model: LM | None, ranks: Ranks | None) -> Backe
     if run.dry_run:
         return create_backend(model_class, run)
     require("ray", extra="ray")
-    from lm_eval.distributed.actor_pool import RayBackend
+    from lm_eval.distributed.ray_backend import RayBackend
 
     return RayBackend(model_class, run, workers)
 
@@ -64,7 +64,7 @@ def ranks_of_command(run: RunConfig) -> Iterator[Ranks | None]:
         logging.getLogger("lm_eval").setLevel(logging.ERROR)
     # Were another rank to fail too, the launcher might kill rank 0 before it has said why.
     with suppress(RankZeroFailed):
-        with join_ranks(place, run, None) if place else nullcontext() as ranks:
+        with join_ranks(place, run, None) as ranks:
             yield ranks
         # We make no process group. A model may have, and one that is left can crash the exit.
         if distributed := _process_group():
@@ -73,8 +73,7 @@ def ranks_of_command(run: RunConfig) -> Iterator[Ranks | None]:
 
 def ranks_of_call(run: RunConfig, model: LM | None) -> AbstractContextManager[Ranks | None]:
     """A script may call from one rank alone, so ranks join only if the model is made for it."""
-    place = _place_of_call(run, model)
-    return join_ranks(place, run, model) if place else nullcontext()
+    return join_ranks(_place_of_call(run, model), run, model)
 
 
 def _with_workers_from_arguments(model_class: type[LM], run: RunConfig) -> RunConfig:
@@ -127,7 +126,7 @@ def _place_of_call(run: RunConfig, model: LM | None) -> Place | None:
 
 def _place_in_process_group() -> Place | None:
     """For processes that a script has spawned itself."""
-    if (distributed := _process_group()) is None or distributed.get_world_size() == 1:
+    if (distributed := _process_group()) is None:
         return None
     rank = distributed.get_rank()
     return Place(rank, distributed.get_world_size(), local_rank=rank)

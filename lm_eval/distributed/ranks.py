@@ -78,27 +78,30 @@ class Ranks:
         """In a rank above 0, answer requests until rank 0 has finished."""
         link = self.links[0]
         # Tasks can take long to load, and a model's constructor may wait for its other ranks.
-        if _next_order(link) != _BUILD:
+        if _receive(link, 0) != _BUILD:
             return
         backend, info = _build(self.place, run, model)
         try:
-            _send_to_rank_zero(link, info)
-            while (order := _next_order(link)) != _FINISH:
+            _send(link, info)
+            while (order := _receive(link, 0)) != _FINISH:
                 if order == _CLOSE:
                     backend.close()
                     continue
                 for report in answer_chunk(backend, order):
                     if link.poll():  # in mid-chunk, that can only be the end of the run
-                        _next_order(link)
-                    _send_to_rank_zero(link, report)
+                        _receive(link, 0)
+                    _send(link, report)
         finally:
             if model is None:
                 backend.close()
 
 
 @contextmanager
-def join_ranks(place: Place, run: RunConfig, model: LM | None) -> Iterator[Ranks]:
-    """Connect the ranks, and pass an error in any of them on to the others."""
+def join_ranks(place: Place | None, run: RunConfig, model: LM | None) -> Iterator[Ranks | None]:
+    """Connect the ranks, if there are several, and pass an error in any on to the others."""
+    if place is None or place.size == 1:
+        yield None
+        return
     digest = _digest(run, model)
     with _open_links(place) as links:
         ranks = Ranks(place, links)
@@ -113,7 +116,7 @@ class RankBackend(ReplicatedBackend):
         self._links = ranks.links
         self._busy: set[int] = set()  # the ranks whose last report is still to be read
         for link in self._links.values():
-            _send_order(link, _BUILD)
+            _send(link, _BUILD)
         backend, own = _build(ranks.place, run, model)
         super().__init__(backend, own.replicas)
         self._ranks = {0: own} | {rank: _receive(link, rank) for rank, link in self._links.items()}
@@ -135,7 +138,7 @@ class RankBackend(ReplicatedBackend):
     def close(self) -> None:
         """All ranks close, since those of one model must load it again together."""
         for rank in self._links.keys() - self._busy:
-            _send_order(self._links[rank], _CLOSE)
+            _send(self._links[rank], _CLOSE)
         self._inner.close()
 
     def _in_chunks(self, requests: Sequence[Request], stopped: Event) -> list[Iterator[Answered]]:
@@ -183,7 +186,7 @@ class RankBackend(ReplicatedBackend):
         for _ in self._reports_of(rank, stopped):
             pass  # left from a stream that was closed early
         if not stopped.is_set():
-            _send_order(self._links[rank], for_sending(chunk))
+            _send(self._links[rank], for_sending(chunk))
             self._busy.add(rank)
             yield from self._reports_of(rank, stopped)
 
@@ -268,55 +271,39 @@ def _leading(ranks: Ranks, digest: str) -> Iterator[None]:
         raise
     finally:
         for link in ranks.links.values():
-            _send_order(link, last_order)
+            _send(link, last_order)
 
 
 @contextmanager
 def _following(ranks: Ranks, digest: str) -> Iterator[None]:
     link = ranks.links[0]
     try:
-        _send_to_rank_zero(link, digest)
+        _send(link, digest)
         yield
     except RankZeroFailed:
         raise
     except Exception as error:
-        _send_to_rank_zero(link, SerializedError.of(error, f"rank {ranks.place.rank}"))
+        _send(link, SerializedError.of(error, f"rank {ranks.place.rank}"))
         while link.poll(_GRACE_SECONDS):
-            _next_order(link)  # raises once rank 0 has taken the error over
+            _receive(link, 0)  # raises once rank 0 has taken the error over
         raise
 
 
-def _send_order(link: Connection, order: object) -> None:
-    with suppress(OSError):  # the next `_receive` says what became of that rank
-        link.send(order)
+def _send(link: Connection, message: object) -> None:
+    with suppress(OSError):  # the next `_receive` says what became of the other end
+        link.send(message)
 
 
 def _receive(link: Connection, rank: int) -> Any:
-    """What another rank sent to rank 0."""
+    """Return the next message from `rank`, or raise the error that ended it."""
     try:
         message = link.recv()
     except (EOFError, OSError) as error:
-        raise EvalError(f"Rank {rank} is gone. The same command resumes the run.") from error
+        gone = f"Rank {rank} is gone. The same command resumes the run."
+        raise (EvalError if rank else RankZeroFailed)(gone) from error
     if isinstance(message, SerializedError):
-        raise message.as_error()
+        raise message.as_error() if rank else RankZeroFailed(message.message)
     return message
-
-
-def _send_to_rank_zero(link: Connection, message: object) -> None:
-    try:
-        link.send(message)
-    except OSError as error:
-        raise RankZeroFailed("Rank 0 has ended the run.") from error
-
-
-def _next_order(link: Connection) -> Any:
-    try:
-        order = link.recv()
-    except (EOFError, OSError) as error:
-        raise RankZeroFailed("Rank 0 has ended the run.") from error
-    if isinstance(order, SerializedError):
-        raise RankZeroFailed(order.message)
-    return order
 
 
 @contextmanager

@@ -74,7 +74,7 @@ class Affinity:
         return dict(own), cut_into_chunks(shared, workers, batch)
 
     def forget(self, replica: int | None = None) -> None:
-        """It has lost its cache, and may never come back. None stands for all."""
+        """Free the episodes of a replica that has lost its cache, or with None those of all."""
         for episode, own in list(self._replicas.items()):
             if replica in (None, own):
                 self._replicas.pop(episode, None)  # each replica has a thread

@@ -14,7 +14,7 @@ from lm_eval.cli import main
 from lm_eval.config.run import RunConfig
 from lm_eval.core.records import Message
 from lm_eval.distributed import open_backend
-from lm_eval.distributed.actor_pool import kept_private
+from lm_eval.distributed.ray_cluster import kept_private
 from lm_eval.runner import loop
 
 

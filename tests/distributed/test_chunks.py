@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lm_eval.core.records import Message, Request, RequestId
-from lm_eval.distributed.actor_pool import ChunkQueue
+from lm_eval.distributed.ray_backend import ChunkQueue
 from lm_eval.distributed.replicas import Affinity, cut_into_chunks, equal_shards
 
 KINDS = ("loglikelihood", "loglikelihood_rolling", "generate_until")

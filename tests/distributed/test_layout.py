@@ -11,8 +11,8 @@ from lm_eval.config.run import RunConfig, Seeds
 from lm_eval.core.backend import Backend
 from lm_eval.core.errors import UsageError
 from lm_eval.distributed import open_backend
-from lm_eval.distributed.actor_pool import Resources, gpus_named, share_of
 from lm_eval.distributed.ranks import _on_own_gpu
+from lm_eval.distributed.ray_cluster import Resources, gpus_named, share_of
 from lm_eval.distributed.replicas import ReplicatedBackend, check_same_model, combine, merge
 from lm_eval.models import MODELS
 from lm_eval.models.dummy import DummyLM

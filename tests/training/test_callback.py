@@ -167,7 +167,9 @@ def test_mistakes_and_sharded_models_are_refused_before_training(tmp_path, tasks
             EvalCallback(trainer, **{"tasks": tasks, **options})
     plugin = SimpleNamespace(zero_stage=3)
     monkeypatch.setattr(
-        trainer, "accelerator", SimpleNamespace(state=SimpleNamespace(deepspeed_plugin=plugin))
+        trainer,
+        "accelerator",
+        SimpleNamespace(state=SimpleNamespace(deepspeed_plugin=plugin), parallelism_config=None),
     )
     with pytest.raises(UsageError, match="ZeRO-3"):
         EvalCallback(trainer, tasks)
