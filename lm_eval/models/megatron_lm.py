@@ -371,12 +371,17 @@ class _Session:
         os.environ.setdefault("TORCHDYNAMO_DISABLE", "1")
         # Megatron insists on this for tensor parallelism.
         os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "1")
+        self._training, self._state = _megatron("training"), _megatron("training.global_vars")
+        if not hasattr(self._state, "set_run_config"):
+            raise UsageError("This backend needs Megatron Core 0.21 or later. Upgrade it.")
         with _explaining_failure("while reading its arguments"):
-            self._training = _megatron("training")
-            self._builder = _megatron("training.models.gpt").GPTModelBuilder
             with patch.object(sys, "argv", ["lm_eval", *flags]):
                 self.args = _parse_arguments()
-        self.tokenizer = self._training.get_tokenizer()
+            self._config = _megatron("training.argument_utils").inference_cfg_container_from_args(
+                self.args, build_model_config=False
+            )
+            self._state.set_run_config(self._config)
+            self.tokenizer = self._state.rebuild_tokenizer(self._config, self.args)
         self._started = False
 
     def load_model(self) -> torch.nn.Module:
@@ -402,16 +407,14 @@ class _Session:
             atexit.register(_leave_group)
         # Without a launcher there is no address to meet at, and no one to meet.
         store = None if "MASTER_ADDR" in os.environ else torch.distributed.HashStore()  # type: ignore[attr-defined]
-        # That step builds a helper for training data, from a Makefile that the wheel lacks.
-        with patch.object(_megatron("training.initialize"), "_compile_dependencies", create=True):
-            self._training.initialize_megatron(store=store)
+        self._config.model = _megatron("training.argument_utils").gpt_config_from_args(self.args)
+        self._config.model.parallel_output = False  # every rank gets the whole vocabulary's logits
+        self._training.initialize_megatron(store=store, build_tokenizer=False)
         self._started = True
 
     def _build(self, pg_collection: Any, **stage: Any) -> Any:
-        config = _megatron("training.argument_utils").gpt_config_from_args(self.args)
-        config.parallel_output = False  # every rank gets the whole vocabulary's logits
-        config.rope_scaling_factor = self.args.rope_scaling_factor
-        return self._builder(config).build_model(pg_collection)
+        builder = _megatron("training.models.gpt").GPTModelBuilder(self._config.model)
+        return builder.build_model(pg_collection)
 
 
 def _megatron(module: str) -> Any:

@@ -1,4 +1,4 @@
-"""A stand-in for the part of `megatron.training` 0.19 that the backend calls.
+"""A stand-in for the part of `megatron.training` 0.21 that the backend calls.
 
 The real one needs CUDA and Python 3.12. This keeps its habits: flags come from `sys.argv`, only
 some are restored from a checkpoint, and a checkpoint that doesn't fit is loaded in part.
@@ -24,7 +24,7 @@ NUMBERS = (
     "seq-length tensor-model-parallel-size"
 )
 TEXTS = "load merge-file tokenizer-model tokenizer-type vocab-file"
-MODULES = ("", ".arguments", ".argument_utils", ".checkpointing", ".initialize", ".models.gpt")
+MODULES = ("", ".arguments", ".argument_utils", ".checkpointing", ".global_vars", ".models.gpt")
 
 
 def save_checkpoint(folder, model, step):
@@ -86,7 +86,7 @@ class Megatron:
             for name in names.split():
                 parser.add_argument(f"--{name}", **kind)
         parser.add_argument("--norm-epsilon", dest="layernorm_epsilon", type=float, default=1e-5)
-        parser.set_defaults(rope_scaling_factor=8, data_parallel_size=1, params_dtype=torch.float32)
+        parser.set_defaults(data_parallel_size=1, params_dtype=torch.float32)
         return (extra_args_provider(parser) if extra_args_provider else parser).parse_args()
 
     def load_args_from_checkpoint(self, args):
@@ -102,7 +102,13 @@ class Megatron:
             raise AssertionError("max_position_embeddings must be greater than seq_length")
         return self.args
 
-    def get_tokenizer(self):
+    def inference_cfg_container_from_args(self, args, *, build_model_config):
+        return SimpleNamespace(model=None)
+
+    def set_run_config(self, config):
+        self.config = config
+
+    def rebuild_tokenizer(self, config, args):
         inner = transformers.AutoTokenizer.from_pretrained(self.args.tokenizer_model)
         return SimpleNamespace(
             tokenize=inner.encode,
@@ -111,8 +117,9 @@ class Megatron:
             vocab_size=len(inner),
         )
 
-    def initialize_megatron(self, store=None):
-        pass
+    def initialize_megatron(self, store=None, *, build_tokenizer=True):
+        assert not build_tokenizer, "tokenizer is already initialized."
+        assert self.config.model
 
     def gpt_config_from_args(self, args):
         return SimpleNamespace(args=args, parallel_output=True)

@@ -67,6 +67,12 @@ def test_generation_has_the_same_text_stops_and_draws(build, model):
     assert ask(build(max_gen_toks=2), generating("so", max_gen_toks=None))[0].tokens_out == 2
 
 
+def test_a_release_that_has_no_run_config_is_refused(build, monkeypatch):
+    monkeypatch.delattr(fake_megatron.Megatron, "set_run_config")
+    with pytest.raises(UsageError, match="or later"):
+        build()
+
+
 def test_with_no_context_a_tokenizers_own_bos_is_scored_only_to_match_upstream(
     build, model, tmp_path
 ):
