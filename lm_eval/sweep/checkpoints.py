@@ -63,7 +63,14 @@ _NAMING_FILES = (
     *("model_args", "judge_args", "user_args", "metadata", "plugins"),
     *("rubric", "judge_labels", "perturb_pairs", "perturb_names", "toxicity"),
 )
-_OF_A_CHECKPOINT = {"pretrained", "peft", "lora_local_path", "tokenizer", "revision"}
+_OF_A_CHECKPOINT = {
+    "pretrained",
+    "peft",
+    "lora_local_path",
+    "revision",
+    "tokenizer",
+    "tokenizer_path",
+}
 
 
 @dataclass(slots=True)
