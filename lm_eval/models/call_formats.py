@@ -46,10 +46,8 @@ class CallFormat(NamedTuple):
                 if self.closing and (left.strip() or (is_cut and not closed)):
                     raise ValueError("the call is incomplete")
             except _UNREADABLE:
-                found, left = (
-                    [ToolCall(None, "", text[opened.start() : len(text) - len(after)])],
-                    "",
-                )
+                as_written = text[opened.start() : len(text) - len(after)]
+                found, left = [ToolCall(None, "", as_written)], ""
             calls += found
             text = left + after
         rest = re.sub(self.surrounding, "", said + text)
@@ -83,9 +81,8 @@ def _json_objects(text: str, tools: Sequence[Tool]) -> _Read:
     known = {"arguments", "id", "name", "parameters", "type"}
     if not all(isinstance(value, dict) and value.keys() <= known for value in values):
         raise ValueError("these are not calls")
-    return [
-        call_of(v.get("name"), v.get("arguments", v.get("parameters", {}))) for v in values
-    ], text
+    calls = [call_of(v.get("name"), v.get("arguments", v.get("parameters", {}))) for v in values]
+    return calls, text
 
 
 def _name_then_json(head: str, tail: str, text: str, tools: Sequence[Tool]) -> _Read:

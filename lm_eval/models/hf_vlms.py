@@ -71,12 +71,12 @@ class HFMultimodalLM(HFLM):
         super().check_requests(requests)
         for request in (request for request in requests if request.images):
             shown = len(request.images[: self._images.max_images])
-            if self._text_of(request).count(self.image_token) != shown:
+            if (found := self._text_of(request).count(self.image_token)) != shown:
                 raise UsageError(
                     f"Document {request.id.doc_id} of {request.id.task or 'the requests'} needs "
                     f"{shown} of the image token {self.image_token!r} in its prompt, and has "
-                    f"{self._text_of(request).count(self.image_token)}. Check its <image> markers "
-                    "and the chat template, or name the token with image_string=..."
+                    f"{found}. Check its <image> markers and the chat template, or name the "
+                    "token with image_string=..."
                 )
 
     def identity(self) -> Mapping[str, Any] | None:

@@ -244,22 +244,7 @@ def _native_turns(
 ) -> Iterator[_Turn]:
     """No template can show a malformed call, so it stays text, and so does the answer to it."""
     calls = message.calls if message else ()
-    results = list(results)
-    pairs: list[tuple[_Turn, list[_Turn]]] = []
-    for call in (call for call in calls if call.parsed is not None):
-        own_id = support.format.call_id.format(name=call.name, number=next(numbers))
-        arguments = call.arguments.strip() or "{}" if support.arguments_as_text else call.parsed
-        function = {"name": call.name, "arguments": arguments}
-        answer = {"role": "tool", "tool_call_id": own_id, "name": call.name}
-        own = next((r for r in results if r.call_id in (call.id, None)), None)
-        if own:
-            results.remove(own)
-        answers = [{**answer, "content": own.content}] if own else []
-        pairs.append(({"id": own_id, "type": "function", "function": function}, answers))
-    unmatched = [result.content for result in results]
-    if unmatched and pairs and pairs[-1][1]:
-        last = pairs[-1][1][0]
-        last["content"], unmatched = "\n\n".join([last["content"], *unmatched]), []
+    pairs, unmatched = _calls_with_results(calls, results, support, numbers)
     if message:
         broken = [call for call in calls if call.parsed is None]
         text = "\n".join(filter(None, [message.content, _as_text(broken, support)]))
@@ -277,6 +262,29 @@ def _native_turns(
         yield {"role": "user", "content": "\n\n".join(unmatched)}
 
 
+def _calls_with_results(
+    calls: Sequence[ToolCall], results: list[Message], support: ToolSupport, numbers: Iterator[int]
+) -> tuple[list[tuple[_Turn, list[_Turn]]], list[str]]:
+    """Return each well-formed call with its result's turn, and the results that have no place."""
+    results = list(results)
+    pairs: list[tuple[_Turn, list[_Turn]]] = []
+    for call in (call for call in calls if call.parsed is not None):
+        own_id = support.format.call_id.format(name=call.name, number=next(numbers))
+        arguments = call.arguments.strip() or "{}" if support.arguments_as_text else call.parsed
+        function = {"name": call.name, "arguments": arguments}
+        answer = {"role": "tool", "tool_call_id": own_id, "name": call.name}
+        own = next((r for r in results if r.call_id in (call.id, None)), None)
+        if own:
+            results.remove(own)
+        answers = [{**answer, "content": own.content}] if own else []
+        pairs.append(({"id": own_id, "type": "function", "function": function}, answers))
+    unmatched = [result.content for result in results]
+    if unmatched and pairs and pairs[-1][1]:
+        last = pairs[-1][1][0]
+        last["content"], unmatched = "\n\n".join([last["content"], *unmatched]), []
+    return pairs, unmatched
+
+
 def _probe(render: _Render) -> ToolSupport:
     def show(support: ToolSupport, *chat: Message) -> str:
         opening = Message("system", "probe_system"), Message("user", _QUESTION)
@@ -290,6 +298,10 @@ def _probe(render: _Render) -> ToolSupport:
 
     def written(support: ToolSupport, *chat: Message) -> str:
         return show(support, *chat).partition(_QUESTION)[2].partition(_RESULT)[0]
+
+    def after_result(support: ToolSupport, text: str) -> str:
+        chat = exchange(first, text=text, thought="probe_thought")
+        return show(support, *chat).partition(_RESULT)[2]
 
     first, second = _PROBE_CALLS
     later = Message("assistant", "probe_answer"), Message("user", "probe_follow_up")
@@ -307,12 +319,7 @@ def _probe(render: _Render) -> ToolSupport:
             continue
         both = show(support, *exchange(first, second))
         # Gemma's template closes a turn that has both, and then opens no other.
-        with_text, without = (
-            show(support, *exchange(first, text=text, thought="probe_thought")).partition(_RESULT)[
-                2
-            ]
-            for text in ("probe_text", "")
-        )
+        with_text, without = (after_result(support, text) for text in ("probe_text", ""))
         example = written(support, *exchange(_EXAMPLE))
         return replace(
             support,
