@@ -1,12 +1,14 @@
 """Stops and reasoning, for a model that would write a given text."""
 
+from dataclasses import replace
+
 import pytest
 
 from lm_eval.core.records import Generation
 from lm_eval.inference.jobs import Route
 from lm_eval.models.huggingface import HFLM
 from tests.inference import tiny
-from tests.models.hf_support import build_tokenizer, generating
+from tests.models.hf_support import build_tokenizer, generating, values
 
 THINK_ENDS = ["</think>", 63, "63"]
 REASONED = "<think>Maybe 5.\n\nNo, 6.</think>\n\n6\n\nmore</s>"
@@ -114,3 +116,11 @@ def test_a_line_break_before_the_reasoning_is_no_stop_if_the_template_knows_reas
 def test_an_answer_without_reasoning_counts_despite_think_end_token(prompt, script):
     reply = reply_to(script, ["\n\n"], budget=9, prompt=prompt, think_end_token="</think>")
     assert (reply.value, reply.finish_reason, reply.reasoning_unfinished) == ("6", "stop", False)
+
+
+def test_a_request_whose_stops_were_taken_off_does_not_share_its_neighbours():
+    lm = HFLM(tiny.build_model("llama"), tokenizer=build_tokenizer(), find_reasoning=False)
+    [whole] = values(lm, generating("a"))
+    stopped = generating("a", until=[whole[2]])
+    free = replace(stopped, generation=replace(stopped.generation, stops=()))
+    assert values(lm, stopped, free) == [whole.partition(whole[2])[0], whole]

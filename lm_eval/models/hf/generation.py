@@ -97,8 +97,9 @@ class JobBuilder:
     def group(self, requests: Sequence[Request]) -> Iterator[tuple[GenerationPlan, list[Request]]]:
         groups: dict[str, list[Request]] = {}
         for request in requests:
-            written = cast(Generation, request.generation).written
-            groups.setdefault(repr(written), []).append(request)
+            generation = cast(Generation, request.generation)
+            # A step that offers tools has no stops, whatever its task wrote.
+            groups.setdefault(repr((generation.written, generation.stops)), []).append(request)
         for group in groups.values():
             yield self.plan(cast(Generation, group[0].generation)), group
 
