@@ -1,5 +1,6 @@
 """Upstream's `lm_eval.utils`."""
 
+import fnmatch
 import logging
 import os
 import re
@@ -10,7 +11,6 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from lm_eval.compat import pattern_match
 from lm_eval.core.arguments import parse_pairs
 from lm_eval.core.errors import UsageError
 from lm_eval.results.table import make_table
@@ -41,6 +41,11 @@ eval_logger = logging.getLogger("lm_eval")
 
 def simple_parse_args_string(args_string: str | None) -> dict[str, Any]:
     return parse_pairs(args_string or "")
+
+
+def pattern_match(patterns: str | Iterable[str], source_list: Iterable[str]) -> list[str]:
+    names, wanted = list(source_list), [patterns] if isinstance(patterns, str) else patterns
+    return sorted({name for pattern in wanted for name in fnmatch.filter(names, pattern)})
 
 
 def handle_non_serializable(o: Any) -> Any:

@@ -1,6 +1,5 @@
 """Upstream's `TaskManager`, groups and task objects, as an adapter around `task/`."""
 
-import fnmatch
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from enum import Enum, auto
@@ -127,11 +126,6 @@ def get_task_dict(
 ) -> dict[str | Group, Any]:
     """Task objects by name, with the members of a group in a dict of their own under it."""
     return (task_manager or TaskManager()).load_task_or_group(task_name_list)
-
-
-def pattern_match(patterns: str | Iterable[str], source_list: Iterable[str]) -> list[str]:
-    names, wanted = list(source_list), [patterns] if isinstance(patterns, str) else patterns
-    return sorted({name for pattern in wanted for name in fnmatch.filter(names, pattern)})
 
 
 def selection_of(task_dict: Mapping[Any, Any]) -> Selection:

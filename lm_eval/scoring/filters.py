@@ -281,8 +281,9 @@ class Pipeline:
 
     def found_nothing(self, filtered: Any) -> bool:
         """Whether a filtered reply is the mark that a filter leaves when it finds no answer."""
-        marks = [UNEXTRACTED, *(getattr(step, "fallback", UNEXTRACTED) for step in self.steps)]
-        return filtered in marks if isinstance(filtered, str) else filtered == [UNEXTRACTED]
+        if not isinstance(filtered, str):
+            return isinstance(filtered, list) and filtered == [UNEXTRACTED]
+        return filtered in (UNEXTRACTED, *(getattr(step, "fallback", None) for step in self.steps))
 
 
 def build_pipelines(config: TaskConfig, source: Source) -> tuple[Pipeline, ...]:

@@ -250,8 +250,10 @@ class ScoredChoices(NamedTuple):
 
     def is_right(self, scores: Sequence[float]) -> float:
         """Tied choices share the credit. A copy of a right choice is right."""
-        if self.doc is None:
-            return float(scores.index(max(scores)) in self.golds)
+        first = scores.index(max(scores))
+        is_alone = scores.count(scores[first]) == self.choices.count(self.choices[first]) == 1
+        if is_alone or self.doc is None:
+            return float(first in self.golds)
         best = {self.choices[i] for i in _tied(scores)}
         return len(best & {self.choices[gold] for gold in self.golds}) / len(best)
 
