@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from lm_eval.config.functions import import_plugins
 from lm_eval.config.options import HolisticOptions, is_rubric_file
 from lm_eval.config.run import RunConfig
 from lm_eval.core.errors import UsageError
@@ -17,7 +18,7 @@ from lm_eval.core.notices import notify
 from lm_eval.core.secrets import without_secrets
 from lm_eval.results.read import RunRecord, SavedRun, remember_run
 from lm_eval.results.schema import Results
-from lm_eval.task.index import TaskIndex, import_plugins
+from lm_eval.task.index import TaskIndex
 from lm_eval.task.selection import Selection, select
 
 

@@ -12,6 +12,7 @@ from accelerate.utils import broadcast_object_list
 from transformers import TrainerCallback
 
 from lm_eval.config import parse_settings
+from lm_eval.config.functions import import_plugins
 from lm_eval.config.loader import Settings
 from lm_eval.config.options import UploadOptions
 from lm_eval.config.run import RunConfig, Seeds
@@ -28,7 +29,7 @@ from lm_eval.results.read import SavedRun
 from lm_eval.results.remarks import explain_failures, score_warnings
 from lm_eval.results.write import RunFiles, check_output_path, folder_name
 from lm_eval.runner.run import run_evaluation
-from lm_eval.task.index import TaskIndex, import_plugins
+from lm_eval.task.index import TaskIndex
 from lm_eval.task.plan import TaskPlan, plan_tasks
 from lm_eval.task.sample import Samples, SampleStore
 from lm_eval.task.selection import select

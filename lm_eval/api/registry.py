@@ -3,14 +3,13 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
-from lm_eval.config.functions import claim_filter
+from lm_eval.config.functions import claim_filter, import_plugins
 from lm_eval.core.backend import LM
 from lm_eval.core.errors import UsageError
 from lm_eval.models import MODELS
 from lm_eval.scoring.aggregations import AGGREGATIONS, Aggregation
 from lm_eval.scoring.filters import FILTERS, Filter
 from lm_eval.scoring.metrics import METRICS, KnownMetric, keep_pair, known_metric
-from lm_eval.task.index import import_plugins
 
 __all__ = [
     "MODEL_REGISTRY",

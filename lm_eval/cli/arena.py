@@ -120,8 +120,8 @@ def _judge(arguments: Sequence[str]) -> int:
     from lm_eval.analysis import load_runs
     from lm_eval.arena import VotesFile
     from lm_eval.arena.pairs import chosen_pairs, gather, vote_id
+    from lm_eval.config.functions import import_plugins
     from lm_eval.judging.panel import JudgeClient
-    from lm_eval.task.index import import_plugins
 
     import_plugins(run.plugins)
     runs, criterion = load_runs(flags["runs"]), flags["criterion"]

@@ -10,6 +10,7 @@ from typing import Any
 from lm_eval.analysis import label_runs
 from lm_eval.analysis.selection import held_out_run_of, holdout_of, is_held_out, unlike_settings
 from lm_eval.cli.run import evaluate, read_run_config
+from lm_eval.config.functions import import_plugins
 from lm_eval.config.loader import Settings, read_yaml
 from lm_eval.config.run import RunConfig, candidates_of, held_out_name
 from lm_eval.core.errors import EvalError, ExitStatus, UsageError
@@ -23,7 +24,7 @@ from lm_eval.results.read import SavedRun, find_run, known_runs
 from lm_eval.results.summary import model_name, recorded_config, recorded_options
 from lm_eval.results.write import to_json
 from lm_eval.runner.run import preview_plans
-from lm_eval.task.index import TaskIndex, import_plugins
+from lm_eval.task.index import TaskIndex
 from lm_eval.task.selection import select
 
 

@@ -59,12 +59,13 @@ def evaluate(run: RunConfig, from_file: Settings, listed_in: Source) -> ExitStat
     """Run one model, or each of the config file's `models`. `listed_in` gave the tasks."""
     # Imported only now, so that --help and a mistyped flag are quick.
     from lm_eval.cli.summary import print_bill, print_sweep
+    from lm_eval.config.functions import import_plugins
     from lm_eval.cost import preview_evaluation
     from lm_eval.distributed import ranks_of_command
     from lm_eval.extensions import extensions_for
     from lm_eval.own_data import with_data_task
     from lm_eval.sweep import Sweep
-    from lm_eval.task.index import TaskIndex, import_plugins
+    from lm_eval.task.index import TaskIndex
     from lm_eval.task.selection import select
 
     import_plugins(run.plugins)

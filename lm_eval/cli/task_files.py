@@ -50,8 +50,8 @@ def validate_main(arguments: Sequence[str]) -> int:
         raise UsageError("Name tasks, files or a folder with --tasks.")
 
     # Imported only now, so that --help and a mistyped flag are quick.
+    from lm_eval.config.functions import import_plugins
     from lm_eval.runner.preflight import first_prompt
-    from lm_eval.task.index import import_plugins
     from lm_eval.validation import validate
 
     import_plugins(run.plugins)
@@ -76,10 +76,11 @@ def fetch_main(arguments: Sequence[str]) -> int:
 
     from huggingface_hub.constants import HF_HOME
 
+    from lm_eval.config.functions import import_plugins
     from lm_eval.data.downloads import download
     from lm_eval.holistic.words import URLS
     from lm_eval.task import release
-    from lm_eval.task.index import TaskIndex, import_plugins
+    from lm_eval.task.index import TaskIndex
     from lm_eval.validation import fetch_tasks
 
     import_plugins(run.plugins)
@@ -201,7 +202,7 @@ def autobench_main(arguments: Sequence[str]) -> int:
         )
 
     # Imported only now, so that --help and a mistyped key are quick.
-    from lm_eval.task.index import import_plugins
+    from lm_eval.config.functions import import_plugins
 
     import_plugins(run.plugins)
     folder = Path(output or config.task).expanduser()

@@ -5,12 +5,12 @@ from typing import Any
 
 from lm_eval.compat import TaskManager
 from lm_eval.config import parse_settings
+from lm_eval.config.functions import import_plugins
 from lm_eval.config.loader import Settings, Source, read_yaml
 from lm_eval.config.run import RunConfig
 from lm_eval.core.corrections import MATCH_UPSTREAM
 from lm_eval.core.errors import UsageError, did_you_mean
 from lm_eval.core.secrets import without_secrets
-from lm_eval.task.index import import_plugins
 
 
 class EvaluatorConfig:

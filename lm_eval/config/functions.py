@@ -1,4 +1,4 @@
-"""Imports the Python that a user names: a `!function` tag, or `file.py:name`.
+"""Imports the Python that a user names: a `!function` tag, `file.py:name` or a plugin.
 
 A `!function` is only named while its file is read, and is imported when its task runs.
 """
@@ -6,11 +6,12 @@ A `!function` is only named while its file is read, and is imported when its tas
 import hashlib
 import inspect
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial, update_wrapper
 from importlib import import_module, invalidate_caches
+from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec
 from itertools import takewhile
 from pathlib import Path
@@ -18,6 +19,7 @@ from types import ModuleType
 from typing import Any
 
 from lm_eval.core.errors import EvalError, UsageError, did_you_mean
+from lm_eval.core.notices import notify
 
 Steps = tuple[str | int, ...]
 
@@ -165,9 +167,7 @@ def load_function(named: str, folder: Path = Path()) -> Callable[..., Any]:
     file = (folder / Path(where).expanduser()).resolve() if where.endswith(".py") else None
     if file and not file.is_file():
         raise UsageError(f"There is no file {file}.")
-    # For the modules beside it. Last, so that none of them replaces an installed one.
-    if (home := str(file.parent if file else folder.resolve())) not in sys.path:
-        sys.path.append(home)
+    _search_last(file.parent if file else folder.resolve())  # for the modules beside it
     try:
         found: Any = import_file(file) if file else import_module(where)
     except (Exception, SystemExit) as error:
@@ -180,6 +180,27 @@ def load_function(named: str, folder: Path = Path()) -> Callable[..., Any]:
         raise UsageError(f"{named} is a {type(found).__name__}, and not a function.")
     function: Callable[..., Any] = found
     return function
+
+
+def find_module(name: str, folders: Sequence[str] | None = None) -> ModuleSpec | None:
+    """`find_spec` imports a dotted name's parents; this does not. `folders` replace `sys.path`."""
+    first, _, rest = name.partition(".")
+    try:
+        spec = find_spec(first) if folders is None else PathFinder.find_spec(first, folders)
+    except ValueError:  # an empty name, or a module that was made by hand
+        return None
+    if spec is None or not rest:
+        return spec
+    return find_module(rest, list(spec.submodule_search_locations or ()))
+
+
+def import_plugins(names: Iterable[str]) -> None:
+    """Imports each module or file of `--plugins`. A broken one is named and skipped."""
+    for name in map(str, names):
+        try:
+            _import_plugin(name)
+        except (Exception, SystemExit) as error:
+            notify("plugin_skipped", name=name, error=describe(error))
 
 
 def claim_filter(name: str, filter_class: Callable[..., Any]) -> bool:
@@ -238,3 +259,31 @@ def _asks_for_metadata(value: Any) -> bool:
     return (
         inspect.isfunction(function) and "metadata" in inspect.getfullargspec(function).kwonlyargs
     )
+
+
+def _import_plugin(name: str) -> None:
+    path = Path(name).expanduser().resolve()
+    if not name.endswith(".py") and Path(name).name == name:
+        # `python -m` would look in the working folder, but a console script does not.
+        if find_module(name) is None:
+            _search_last(Path.cwd())
+        import_module(name)
+        return
+    file = path / "__init__.py" if path.is_dir() else path
+    if not file.is_file():
+        raise UsageError(f"there is no file {file}.")
+    path = file.parent if file.name == "__init__.py" else file
+    _search_last(path.parent)  # for the modules beside it
+    # Under its own name where that is free, so that importing it again registers nothing twice.
+    found = find_module(path.stem)
+    if found and found.origin == str(file):
+        import_module(path.stem)
+    else:
+        import_file(path)
+
+
+def _search_last(folder: Path) -> None:
+    """Appends to `sys.path`, so that no file of the user's replaces an installed module."""
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+    invalidate_caches()

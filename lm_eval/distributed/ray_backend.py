@@ -20,6 +20,7 @@ from typing import Any, NamedTuple, cast
 import ray
 from ray.exceptions import RayError, RayTaskError
 
+from lm_eval.config.functions import import_plugins
 from lm_eval.config.run import RunConfig
 from lm_eval.core.backend import LM, Backend, capabilities_of
 from lm_eval.core.errors import EvalError
@@ -42,7 +43,6 @@ from lm_eval.distributed.replicas import (
 )
 from lm_eval.models.generation import GenerationRules
 from lm_eval.models.loading import create_backend, seed_libraries
-from lm_eval.task.index import import_plugins
 
 log = logging.getLogger(__name__)
 

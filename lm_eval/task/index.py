@@ -1,4 +1,4 @@
-"""The index of every known task, group and tag, and the plugins that add to what is known."""
+"""The index of every known task, group and tag."""
 
 import fnmatch
 import hashlib
@@ -8,14 +8,17 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
-from importlib import import_module, invalidate_caches
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib import import_module
 from importlib.metadata import entry_points
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from lm_eval.config.functions import TASKS_PACKAGE, describe, function_name, import_file
+from lm_eval.config.functions import (
+    TASKS_PACKAGE,
+    find_module,
+    function_name,
+    import_file,
+)
 from lm_eval.config.loader import ConfigError, FileReader, Problem, Settings, member, members
 from lm_eval.core import __version__
 from lm_eval.core.errors import UsageError, did_you_mean
@@ -211,27 +214,6 @@ def task_files(root: Path) -> list[str]:
     return sorted(files, key=lambda file: file.split(os.sep))  # noqa: PTH206 (Path is too slow)
 
 
-def find_module(name: str, folders: Sequence[str] | None = None) -> ModuleSpec | None:
-    """`find_spec` imports a dotted name's parents; this does not. `folders` replace `sys.path`."""
-    first, _, rest = name.partition(".")
-    try:
-        spec = find_spec(first) if folders is None else PathFinder.find_spec(first, folders)
-    except ValueError:  # an empty name, or a module that was made by hand
-        return None
-    if spec is None or not rest:
-        return spec
-    return find_module(rest, list(spec.submodule_search_locations or ()))
-
-
-def import_plugins(names: Iterable[str]) -> None:
-    """Imports each module or file of `--plugins`. A broken one is named and skipped."""
-    for name in map(str, names):
-        try:
-            _import_plugin(name)
-        except (Exception, SystemExit) as error:
-            notify("plugin_skipped", name=name, error=describe(error))
-
-
 def _scan_files(files: Iterable[str], reader: FileReader) -> Scan:
     scan = Scan({}, {}, [])
     for file in files:
@@ -335,31 +317,3 @@ def _forget_shadowed(search_path: Sequence[str]) -> None:
             del sys.modules[name]
             parent, _, child = name.rpartition(".")
             vars(sys.modules[parent]).pop(child, None)
-
-
-def _import_plugin(name: str) -> None:
-    path = Path(name).expanduser().resolve()
-    if not name.endswith(".py") and Path(name).name == name:
-        # `python -m` would look in the working folder, but a console script does not.
-        if find_module(name) is None:
-            _search_last(Path.cwd())
-        import_module(name)
-        return
-    file = path / "__init__.py" if path.is_dir() else path
-    if not file.is_file():
-        raise UsageError(f"there is no file {file}.")
-    path = file.parent if file.name == "__init__.py" else file
-    _search_last(path.parent)  # for the modules beside it
-    # Under its own name where that is free, so that importing it again registers nothing twice.
-    found = find_module(path.stem)
-    if found and found.origin == str(file):
-        import_module(path.stem)
-    else:
-        import_file(path)
-
-
-def _search_last(folder: Path) -> None:
-    """Appends to `sys.path`, so that no file of the user's replaces an installed module."""
-    if str(folder) not in sys.path:
-        sys.path.append(str(folder))
-    invalidate_caches()

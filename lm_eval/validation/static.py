@@ -24,6 +24,7 @@ from lm_eval.config.functions import (
     FunctionRef,
     describe,
     explain_lack,
+    find_module,
     functions_in,
 )
 from lm_eval.config.loader import ConfigError, Key, Problem, Settings, Source
@@ -34,7 +35,6 @@ from lm_eval.episodes.setup import templates_of
 from lm_eval.scoring.aggregations import AGGREGATIONS
 from lm_eval.scoring.filters import FILTERS
 from lm_eval.scoring.metrics import METRICS, build_metric, metric_name
-from lm_eval.task.index import find_module
 from lm_eval.task.reader import DocField, DocReader
 from lm_eval.task.release import provide_module
 

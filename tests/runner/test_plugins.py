@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from lm_eval.config.functions import import_plugins
 from lm_eval.core.errors import UsageError
 from lm_eval.core.imports import Registry
-from lm_eval.task.index import TaskIndex, import_plugins
+from lm_eval.task.index import TaskIndex
 from tests.support import read_results, run_cli, write_task
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "plugin"
