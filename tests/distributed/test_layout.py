@@ -10,8 +10,10 @@ import pytest
 from lm_eval.config.run import RunConfig, Seeds
 from lm_eval.core.backend import Backend
 from lm_eval.core.errors import UsageError
+from lm_eval.core.records import Reply, Request, RequestId
 from lm_eval.distributed import open_backend
 from lm_eval.distributed.ranks import _on_own_gpu
+from lm_eval.distributed.ray_backend import _WorkerProxy
 from lm_eval.distributed.ray_cluster import Resources, gpus_named, share_of
 from lm_eval.distributed.replicas import ReplicatedBackend, check_same_model, combine, merge
 from lm_eval.models import MODELS
@@ -176,3 +178,9 @@ def test_an_interrupt_hands_over_what_has_arrived_and_stops_the_rest():
     with pytest.raises(KeyboardInterrupt):
         next(stream)
     assert stopped.is_set()
+
+
+def test_a_plugins_worker_says_which_saved_likelihoods_are_outdated():
+    pool = SimpleNamespace(call=lambda method, *_: method == "would_correct")
+    request = Request(RequestId("toy", 0), "loglikelihood", "te", "acher")
+    assert _WorkerProxy(pool, RunConfig()).would_correct(request, Reply((-1.0, False)))
