@@ -108,7 +108,7 @@ class EngineBackend(TokenBackend):
         self._engine: ServingEngine | None = None
         self._before_import()
         self._version = str(require(self.package, extra=self.package).__version__)
-        if _is_older(self._version, self.oldest_version):
+        if self._is_older_than(self.oldest_version):
             raise UsageError(
                 f"This backend needs {self.package} {self.oldest_version} or later, and "
                 f"{self._version} is installed. Upgrade it."
@@ -199,6 +199,15 @@ class EngineBackend(TokenBackend):
     @property
     def tokenizer_name(self) -> str:
         return self._tokenizer_source[0].replace("/", "__")
+
+    def _is_older_than(self, version: str) -> bool:
+        """A release candidate may lack what its release has, so it counts as older."""
+        from packaging.version import InvalidVersion, Version  # it comes with either engine
+
+        try:
+            return Version(self._version) < Version(version)
+        except InvalidVersion:  # built from source: usable, with nothing newer assumed
+            return version != self.oldest_version
 
     def _running_engine(self) -> "ServingEngine":
         if self._engine is None:
@@ -335,16 +344,6 @@ def explained(action: str, kind: type[EvalError] = UsageError) -> Iterator[None]
         cause = " ".join(str(error).split()) or type(error).__name__
         advice = f" Pass {flags().trust_remote_code}." if "trust_remote_code" in cause else ""
         raise kind(f"Can't {action}: {cause}{advice}") from error
-
-
-def _is_older(release: str, other: str) -> bool:
-    """A release candidate may lack what its release has, so it counts as older."""
-    from packaging.version import InvalidVersion, Version  # it comes with either engine
-
-    try:
-        return Version(release) < Version(other)
-    except InvalidVersion:  # built from source
-        return False
 
 
 def _stopped_too_soon(request: Request, result: Completion, rules: GenerationRules) -> bool:

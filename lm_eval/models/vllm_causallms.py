@@ -4,12 +4,12 @@ import dataclasses
 import inspect
 import json
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar, NamedTuple, cast
 
 from pydantic import PositiveInt
 
@@ -18,7 +18,7 @@ from lm_eval.core.corrections import TouchedChat
 from lm_eval.core.errors import EvalError, UsageError, flags
 from lm_eval.core.notices import notify
 from lm_eval.core.records import Chat, FinishReason, Prompt, Request
-from lm_eval.inference.jobs import TOKEN_BYTES, Score, ScoringJob, unpack
+from lm_eval.inference.jobs import TOKEN_BYTES, Score, ScoringJob, pack, unpack
 from lm_eval.models.checkpoint_folder import hub_file
 from lm_eval.models.engine import (
     ADAPTER_CONFIG,
@@ -45,6 +45,7 @@ _PASSED_ON = {
 }
 _SCORING = {"temperature": 0.0, "max_tokens": 1, "detokenize": False}
 _MOST_CANDIDATES = 128  # of `logprob_token_ids`
+_CALL_OVERHEAD = 32  # what one more call costs, in tokens computed
 
 
 class VllmOptions(EngineOptions):
@@ -61,8 +62,7 @@ class VLLM(EngineBackend):
 
     capabilities = Capabilities(is_engine=True, workers_argument="data_parallel_size")
     package = "vllm"
-    # Earlier releases may return uninitialised memory as the scores of cached positions.
-    oldest_version = "0.34"
+    oldest_version = "0.32"
     options_class = VllmOptions
     pace_arguments = frozenset(
         {"data_parallel_size", "device", "disable_log_stats", "distributed_executor_backend"}
@@ -140,8 +140,12 @@ class VLLM(EngineBackend):
         }
 
     def _start_engine(self) -> ServingEngine:
-        most_running = self._options.batch_size or self._most_running
-        return _VllmEngine(self._usage, most_running, self._engine_arguments(), self._options)
+        options = self._options
+        most_running, arguments = options.batch_size or self._most_running, self._engine_arguments()
+        # Earlier releases accept a cache hit beyond `prompt_logprob_start`, and return
+        # uninitialised memory as those positions' scores.
+        late_start = options.fast and not self._is_older_than("0.34")
+        return _VllmEngine(self._usage, most_running, arguments, options, late_start=late_start)
 
     def _check_parameters(self, parameters: Mapping[str, Any]) -> None:
         from vllm import SamplingParams
@@ -180,13 +184,28 @@ class VLLM(EngineBackend):
         return ChatRenderer(self._chat_tokenizer, arguments, self.corrections)
 
 
+class _ScoredTokens(NamedTuple):
+    """The tokens of one job that one call scores."""
+
+    job: int
+    tokens: Sequence[int]
+
+
 class _VllmEngine(ServingEngine):
+    """Plain `prompt_logprobs` skips the prefix cache. Two other ways of scoring read it.
+
+    `logprob_token_ids` scores chosen tokens at the position after the prompt. With `late_start`,
+    `prompt_logprob_start` scores the end of a prompt.
+    """
+
     def __init__(
         self,
         usage: EngineUsage,
         most_running: int | None,
         arguments: Mapping[str, Any],
         options: VllmOptions,
+        *,
+        late_start: bool,
     ) -> None:
         from vllm import LLM
         from vllm.lora.request import LoRARequest
@@ -194,40 +213,68 @@ class _VllmEngine(ServingEngine):
         super().__init__(usage, most_running)
         adapter = options.lora_local_path
         self._lora = LoRARequest("adapter", 1, adapter) if adapter else None
-        self._share_prefixes = options.fast
+        self._fast, self._late_start = options.fast, late_start
         self._refused: list[tuple[int, Any]] = []
         self._llm = LLM(**arguments)
+        self._config = self._llm.llm_engine.vllm_config
 
     def score(self, jobs: Sequence[ScoringJob]) -> Iterator[tuple[int, Score]]:
-        planned = list(self._scoring_calls(jobs))
-        for index, output in self._run([call for call, _ in planned], wait_for_prefixes=True):
-            call, numbers = planned[index]
-            for number in numbers:
-                yield number, _read_score(output, call, jobs[number].targets)
+        calls, uses = self._plan(jobs)
+        expected = Counter(use.job for of_call in uses for use in of_call)
+        parts: defaultdict[int, list[Score]] = defaultdict(list)
+        for index, output in self._run(calls, wait_for_prefixes=True):
+            for job, tokens in uses[index]:
+                parts[job].append(_read_score(output, calls[index], tokens))
+                if len(parts[job]) == expected[job]:
+                    yield job, _total(parts.pop(job))
 
     def close(self) -> None:
         self._llm.llm_engine.engine_core.shutdown()
         del self._llm
 
-    def _scoring_calls(self, jobs: Sequence[ScoringJob]) -> Iterator[tuple[EngineCall, list[int]]]:
-        """Yield each call with the indices of its jobs. A context's one-token choices share one."""
-        # Not every speculative sampler reports `logprob_token_ids`.
-        is_speculative = self._llm.llm_engine.vllm_config.speculative_config
-        by_context: defaultdict[bytes, list[int]] = defaultdict(list)
+    def _plan(
+        self, jobs: Sequence[ScoringJob]
+    ) -> tuple[list[EngineCall], list[list[_ScoredTokens]]]:
+        calls, uses = [], []
+        sharing = Counter(map(_context, jobs))
+        following: defaultdict[bytes, list[_ScoredTokens]] = defaultdict(list)
         for number, job in enumerate(jobs):
-            if len(job.targets) == 1 and self._share_prefixes and not is_speculative:
-                by_context[job.packed].append(number)
-                continue
-            parameters = {**_SCORING, "prompt_logprobs": 1}
-            if self._share_prefixes:  # the cache is then read up to the first scored position
-                parameters["prompt_logprob_start"] = job.first_scored
-                parameters["skip_reading_prefix_cache"] = False
-            yield EngineCall(whole_sequence(job), parameters), [number]
-        for context, numbers in by_context.items():
-            for start in range(0, len(numbers), _MOST_CANDIDATES):
-                some = numbers[start : start + _MOST_CANDIDATES]
-                candidates = sorted({jobs[number].targets[0] for number in some})
-                yield EngineCall(context, {**_SCORING, "logprob_token_ids": candidates}), some
+            if self._goes_token_by_token(job, sharing[_context(job)] > 1):
+                for done, token in enumerate(job.targets):
+                    following[_context(job) + pack(job.targets[:done])].append(
+                        _ScoredTokens(number, [token])
+                    )
+            else:
+                calls.append(EngineCall(whole_sequence(job), self._prompt_scoring(job)))
+                uses.append([_ScoredTokens(number, job.targets)])
+        for prefix, wanted in following.items():
+            for start in range(0, len(wanted), _MOST_CANDIDATES):
+                uses.append(wanted[start : start + _MOST_CANDIDATES])
+                candidates = sorted({use.tokens[0] for use in uses[-1]})
+                calls.append(EngineCall(prefix, {**_SCORING, "logprob_token_ids": candidates}))
+        return calls, uses
+
+    def _goes_token_by_token(self, job: ScoringJob, shares_context: bool) -> bool:
+        # Not every version's speculative sampler reports candidates.
+        if not self._fast or self._config.speculative_config:
+            return False
+        if len(job.targets) == 1:
+            return True
+        cache = self._config.cache_config
+        # A model with recurrent layers is cached in far coarser steps than its block size says.
+        model = self._config.model_config
+        hits = cache.enable_prefix_caching and not (model.is_hybrid or model.is_attention_free)
+        if self._late_start or not (hits and shares_context):
+            return False
+        # Each call computes its last, partial block again.
+        return bool(len(job.targets) * (cache.block_size + _CALL_OVERHEAD) < job.first_scored)
+
+    def _prompt_scoring(self, job: ScoringJob) -> dict[str, Any]:
+        parameters = {**_SCORING, "prompt_logprobs": 1}
+        if self._late_start:
+            parameters["prompt_logprob_start"] = job.first_scored
+            parameters["skip_reading_prefix_cache"] = False
+        return parameters
 
     def _submit(self, index: int, call: EngineCall) -> None:
         from vllm import SamplingParams
@@ -277,6 +324,10 @@ def _adapter_targets(name: str) -> str:
     return str(json.loads(path.read_bytes()).get("target_modules")) if path else ""
 
 
+def _context(job: ScoringJob) -> bytes:
+    return job.packed[: TOKEN_BYTES * (job.first_scored + 1)]
+
+
 def _unless_aborted(output: Any) -> Any:
     reason = output.outputs[0].finish_reason
     return Refusal(f"vLLM ended the request: {reason}") if reason in ("abort", "error") else output
@@ -298,5 +349,18 @@ def _read_score(output: Any, call: EngineCall, tokens: Sequence[int]) -> Score:
     if len(rows) != len(tokens) or any(token not in (row or ()) for row, token in pairs):
         return failed("vLLM gave no log-probability for a token; try fast=False")
     # Each row holds the likeliest token too. Its `rank` is wrong for a candidate, and for a tie.
-    is_greedy = all(row[t].logprob >= max(v.logprob for v in row.values()) for row, t in pairs)
-    return Score(sum(sorted(row[token].logprob for row, token in pairs)), is_greedy)
+    return _total(
+        [
+            Score(row[token].logprob, row[token].logprob >= max(v.logprob for v in row.values()))
+            for row, token in pairs
+        ]
+    )
+
+
+def _total(parts: Sequence[Score]) -> Score:
+    # Sorted, so that the sum doesn't depend on the order in which calls finished.
+    return Score(
+        sum(sorted(part.logprob for part in parts)),
+        all(part.is_greedy for part in parts),
+        next((part.error for part in parts if part.error), None),
+    )

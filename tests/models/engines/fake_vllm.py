@@ -1,10 +1,19 @@
-"""A stand-in for the parts of vLLM 0.36 that the backend uses."""
+"""A stand-in for the parts of vLLM that the backend uses, with the differences between versions.
+
+| From | Change |
+|---|---|
+| 0.32 | `prompt_logprob_start` exists, but is refused with `prompt_logprobs` |
+| 0.33 | It is accepted. A cache hit beyond it gives garbage for the cached positions, as before |
+| 0.34 | Cache hits are capped there |
+| 0.35 | At most four stop strings |
+"""
 
 import dataclasses
 from types import SimpleNamespace
 
 import torch
 import transformers
+from packaging.version import Version
 
 from tests.models.engines.stand_in import Log, PrefixCache, install_modules, load_model
 
@@ -67,7 +76,7 @@ class EngineArgs:
         )
 
 
-def sampling_params(**given):
+def sampling_params(version, given):
     if unknown := given.keys() - _DEFAULTS.keys():
         raise TypeError(f"Unexpected keyword argument {unknown.pop()!r}")
     params = SimpleNamespace(**_DEFAULTS | given)
@@ -75,8 +84,10 @@ def sampling_params(**given):
         "max_tokens must be at least 1": params.max_tokens < 1,
         "top_p must be in (0, 1]": not 0 < params.top_p <= 1,
         "stop cannot contain an empty string": "" in params.stop,
-        "Too many stop strings": len(params.stop) > 4,
+        "Too many stop strings": version >= Version("0.35") and len(params.stop) > 4,
         "too many logprob_token_ids": len(params.logprob_token_ids or ()) > 128,
+        "prompt_logprob_start requires prompt_logprob_token_ids": version < Version("0.33")
+        and params.prompt_logprob_start is not None,
     }
     if problem := next((problem for problem, applies in problems.items() if applies), None):
         raise VLLMValidationError(problem)
@@ -88,8 +99,8 @@ def sampling_params(**given):
 class LLMEngine:
     """Each step finishes one request, the newest, so that results come out of order."""
 
-    def __init__(self, arguments, caps_cache_hits, log):
-        self._arguments, self._caps_hits, self._log = arguments, caps_cache_hits, log
+    def __init__(self, arguments, version, log):
+        self._arguments, self._version, self._log = arguments, version, log
         self._cache, self._queue = PrefixCache(BLOCK), []
         self.engine_core = SimpleNamespace(shutdown=self._shut_down)
         self.vllm_config = SimpleNamespace(
@@ -138,7 +149,7 @@ class LLMEngine:
     def _hit(self, tokens, params, adapter):
         if params.skip_reading_prefix_cache or not self._arguments.enable_prefix_caching:
             return 0
-        is_capped = self._caps_hits and params.prompt_logprobs is not None
+        is_capped = self._version >= Version("0.34") and params.prompt_logprobs is not None
         most = (params.prompt_logprob_start or 0) if is_capped else len(tokens) - 1
         return self._cache.hit(adapter, tokens, most)
 
@@ -181,14 +192,12 @@ def _lora_request(lora_name, lora_int_id, lora_path):
     return SimpleNamespace(lora_path=lora_path)
 
 
-def install(monkeypatch, version="0.36.0", caps_cache_hits=True):
-    """Before 0.34, a cache hit beyond `prompt_logprob_start` gave garbage for those positions."""
-    log = Log()
+def install(monkeypatch, version="0.35.0", behaves_as=None):
+    log, real = Log(), Version(behaves_as or version)
 
     def start(model, **arguments):
         log.starts.append({"model": model, **arguments})
-        engine = LLMEngine(EngineArgs(model, **arguments), caps_cache_hits, log)
-        return SimpleNamespace(llm_engine=engine)
+        return SimpleNamespace(llm_engine=LLMEngine(EngineArgs(model, **arguments), real, log))
 
     monkeypatch.setenv("VLLM_NO_USAGE_STATS", "1")
     install_modules(
@@ -198,7 +207,7 @@ def install(monkeypatch, version="0.36.0", caps_cache_hits=True):
                 "__version__": version,
                 "LLM": start,
                 "EngineArgs": EngineArgs,
-                "SamplingParams": sampling_params,
+                "SamplingParams": lambda **given: sampling_params(real, given),
             },
             "vllm.envs": {"VLLM_MAX_STOP_STRINGS": 4},
             "vllm.exceptions": {"VLLMValidationError": VLLMValidationError},

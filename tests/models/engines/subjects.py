@@ -21,8 +21,9 @@ from tests.models.remote.server import Raw, Say, serve
 
 WINDOW = 256
 REAL_ENGINE = os.environ.get("LM_EVAL_TEST_ENGINE")
+VLLM_VERSIONS = ("0.32.0", "0.33.0", "0.35.0")
 CHAT_APIS = ("local-chat-completions", "openai-chat-completions", "anthropic-chat")
-ENGINES = [REAL_ENGINE] if REAL_ENGINE else ["vllm", "sglang"]
+ENGINES = [REAL_ENGINE] if REAL_ENGINE else [*(f"vllm=={v}" for v in VLLM_VERSIONS), "sglang"]
 APIS = ("local-completions", "sglang-generate", *CHAT_APIS)
 NAMES = ENGINES if REAL_ENGINE else ["hf", *ENGINES, *APIS]
 
@@ -40,21 +41,22 @@ class Subject(NamedTuple):
 
 @contextmanager
 def open_subject(name, model):
+    backend, _, version = name.partition("==")
     with pytest.MonkeyPatch.context() as patch:
-        make = partial(MODELS.get(name), model)
-        if name == "hf":
+        make = partial(MODELS.get(backend), model)
+        if backend == "hf":
             yield Subject(name, partial(make, max_length=WINDOW), WINDOW, WINDOW, True)
         elif name in ENGINES:
             arguments = parse_pairs(os.environ.get("LM_EVAL_TEST_ENGINE_ARGS", ""))
             build = partial(make, max_model_len=WINDOW, dtype="float32", **arguments)
-            is_vllm = name == "vllm"
+            is_vllm = backend == "vllm"
             if not REAL_ENGINE:
-                (fake_vllm if is_vllm else fake_sglang).install(patch)
+                fake_vllm.install(patch, version) if is_vllm else fake_sglang.install(patch)
             with _one_engine(build, patch):
                 yield Subject(name, build, WINDOW - (2 if is_vllm else 1), WINDOW, not is_vllm)
         else:
             patch.setenv("NO_PROXY", "127.0.0.1")
-            respond = _respond_as_sglang if name == "sglang-generate" else _respond
+            respond = _respond_as_sglang if backend == "sglang-generate" else _respond
             with serve(partial(respond, load_model(model))) as server:
                 build = partial(make, base_url=server.url, api_key="EMPTY", max_length=WINDOW)
                 yield Subject(name, build, WINDOW - 2, WINDOW - 1, name in CHAT_APIS)

@@ -46,7 +46,7 @@ def test_a_missing_engine_is_named_before_any_other_missing_package():
 
 
 def test_an_old_engine_is_refused(name, checkpoint, monkeypatch):
-    fake_vllm.install(monkeypatch, "0.34.0rc1")
+    fake_vllm.install(monkeypatch, "0.31.0")
     fake_sglang.install(monkeypatch, "0.5.9")
     with pytest.raises(UsageError, match="or later"):
         MODELS.get(name)(checkpoint)

@@ -23,30 +23,46 @@ def name():
     return "vllm"
 
 
-@pytest.mark.parametrize("requests", [SINGLE, SHORT, LONG])
-def test_a_context_is_computed_once_unless_fast_is_off(build, log, requests):
-    scores = logprobs(build(), *requests)
-    assert log.computed // len(CONTEXT) == 1
-    assert scores == pytest.approx(logprobs(build(fast=False), *requests), abs=1e-4)
-    assert log.computed // len(CONTEXT) == 1 + 3
+@pytest.mark.parametrize(
+    ("version", "requests", "contexts"),
+    [
+        ("0.32.0", SINGLE, 1),
+        ("0.32.0", SHORT, 1),
+        ("0.33.0", LONG, 3),
+        ("0.34.0rc1", LONG, 3),
+        ("0.34.0", LONG, 1),
+        ("0.35.0+cu130", SHORT, 1),
+    ],
+)
+def test_a_context_is_shared_as_far_as_the_version_allows(
+    checkpoint, monkeypatch, version, requests, contexts
+):
+    log = fake_vllm.install(monkeypatch, version)
+    scores = logprobs(VLLM(checkpoint), *requests)
+    assert log.computed // len(CONTEXT) == contexts
+    assert scores == pytest.approx(logprobs(VLLM(checkpoint, fast=False), *requests), abs=1e-4)
 
 
-@pytest.mark.parametrize("version", ["0.34.0", "0.36.0+cu130", "dev"])
-def test_a_recent_release_or_a_build_from_source_is_taken(checkpoint, monkeypatch, version):
-    fake_vllm.install(monkeypatch, version)
-    assert all(score < 0 for score in logprobs(VLLM(checkpoint), *SINGLE))
+def test_a_build_of_unknown_version_is_taken_for_the_oldest(checkpoint, monkeypatch):
+    log = fake_vllm.install(monkeypatch, "dev", behaves_as="0.32")
+    assert all(score < 0 for score in logprobs(VLLM(checkpoint), *LONG))
+    assert log.computed == 3 * (len(CONTEXT) + 30)
 
 
 def test_garbage_from_the_cache_is_never_scored_whatever_the_version_claims(
     checkpoint, monkeypatch
 ):
-    fake_vllm.install(monkeypatch, caps_cache_hits=False)
+    fake_vllm.install(monkeypatch, "0.35.0", behaves_as="0.33")
     with pytest.raises(EvalError, match="can't be trusted"):
         ask(VLLM(checkpoint), scoring(CONTEXT, "i" * 30), scoring(CONTEXT, "i" * 29 + "j"))
 
 
-def test_choices_go_one_by_one_under_speculative_decoding(build, log):
-    ask(build(speculative_config={"method": "ngram"}), *SINGLE)
+@pytest.mark.parametrize(
+    "arguments", [{"enable_prefix_caching": False}, {"speculative_config": {"method": "ngram"}}]
+)
+def test_choices_go_whole_where_token_by_token_would_not_work(checkpoint, monkeypatch, arguments):
+    log = fake_vllm.install(monkeypatch, "0.32.0")
+    ask(VLLM(checkpoint, **arguments), *SHORT)
     assert [call["prompt_logprobs"] for _, call in log.calls] == [1, 1, 1]
 
 
