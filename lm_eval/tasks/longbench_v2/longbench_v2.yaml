@@ -5,6 +5,7 @@ about:
   source: https://arxiv.org/abs/2412.15204
   checked_on: a sample of real data
 dataset_path: THUDM/LongBench-v2
+dataset_kwargs: {revision: 2b48e494f2c7a2f0af81aae178e05c7e1dde0fe9}
 test_split: train
 num_fewshot: 0
 requires_chat: true

@@ -6,6 +6,7 @@ about:
   source: https://arxiv.org/abs/2502.14739
   checked_on: made-up rows
 dataset_path: m-a-p/SuperGPQA
+dataset_kwargs: {revision: 4430d4458112c7d4497fdcf94d7cc223313d6acf}
 test_split: train
 doc_to_text: !function questions.prompt
 doc_to_target: answer_letter

@@ -3,6 +3,7 @@ task: vhelm_math_vista_${grade}_free_form
 task_alias: ${grade}, free form
 tag: vhelm_math_vista_tasks
 dataset_path: AI4Math/MathVista
+dataset_kwargs: {revision: 2b6ad69445fbb5695c9b165475e8decdbeb97747}
 test_split: testmini
 process_docs: !function {questions.math_vista: {grade: "${grade}", form: free_form}}
 doc_to_image: decoded_image

@@ -3,6 +3,7 @@ task: vhelm_math_vista_${grade}_multi_choice
 task_alias: ${grade}, multiple choice
 tag: vhelm_math_vista_tasks
 dataset_path: AI4Math/MathVista
+dataset_kwargs: {revision: 2b6ad69445fbb5695c9b165475e8decdbeb97747}
 test_split: testmini
 process_docs: !function {questions.math_vista: {grade: "${grade}", form: multi_choice}}
 doc_to_image: decoded_image

@@ -3,6 +3,7 @@ task: vhelm_mm_star_${name}
 task_alias: ${category}
 tag: vhelm_mm_star_${aspect}_tasks
 dataset_path: Lin-Chen/MMStar
+dataset_kwargs: {revision: bc98d668301da7b14f648724866e57302778ab27}
 test_split: val
 process_docs: !function {questions.of_category: {category: "${category}"}}
 doc_to_text: "Reply with the letter of the right option, and nothing else.\n<image>{{question}}"
