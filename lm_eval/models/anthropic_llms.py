@@ -55,7 +55,7 @@ class AnthropicChat(RemoteBackend):
         return chat
 
     def payload(self, query: GenerationQuery) -> Json:
-        system = [turn["content"] for turn in query.messages if turn["role"] == "system"]
+        system = [turn.content for turn in query.chat if turn.role == "system"]
         turns = _turns(query)
         # The API refuses white space at the end of an open turn, and as a whole stop.
         if turns and turns[-1]["role"] == "assistant" and isinstance(turns[-1]["content"], str):

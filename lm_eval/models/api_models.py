@@ -14,7 +14,7 @@ __all__ = ["JsonChatStr", "TemplateAPI"]
 
 
 class TemplateAPI(LocalCompletionsAPI):
-    """Without a tokenizer, or with `tokenized_requests=False`, a chat is sent as its messages."""
+    """An API in a subclass's format. A chat goes as messages, unless token ids are sent."""
 
     path = None  # the address is used as it is given
     key_variable = None  # OpenAI's key is not for another provider

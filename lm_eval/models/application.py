@@ -86,7 +86,7 @@ class ApplicationClient(Client):
             raise CallFailure(f"The answer can't be read: {error}.") from None
 
     def _give_up(self, kind: FailureKind, message: str, attempts: int) -> Exception:
-        """To stop a run that can't be resumed would lose the answers that it has."""
+        """Fail only the call if the run can't be resumed, since to stop would lose its answers."""
         if self.state.answered and not self._can_resume:
             return CallFailure(f"{message} (attempts: {attempts})", kind)
         error = super()._give_up(kind, message, attempts)
@@ -116,7 +116,7 @@ class ApplicationBackend(AnswerSource, DispatchedBackend[ApplicationClient]):
 
     @staticmethod
     def own_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
-        """Without the flags and switches that any backend may be passed."""
+        """The arguments, without the flags and switches that any backend may be passed."""
         Corrections.take_from(arguments)
         flags = ("device", "batch_size", "max_batch_size", "trust_remote_code")
         return {name: value for name, value in arguments.items() if name not in flags}
@@ -126,7 +126,7 @@ class ApplicationBackend(AnswerSource, DispatchedBackend[ApplicationClient]):
         """What tells it from another application of the same version."""
 
     def identity(self) -> Mapping[str, Any] | None:
-        """Nothing shows us that an application's code, prompts or index have changed."""
+        """An identity only with a version, since we can't see a change to the application."""
         if not self.options.version:
             return None
         sees_row = "row" in self._inputs or bool(self._columns)
@@ -211,7 +211,7 @@ def _as_reply(returned: Mapping[str, Any], given: Json) -> Reply:
 
 
 def _as_plain(value: Any) -> Any:
-    """For the objects of providers' and retrievers' libraries."""
+    """The JSON of an object from a provider's or a retriever's library."""
     for method in ("model_dump", "tolist"):
         if hasattr(value, method):
             return getattr(value, method)()

@@ -66,7 +66,7 @@ class FunctionBackend(ApplicationBackend):
 def _bound(
     function: Callable[..., Any], parameters: Mapping[str, str], fixed: Json, given: Json
 ) -> Callable[[], Any]:
-    """Copies, so that a function which changes its arguments changes no document."""
+    """The function with copies of its arguments, so that it can't change a document."""
     values, bound = {**given["row"], **given}, inspect.signature(function).bind_partial()
     bound.arguments.update(deepcopy({own: values[name] for own, name in parameters.items()}))
     return partial(function, *bound.args, **bound.kwargs, **fixed)
@@ -93,7 +93,7 @@ def _parameters(function: Callable[..., Any], name: str, fixed: Json) -> dict[st
 
 
 class _FunctionClient(ApplicationClient):
-    """Its threads are daemons, unlike an executor's, so a call that hangs can't prevent an exit."""
+    """Calls a function on daemon threads. With an executor's, a hung call would prevent an exit."""
 
     def __init__(
         self, options: ApplicationOptions, state: ServerState, name: str, bind: Callable[..., Any]
@@ -144,7 +144,7 @@ def _work(calls: SimpleQueue[Any]) -> None:
 
 
 async def _awaited(awaitable: Any) -> Any:
-    """In a task of its own, so that a cancellation inside it is not taken for ours."""
+    """Await it in a task of its own, so that a cancellation inside is not taken for ours."""
 
     async def guarded() -> Any:
         try:

@@ -51,7 +51,7 @@ class Bedrock(_Provider):
 
 
 class Azure(_Provider, OpenAIChatCompletion):
-    """Its `model` is the name of a deployment."""
+    """Azure OpenAI, where `model` is the name of a deployment."""
 
     key_variable, domains = "AZURE_OPENAI_API_KEY", ("azure.com", "azure.us", "azure.cn")
     batches = None

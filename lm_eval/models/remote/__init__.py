@@ -94,7 +94,7 @@ class PartialChoice:
 
     @property
     def finish_word(self) -> str:
-        """Without the cause that Gemini adds, as in `content_filter: RECITATION`."""
+        """The server's word, without the cause that Gemini adds: `content_filter: RECITATION`."""
         return str(self.finish or "").partition(":")[0].strip().lower()
 
     @property
@@ -144,7 +144,7 @@ def as_chat(prompt: Prompt | list[int]) -> Chat:
 
 
 def as_messages(prompt: Prompt | list[int]) -> list[Json]:
-    """In OpenAI's format, which has no place for reasoning."""
+    """A chat in OpenAI's format, which has no place for reasoning."""
     return [
         (Message(*turn[:4]) if turn.reasoning or turn.reasoning_state else turn).as_dict()
         for turn in as_chat(prompt)

@@ -275,7 +275,7 @@ class RemoteBackend(DispatchedBackend[ApiClient]):
         return self._rules.budget(generation)
 
     def _own_budget(self, item: PreparedRequest) -> int | None:
-        """None if the window shrank it, since a larger one would then be of no use."""
+        """The request's budget, or None if the window shrank it and a larger one is of no use."""
         is_shrunk = item.request.keeps_prompt and item.max_tokens != self._budget(item.generation)
         return None if is_shrunk else item.max_tokens
 

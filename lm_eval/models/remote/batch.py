@@ -52,7 +52,7 @@ class _Call(NamedTuple):
 
 @types.coroutine
 def _outcome_of(call: _Call) -> Generator[_Call, Any, tuple[Outcome, frozenset[str]]]:
-    """With the fields that were really left out, perhaps by an earlier run."""
+    """A call's outcome, and the fields that were left out of it, perhaps by an earlier run."""
     result: tuple[Outcome, frozenset[str]] = yield call
     return result
 
@@ -288,7 +288,7 @@ class BatchRun:
             self._budget.settle(0, -min(unspent, self._budget.spent))
 
     def _results(self, job: BatchJob) -> JobResults | None:
-        """None while it may be running. A job that the provider doesn't have is dropped."""
+        """A job's results, or None while it may be running. One that is lost is dropped."""
         may_be_running = False
         for job_id in [job.id] if job.id else self.api.candidates(job):
             try:
@@ -310,7 +310,7 @@ class BatchRun:
         return None
 
     def _delete_finished_jobs(self) -> None:
-        """Only now, since a request may need a call's outcome again until it has its reply."""
+        """Delete those whose requests all have replies. Until then an outcome may be needed."""
         self._save()
         for job in list(self._jobs):
             keys = {name.rpartition("-")[0] for name in job.calls} - self._answered

@@ -76,14 +76,14 @@ class BatchApi(ABC):
 
     @abstractmethod
     def results(self, job: BatchJob, job_id: str) -> JobResults | None:
-        """None while it runs. Raise `NotFoundError` if the provider has no such job."""
+        """A job's results, or None while it runs. Raise `NotFoundError` for an unknown job."""
 
     @abstractmethod
     def delete(self, job: BatchJob) -> None:
         """Remove its prompts and replies from the provider."""
 
     def _call(self, method: str, *parts: str, body: Any = None, **query: Any) -> bytes | None:
-        """Only our own address is used, and none that a reply names, since the key goes with it."""
+        """Call our own address, and never one that a reply names, since the key goes with it."""
         root = self._url.path.rstrip("/").removesuffix(self._path)
         path = "/".join([root, *(quote(part, safe="") for part in parts)])
         queries = "&".join(filter(None, [self._url.query, urlencode(query)]))

@@ -132,7 +132,7 @@ class Client(ABC):
         return EvalError(f"{self._name} : {message}")
 
     def _note_refused(self, fields: Set[str]) -> None:
-        """Only success without these fields shows that they were the trouble."""
+        """Leave these fields out from now on, since a call has succeeded without them."""
         for name in fields - self.state.left_out:
             notify(_REFUSAL_NOTICES.get(name, "server_refuses_field"), field=name)
             self.state.left_out.add(name)
@@ -345,14 +345,14 @@ class _Meter:
 
 
 def cost_of(counted: Reply | PartialResponse, prices: Cost) -> float | None:
-    """None unless the server counted its tokens credibly."""
+    """A call's cost, or None unless the server counted its tokens credibly."""
     counts = counted.tokens_in, counted.tokens_out
     is_counted = counted.tokens_in and None not in counts and are_counts(*counts)
     return prices(*billed_tokens(counted)) if is_counted else None
 
 
 def ceiling_of(call: HttpCall) -> float:
-    """The most that the server can bill for it. A token is never shorter than a byte."""
+    """The most that the server can bill for a call. A token is never shorter than a byte."""
     if most_cost(call.prices, 1, 1) == 0:
         return 0.0
     body = call.body

@@ -238,7 +238,7 @@ async def _cancel(tasks: Sequence["asyncio.Task[None]"]) -> None:
 
 
 class _JobQueue:
-    """By priority while it is long, and by arrival once it is short.
+    """A queue that goes by priority while it is long, and by arrival once it is short.
 
     Otherwise the last few episodes would begin only as the others end, with most workers idle.
     """

@@ -170,8 +170,6 @@ def classify(
     said = _without_quotations(whole, sent)
     # The hints may be in details that `said` leaves out.
     passes_soon = any(hint.search(str(body)) for hint in (_PASSES_SOON, _MAY_PASS))
-    # A firewall's or a proxy's. Its words are not the provider's, and its scripts may name a token.
-    is_page = whole.startswith("<")
     if is_step and code in (200, 400, 404, 413, 422, 500):
         if kind := _step_outcome(said, sent):
             return replace(failure, kind=kind)
@@ -180,8 +178,10 @@ def classify(
             return _fatal(f"The server takes no tools. {TOOLS_HINT}", failure)
     if cause := _fatal_cause(code, said, headers, passes_soon or wait is not None):
         return _fatal(cause, failure)
-    if code in (200, 400, 403, 422, 451) and not is_page and (kind := _content_outcome(said)):
+    is_providers = not isinstance(body, str)  # a proxy has a content filter too, but sends no JSON
+    if code in (200, 400, 403, 422, 451) and is_providers and (kind := _content_outcome(said)):
         return replace(failure, kind=kind)
+    is_page = whole.startswith("<")  # a firewall's, whose scripts may well name a token
     if code == 403 and _ABOUT_THE_KEY.search(said) and not is_page:
         return replace(failure, kind=FailureKind.DENIED)
     if code in (400, 422) and (refusal := _field_failure(said, failure, sent, is_step)):

@@ -73,7 +73,7 @@ class HookedBackend(RemoteBackend):
         self._stock_attributes = {*vars(self).keys() - theirs, "_stock_attributes", "window"}
 
     def _overridden(self, names: Iterable[str] = WIRE_HOOKS) -> list[str]:
-        """By a subclass, or by a patch of this object or of its class."""
+        """The hooks that a subclass overrides, or a patch of this object or of its class."""
         own, kind = vars(self), type(self)
         return [name for name in names if _is_foreign(own.get(name, getattr(kind, name, None)))]
 
@@ -176,7 +176,7 @@ class HookedBackend(RemoteBackend):
         return call._replace(read=partial(self._read_by_hook, parse, len(batch), _keep_text))
 
     def _scoring_call(self, pairs: Sequence[TokenPair], prompts: Any, payload: Json) -> HttpCall:
-        """With the user's `parse_logprobs`, each choice's `logprobs` is the finished score."""
+        """A call for scores. A user's `parse_logprobs` leaves the score itself in `logprobs`."""
         tokens = [pair.context + pair.continuation for pair in pairs]
         if self._overridden():
             payload = self._hooked_payload(prompts, None, self._seed)

@@ -137,7 +137,7 @@ def _lengthened(item: PreparedRequest) -> PreparedRequest:
 
 
 def _writes_calls(text: str, item: PreparedRequest) -> bool:
-    """Only sound calls count, since a server leaves in the text those that it can't parse."""
+    """Whether the text holds well-formed calls. Any server leaves malformed ones in the text."""
     called = [tagged or marked for tagged, marked in _NAMED_CALL.findall(text)]
     try:
         starts = (tag.end() for tag in _BEFORE_JSON.finditer(text))

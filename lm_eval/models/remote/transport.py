@@ -3,7 +3,7 @@
 import asyncio
 import json
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from functools import cached_property
 from io import BytesIO
@@ -60,15 +60,14 @@ class Transport:
     async def request(
         self, method: str, url: Any, data: Any, headers: Mapping[str, str]
     ) -> AsyncIterator["aiohttp.ClientResponse"]:
-        """It follows no redirect, since that could hand the key to another host."""
+        """An open response. A redirect is not followed, since it could hand over the key."""
         try:
             async with self._session.request(
                 method, url, data=data, headers=headers, proxy=self._proxy, allow_redirects=False
             ) as http:
                 yield http
         except (aiohttp.ClientError, asyncio.TimeoutError, OSError) as error:
-            kind, message = self._explain(error)
-            raise CallFailure(message, kind) from None
+            raise CallFailure(*self._explain(error)) from None
 
     async def send(self, call: HttpCall, body: Json) -> PartialResponse:
         sent_at = time.perf_counter()
@@ -94,23 +93,23 @@ class Transport:
             raise classify(http.status, http.headers, _parse(content), {})
         return content
 
-    def _explain(self, error: Exception) -> tuple[FailureKind, str]:
+    def _explain(self, error: Exception) -> tuple[str, FailureKind]:
         if isinstance(error, aiohttp.ClientConnectorCertificateError):
             remedy = "Name the authority that signed it with ca_cert_path."
-            return FailureKind.FATAL, f"The server's certificate is not trusted. {remedy} {error}"
+            return f"The server's certificate is not trusted. {remedy} {error}", FailureKind.FATAL
         if isinstance(error, aiohttp.ClientHttpProxyError):
-            return FailureKind.UNREACHABLE, f"The proxy answered {error.status} {error.message}."
+            return f"The proxy answered {error.status} {error.message}.", FailureKind.UNREACHABLE
         if isinstance(error, aiohttp.InvalidURL):
-            return FailureKind.FATAL, "base_url or the proxy's address is not a valid URL."
+            return "base_url or the proxy's address is not a valid URL.", FailureKind.FATAL
         if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
-            return FailureKind.UNREACHABLE, str(error)
+            return str(error), FailureKind.UNREACHABLE
         if isinstance(error, aiohttp.SocketTimeoutError):
             remedy = "If it needs longer, raise timeout or lower num_concurrent."
-            return FailureKind.SILENT, f"The server was silent for {self._silence:g} s. {remedy}"
+            return f"The server was silent for {self._silence:g} s. {remedy}", FailureKind.SILENT
         if isinstance(error, asyncio.TimeoutError):
             hours = _LONGEST_REPLY_SECONDS / 3600
-            return FailureKind.REJECTED, f"The reply had not ended after {hours:g} hours."
-        return FailureKind.TRANSIENT, f"The connection broke: {type(error).__name__}: {error}"
+            return f"The reply had not ended after {hours:g} hours.", FailureKind.REJECTED
+        return f"The connection broke: {type(error).__name__}: {error}", FailureKind.TRANSIENT
 
 
 def form_with_file(fields: Mapping[str, str], name: str, content: bytes) -> "aiohttp.FormData":
@@ -147,9 +146,7 @@ class _ResponseReader:
         self._size = 0
         self._unread = bytearray()
         self._event: list[bytes] = []
-        self._is_error = False
-        self._streamed = False
-        self.done = False
+        self._is_error = self._streamed = self.done = False
         self._response = PartialResponse()
 
     def feed(self, chunk: bytes) -> None:
@@ -161,8 +158,7 @@ class _ResponseReader:
         if not self._streamed and self._status == 200:
             self._streamed = self._unread[:256].lstrip().startswith(_STREAM_OPENINGS)
         if self._streamed and b"\n" in chunk:
-            for data in self._whole_events():
-                self._take(data)
+            self._read_lines()
 
     def finish(self) -> PartialResponse:
         if self._status != 200:
@@ -184,35 +180,35 @@ class _ResponseReader:
         self._response.streamed = self._streamed
         return self._response
 
-    def _whole_events(self) -> Iterator[bytes]:
+    def _read_lines(self) -> None:
         *lines, self._unread = self._unread.split(b"\n")
         for line in lines:
             field, _, value = bytes(line).strip().partition(b":")
             if field == b"data":
                 # Some servers leave out the blank line between events.
                 if self._event and (value.strip() == b"[DONE]" or _is_object(self._event)):
-                    yield from self._end_event()
+                    self._end_event()
                 self._event.append(value)
             elif field == b"error":  # llama-server's older form
                 raise self._failure(_parse(value))
             elif field == b"event":
-                yield from self._end_event()
+                self._end_event()
                 self._is_error = value.strip() == b"error"
             elif field.startswith(b"{"):  # plain JSON after a keep-alive comment
                 self._streamed = False
                 self._unread = bytearray(b"\n").join([*lines[lines.index(line) :], self._unread])
                 return
             elif not line.strip():
-                yield from self._end_event()
+                self._end_event()
 
-    def _end_event(self) -> Iterator[bytes]:
+    def _end_event(self) -> None:
         data, self._event = b"\n".join(self._event).strip(), []
         if data and self._is_error:
             raise self._failure(_parse(data))
         if data == b"[DONE]":
             self.done = True
         elif data:
-            yield data
+            self._take(data)
 
     def _failure(self, error: Any) -> CallFailure:
         body = error if isinstance(error, dict) or self._status != 200 else {"error": error}

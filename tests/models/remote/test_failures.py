@@ -305,8 +305,9 @@ def test_retry_after_is_read_in_each_of_its_forms():
     assert retry_after({"retry-after": "soon"}) is None
 
 
-def test_a_proxys_page_is_no_block_by_the_models_filter():
-    page = Raw("<html>This site is blocked by your company's content filter.</html>", 403)
+@pytest.mark.parametrize("form", ["<html>{}</html>", "{}"])
+def test_a_proxys_page_is_no_block_by_the_models_filter(form):
+    page = Raw(form.format("This site is blocked by your company's content filter."), 403)
     with serve(lambda call: page) as server:
         reply = ask_one(backend(server))
     assert reply.value is None and "HTTP 403" in reply.error
