@@ -151,7 +151,7 @@ def two_shares(right_a: int, size_a: int, right_b: int, size_b: int) -> Gap:
     p_value = 2 * NormalDist().cdf(-abs(a - b) / stderr)
     gap = Gap(difference, stderr, a - b - Z * stderr, a - b + Z * stderr, p_value)
     tails = hypergeom.cdf([right_a, right_b], size_a + size_b, right_a + right_b, [size_a, size_b])
-    return gap.within(-1.0, 1.0).with_exact_p(min(1.0, 2 * float(tails.min()))).within(-1.0, 1.0)
+    return gap.with_exact_p(min(1.0, 2 * float(tails.min()))).within(-1.0, 1.0)
 
 
 def wilson_interval(right: int, size: int) -> Bounds:

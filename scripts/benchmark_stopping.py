@@ -22,7 +22,7 @@ import numpy as np
 from lm_eval.cli import main as lm_eval
 from lm_eval.results.read import find_run
 from lm_eval.results.table import Table, as_markdown
-from lm_eval.stopping.sequence import ConfidenceSequence, Interval, Stratum
+from lm_eval.stopping.sequence import ConfidenceSequence, Interval, Population
 
 _SIZE, _STUDIES = 10_000, 1000
 
@@ -100,7 +100,7 @@ def simulate() -> Iterator[list[str]]:
         counts, covered = [], 0
         for seed in range(_STUDIES):
             order = np.random.default_rng(seed).permutation(_SIZE)
-            stratum = Stratum(_SIZE, baseline=None if lost is None else before[order])
+            stratum = Population(_SIZE, baseline=None if lost is None else before[order])
             sequence = ConfidenceSequence([stratum], margin)
             while not (sequence.looks and is_settled(found := sequence.interval())):
                 sequence.add([values[order[sequence.drawn[0] :][: sequence.next_batch()[0]]]])

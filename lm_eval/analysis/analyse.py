@@ -25,7 +25,7 @@ from lm_eval.analysis.differences import (
     differing_settings,
     first_differing_prompt,
 )
-from lm_eval.analysis.limits import Limits
+from lm_eval.analysis.limits import ChoiceLimits
 from lm_eval.analysis.pairing import ColumnReader, Pairing
 from lm_eval.analysis.ranking import (
     Ranking,
@@ -57,7 +57,7 @@ class AnalysisOptions:
     metrics: Sequence[str] = ()  # METRIC or METRIC,FILTER; a task is ranked by its first
     by: str | None = None
     cluster: str | None = None
-    limits: Limits = field(default_factory=Limits)
+    limits: ChoiceLimits = field(default_factory=ChoiceLimits)
     unpaired: bool = False
     period: Period | None = None
     date: str | None = None  # the column, if it is not the one that the log was read with
@@ -79,7 +79,7 @@ class Analysis:
     changes: Sequence[Comparison]  # of the latest of different samples, as `a`; the worst first
 
     @property
-    def entrants(self) -> list[tuple[Standing, CandidateRun]]:
+    def ranked(self) -> list[tuple[Standing, CandidateRun]]:
         """Each run's standing, latency and cost, in the choice's order, which breaks ties."""
         standings = {standing.label: standing for standing in self.ranking.standings}
         return [(standings[c.label], c) for c in self.selection.candidates]
@@ -125,7 +125,7 @@ def _by_period(
     return replace(analysis, trend=trend, warnings=[*log.warnings, *analysis.warnings])
 
 
-def _with_holdout(analysis: Analysis, held: Sequence[SavedRun], limits: Limits) -> Analysis:
+def _with_holdout(analysis: Analysis, held: Sequence[SavedRun], limits: ChoiceLimits) -> Analysis:
     """The choice is made by now, and nothing here changes it."""
     chosen, selection, warnings = analysis.chosen_run, analysis.selection, list(analysis.warnings)
     own = chosen and held_out_run_of(chosen, held)

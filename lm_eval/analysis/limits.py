@@ -26,7 +26,7 @@ _Outcome = tuple[State, str]
 EACH = {"request": "a request", "episode": "an episode"}
 
 
-class Limits(NamedTuple):
+class ChoiceLimits(NamedTuple):
     max_p95_ms: float | None = None
     max_p99_ms: float | None = None
     max_cost: float | None = None  # dollars a request
@@ -39,7 +39,7 @@ class Limits(NamedTuple):
 
 
 class LimitCheck(NamedTuple):
-    name: str  # a field of Limits
+    name: str  # a field of ChoiceLimits
     limit: float
     state: State
     reason: str  # a clause, such as "its P95 of 950 ms is over 800 ms"
@@ -86,7 +86,7 @@ class FairnessGap:
 
 
 class LimitChecker(NamedTuple):
-    limits: Limits
+    limits: ChoiceLimits
     scope: Scope  # its columns are those to check
     runs: Sequence[SavedRun]  # all that are compared
 

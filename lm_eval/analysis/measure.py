@@ -81,8 +81,9 @@ class Stratum:
         if self.values is None:
             return np.full(self.units, np.nan)
         gaps = self.values[a] - self.values[b]
-        sums: Array = gaps if self._codes is None else np.bincount(self._codes, gaps)
-        return np.extract(np.abs(sums) > 1e-12 * np.abs(self.scores).max(), sums) / self.size
+        sums = gaps if self._codes is None else np.bincount(self._codes, gaps)
+        moves: Array = sums[np.abs(sums) > 1e-12 * np.abs(self.scores).max()] / self.size
+        return moves
 
     def variance(self, contrast: Array) -> Variance | None:
         """Of `contrast @ scores`."""

@@ -224,7 +224,8 @@ def bounds_of(run: SavedRun, task: str, key: ScoreKey) -> Bounds:
     """The range of a score: by its aggregation or its rubric, or else as its values suggest."""
     score, numbers = run.scores(task)[key].value, _numbers(run, task, key)
     known = _AGGREGATION_BOUNDS.get(_declared(run, task, key.metric))
-    if known and known[0] <= score <= known[1]:
+    is_mean = numbers and math.isclose(np.mean(numbers), score)  # whatever it is named after
+    if known and not is_mean and known[0] <= score <= known[1]:
         return known
     lowest, highest = min([score, *numbers]), max([score, *numbers])
     scale = judge_scale(run, task, key.metric)

@@ -17,11 +17,11 @@ from lm_eval.analysis.comparison import (
 )
 from lm_eval.analysis.differences import differing_settings
 from lm_eval.analysis.limits import (
+    ChoiceLimits,
     FairnessGap,
     Latency,
     LimitCheck,
     LimitChecker,
-    Limits,
     cost_per_request,
     fairness_gaps,
     latency_of,
@@ -106,7 +106,7 @@ class Confirmation:
 
 @dataclass(frozen=True, slots=True)
 class ModelChoice:
-    limits: Limits
+    limits: ChoiceLimits
     score_name: str  # such as "acc on arc_easy" or "mean win rate over 9 tasks"
     candidates: Sequence[CandidateRun]  # best first
     choice: str | None
@@ -122,7 +122,9 @@ class ModelChoice:
         return next((each for each in self.candidates if each.label == self.choice), None)
 
 
-def select(runs: Sequence[SavedRun], ranking: Ranking, scope: Scope, limits: Limits) -> ModelChoice:
+def select(
+    runs: Sequence[SavedRun], ranking: Ranking, scope: Scope, limits: ChoiceLimits
+) -> ModelChoice:
     # Latency and cost can be compared only on the same work.
     columns = [entry.column for entry in ranking.board.common] or ranking.columns
     has_mean = ranking.higher_is_better and not ranking.board.mixes_scales
@@ -259,7 +261,7 @@ def held_out_run_of(chosen: SavedRun, held: Sequence[SavedRun]) -> SavedRun | No
     return max(own, key=lambda run: run.summary.get("date", 0), default=None)
 
 
-def confirm(chosen: SavedRun, held: SavedRun, scope: Scope, limits: Limits) -> Confirmation:
+def confirm(chosen: SavedRun, held: SavedRun, scope: Scope, limits: ChoiceLimits) -> Confirmation:
     """The held-out rows are few, so only what they show clearly counts against the choice."""
     pair = Pairing([as_own_sample(held), chosen], scope.cluster)
     scores = [

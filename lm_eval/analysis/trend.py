@@ -33,7 +33,7 @@ _MOST_SLICES = 7  # with the whole, as many as a chart has colours
 _WHOLE_RUN_KEYS = ("groups", "group_subtasks", "suites", "holistic", "n-samples")
 
 
-class Place(NamedTuple):
+class PlacedRun(NamedTuple):
     position: float  # a day's ordinal, a step, or a run's number
     run: SavedRun
 
@@ -77,10 +77,10 @@ class DatedRun:
         rows = count(undated, "row")
         self.warnings = [notice("rows_lack_date", run=run.label, rows=rows)] if undated else []
 
-    def periods(self) -> list[Place]:
+    def periods(self) -> list[PlacedRun]:
         parts = _parts(self._run, lambda document: self._starts.get(id(document)))
         return [
-            Place(start.toordinal(), _part_of(self._run, parts[start], self._name(start)))
+            PlacedRun(start.toordinal(), _part_of(self._run, parts[start], self._name(start)))
             for start in self._ordered
         ]
 
@@ -99,18 +99,18 @@ class DatedRun:
         return start.strftime(_NAMES[self._period])
 
 
-def in_order(runs: Sequence[SavedRun]) -> list[Place]:
+def in_order(runs: Sequence[SavedRun]) -> list[PlacedRun]:
     """By their steps, else by the dates of their rows, else as they were named."""
     steps = [run.step for run in runs if run.step is not None]
     if len(set(steps)) == len(runs):
-        return sorted(map(Place, steps, runs), key=lambda place: place.position)
+        return sorted(map(PlacedRun, steps, runs), key=lambda place: place.position)
     days = {run: [day for _, day in _days(run, None) if day] for run in runs}
     if all(days.values()):
         runs = sorted(runs, key=lambda run: median_low(days[run]))
-    return [Place(number, run) for number, run in enumerate(runs)]
+    return [PlacedRun(number, run) for number, run in enumerate(runs)]
 
 
-def trend_of(places: Sequence[Place], by: Period | Literal["run"], scope: Scope) -> Trend:
+def trend_of(places: Sequence[PlacedRun], by: Period | Literal["run"], scope: Scope) -> Trend:
     points, read = [_point(place, None, scope) for place in places], scope.by
     parts = [_parts(run, lambda d: read((d,))) if read else {} for _, run in places]
     sizes = Counter[str]()
@@ -119,12 +119,12 @@ def trend_of(places: Sequence[Place], by: Period | Literal["run"], scope: Scope)
     for name in sorted(name for name, _ in sizes.most_common(_MOST_SLICES)):
         for (position, run), own in zip(places, parts, strict=True):
             if name in own:
-                place = Place(position, _part_of(run, own[name], run.label))
+                place = PlacedRun(position, _part_of(run, own[name], run.label))
                 points.append(_point(place, name, scope))
     return Trend(by, points, max(0, len(sizes) - _MOST_SLICES))
 
 
-def _point(place: Place, part: str | None, scope: Scope) -> TrendPoint:
+def _point(place: PlacedRun, part: str | None, scope: Scope) -> TrendPoint:
     run, own = place.run, Pairing([place.run], scope.cluster)
     scores = {name: m.cell(0) for name, key, _ in scope.columns if (m := own.measure(name, key))}
     tasks = tasks_of(run, scope.columns)

@@ -232,7 +232,7 @@ def _amount(text: str) -> float:
 
 def _options(flags: Mapping[str, Any]) -> "AnalysisOptions":
     from lm_eval.analysis.analyse import AnalysisOptions
-    from lm_eval.analysis.limits import Limits
+    from lm_eval.analysis.limits import ChoiceLimits
 
     if flags["date"] and not flags["period"]:
         raise UsageError("--date needs --period.")
@@ -246,7 +246,7 @@ def _options(flags: Mapping[str, Any]) -> "AnalysisOptions":
         metrics=flags["metric"] or (),
         by=flags["by"],
         cluster=flags["cluster"],
-        limits=Limits(*(flags[name] for name in Limits._fields)),
+        limits=ChoiceLimits(*(flags[name] for name in ChoiceLimits._fields)),
         unpaired=flags["unpaired"],
         period=flags["period"],
         date=flags["date"],

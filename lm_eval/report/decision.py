@@ -225,7 +225,7 @@ def _headline(
 
 
 def _key_figures(analysis: Analysis, label: str) -> Iterator[KeyFigure]:
-    [(standing, candidate)] = (pair for pair in analysis.entrants if pair[0].label == label)
+    [(standing, candidate)] = (pair for pair in analysis.ranked if pair[0].label == label)
     unit, name = overall_unit(analysis), analysis.selection.score_name
     if candidate.score is not None:
         span = unit.span(analysis.ranking.interval(standing))

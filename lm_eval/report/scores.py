@@ -76,7 +76,7 @@ class Matrix(NamedTuple):
 
 def leaderboard_of(analysis: Analysis, models: Mapping[str, ModelBadge]) -> Leaderboard:
     ranking, selection = analysis.ranking, analysis.selection
-    pairs, mean_unit = analysis.entrants, unit_of_mean(analysis)
+    pairs, mean_unit = analysis.ranked, unit_of_mean(analysis)
     rows = [list(_figures(ranking, mean_unit, *pair)) for pair in pairs]
     filled = {figure.name for row in rows for figure in row if figure.text}
     has_amounts = bool(filled & {"P95", "Cost per request", "Cost per episode"})

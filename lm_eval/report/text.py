@@ -87,30 +87,26 @@ def one_screen(analysis: Analysis, gate: Gate | None) -> tuple[list[TextSection]
 
 def _screen(analysis: Analysis, gate: Gate | None, most: int) -> Iterator[TextSection]:
     yield _paragraph(_decision(analysis, gate, most // 2))
-    gate = gate if gate and gate.baseline else None  # without one, it follows from the choice
+    has_baseline = bool(gate and gate.baseline)  # without one, a gate follows from the choice
     notes = []
     if analysis.trend:
         table = trend_table(analysis.trend)
         yield TextSection("", table._replace(rows=table.rows[-most:]), [])
-        notes += [f"These are the last {most} of {len(table.rows):,} rows."] * bool(
-            table.rows[most:]
-        )
-    elif analysis.ranking.by and (not gate or analysis.selection.limits.are_set):
+        if len(table.rows) > most:
+            notes.append(f"These are the last {most} of {len(table.rows):,} rows.")
+    elif analysis.ranking.by and (not has_baseline or analysis.selection.limits.are_set):
         yield TextSection("", _overview_table(analysis, most), [])
-        notes += [f"These are {most} of the {len(analysis.runs)} runs."] * bool(
-            analysis.runs[most:]
-        )
-    if not gate:
-        gaps = _worth_saying(analysis.comparisons) if len(analysis.runs) == 2 else []
+        if len(analysis.runs) > most:
+            notes.append(f"These are {most} of the {len(analysis.runs)} runs.")
+    if not has_baseline:
+        gaps = _notable(analysis.comparisons) if len(analysis.runs) == 2 else []
         if shown := gaps[: max(most // 2, _FEWEST_ROWS)]:
             table = _table(list(map(_gap_row, shown)), _SCREEN_GAP_COLUMNS)
             yield TextSection(f"A = {shown[0].a}, B = {shown[0].b}", table, [])
         if more := len(gaps) - len(shown):
-            notes.insert(0, f"… and {count(more, 'more score')}.")
+            notes.append(f"… and {count(more, 'more score')}.")
         if any(gap.excludes_zero and not gap.is_significant for gap in shown):
-            notes.append(
-                "p allows for the number of comparisons, so it is stricter than the interval."
-            )
+            notes.append("p allows for the number of tests, so it is stricter than the interval.")
         notes += first_few(list(_losses_of_choice(analysis, shown)), most // 2, "such runs")
     # A task's settings come first, since they are the likeliest to be a mistake.
     settings = sorted(analysis.settings, key=lambda setting: not setting.tasks)
@@ -224,7 +220,7 @@ def _losses_of_choice(analysis: Analysis, shown: Sequence[Comparison]) -> Iterat
         yield f"{label} is significantly better than {choice} on {some_of(found)}."
 
 
-def _worth_saying(comparisons: Sequence[Comparison]) -> list[Comparison]:
+def _notable(comparisons: Sequence[Comparison]) -> list[Comparison]:
     """Each task's main score, and then any other score that differs significantly."""
     found = [c for c in comparisons if c.family == "main" or c.is_significant]
     return sorted(found, key=lambda c: (c.family != "main", not c.is_significant))
@@ -283,7 +279,7 @@ def _pairs(analysis: Analysis) -> Iterator[TextSection]:
             if len(shown) == 1 or c.is_significant or c.task not in analysis.scope.members
         ]
         hidden += len(found) - len(rows)
-        lines = [comparison.sentence for comparison in _worth_saying(found)[:_MOST_SENTENCES]]
+        lines = [comparison.sentence for comparison in _notable(found)[:_MOST_SENTENCES]]
         table = _table(list(map(_gap_row, rows))) if rows else None
         yield TextSection(f"A = {a}, B = {b}", table, lines)
     if not pairs:
@@ -341,7 +337,7 @@ def settings_table(analysis: Analysis, labels: Sequence[str], *, no_text: bool =
 def _run_rows(analysis: Analysis) -> list[dict[str, str]]:
     """Every figure of each run. Each table of runs takes its columns from these."""
     rows = []
-    for standing, candidate in analysis.entrants:
+    for standing, candidate in analysis.ranked:
         mean = standing.mean_score
         gap = max(candidate.fairness, key=lambda gap: abs(gap.difference), default=None)
         states = (check.state for check in candidate.checks)

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from random import Random
+from typing import TYPE_CHECKING
 
 from lm_eval.analysis import is_named_after, suite_columns
 from lm_eval.analysis.comparison import check_metrics, key_label
@@ -22,14 +23,16 @@ from lm_eval.runner.extension import Extension
 from lm_eval.runner.loop import Steps
 from lm_eval.scoring.aggregations import Array
 from lm_eval.stats import ALPHA
-from lm_eval.stopping.baseline import Baseline, Check
 from lm_eval.stopping.draws import Draws, Parts, TaskDraws, mean_of
-from lm_eval.stopping.sequence import ConfidenceSequence, Interval, Stratum
+from lm_eval.stopping.sequence import ConfidenceSequence, Interval, Population
 from lm_eval.task.plan import TaskPlan
 from lm_eval.task.sample import Sample
 from lm_eval.task.scores import ScoreKey
 from lm_eval.task.selection import Selection
 from lm_eval.task.task import filters_across_documents
+
+if TYPE_CHECKING:  # it brings in all of `analysis`, which would slow the start of every run
+    from lm_eval.stopping.baseline import Baseline, Check
 
 log = logging.getLogger(__name__)
 
@@ -74,6 +77,8 @@ class Stopping(Extension):
             check_metrics(unknown, [ScoreKey(metric, "none") for metric in sorted(known)])
         self._check_margin()
         if run.baseline:
+            from lm_eval.stopping.baseline import Baseline
+
             self._baseline = Baseline(run.baseline, self._tasks)
         return plans
 
@@ -199,7 +204,7 @@ class Stopping(Extension):
         notify("metric_needs_all_documents", scores=some_of(scores))
 
     def _batches(self) -> Iterator[Batch]:
-        batch = _merged(list(map(self._blind_batch, self._draws.roots)))
+        batch = _merged(list(map(self._first_batch, self._draws.roots)))
         batch |= {name: own.size for name, own in self._tasks.items() if name not in self._orders}
         while batch:
             scored = sum(own.scored for own in self._tasks.values())
@@ -222,14 +227,11 @@ class Stopping(Extension):
         draws, main = self._draws, self._draws.main_scores(self._run.stop_on)
         wide = [(name, key) for name in main if self._margin for key in main[name]]
         wide = [s for s in wide if not (i := self._interval(*s)) or i.margin > (self._margin or 0)]
-        verdicts = {
-            (c.name, c.key): c.outcome(i)[0] if (i := self._interval(*c[:2])) else "inconclusive"
-            for c in self._checks
-        }
+        verdicts = {(check.name, check.key): self._verdict(check) for check in self._checks}
         has_failed = "failed" in verdicts.values()
         undecided = [s for s in verdicts if verdicts[s] == "inconclusive" and not has_failed]
         unsettled = [s for s in dict.fromkeys([*wide, *undecided]) if not draws.is_whole(s[0])]
-        batches = [self._blind_batch(name) for name in main if self._margin and not main[name]]
+        batches = [self._first_batch(name) for name in main if self._margin and not main[name]]
         for name, key in unsettled:
             if score := self._interval(name, key):
                 batches.append(self._batch_for(draws.parts(name, key), self._margin_of(name)))
@@ -242,14 +244,20 @@ class Stopping(Extension):
         tasks = (task for name, _ in unsettled for task in draws.selection.leaves(name))
         return _merged([{task: self._tasks[task].left for task in tasks}])
 
+    def _verdict(self, check: "Check") -> str:
+        score = self._interval(check.name, check.key)
+        return check.outcome(score)[0] if score else "inconclusive"
+
     def _log_look(self, subject: str, score: Interval) -> None:
         drawn = count(sum(own.looks[-1] for own in self._tasks.values()), "document")
         log.info("After %s, %s is from %s to %s.", drawn, subject, *map(figure, score[1:]))
 
-    def _blind_batch(self, name: str) -> Batch:
+    def _first_batch(self, name: str) -> Batch:
         """For a task or group whose scores are not known yet."""
         tasks = {task: self._tasks[task] for task in self._draws.selection.leaves(name)}
-        counts = ConfidenceSequence([Stratum(t.size, t.size) for t in tasks.values()]).next_batch()
+        counts = ConfidenceSequence(
+            [Population(t.size, t.size) for t in tasks.values()]
+        ).next_batch()
         return {t: min(int(n), tasks[t].left) for t, n in zip(tasks, counts, strict=True)}
 
     def _batch_for(self, parts: Parts, margin: float | None) -> Batch:
@@ -278,7 +286,7 @@ class Stopping(Extension):
         tasks = [(self._tasks[task], key) for task, key in parts]
         if (identity := (tuple(parts.items()), margin)) not in self._sequences:
             strata = [
-                Stratum(own.size, weight, own.bounds(key) or (0, 1), self._paired(own, key))
+                Population(own.size, weight, own.bounds(key) or (0, 1), self._paired(own, key))
                 for (own, key), weight in zip(tasks, parts.values(), strict=True)
             ]
             self._sequences[identity] = ConfidenceSequence(
@@ -316,7 +324,7 @@ class Stopping(Extension):
             low=score.low, high=score.high, documents=scored, of=size
         )
 
-    def _checked_score(self, run: SavedRun, check: Check) -> Interval | None:
+    def _checked_score(self, run: SavedRun, check: "Check") -> Interval | None:
         value = finite(run.summary["results"][check.name].get(",".join(check.key)))
         if value is None:
             return None

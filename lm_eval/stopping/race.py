@@ -44,7 +44,7 @@ class Race:
         self.dropped: dict[str, int] = {}  # with the documents that each took
 
     def screening(self, run: RunConfig) -> Stopping:
-        return _Entrant(run, self, is_screening=True)
+        return _RacingRun(run, self, is_screening=True)
 
     def order(self) -> list[RunConfig]:
         runs = sorted(self.runs, key=lambda run: -self.screened.get(run.name, -np.inf))
@@ -52,7 +52,7 @@ class Race:
         return [r.model_copy(update={"fresh": r.fresh and bool(r.use_cache)}) for r in runs]
 
     def turn(self, run: RunConfig) -> Stopping:
-        return _Entrant(run, self, is_screening=False)
+        return _RacingRun(run, self, is_screening=False)
 
     def notices(self) -> Iterator[Notice]:
         if leader := self.leader:
@@ -61,7 +61,7 @@ class Race:
             yield notice("race_won", **found, dropped=some_of(dropped) or "none")
 
 
-class _Entrant(Stopping):
+class _RacingRun(Stopping):
     def __init__(self, run: RunConfig, race: Race, *, is_screening: bool) -> None:
         super().__init__(run)
         self._race, self._is_screening = race, is_screening
@@ -101,7 +101,7 @@ class _Entrant(Stopping):
 
     def _next_batch(self) -> Batch:
         if not (found := self._score()):
-            return {t: n for r in self._draws.roots for t, n in self._blind_batch(r).items() if n}
+            return {t: n for r in self._draws.roots for t, n in self._first_batch(r).items() if n}
         parts, score, sign = found
         is_screened = len(next(iter(self._tasks.values())).looks) > _SCREENING_LOOKS
         if is_screened and (self._is_screening or self._is_beaten(score, sign)):

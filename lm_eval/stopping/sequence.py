@@ -30,8 +30,8 @@ _HALF_WIDTHS = (0.16, 0.08, 0.035, 0.015)
 _PRIOR_DOCUMENTS = 32  # the weight of what is assumed before a task has values
 
 
-class Stratum(NamedTuple):
-    """One task's part in a score."""
+class Population(NamedTuple):
+    """One task's documents, as a stratum of a score."""
 
     size: int
     weight: float = 1.0
@@ -54,7 +54,7 @@ class ConfidenceSequence:
 
     def __init__(
         self,
-        strata: Sequence[Stratum],
+        strata: Sequence[Population],
         margin: float | None = None,
         *,
         also_decides: bool = False,

@@ -246,6 +246,7 @@ def test_truncated_prompts_are_summed_over_the_tasks_where_they_differ(save, com
     [
         ("stars", [5, 5, 2], {"extra": {"judging": STARS}}, (1, 5)),
         ("acc", [1, 1, 0], {"samples": False}, (0, 1)),
+        ("bleu", [0.9, 0.8, 0.1], {}, (0, 1)),
         ("loss", [0.1, 0.2, 9], {}, (0, float("inf"))),
     ],
 )

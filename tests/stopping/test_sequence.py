@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from lm_eval.stopping.baseline import Check
-from lm_eval.stopping.sequence import ConfidenceSequence, Stratum
+from lm_eval.stopping.sequence import ConfidenceSequence, Population
 
 
 def easy_first(size, accuracy):
@@ -16,7 +16,7 @@ def looks(seed, tasks, weights=None, baselines=None, **rule):
     generator, total = np.random.default_rng(seed), sum(map(len, tasks))
     orders = [generator.permutation(len(task)) for task in tasks]
     strata = [
-        Stratum(
+        Population(
             len(task),
             weights[i] if weights else len(task) / total,
             baseline=baselines[i][orders[i]] if baselines else None,
@@ -107,12 +107,12 @@ def test_unscored_documents_count_against_both_ends():
 
 
 def test_the_last_look_is_exact_on_any_scale():
-    sequence = ConfidenceSequence([Stratum(3, 0.5, (1, 5)), Stratum(2, 0.5, (0, 10))])
+    sequence = ConfidenceSequence([Population(3, 0.5, (1, 5)), Population(2, 0.5, (0, 10))])
     sequence.add([np.array([1, 2, 3]), np.array([10, 6])])
     assert sequence.interval() == pytest.approx((5, 5, 5))
 
 
 def test_a_batch_that_skips_an_unfinished_task_proves_nothing_about_it():
-    sequence = ConfidenceSequence([Stratum(1000, 0.5), Stratum(1000, 0.5)])
+    sequence = ConfidenceSequence([Population(1000, 0.5), Population(1000, 0.5)])
     sequence.add([np.ones(900), np.array([])])
     assert sequence.interval()[1:] == pytest.approx((0.45, 1))
