@@ -17,7 +17,7 @@ from lm_eval.core.format import count, dollars, figure, milliseconds, signed
 from lm_eval.holistic.words import GROUPS
 from lm_eval.results.read import SavedRun, finite
 from lm_eval.scoring.aggregations import Array
-from lm_eval.stats import ALPHA, Z, at_most, holm, t_quantile
+from lm_eval.stats import ALPHA, Bounds, Z, at_most, holm, t_quantile
 from lm_eval.task.scores import ScoreKey
 
 # Only the first passes. The last is for a run that has no such figure at all.
@@ -129,7 +129,8 @@ class LimitChecker(NamedTuple):
         own, columns = Pairing([run], self.scope.cluster), self.scope.columns
         if not (measure := Measure.mean_of([own.measure(c.name, c.key) for c in columns])):
             return "unknown", "it lacks a score"
-        if (interval := measure.interval(0)) is None:
+        interval = _with_sampling_error(measure) if measure.is_estimate else measure.interval(0)
+        if interval is None:
             return "unclear", "the error of its score is not known"
         value, (low, high), name = float(measure.scores[0]), interval, "score"
         if labelled := self._labelled():
@@ -158,6 +159,25 @@ class LimitChecker(NamedTuple):
             if is_named_after(column.key.metric, judged)
             and record.get("labels", {}).get("corrected")
         }
+
+
+def _with_sampling_error(measure: Measure) -> Bounds | None:
+    """An estimate's interval is only for a full run's score, which has an error of its own.
+
+    Without that error, a run that stopped early could meet a limit that a better full run can't.
+    """
+    ends = []
+    for stratum in measure.strata:
+        if stratum.estimates:
+            [found], (bottom, top) = stratum.estimates, stratum.bounds
+            middle = (found["low"] + found["high"]) / 2
+            # No values within these bounds have a larger variance.
+            margin = Z * math.sqrt(max(0, (middle - bottom) * (top - middle)) / found["of"])
+            ends.append((max(bottom, found["low"] - margin), min(top, found["high"] + margin)))
+        else:
+            ends.append(Measure([stratum]).interval(0) or UNBOUNDED)
+    low, high = np.average(ends, axis=0, weights=measure.weights).tolist()
+    return (low, high) if math.isfinite(high - low) else None
 
 
 def _correction(run: SavedRun, task: str, metric: str) -> dict[str, float]:

@@ -139,7 +139,8 @@ class Pairing:
             for run, s in zip(self.runs, scores, strict=True)
         ]
         values, size = np.array([s.value for s in scores]), min(e["documents"] for e in estimates)
-        return Measure([Stratum(name, values, size, estimates=estimates)])
+        bounds = self._bounds(name, key)
+        return Measure([Stratum(name, values, size, estimates=estimates, bounds=bounds)])
 
     def _weighs_by_size(self, name: str, tasks: Sequence[str], key: ScoreKey) -> bool | None:
         """Results don't record a group's weights, but only the right ones give its score."""

@@ -443,6 +443,14 @@ def test_full_runs_keep_their_own_tests_beside_an_estimate(run, tmp_path, capsys
     assert "would hold in full runs" in run_cli(capsys, "compare", "one", "new").out
 
 
+def test_stopping_early_does_not_help_to_reach_a_score(run, capsys):
+    run(0.7, "--limit", 300, "--shuffle", name="full")
+    run(0.7, "--limit", 300, "--shuffle", "--margin", 0.03)
+    outcomes = (run_cli(capsys, "compare", name, "--min_score", 0.1) for name in ("full", "new"))
+    full, early = (float(re.search(r"\((0\.\d+) to", outcome.out)[1]) for outcome in outcomes)
+    assert full - 0.06 < early < full
+
+
 OWN = """
 def score(doc, results):
     return {"exact_match": results[0] == "yes"}
