@@ -50,7 +50,7 @@ class Instance:
     task_name: str | None = None
     doc_id: int | None = None
     repeats: int | None = None
-    has_tasks_budget: bool = False  # see `Generation`
+    has_tasks_budget: bool = field(default=False, init=False)  # see `Generation`
 
     def __post_init__(self) -> None:
         self.task_name, self.doc_id, self.repeats = self.metadata
