@@ -253,6 +253,9 @@ class Reply:
         """Why there is no answer to score, if there is none."""
         return self.error or self.unscored
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Reply, _fields_of_reply(self)
+
 
 def billed_tokens(counted: Any) -> tuple[int, ...]:
     """The arguments of `Backend.cost` for a reply, or for a response with the same counts."""

@@ -44,6 +44,7 @@ from lm_eval.models.adapter import DelegatingBackend
 from lm_eval.results.read import SavedRun
 from lm_eval.results.schema import Results
 from lm_eval.runner.loop import JournalledModel, Steps, together
+from lm_eval.runner.rescore import with_variants_restored
 from lm_eval.scoring.aggregations import mean
 from lm_eval.task.plan import TaskPlan
 from lm_eval.task.sample import Sample
@@ -78,7 +79,7 @@ class Holistic(PricedExtension):
 
     def restore(self, plans: list[TaskPlan], saved: SavedRun) -> list[TaskPlan]:
         self._toxicity.open_scorer()
-        plans = [p.with_samples(restore_copies(p, s) for s in p.samples.take()) for p in plans]
+        plans = [with_variants_restored(plan, restore_copies) for plan in plans]
         for plan in plans:
             if self._kinds:
                 self._states[plan.task.name] = TaskState(plan, _saved_record(plan, saved))

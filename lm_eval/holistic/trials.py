@@ -15,7 +15,7 @@ from lm_eval.results.read import SavedRun
 from lm_eval.results.schema import Results
 from lm_eval.runner.extension import Extension
 from lm_eval.runner.loop import Steps
-from lm_eval.runner.rescore import set_answer_key
+from lm_eval.runner.rescore import set_answer_key, with_variants_restored
 from lm_eval.scoring.aggregations import Estimate, estimate, mean
 from lm_eval.task.plan import SampleBuilder, TaskPlan
 from lm_eval.task.sample import Sample, Variant
@@ -33,7 +33,7 @@ class Trials(Extension):
 
     def restore(self, plans: list[TaskPlan], saved: SavedRun) -> list[TaskPlan]:
         self.options = []  # the saved run's trials stay as they are
-        return [p.with_samples(_restore_trials(p, s) for s in p.samples.take()) for p in plans]
+        return [with_variants_restored(plan, _restore_trials) for plan in plans]
 
     def after_scoring(self, plan: TaskPlan, sample: Sample) -> Steps[None]:
         if len(trials := trials_of(sample)) > 1 and not self._run.predict_only:

@@ -3,7 +3,7 @@
 import json
 import time
 from array import array
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -30,7 +30,7 @@ from lm_eval.data.loading import DataLoader
 from lm_eval.data.questions import with_data_record, with_saved_record
 from lm_eval.data.splits import iter_rows
 from lm_eval.models.generation import find_think_end, split_answer
-from lm_eval.results.read import SavedRun, map_samples, sample_at
+from lm_eval.results.read import SHAPE_ERRORS, SavedRun, map_samples, sample_at
 from lm_eval.results.remarks import corrections_on
 from lm_eval.results.schema import (
     RequestRecord,
@@ -155,24 +155,26 @@ def _saved_plan(
     loader: DataLoader | None,
     store: SampleStore,
 ) -> TaskPlan:
-    samples, docs = _read_samples(saved.samples[name], spec.name, store)
+    file = _SamplesFile(saved.samples[name])
     sizes = saved.summary.get("n-samples", {}).get(name)
-    if sizes and len(samples) < sizes["effective"]:
+    if sizes and len(file) < sizes["effective"]:
         raise UsageError(
-            f"{saved.samples[name]} holds {len(samples)} of the run's {sizes['effective']} "
+            f"{saved.samples[name]} holds {len(file)} of the run's {sizes['effective']} "
             "documents, so it was cut short."
         )
     files = [spec.settings.source.file_of(key) for key in ("sandbox", *SCORING_KEYS)]
     if "sandbox" in spec.settings.values and all(f and f.is_relative_to(BUNDLED) for f in files):
         # Our own scorers of a shell's episodes only read the saved outcome.
         run = run.model_copy(update={"confirm_run_unsafe_code": True})
-    config = _as_asked(effective_config(spec, run)[0], saved, name, samples.first)
+    config = _as_asked(effective_config(spec, run)[0], saved, name, next(file.samples(spec.name)))
     check_scoring(config, run)
-    task = _task_of(config, spec, docs, run, loader)
-    reloaded = iter_rows(task.documents, docs.ids if loader else ())
-    restored = (_for_task(task, sample, run, next(reloaded, None)) for sample in samples.take())
-    samples = samples.replaced_by(_with_lasting_caveats(task, restored, saved.diagnostics(name)))
-    return TaskPlan(task, samples, sizes["original"] if sizes else len(samples))
+    task = _task_of(config, spec, file, run, loader)
+    reloaded = iter_rows(task.documents, file.doc_ids if loader else ())
+    restored = (
+        _for_task(task, sample, run, next(reloaded, None)) for sample in file.samples(spec.name)
+    )
+    samples = Samples(_with_lasting_caveats(task, restored, saved.diagnostics(name)), store)
+    return TaskPlan(task, samples, sizes["original"] if sizes else len(file))
 
 
 def _for_task(task: Task, sample: Sample, run: RunConfig, reloaded: Doc | None) -> Sample:
@@ -197,6 +199,15 @@ def _for_task(task: Task, sample: Sample, run: RunConfig, reloaded: Doc | None) 
             )
         sample.caveats += (PROMPT_CHANGED,)
     return sample
+
+
+def with_variants_restored(
+    plan: TaskPlan, restore: Callable[[TaskPlan, Sample], Sample]
+) -> TaskPlan:
+    """For an extension's `restore`. Samples on disk are written again only if any has a variant."""
+    if not plan.samples.has_variants:
+        return plan
+    return plan.with_samples(restore(plan, sample) for sample in plan.samples.take())
 
 
 def set_answer_key(task: Task, sample: Sample) -> None:
@@ -233,18 +244,18 @@ def _as_asked(config: TaskConfig, saved: SavedRun, name: str, first: Sample) -> 
 def _task_of(
     config: TaskConfig,
     spec: TaskSpec,
-    docs: "_SavedDocs",
+    file: "_SamplesFile",
     run: RunConfig,
     loader: DataLoader | None,
 ) -> Task:
     source = spec.settings.source
     if loader is None:
-        return build_task(config, source, Documents.given(config, source, docs), run)
+        return build_task(config, source, Documents.given(config, source, file), run)
     splits = load_splits(config, source, loader)
     config = with_data_record(config, splits, run)
     task = build_task(config, source, Documents(config, source, splits, run.seed.python), run)
-    if docs.ids[-1] >= len(task.documents):
-        raise UsageError(f"{spec.name} no longer has a document {docs.ids[-1]}.")
+    if file.doc_ids[-1] >= len(task.documents):
+        raise UsageError(f"{spec.name} no longer has a document {file.doc_ids[-1]}.")
     return task
 
 
@@ -278,35 +289,32 @@ def _asks_the_same(task: Task, sample: Sample) -> bool:
     return question in prompt or to_json(question)[1:-1] in prompt
 
 
-class _SavedDocs(Sequence[Doc]):
-    """The documents of a samples file in order, each read from it when it is wanted."""
+class _SamplesFile(Sequence[Doc]):
+    """Our samples file or upstream's, as its documents: each once, in order, and read on demand."""
 
-    def __init__(self, path: Path, offsets: Mapping[int, int]) -> None:
-        self._path, self.ids = path, sorted(offsets)
-        self._offsets = array("q", map(offsets.__getitem__, self.ids))
+    def __init__(self, path: Path) -> None:
+        offsets: dict[int, int] = {}
+        for doc_id, offset in map_samples(path, lambda line, offset: (line["doc_id"], offset)):
+            offsets.setdefault(doc_id, offset)
+        if not offsets:
+            raise UsageError(f"{path} holds no samples.")
+        self._path, self.doc_ids = path, sorted(offsets)
+        self._offsets = array("q", map(offsets.__getitem__, self.doc_ids))
 
     def __len__(self) -> int:
-        return len(self.ids)
+        return len(self.doc_ids)
 
     def __getitem__(self, position: Any) -> Any:
         return sample_at(self._path, self._offsets[position])["doc"]
 
-
-def _read_samples(path: Path, task: str, store: SampleStore) -> tuple[Samples, _SavedDocs]:
-    """Each document once and in order, from our file or upstream's. None has an answer key yet."""
-    offsets: dict[int, int] = {}  # by doc_id
-
-    def if_new(line: SampleRecord, offset: int) -> Sample | None:
-        is_new = offsets.setdefault(line["doc_id"], offset) == offset
-        return _saved_sample(without_metrics(line), task) if is_new else None
-
-    samples, doc_ids = Samples(filter(None, map_samples(path, if_new)), store), list(offsets)
-    if not samples:
-        raise UsageError(f"{path} holds no samples.")
-    docs = _SavedDocs(path, offsets)
-    if doc_ids != docs.ids:
-        samples.reorder(sorted(range(len(doc_ids)), key=doc_ids.__getitem__))
-    return samples, docs
+    def samples(self, task: str) -> Iterator[Sample]:
+        """They have no answer keys yet."""
+        for doc_id, offset in zip(self.doc_ids, self._offsets, strict=True):
+            try:
+                yield _saved_sample(without_metrics(sample_at(self._path, offset)), task)
+            except SHAPE_ERRORS as error:
+                problem = f"the line of document {doc_id} is not a line of samples ({error!r})"
+                raise UsageError(f"{self._path}: {problem}.") from error
 
 
 def _saved_sample(line: SampleRecord, task: str) -> Sample:

@@ -158,6 +158,11 @@ def open_run_journal(
     return open_journal(identity, job_of(selection, run), run, label=label)
 
 
+def job_key(identity: Mapping[str, Any] | None, selection: Selection, run: RunConfig) -> list[Any]:
+    """Equal for all attempts at one command, even if its model has only a name."""
+    return [identity or model_name(run.model, run.model_args), job_of(selection, run)]
+
+
 def job_of(selection: Selection, run: RunConfig) -> list[Any]:
     tasks = {name: spec.options.model_dump() for name, spec in selection.tasks.items()}
     # A run that stops early must not finish, and so delete, an interrupted full run's journal.

@@ -11,12 +11,12 @@ from lm_eval.core.backend import LM
 from lm_eval.distributed import open_backend
 from lm_eval.distributed.ranks import Ranks
 from lm_eval.results.schema import Results
-from lm_eval.results.summary import Usage, model_name, provenance_of, summarise
+from lm_eval.results.summary import Usage, provenance_of, summarise
 from lm_eval.results.write import Output
 from lm_eval.runner.extension import Batch, Extension, Job, closing_all
 from lm_eval.runner.loop import Ask, JournalledModel, Responder, Steps, run_documents
 from lm_eval.runner.preflight import Window, finish_prompts, plan_run, windows, with_implied_chats
-from lm_eval.runner.resume import job_of, open_run_journal
+from lm_eval.runner.resume import job_key, open_run_journal
 from lm_eval.task.plan import TaskPlan
 from lm_eval.task.sample import Sample
 from lm_eval.task.scores import TaskScores
@@ -46,9 +46,8 @@ def run_evaluation(
         with open_run_journal(identity, selection, given) as journal:
             plans, progress = finish_prompts(plans, backend, run, journal)
 
-            key = [identity or model_name(run.model, run.model_args), job_of(selection, given)]
-            is_known = identity or model is None
-            evaluation.open(Job(plans, backend, key if is_known else None, journal.is_resumed))
+            key = job_key(identity, selection, given) if identity or model is None else None
+            evaluation.open(Job(plans, backend, key, journal.is_resumed))
             for extension in extensions:
                 asked = extension.start(plans, asked)
 
@@ -151,9 +150,9 @@ class Evaluation:
         batches: Iterable[Batch] = [{plan.task.name: len(plan.samples) for plan in plans}]
         for extension in self._extensions:
             batches = extension.batches(self._selection, batches)
-        waiting = [(plan, plan.samples.take()) for plan in plans]
+        waiting = [(plan, _Waiting(plan)) for plan in plans]
         for batch in batches:
-            due = ((plan, islice(rest, batch.get(plan.task.name, 0))) for plan, rest in waiting)
+            due = ((plan, rest.take(batch.get(plan.task.name, 0))) for plan, rest in waiting)
             yield from windows(due, self._extensions)
 
     def _document(
@@ -180,6 +179,18 @@ class Evaluation:
         if candidate:
             usage = self._usage.setdefault(scores.plan.task.name, Usage(candidate.backend))
             usage.add([r for s in samples for part in s.parts() for r in part.replies.values()])
+
+
+class _Waiting:
+    """The samples of a task that no batch has taken yet."""
+
+    def __init__(self, plan: TaskPlan) -> None:
+        self._samples, self._left = plan.samples.take(), len(plan.samples)
+
+    def take(self, number: int) -> Iterator[Sample]:
+        self._left -= number
+        # An iterator that is not run to its end would keep its last samples in memory.
+        return islice(self._samples, number) if self._left > 0 else self._samples
 
 
 def _in_one_round(sample: Sample, candidate: Responder) -> Steps[None]:

@@ -105,7 +105,7 @@ class Sample:
             if type(value) is str or type(value) is bytes:
                 size += len(value)
         if self.saved:  # its line, and the replies that were read from it
-            size += 2 * len(str(self.saved))
+            size += 2 * len(pickle.dumps(self.saved))
         if self.chat:
             size += self.requests[0][0].prompt_length
         for repeats in self.requests:
@@ -160,7 +160,7 @@ class Samples:
         self._count = self._bytes_in_memory = 0
         self.caveats: dict[str, array[int]] = defaultdict(lambda: array("q"))  # with their doc_ids
         self.missing_targets = 0
-        self.has_chats = self.has_images = False
+        self.has_chats = self.has_images = self.has_variants = False
         chunk, size = list[Sample](), 0
         for sample in samples:
             self._note(sample)
@@ -204,6 +204,7 @@ class Samples:
         if not self._count:
             self.first = sample
         self._count += 1
+        self.has_variants |= bool(sample.variants)
         self.missing_targets += sample.missing_target is not None
         for caveat in sample.caveats:
             self.caveats[caveat].append(sample.doc_id)

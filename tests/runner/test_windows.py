@@ -115,6 +115,14 @@ def test_rescoring_holds_only_a_window_of_documents(
     assert next(again.rglob("samples_*")).read_bytes() == b"".join(lines)
 
 
+def test_finished_tasks_leave_memory(tmp_path, small_memory, monkeypatch):
+    tasks, model = [write_task(tmp_path, ROWS[:5], f"t{i}") for i in range(8)], Windowed()
+    small_memory()
+    monkeypatch.setattr("lm_eval.task.sample._CHUNK_BYTES", 10**6)
+    simple_evaluate(model, tasks=tasks, log_samples=False)
+    assert model.live[-1] <= model.live[1] + 5
+
+
 def test_a_bad_last_document_is_found_before_anything_is_asked(tmp_path, small_memory):
     small_memory()
     rows = [{"q": "q", "a": "a", "n": 1}] * 29 + [{"q": "q", "a": "a", "n": 0}]
