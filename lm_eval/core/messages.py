@@ -331,6 +331,10 @@ WARNINGS: dict[str, str] = {
     "wandb_config_without_args": "--wandb_config_args does nothing without --wandb_args",
     "hub_args_push_nothing": "Nothing is pushed without push_results_to_hub or push_samples_to_hub",
     # API backends
+    "key_not_sent": (
+        "{variable} holds a key for https://{domain}, so it is not sent to {host}. If that server "
+        "is a gateway which needs it, add the model argument api_key_env={variable}"
+    ),
     "api_argument_without_effect": (
         "The model argument {name!r} has no effect on an API backend. Settings for the server go "
         "in extra_body, or in --gen_kwargs for the candidate"

@@ -21,6 +21,7 @@ from pydantic import (
     model_validator,
 )
 
+from lm_eval.config.run import key_in
 from lm_eval.core.corrections import MODEL_SWITCHES
 from lm_eval.core.errors import UsageError, did_you_mean, require
 from lm_eval.core.notices import notify
@@ -34,6 +35,11 @@ _ALIASES = {"pretrained": "model", "engine": "model", "auth_token": "api_key"}
 _WITHOUT_EFFECT = frozenset({"device", "max_batch_size", "truncate"})
 # A gateway's virtual key is secret, and also chooses the provider.
 _ROUTING_KEY = re.compile("virtual|rout|provider|model", re.IGNORECASE)
+# People keep other servers' keys in these providers' variables, so the key itself must tell.
+_ISSUED_BY = {
+    "openai.com": re.compile(r"^sk-(proj|svcacct|admin)-|T3BlbkFJ"),
+    "anthropic.com": re.compile(r"^sk-ant-"),
+}
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _SPENDING_CAP = re.compile(r"cost|spend|usd|dollar|^(max_)?budget$", re.IGNORECASE)
 _CLAUDE_CACHE_WRITE = 1.25  # times the price of input
@@ -83,6 +89,7 @@ class ServerOptions(ModelOptions):
 
     base_url: str | None = Field(default=None, repr=False)
     api_key: str | None = Field(default=None, repr=False)
+    api_key_env: str | None = Field(default=None, repr=False)
     header: dict[str, str] = Field(default={}, repr=False)
     verify_certificate: bool = True
     ca_cert_path: str | None = None
@@ -146,9 +153,11 @@ class Endpoint:
             netloc=parts.netloc.rpartition("@")[2], path=_complete(parts.path, path)
         ).geturl()
         credentials = [v for name, v in self._given_headers.items() if is_credential(name)]
+        named = options.api_key or (options.api_key_env and key_in(options.api_key_env))
+        self.key = (named or "").strip()
         # A key that happens to be in the environment is not for a server with its own login.
-        ambient = os.environ.get(key_variable) if key_variable and not credentials else None
-        self.key = (options.api_key or ambient or "").strip()
+        if key_variable and not (self.key or credentials):
+            self.key = _key_for(parts, key_variable)
         self.has_credentials = bool(self.key or credentials)
         for secret in (self.key, *credentials):
             register_secret(secret)
@@ -200,6 +209,17 @@ class Endpoint:
             if len(value) > 3:
                 message = message.replace(value, MASK)
         return scrubbed(message)
+
+
+def _key_for(url: SplitResult, variable: str) -> str:
+    """Return the variable's key, unless it is a provider's and the address is someone else's."""
+    key = os.environ.get(variable, "").strip()
+    for domain, pattern in _ISSUED_BY.items():
+        is_issuer = url.scheme == "https" and f".{url.hostname}".endswith(f".{domain}")
+        if pattern.search(key) and not is_issuer:
+            notify("key_not_sent", variable=variable, domain=domain, host=url.hostname)
+            return ""
+    return key
 
 
 def scrubbed(message: str) -> str:

@@ -187,6 +187,33 @@ def test_a_key_in_the_environment_is_not_sent_beside_another_credential(monkeypa
     assert "Authorization" not in server.calls[0].headers
 
 
+@pytest.mark.parametrize(
+    ("name", "variable", "key"),
+    [
+        ("api", "OPENAI_API_KEY", "sk-proj-not-a-real-key"),
+        ("local-completions", "OPENAI_API_KEY", "sk-notT3BlbkFJreal"),
+        ("openai-responses", "OPENAI_API_KEY", "sk-svcacct-not-a-real-key"),
+        ("anthropic-chat", "ANTHROPIC_API_KEY", "sk-ant-not-a-real-key"),
+    ],
+)
+def test_a_providers_key_goes_to_another_host_only_when_named(name, variable, key, monkeypatch):
+    monkeypatch.setenv(variable, key)
+    own = f"api.{variable.partition('_')[0].lower()}.com"
+    others = LOCAL, f"http://{own}/v1", f"https://{own}.example/v1", f"https://x{own[4:]}/v1"
+    assert [build(name, base_url=url).endpoint.key for url in others] == [""] * len(others)
+    assert build(name, base_url=f"https://{own}/v1").endpoint.key == key
+    assert build(name, api_key_env=variable).endpoint.key == key
+
+
+def test_a_server_gets_its_own_key_from_openais_variable_but_never_openais(monkeypatch, caplog):
+    with serve() as server:
+        for key in (KEY, "sk-proj-not-a-real-key"):
+            monkeypatch.setenv("OPENAI_API_KEY", key)
+            ask_one(backend(server))
+    assert [call.headers.get("Authorization") for call in server.calls] == [f"Bearer {KEY}", None]
+    assert "api_key_env=OPENAI_API_KEY" in caplog.text
+
+
 def test_a_key_that_http_cannot_carry_is_refused_without_being_shown():
     with serve() as server, pytest.raises(UsageError, match="HTTP forbids") as refusal:
         ask_one(backend(server, api_key=f"{KEY}\nmore"))
