@@ -1,7 +1,7 @@
 """The manual's examples work as printed, and its links lead somewhere.
 
-A page's blocks run in order, in a folder that holds only `examples/` and tiny random models under
-the names of real ones. A block that opens with `# name.ext`, or has a `title=name.ext`, is saved.
+A page's blocks run in order, in a folder that holds only `examples/`, tiny random models under the
+names of real ones, and the page's files: blocks that open with `# name.ext` or have a `title=`.
 """
 
 import ast
@@ -112,13 +112,14 @@ def test_the_examples_run(page, tokenizer, tmp_path, monkeypatch, capsys):
     texts = [file.read_text("utf-8") for file in (page, *tmp_path.rglob("*.yaml"))]
     for name in set(SMALL_MODELS.findall("\n".join(texts))):
         save_stand_in(name, tokenizer)
-    names = {}
     for block in blocks_of(page):
         if block.file:
             Path(block.file).write_text(block.text, encoding="utf-8")
             if block.file == "parrot.py":  # the reader is told to add this backend to MODELS
                 MODELS.register("parrot", runpy.run_path(block.file)["Parrot"])
-        elif is_program(block):
+    names = {}
+    for block in blocks_of(page):
+        if is_program(block):
             exec(block.text, names)
         for words in filter(can_run, commands_of(block)):
             is_long = words[0] == "run" and "--tasks" in words and "--limit" not in words
