@@ -339,6 +339,7 @@ METRICS: Registry[KnownMetric | Callable[..., Any]] = Registry(
         "byte_perplexity": KnownMetric("weighted_perplexity", False),
         "bits_per_byte": KnownMetric("bits_per_byte", False),
         "exact_match": KnownMetric("mean", True, exact_match),
+        CALL_MATCH: _GRADED[CALL_MATCH],
         "f1": KnownMetric("f1", True, keep_pair),
         "mcc": KnownMetric("matthews_corrcoef", True, keep_pair),
         "bleu": KnownMetric("bleu", True, keep_pair),
