@@ -73,7 +73,7 @@ def evaluate(run: RunConfig, from_file: Settings, listed_in: Source) -> ExitStat
         sweep = Sweep(from_file, run, listed_in)
         if not run.dry_run:
             statuses = sweep.run(_run_one)
-            return print_sweep(sweep.checkpoints.saved, statuses, run.output_path)
+            return print_sweep(sweep.checkpoints.saved, statuses, run)
         if bills := sweep.preview():
             print_bill(bills, run.budget_usd)
         return ExitStatus.COMPLETE

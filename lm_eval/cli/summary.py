@@ -62,14 +62,14 @@ def print_run(results: Results, run: RunConfig, path: Path) -> ExitStatus:
 
 
 def print_sweep(
-    saved: Mapping[str, Results], statuses: Mapping[str, ExitStatus], output_path: Path | None
+    saved: Mapping[str, Results], statuses: Mapping[str, ExitStatus], run: RunConfig
 ) -> ExitStatus:
     """`saved` are the results that needed no new run."""
     statuses = {**{name: _gate_status(results) for name, results in saved.items()}, **statuses}
     if unfinished := [name for name, status in statuses.items() if status in UNFINISHED]:
         log.error("Unfinished: %s. The same command resumes them.", ", ".join(unfinished))
-    elif statuses:
-        named = [str(base_folder(output_path))] if output_path else list(statuses)
+    elif statuses and not run.use_holdout:  # held-out scores are not for choosing
+        named = [str(base_folder(run.output_path))] if run.output_path else list(statuses)
         log.info("Next: lm-eval compare %s", shlex.join(named))
     worst = (status for status in (*UNFINISHED, *_OF_A_GATE) if status in statuses.values())
     return next(worst, ExitStatus.COMPLETE)
@@ -116,7 +116,7 @@ def print_bill(by_model: Mapping[str, Sequence[TaskPreview]], budget: float | No
     cells = [_cells(label, [row]) for label, row in labelled]
     print_table(Table(header, cells + [_cells("Total", rows)] * (len(rows) > 1), header[1:]))
     if not is_counted:
-        print_text("Tokens in are a loose bound: text with no tokenizer counts one a byte.")
+        print_text("With no tokenizer, the ceiling counts each byte of a prompt as one token.")
     _print_assumptions([(label, row) for label, row in labelled if row.likely_cost])
     likely, most = _total(rows, "likely_cost"), _total(rows, "max_cost")
     if reasons := [row.why_unbounded for row in rows if row.why_unbounded and row.max_cost is None]:

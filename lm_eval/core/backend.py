@@ -148,6 +148,7 @@ class Capabilities:
     workers_argument: str | None = None  # a model argument that means the same as `--workers`
     gives_context: bool = False  # its replies may have a `context`
     is_application: bool = False  # it decodes in its own way, and must not see the references
+    is_log: bool = False  # its replies were written earlier, with settings that we don't know
 
 
 def capabilities_of(model: LM | type[LM]) -> Capabilities:

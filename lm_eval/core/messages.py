@@ -16,7 +16,7 @@ INFO: dict[str, str] = {
     "replies_saved": "The {replies} so far are saved. {command} asks only for what is missing",
     "unchanged_run": "The replies and scores of {name} are as before, so only {path} is kept",
     # Training
-    "checkpoints_saved": "Passing over {checkpoints} whose saved results still hold. --fresh "
+    "checkpoints_saved": "Skipping {checkpoints} whose results are up to date. --fresh "
     "evaluates all again",
     "checkpoint_unfinished": "{name} can't be read yet: {reason}",
     "watching": "Waiting for more checkpoints. Ctrl-C stops",
@@ -83,7 +83,7 @@ INFO: dict[str, str] = {
     ),
     "agreement_on_a_scale": (
         "{place}: {judge} agrees with {share:.0%} of {labels}, and is within one step of "
-        "{near:.0%}. Weighted kappa is {kappa}, and its mean score less yours is {gap:+.2f}"
+        "{near:.0%}. Weighted kappa is {kappa}, and its mean score minus yours is {gap:+.2f}"
     ),
     "judge_errors": "{place}: {judge} passes {passes}, and fails {fails}",
     "corrected_score": (
@@ -128,8 +128,8 @@ INFO: dict[str, str] = {
     "worst_case_of_sampled_replies": "replies are sampled, so chance alone worsens the worst case "
     "and flips some",
     "copies_truncated": "{copies} truncated to fit the window",
-    "no_worst_case": "{metrics} can have no worst case, which takes a direction and a mean of "
-    "each document's own number",
+    "no_worst_case": "{metrics} can have no worst case, since that needs a score for each "
+    "document, and a known better direction",
     "replies_not_timed": "no time was recorded for these replies",
     "tokens_not_all_counted": "the model did not count every request's tokens",
     # The arena
@@ -173,8 +173,8 @@ INFO: dict[str, str] = {
 # What bears on the scores, or what the user may want to change.
 WARNINGS: dict[str, str] = {
     "user_not_priced": "The cost leaves out the simulated user of {tasks}. Name it with --user",
-    "budget_ran_out": "The next call could exceed the budget. The same command goes on under a "
-    "higher --budget_usd, which covers all its attempts",
+    "budget_ran_out": "The next call could exceed the budget. To go on, repeat the command with "
+    "a higher --budget_usd. What it has already spent counts towards that",
     "billed_above_ceiling": "A call was billed {cost}, though its limit on tokens allowed only "
     "{ceiling}. The budget now leaves room for that, but can't be sure to hold",
     "budget_counts_as_free": "{model} has no price, and the budget counts it as a local model, "
@@ -183,8 +183,8 @@ WARNINGS: dict[str, str] = {
     "gen_kwargs_overruled": "--gen_kwargs is overruled: no task of this run generates text",
     "multiturn_overruled": "--fewshot_as_multiturn is overruled: it needs --apply_chat_template",
     "application_decodes_itself": "--gen_kwargs is overruled: an application has its own settings",
-    "context_not_in_question": "The application gets the question without {column!r}, which is "
-    "the row's `context`. To join them, use --prompt",
+    "context_not_in_question": "The application gets only the question, and not the context in the "
+    "column {column!r}. To join the two, use --prompt",
     "latency_has_no_unit": "{column!r} is not used as the latency, since it names no unit. Give "
     "--columns latency_ms=HEADER or latency_s=HEADER",
     "logged_figures_unreadable": "{file}: {column!r} can't be read as {role} in {rows}, so it is "
@@ -249,7 +249,7 @@ WARNINGS: dict[str, str] = {
     "{available:,}, and the intervals are for those",
     "rows_not_scored": "The scores leave out {number} of {file} ({rows})",
     "holdout_used": "These are the held-out documents alone. Tuning on this score would spoil them",
-    "holdout_set_aside": "--holdout {share} set documents aside; --use_holdout scores those",
+    "holdout_set_aside": "--holdout {share} kept some documents back; --use_holdout scores those",
     # Finding tasks and groups
     "task_file_skipped": "Skipped {reason}",
     "more_task_files_skipped": "Skipped {number} more files; `lm-eval validate` names them",

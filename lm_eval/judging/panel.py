@@ -221,7 +221,7 @@ class Judge(Responder):
         if kept := len(results) - len(missing):
             log.info("Keeping %s of %s.", count(kept, "saved verdict"), self.name)
         if missing and self._client:
-            log.info("Judging %s with %s.", count(len(missing), "reply", "replies"), self.name)
+            log.info("Asking %s for %s.", self.name, count(len(missing), "verdict"))
             asked = self._client.ask_all(requests[i] for i in missing)
             for i, result in zip(missing, asked, strict=True):
                 results[i] = result

@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from lm_eval.core.backend import Backend
+from lm_eval.core.backend import Backend, Capabilities
 from lm_eval.core.corrections import Corrections
 from lm_eval.core.errors import UsageError
 from lm_eval.core.records import (
@@ -82,6 +82,7 @@ class AnswerSource(Backend):
 class LoggedAnswers(AnswerSource):
     """Replies with a column of the document, cut at no stop. It is never cached."""
 
+    capabilities = Capabilities(is_log=True)
     MULTIMODAL = True
     corrections = Corrections()
 

@@ -11,7 +11,7 @@ from operator import itemgetter
 from typing import Any
 
 from lm_eval.config.run import RunConfig
-from lm_eval.core.backend import LM, Backend, capabilities_of, refuse_unseen_images
+from lm_eval.core.backend import LM, Backend, Capabilities, capabilities_of, refuse_unseen_images
 from lm_eval.core.corrections import CORRECTIONS, corrections_of
 from lm_eval.core.errors import UsageError
 from lm_eval.core.format import count, some_of
@@ -174,7 +174,7 @@ def _announce(plans: Sequence[TaskPlan], backend: Backend, run: RunConfig) -> No
                 f"--repeats needs sampling, but {plan.task.name} decodes greedily, so every reply "
                 "would be the same. Add --gen_kwargs do_sample=true,temperature=0.7."
             )
-        facts[_describe(plan, used, capabilities_of(backend).is_application)].append(plan.task.name)
+        facts[_describe(plan, used, capabilities_of(backend))].append(plan.task.name)
         for warning in _warnings(plan, used, run):
             others = warnings.get(str(warning), warning).tasks
             warnings[str(warning)] = replace(warning, tasks=[*others, plan.task.name])
@@ -198,12 +198,14 @@ def generation_of(plan: TaskPlan) -> Generation | None:
     return next((r.generation for r in plan.samples.first.own_requests if r.generation), None)
 
 
-def _describe(plan: TaskPlan, used: Mapping[str, Any] | None, is_application: bool) -> str:
+def _describe(plan: TaskPlan, used: Mapping[str, Any] | None, kind: Capabilities) -> str:
+    if kind.is_log:
+        return "the logged replies, as they are"
     config = plan.task.config
     shots = f"{config.num_fewshot or 0}-shot"
     if used is None:
         return f"{shots}, scored by likelihood"
-    if is_application:
+    if kind.is_application:
         return f"{shots}, with the application's own settings"
     others = {k: v for k, v in used.items() if k not in ("until", "max_gen_toks", "do_sample")}
     if not used["do_sample"]:

@@ -80,6 +80,8 @@ def test_the_holdout_is_spent_once_and_never_chooses(picking, capsys, compare):
 
     first = compare("mid", "fast", "--confirm", config)
     assert (first.status, first.out.split(":")[0]) == (0, "Choose mid")
+    assert "mid-holdout" in first.err
+    assert "Next: lm-eval compare" not in first.err
     asked = server.requests.copy()
     assert (
         compare("mid", "fast", "--confirm", config).found["selection"] == first.found["selection"]

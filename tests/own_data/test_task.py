@@ -225,6 +225,7 @@ def test_logged_answers_are_scored_without_a_model(tmp_path, capsys):
     outcome = run_cli(capsys, "run", "--data", path, "-o", tmp_path)
     assert outcome.status == 0
     assert "1 reply empty" in outcome.err
+    assert "greedy" not in outcome.err  # nobody knows how they were decoded
     assert [sample["exact_match"] for sample in read_samples(tmp_path, "quiz")] == [1, 0, 1, 0]
     run_cli(capsys, "run", "--data", path, "--model", "dummy", "-o", tmp_path)
     assert read_samples(tmp_path, "quiz")[0]["resps"] == [["lol"]]
