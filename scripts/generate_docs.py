@@ -23,14 +23,18 @@ CATALOGUE = """\
 
 <!-- Made by scripts/generate_docs.py from each task's `about`. Edit that, not this page. -->
 
-{count} benchmarks are bundled. `lm-eval ls tasks` lists every name that `--tasks` takes, and each
-folder of [lm_eval/tasks](../lm_eval/tasks) has a README with its protocol and its authors.
+```sh
+lm-eval ls tasks
+```
+
+This lists the names that `--tasks` takes. {count} benchmarks are bundled, and each folder of
+[lm_eval/tasks](../lm_eval/tasks) has a README with its protocol and its authors.
 """
 SECTIONS = {
     REAL: (
         "Run on their real data",
-        "We have run these on every row that they score. Where those rows were converted from "
-        "another copy than the one that a task downloads, its README says so.",
+        "We have run these on every row that they score. If we used another copy of the data "
+        "than the one that a task downloads, its README says so.",
     ),
     SAMPLE: (
         "Run on a sample of their real data",
