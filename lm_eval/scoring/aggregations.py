@@ -1,7 +1,7 @@
 """From a metric's per-document values to its score and standard error, for tasks and groups."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -216,20 +216,3 @@ AGGREGATIONS: Registry[Aggregation] = Registry(
 def pass_at_k(repeats: int, right: int, k: int) -> float:
     """The chance that k of the repeats, taken at random, hold a right one (Chen et al. 2021)."""
     return 1 - math.comb(repeats - right, k) / math.comb(repeats, k)
-
-
-def pass_all_k(repeats: int, right: int, k: int) -> float:
-    """pass^k: the chance that k of the repeats are all right (Yao et al. 2024)."""
-    return math.comb(right, k) / math.comb(repeats, k)
-
-
-def reported_ks(repeats: int, every_one_to: int = 0) -> list[int]:
-    """Powers of two, and the number of repeats. pass@1 is the mean."""
-    powers = {2**power for power in range(1, repeats.bit_length())}
-    return sorted({*powers, repeats, *range(2, min(repeats, every_one_to) + 1)} - {1})
-
-
-def majority_repeat(answers: Sequence[Any], voters: Iterable[int]) -> int:
-    """The first repeat to give the commonest answer among those that gave one."""
-    votes = {voter: answers.count(answers[voter]) for voter in voters}
-    return max(votes, key=votes.__getitem__, default=0)

@@ -1,12 +1,13 @@
 """The scores of a document that has several replies: their mean, pass@k and the majority vote."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import NamedTuple, Protocol
 
 from lm_eval.config.task import TaskConfig
-from lm_eval.scoring.aggregations import majority_repeat, mean, pass_all_k, pass_at_k, reported_ks
+from lm_eval.scoring.aggregations import mean, pass_at_k
 from lm_eval.scoring.filters import (
     MajorityVoteFilter,
     Pipeline,
@@ -70,19 +71,27 @@ def over_repeats(
         if winner is not None:
             found[f"{name}_majority"] = numbers[winner]
         if set(numbers) <= {0, 1} and metric.higher_is_better is not False:
-            for k in reported_ks(len(repeats)):
-                found[f"{name}_pass@{k}"] = pass_at_k(len(repeats), numbers.count(1), k)
-            for k in reported_ks(len(repeats), every_one_to=4) if task.config.has_episodes else ():
-                found[f"{name}_pass^{k}"] = pass_all_k(len(repeats), numbers.count(1), k)
+            chances = _pass_chances(len(repeats), numbers.count(1), task.config.has_episodes)
+            found |= {f"{name}_{label}": chance for label, chance in chances.items()}
         derived.update({key: Derived(value, name) for key, value in found.items()})
     return derived
 
 
+def _pass_chances(repeats: int, right: int, with_all_right: bool) -> dict[str, float]:
+    """pass@k, and pass^k: the chance that k of the repeats are all right (Yao et al. 2024)."""
+    ks = {repeats, *(2**power for power in range(repeats.bit_length()))} - {1}  # 1 is the mean
+    chances = {f"pass@{k}": pass_at_k(repeats, right, k) for k in sorted(ks)}
+    for k in sorted({*ks, *range(2, min(repeats, 4) + 1)}) if with_all_right else ():
+        chances[f"pass^{k}"] = math.comb(right, k) / math.comb(repeats, k)
+    return chances
+
+
 def _winner(task: Scored, repeats: Sequence[DocScore]) -> int | None:
+    """The first repeat to give the commonest answer, among those that gave one."""
     replies = [repeat.filtered[0] for repeat in repeats]
     if isinstance(replies[0], list):  # programs for pass@k, say: no answer to count
         return None
     read = task.config.reply_to_answer
     answers = list(map(read, replies)) if read else replies
     voters = [i for i, one in enumerate(repeats) if not one.unextracted and answers[i] is not None]
-    return majority_repeat(answers, voters)
+    return max(voters, key=lambda i: answers.count(answers[i]), default=0)
