@@ -1,6 +1,7 @@
 """Runs a task object as a `Task`: by its own methods where it has them, else as a task file."""
 
 from collections.abc import Callable, Generator, Iterator, Mapping, MutableMapping, Sequence
+from contextlib import suppress
 from copy import copy
 from functools import cached_property, partial
 from itertools import count
@@ -14,8 +15,10 @@ from lm_eval.config.task import TaskConfig
 from lm_eval.core.backend import Instance
 from lm_eval.core.errors import UsageError
 from lm_eval.core.records import Chat, Doc, Message, Prompt
+from lm_eval.data.loading import DataLoader
+from lm_eval.data.splits import RetypedSplits, Split
 from lm_eval.scoring.metrics import Metric
-from lm_eval.task.documents import Documents, SampledShots
+from lm_eval.task.documents import Documents, SampledShots, load_splits
 from lm_eval.task.prompts import PromptStyle, Query, Question, assemble, open_exchange
 from lm_eval.task.scoring import CAVEAT_KEY
 from lm_eval.task.task import PromptBuilder, Task
@@ -109,7 +112,7 @@ def with_object(config: TaskConfig, own: UserTask, source: Source) -> TaskConfig
         raise source.error("class", f"{cause} docs/python-api.md lists what it can.")
     own = own._for_run({key: getattr(config, key) for key in _RUN_OPTIONS})
     changes = {name: getattr(own, name) for name in _METHODS_THAT_ARE_KEYS if own._overrides(name)}
-    changes |= _data_keys(config, own)
+    changes |= _data_keys(config.model_copy(update=changes), own, source)
     if own._overrides("sampler"):
         shots = changes.get("fewshot_config", config.fewshot_config)
         fresh = partial(_copy_of_sampler, own.sampler)
@@ -131,9 +134,24 @@ def _copy_of_sampler(sampler: Any, *_: Any, **__: Any) -> Any:
     return fresh
 
 
-def _data_keys(config: TaskConfig, own: UserTask) -> dict[str, Any]:
+def _splits_of(config: TaskConfig, own: UserTask, source: Source) -> Mapping[str, Split]:
+    """Return the object's data. While that is the file's own, its cells are read as by name."""
+
+    def fingerprints(splits: Mapping[str, Split]) -> dict[str, str | None]:
+        return {name: getattr(split, "_fingerprint", None) for name, split in splits.items()}
+
+    splits: Mapping[str, Split] = own.dataset
+    if config.dataset_path in ("csv", "json") and not config.custom_dataset:
+        with suppress(UsageError):  # the object has found its data in another way
+            read = load_splits(config, source, DataLoader())
+            if isinstance(read, RetypedSplits) and fingerprints(read.typed) == fingerprints(splits):
+                return read
+    return splits
+
+
+def _data_keys(config: TaskConfig, own: UserTask, source: Source) -> dict[str, Any]:
     if not any(map(own._overrides, _DOCUMENT_METHODS)):
-        return {"custom_dataset": lambda **_: own.dataset}
+        return {"custom_dataset": lambda **_: _splits_of(config, own, source)}
     shots = {"split": None, "samples": own.fewshot_docs}
     return {
         "custom_dataset": lambda **_: {"evaluated": own.eval_docs},

@@ -21,7 +21,7 @@ from lm_eval.core.notices import notify
 from lm_eval.core.records import Doc, bytes_of, is_pillow_image, open_image
 from lm_eval.data.questions import TABLE, TableSplit
 
-# A `datasets.Dataset`, an `ArrowSplit` or a list of documents.
+# A `datasets.Dataset`, an `ArrowSplit`, a `RestoredSplit` or a list of documents.
 Split = Any
 _ROWS_AT_ONCE = 1000
 
@@ -82,7 +82,8 @@ def on_chosen_side(
             "show held-out answers. Give it fewshot_config.samples or a split of shots."
         )
     has_roles = config.dataset_path == TABLE and "columns" in (config.dataset_kwargs or {})
-    docs = iter_rows(split, doc_ids)
+    # A correction must move no document to the other side.
+    docs = iter_rows(split.typed if isinstance(split, RestoredSplit) else split, doc_ids)
     places = (place_of(_asked_part(doc) if has_roles else doc) for doc in docs)
     sides = zip(doc_ids, places, strict=True)
     return [doc_id for doc_id, place in sides if (place < run.holdout) == run.use_holdout]
@@ -157,7 +158,7 @@ def _open_images(cell: Any) -> Any:
 
 # `dataset_path: csv` guesses each column's type, and so makes 7 of `007` and null of `NA`. `json`
 # makes a datetime of "2024-03-01", and 3.0 of a 3 beside a 2.5. A column that the task only shows
-# or compares gets its text back.
+# or compares gets its cells back.
 
 # With any of these, the types are the task's own choice.
 _TYPING_OPTIONS = {"features", "converters", "na_values", "streaming", "split"}
@@ -167,12 +168,29 @@ _READ_DOCUMENTS = (
 )
 
 
+class RestoredSplit:
+    """A `Dataset` with some columns as written. Arrow can't hold both 3 and 2.5 in one."""
+
+    def __init__(self, typed: Split, columns: Mapping[str, Sequence[Any]]) -> None:
+        self.typed, self._columns = typed, columns
+
+    def __len__(self) -> int:
+        return len(self.typed)
+
+    def __getitem__(self, positions: Sequence[int]) -> dict[str, list[Any]]:
+        written = {name: [cells[p] for p in positions] for name, cells in self._columns.items()}
+        return {**self.typed[positions], **written}
+
+    def __iter__(self) -> Iterator[Doc]:
+        return iter_rows(self, range(len(self)))
+
+
 class RetypedSplits(dict[str, Split]):
     """Splits with cells that their reader changes, unless a correction is on."""
 
     def __init__(self, splits: Mapping[str, Split], correction: str) -> None:
         super().__init__(splits)
-        self.correction = correction
+        self.typed, self.correction = splits, correction
         self.retyped: dict[str, set[str]] = {}  # by column, the repr of each such cell
 
     def is_retyped(self, doc: Doc) -> bool:
@@ -204,17 +222,21 @@ def with_json_as_written(
     config: TaskConfig, typed: Mapping[str, Split], read: Callable[[], Mapping[str, JsonRows]]
 ) -> Mapping[str, Split]:
     types = {field.name: str(field.type) for field in next(iter(typed.values())).data.schema}
-    dates = {name for name in types if "timestamp[" in types[name] and "struct" not in types[name]}
+    dates, floats = (
+        {name for name in types if kind in types[name] and "struct" not in types[name]}
+        for kind in ("timestamp[", "double")
+    )
     shown, computed = _uses(config, {n: n in dates or types[n] == "string" for n in types})
-    # Code computes with 3.0 as it does with 3.
-    numbers = {name for name in shown - computed if types.get(name) == "double"}
+    # Code computes with 3.0 as it does with 3. But a target of 3.0 must still find its choice.
+    may_name_choice = config.doc_to_choice is not None and floats & computed
+    numbers = set() if may_name_choice else floats & (shown - computed)
     if not (doubtful := numbers | dates & (shown | computed)):
         return typed
     written = read()
     if any(len(written[name]) != len(typed[name]) for name in typed):  # it is not a list of rows
         return typed
     columns = {
-        column: {name: [_printed(row.get(column)) for row in written[name]] for name in typed}
+        column: {name: [row.get(column) for row in written[name]] for name in typed}
         for column in sorted(doubtful)
     }
     return _restored(config, RetypedSplits(typed, "json_as_written"), columns, computed)
@@ -227,15 +249,13 @@ def _restored(
     computed: Collection[str],
 ) -> Mapping[str, Split]:
     """Put back the written cells, which are given by column and split, or say that they differ."""
-    import datasets
-
     is_on = config.corrections.on(splits.correction)
     for column, written in columns.items():
         changes = [
             (cell, value)
             for name, cells in written.items()
             for cell, value in zip(cells, _cells(splits[name], column), strict=True)
-            if cell and (value is None or str(cell).strip() != str(_printed(value)).strip())
+            if cell is not None and _printed(cell) != _printed(value)
         ]
         if changes and column in computed:
             changed, example = count(len(changes), "cell"), "{!r:.40} to {!r:.40}"
@@ -243,16 +263,17 @@ def _restored(
             notify("cells_retyped", task=config.task, reader=config.dataset_path, **about)
         elif changes:
             splits.retyped[column] = {repr(cell if is_on else value) for cell, value in changes}
-            for name, cells in written.items() if is_on else ():
-                changed_split = splits[name].remove_columns(column).add_column(column, cells)
-                splits[name] = changed_split.select_columns(splits[name].column_names)
-    return splits if splits.retyped else datasets.DatasetDict(splits)
+    if not splits.retyped:
+        return splits.typed
+    for name, typed in splits.typed.items() if is_on else ():
+        splits[name] = RestoredSplit(typed, {each: columns[each][name] for each in splits.retyped})
+    return splits
 
 
 def _printed(value: Any) -> Any:
     if isinstance(value, list):
         return list(map(_printed, value))
-    return None if value is None else str(value)
+    return None if value is None else str(value).strip()
 
 
 def _uses(config: TaskConfig, is_text: Mapping[str, bool]) -> tuple[set[str], set[str]]:

@@ -1,5 +1,6 @@
 import pytest
 
+from lm_eval.compat import TaskManager
 from tests.support import ask, write_task
 
 
@@ -70,3 +71,42 @@ def test_a_json_date_that_a_template_computes_with_is_reported(tmp_path, caplog)
     task = write_task(tmp_path, rows, doc_to_text="{{q.year}} {{n * 2}}")
     assert ask(task)[1].prompts == ["2024 6.0", "2023 5.0"]
     assert ["'q'" in caplog.text, "'n'" in caplog.text] == [True, False]
+
+
+MIXED = [{"q": f"x{a}", "a": a} for a in (0, 2.5, 3, 4.5, 5, 6.5, 7, 8.5, 9, 10.5, 11, 12.5)]
+
+
+def test_json_numbers_stay_numbers_for_a_filter(tmp_path):
+    results, _ = ask(write_task(tmp_path, MIXED[:3]))
+    assert repr([sample["doc"]["a"] for sample in results["samples"]["toy"]]) == "[0, 2.5, 3]"
+
+
+def test_restoring_cells_leaves_the_hold_out_as_it_was(tmp_path):
+    def held_out(**options):
+        results, _ = ask(write_task(tmp_path, MIXED), holdout=0.5, use_holdout=True, **options)
+        return [sample["doc_id"] for sample in results["samples"]["toy"]]
+
+    assert held_out() == held_out(metadata={"json_as_written": False})
+
+
+@pytest.mark.parametrize("choices", ["{{[x, y]}}", "both"])
+@pytest.mark.parametrize(("target", "three"), [("{{a}}", " 3.0"), ("index", " 3")])
+def test_a_target_finds_its_choice_among_json_numbers(tmp_path, choices, target, three):
+    pairs = [(3, 1.5), (2.5, 7)]
+    rows = [{"q": "q", "x": x, "y": y, "both": [x, y], "a": x, "index": 0} for x, y in pairs]
+    keys = {"output_type": "multiple_choice", "doc_to_choice": choices, "doc_to_target": target}
+    task = write_task(tmp_path, rows, **keys)
+    results, _ = ask(task, lambda r: -1.0 if r.continuation in (three, " 2.5") else -2.0)
+    assert results["results"]["toy"]["acc,none"] == 1
+
+
+def test_a_task_object_scores_as_its_file_does_until_its_rows_are_replaced(tmp_path):
+    task = TaskManager().load([write_task(tmp_path, MIXED)])["tasks"]["toy"]
+
+    def scores():
+        results, _ = ask(task, lambda request: request.prompt[1:])
+        return [sample["exact_match"] for sample in results["samples"]["toy"]]
+
+    assert (len(task.eval_docs), scores()) == (12, [1] * 12)
+    task.dataset["test"] = task.dataset["test"].select([1, 3])
+    assert scores() == [1, 1]
