@@ -62,7 +62,7 @@ class CachedDataset:
     """What the cache holds of a local folder, or of one revision of a data set on the Hub."""
 
     def __init__(self, path: str, revision: str | None) -> None:
-        self._path, self._revision = path, revision or "main"
+        self._path, self._revision = path, str(revision or "main")
 
     def splits(self, name: str | None) -> Mapping[str, ArrowSplit] | None:
         """Return a configuration's splits, if the cache has them as they are today."""
@@ -71,8 +71,9 @@ class CachedDataset:
         if Path(self._path).exists():
             found = list(self._own_cache.glob(f"*/{inside}")) if self._own_cache else []
         else:
-            owner = escape(self._path.partition("/")[0])
-            cached = _cache_root().glob(f"{owner}___*/{inside}")
+            owners = _cache_root().glob(f"{escape(self._path.partition('/')[0])}___*")
+            own = (folder for folder in owners if _spelling(folder.name) == _spelling(self._path))
+            cached = (file for folder in own for file in folder.glob(inside))
             found = [file for file in cached if file.parent.name == self._commit]
         complete = (file for file in found if file.parent.suffix != ".incomplete")
         return next(map(_open_splits, complete), None)
@@ -85,8 +86,11 @@ class CachedDataset:
     def _commit(self) -> str | None:
         if _COMMIT.fullmatch(self._revision):
             return self._revision
-        from huggingface_hub import dataset_info
+        from huggingface_hub import constants, dataset_info
 
+        # Only `datasets` reads this variable.
+        if os.environ.get("HF_DATASETS_OFFLINE", "").upper() in constants.ENV_VARS_TRUE_VALUES:
+            return None
         with suppress(Exception):  # `datasets` then says what is wrong, or works offline
             return dataset_info(
                 self._path, revision=self._revision, expand=["sha"], timeout=_HUB_SECONDS
@@ -109,6 +113,11 @@ def cache_of_folder(path: str, root: str | None = None) -> Path | None:
         if file.is_file() and not file.is_relative_to(cache)
     )
     return cache / "folders" / hashlib.sha256(ascii(states).encode()).hexdigest()[:16]
+
+
+def _spelling(name: str) -> str:
+    """The cache has `org___my_set` for `org/MySet`."""
+    return re.sub("[/_]", "", name).lower()
 
 
 def _cache_root() -> Path:

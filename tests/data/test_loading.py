@@ -181,3 +181,8 @@ def test_a_cached_data_set_of_the_hub_is_used_only_at_its_commit(tmp_path, cache
     assert asked == []
     assert list(load(old)) == ROWS
     assert load(new) == load(None) == "downloaded"
+    assert splits_of("org/other", dataset_kwargs={"revision": old})["test"] == "downloaded"
+    assert list(splits_of("org/Set", dataset_kwargs={"revision": old})["test"]) == ROWS
+    monkeypatch.setenv("HF_DATASETS_OFFLINE", "1")
+    asked.clear()
+    assert (load(old), asked) == ("downloaded", [])
