@@ -42,6 +42,7 @@ from lm_eval.models.tokenization import TokenPair, TokenRequest, padding_token_i
 
 _DEFAULT_WINDOW = 2048
 _NO_LIMIT = 10**20  # a tokenizer without a limit reports 1e30
+_TOKENISED_AT_ONCE = 8192  # requests, which Ctrl-C or a failed load must wait for
 _UNCALLED_HOOKS = ("_create_tokenizer", "_get_config", "_select_cont_toks")
 _LOADING_ARGUMENTS = {
     *("revision", "dtype", "trust_remote_code", "subfolder", "peft", "delta", "gguf_file"),
@@ -286,12 +287,17 @@ class HFLM(TokenBackend, TemplateLM):
 
     def _tokenise_requests(self, requests: Sequence[Request]) -> dict[Request, list[TokenPair]]:
         """The weights load meanwhile, since both spend most of their time outside Python."""
+        tokenise = super()._tokenise_requests
+        _ = self.prefix_token_id  # a subclass may load the model for it, so not on the other thread
         if self._weights.module is not None or overridden(self):
-            return super()._tokenise_requests(requests)
-        with ThreadPoolExecutor(1) as pool:
-            pairs = pool.submit(super()._tokenise_requests, requests)
+            return tokenise(requests)
+        starts, pool = range(0, len(requests), _TOKENISED_AT_ONCE), ThreadPoolExecutor(1)
+        try:
+            parts = pool.map(tokenise, [requests[i : i + _TOKENISED_AT_ONCE] for i in starts])
             self._weights.load()
-            return pairs.result()
+            return {request: pairs for part in parts for request, pairs in part.items()}
+        finally:
+            pool.shutdown(cancel_futures=True)
 
     def _score_pairs(
         self, requests: Sequence[TokenRequest]

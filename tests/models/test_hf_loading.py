@@ -1,10 +1,13 @@
 """What loading a checkpoint does besides reading its weights."""
 
 import json
+import threading
+import time
 
 import pytest
 import transformers
 
+from lm_eval.models import huggingface
 from lm_eval.models.huggingface import HFLM
 from tests.inference import tiny
 from tests.models.checkpoint_support import PROMPTS, SCORED, assert_behaves_as
@@ -64,3 +67,40 @@ def test_missing_weights_are_drawn_once_though_the_backend_is_closed(tmp_path):
     first = logprobs(lm, scoring("the quick", " fox"))
     lm.close()
     assert logprobs(lm, scoring("the quick", " fox")) == first
+
+
+def test_requests_that_are_tokenised_in_parts_score_the_same(tmp_path, monkeypatch):
+    whole = logprobs(HFLM(save_checkpoint(tmp_path)), *SCORED[:2])
+    monkeypatch.setattr(huggingface, "_TOKENISED_AT_ONCE", 1)
+    assert logprobs(HFLM(tmp_path), *SCORED[:2]) == pytest.approx(whole)
+
+
+def test_ctrl_c_while_the_weights_load_ends_the_tokenising(tmp_path, monkeypatch):
+    parts = []
+
+    class Interrupted(HFLM):
+        def _model_from_checkpoint(self):
+            raise KeyboardInterrupt
+
+        def _split_pairs(self, pairs):
+            parts.append(time.sleep(0.05))
+            return super()._split_pairs(pairs)
+
+    monkeypatch.setattr(huggingface, "_TOKENISED_AT_ONCE", 1)
+    with pytest.raises(KeyboardInterrupt):
+        ask(Interrupted(save_checkpoint(tmp_path)), *(scoring("a", " b") for _ in range(100)))
+    assert len(parts) < 100
+
+
+def test_a_subclass_that_reads_its_tokens_from_the_model_loads_it_once(tmp_path):
+    loads = []
+
+    class Reading(HFLM):
+        prefix_token_id = property(lambda self: self.model.config.eos_token_id)
+
+        def _model_from_checkpoint(self):
+            loads.append(threading.current_thread())
+            return super()._model_from_checkpoint()
+
+    ask(Reading(save_checkpoint(tmp_path)), scoring("a", " b"))
+    assert loads == [threading.current_thread()]
