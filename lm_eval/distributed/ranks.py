@@ -45,6 +45,7 @@ from lm_eval.distributed.replicas import (
     on_gpu,
 )
 from lm_eval.models import MODELS
+from lm_eval.models.adapter import ListModel, ask_past_stops
 from lm_eval.models.loading import Place, backend_of, create_model, seed_libraries
 
 CONNECT_SECONDS = 600.0
@@ -130,6 +131,9 @@ class RankBackend(ReplicatedBackend):
             )
 
     def stream(self, requests: Sequence[Request]) -> Iterator[Answered]:
+        return ask_past_stops(self._ask_all, requests)
+
+    def _ask_all(self, requests: Sequence[Request]) -> Iterator[Answered]:
         stopped = Event()
         divide = self._in_shards if self._ranks[0].in_step else self._in_chunks
         own, *others = divide(requests, stopped)
@@ -215,6 +219,8 @@ def _build(place: Place, run: RunConfig, model: LM | None) -> tuple[Backend, _Ra
     if model is None:
         model = create_model(model_class, _on_own_gpu(run, model_class, place))
     backend = backend_of(model, run)
+    if isinstance(backend, ListModel):
+        backend.asks_again = False  # rank 0 shares the second round out, as it does the first
     in_step = capabilities_of(model).ranks_in_step
     if in_step is None:
         # Under upstream, such code sees equal calls on every rank, and may count on it.

@@ -29,7 +29,10 @@ _KINDS: tuple[RequestKind, ...] = get_args(RequestKind)
 # A model that can be resumed answers this many at a time, so that a crash loses no more.
 _RESUMABLE_BATCH = 512
 _END_OF_TEXT = "<|endoftext|>"  # in place of no stops, as models count on having one
+_STOPPED_TOO_SOON = Reply(error="a stop ended the reasoning")
 ALL_CUT = "reply_all_cut"
+
+Answers = Iterator[tuple[Request, Reply]]
 
 
 def as_backend(model: LM, corrections: Corrections | None = None) -> Backend:
@@ -125,6 +128,8 @@ class DelegatingBackend(Backend):
 class ListModel(Backend):
     """Turns the three list methods of an upstream-style model into a stream."""
 
+    asks_again = True  # False in a rank, which must make no call that the others don't
+
     def __init__(self, model: LM, corrections: Corrections | None) -> None:
         self._model, self.corrections = model, corrections
         self._rules = GenerationRules(corrections or Corrections())
@@ -166,27 +171,21 @@ class ListModel(Backend):
     def get_model_info(self) -> Mapping[str, Any]:
         return self._call_if_defined("get_model_info") or {}
 
-    def stream(self, requests: Sequence[Request]) -> Iterator[tuple[Request, Reply]]:
+    def stream(self, requests: Sequence[Request]) -> Answers:
+        return ask_past_stops(self._ask, requests) if self.asks_again else self._ask(requests)
+
+    def _ask(self, requests: Sequence[Request]) -> Answers:
         batch_size = _RESUMABLE_BATCH if self.identity() else max(len(requests), 1)
         # Models look at a list's first request to see whether all have images.
         for kind, visual in product(_KINDS, (False, True)):
             of_kind = [r for r in requests if r.kind == kind and bool(r.images) == visual]
             for start in range(0, len(of_kind), batch_size):
-                yield from self._answer(kind, of_kind[start : start + batch_size])
-
-    def _answer(
-        self, kind: RequestKind, requests: list[Request]
-    ) -> Iterator[tuple[Request, Reply]]:
-        again = []
-        for request, value in self._call(kind, requests, self._withholds_stops):
-            if self._stopped_too_soon(request, value):
-                again.append(request)
-            else:
-                yield request, self._reply(request, value)
-        for request, value in self._call(kind, again, lambda request: True) if again else ():
-            yield request, self._reply(request, value)
+                for request, value in self._call(kind, of_kind[start : start + batch_size]):
+                    yield request, self._reply(request, value)
 
     def _reply(self, request: Request, value: Any) -> Reply:
+        if self._stopped_too_soon(request, value):
+            return _STOPPED_TOO_SOON
         reply = _as_reply(self._rules, request, value)
         if self._rules.lacks_room(request, reply):
             # Its window is unknown, so a larger budget might cut its prompt.
@@ -204,16 +203,15 @@ class ListModel(Backend):
             return False
         # A second draw for a reply that spent its budget would be a second chance.
         has_budget_left = len(text) < (generation.max_tokens or DEFAULT_MAX_TOKENS)
-        if self._withholds_stops(request) or not has_budget_left:
+        was_sent_none = generation.written.get("until") == [_END_OF_TEXT]
+        if was_sent_none or self._withholds_stops(request) or not has_budget_left:
             return False
         return self._rules.answer_so_far(text, continued_text(request.prompt)) is None
 
-    def _call(
-        self, kind: RequestKind, requests: list[Request], withholds_stops: Callable[[Request], bool]
-    ) -> Iterator[tuple[Request, Any]]:
+    def _call(self, kind: RequestKind, requests: list[Request]) -> Iterator[tuple[Request, Any]]:
         instances = list(map(as_instance, requests))
         for request, instance in zip(requests, instances, strict=True):
-            if request.generation and request.generation.stops and withholds_stops(request):
+            if request.generation and request.generation.stops and self._withholds_stops(request):
                 instance.args[1]["until"] = [_END_OF_TEXT]
         try:
             values = list(getattr(self._model, kind)(instances))
@@ -253,6 +251,21 @@ class OverriddenBackend(ListModel, DelegatingBackend):
 
     def identity(self) -> None:
         """The backend's identity says nothing of what the overrides do."""
+
+
+def ask_past_stops(
+    ask: Callable[[Sequence[Request]], Answers], requests: Sequence[Request]
+) -> Answers:
+    """Ask a `ListModel` again where a stop ended its reasoning. We then apply the stops."""
+    again = {}
+    for request, reply in ask(requests):
+        if reply == _STOPPED_TOO_SOON and (own := request.generation):
+            unstopped = replace(own, written={**own.written, "until": [_END_OF_TEXT]})
+            again[replace(request, generation=unstopped)] = request
+        else:
+            yield request, reply
+    for sent, reply in ask(list(again)) if again else ():
+        yield again[sent], reply
 
 
 def as_instance(request: Request) -> Instance:

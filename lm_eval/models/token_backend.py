@@ -9,7 +9,7 @@ from datetime import datetime
 from functools import cache, cached_property
 from typing import Any, Literal, NamedTuple, cast
 
-from lm_eval.core.backend import Backend
+from lm_eval.core.backend import Backend, capabilities_of
 from lm_eval.core.corrections import Corrections
 from lm_eval.core.errors import UsageError, flags
 from lm_eval.core.format import some_of
@@ -145,12 +145,16 @@ class TokenBackend(Backend):
     def _answer_with_room(self, requests: Sequence[Request]) -> Iterator[RoutedReply]:
         """Only a reply shows whether a model reasons, so one that lacked room is asked again."""
         rules, widen, again = self._generation_rules(), cache(_with_budget), {}
+        # Such copies have other requests, and one that asked again would wait for the rest forever.
+        must_keep_step = capabilities_of(self).ranks_in_step and self.world_size > 1
         for request, reply, route in self._answer_generation(requests):
             if not rules.lacks_room(request, reply):
                 yield request, reply, route
                 continue
             budget, room = reply.tokens_out or 0, self.max_length - (reply.tokens_in or 0)
-            if room > budget and self.corrections.on(ROOM_TO_REASON):
+            if must_keep_step:
+                yield request, rules.without_room(reply), route
+            elif room > budget and self.corrections.on(ROOM_TO_REASON):
                 # The prompt must stay as it was, so the budget never exceeds what that leaves.
                 most = budget + REASONING_BUDGET
                 generation = widen(request.generation, most if most < room else None)
@@ -166,7 +170,8 @@ class TokenBackend(Backend):
             return replace(reply, caveats=(*reply.caveats, ROOM_TO_REASON))
         budget = cast(int, rules.answer_budget(request.generation))
         (answer,) = self._encode_texts([str(reply.value)], False)
-        is_cut = reply.finish_reason == "length" and reply.reasoning_unfinished
+        is_short = reply.reasoning_unfinished or (reply.reasoning and len(answer) < budget)
+        is_cut = reply.finish_reason == "length" and is_short
         # A full window is one of an episode's endings.
         if is_cut and (reply.tokens_out or 0) < REASONING_BUDGET and not request.keeps_prompt:
             reason = (

@@ -16,7 +16,7 @@ from lm_eval.config.run import RunConfig
 from lm_eval.core.errors import EvalError
 from lm_eval.distributed import open_backend, ranks_of_call
 from lm_eval.runner import loop
-from tests.distributed.plugins import Collective, Listwise, stream_often
+from tests.distributed.plugins import Collective, Listwise, Thinker, stream_often
 
 RANK = int(os.environ["RANK"])
 TASKS = sys.argv[1]
@@ -72,6 +72,7 @@ def scenarios():
     yield "undeclared", call(Collective())
     yield "declared", call(Declared())
     yield "data_parallel", call(Collective(RANK, 2))
+    yield "one_reasons", call(Thinker(RANK, 2))
     yield "wrong_ranks", call(Collective(0, 2))
     if RANK == 0:
         with patch("lm_eval.distributed.ranks.CONNECT_SECONDS", 0.2):

@@ -122,6 +122,17 @@ class Collective(Listwise):
         return requests
 
 
+class Thinker(Collective):
+    """It reasons about one document, and so meets a stop in one rank alone."""
+
+    def generate_until(self, requests):
+        texts = super().generate_until(requests)
+        for i, request in enumerate(requests):
+            thought = "<think>\n\n</think>" if request.doc_id == 1 else ""
+            texts[i] = (thought + texts[i]).split(request.args[1]["until"][0])[0]
+        return texts
+
+
 @register_model("collective")
 class OwnGroup(Collective):
     def __init__(self):

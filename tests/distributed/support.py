@@ -31,7 +31,7 @@ def write_tasks(folder):
     ]
     shots = {"num_fewshot": 2, "fewshot_split": "test"}
     choose = {"output_type": "multiple_choice", "doc_to_choice": "options", "doc_to_target": "gold"}
-    write = {"generation_kwargs": {"max_gen_toks": 6, "until": ["\n\n"]}}
+    write = {"generation_kwargs": {"max_gen_toks": 8, "until": ["\n\n"]}}
     paths = [
         write_task(folder, rows, "choose", **choose, **shots),
         write_task(folder, rows, "write", **write, **shots),

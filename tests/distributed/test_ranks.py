@@ -118,6 +118,12 @@ def test_an_upstream_style_data_parallel_model_gets_equal_shares(ranks):
     assert ranks[1]["data_parallel"] == {"replies": None, "answered": 20}
 
 
+def test_all_ranks_of_such_a_model_ask_again_if_one_must(ranks):
+    expected = ranks[0]["rank_zero_only"]["replies"]
+    assert ranks[0]["one_reasons"] == {"replies": expected, "answered": 21}
+    assert ranks[1]["one_reasons"] == {"replies": None, "answered": 21}
+
+
 def test_a_world_with_a_missing_rank_is_refused(ranks):
     assert all("world_size" in rank["wrong_ranks"]["message"] for rank in ranks)
 

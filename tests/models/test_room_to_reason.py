@@ -116,6 +116,24 @@ def test_the_room_never_costs_the_prompt_a_token(bench):
 
 
 @only_hf
+def test_an_answer_that_the_window_cuts_short_of_its_budget_is_unscored(bench):
+    assert bench.run(thinking(40, "abcdefgh")) == "abcdefgh"
+    window = len(bench.prompts[0]) + len(TOKENIZER.encode(thinking(40, "abc")))
+    with pytest.raises(IncompleteRunError, match="window left its reasoning no room"):
+        bench.run(thinking(40, "abcdefgh"), {"max_length": window})
+
+
+@only_hf
+def test_copies_that_wait_for_one_another_are_asked_once(bench):
+    class Sharded(HFLM):
+        ranks_in_step, world_size = True, 2
+
+    with pytest.raises(IncompleteRunError, match="raise max_gen_toks"):
+        bench.run(thinking(50), model=Sharded(bench.checkpoint))
+    assert len(bench.prompts) == 1
+
+
+@only_hf
 @pytest.mark.parametrize("key", ["max_gen_toks", "max_new_tokens"])
 def test_the_users_budget_covers_the_reasoning(bench, key):
     assert (bench.run(thinking(50), gen_kwargs={key: 8}), len(bench.prompts)) == ("", 1)
