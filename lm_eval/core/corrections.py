@@ -115,6 +115,11 @@ CORRECTIONS: Mapping[str, Correction] = {
         "A document can be its own shot when the pool is the evaluated split.",
         "Another row takes its place, if there is one.",
     ),
+    "listed_shots": Correction(
+        "prompt",
+        "`fewshot_indices` is accepted and ignored, so shots come from the whole pool.",
+        "They come from the listed rows.",
+    ),
     "single_space": Correction(
         "prompt",
         "After a question that ends in a space, each choice is scored with a second space.",

@@ -329,7 +329,11 @@ def _read_workbook(content: bytes, sheet: str | None, asking: Collection[str]) -
         if sheet is not None:
             names = [_sheet_named(sheet, book.sheet_names)]
         sheets = {
-            name: _sheet_rows(book.get_sheet_by_name(name), _number_formats(archive, name), asking)
+            name: _sheet_rows(
+                book.get_sheet_by_name(name, load_merged_cells=True),
+                _number_formats(archive, name),
+                asking,
+            )
             for name in names
         }
     except (CalamineError, *_DAMAGED) as error:

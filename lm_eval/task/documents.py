@@ -1,7 +1,7 @@
 """A task's evaluated documents and the worked examples that each is shown."""
 
 import random
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from itertools import chain, islice
 from random import Random
@@ -15,6 +15,7 @@ from lm_eval.data.loading import DataLoader, UnavailableError
 from lm_eval.data.splits import RetypedSplits, Split, process_split, take_rows
 from lm_eval.task.prompts import Exchange
 
+_LISTED_SHOTS = "listed_shots"
 OWN_SHOT = "exclude_own_shot"
 FEW_SHOTS = "few_shots"
 _SAMPLER = ("fewshot_config", "sampler")
@@ -75,15 +76,17 @@ class Documents:
     @cached_property
     def shot_pool(self) -> Split:
         pool, chosen = self._whole_pool(), self._config.fewshot_config.fewshot_indices
+        is_on = self._config.corrections.on(_LISTED_SHOTS)
         with self._source.blame(("fewshot_config", "fewshot_indices")):
-            return take_rows(pool, chosen) if chosen else pool
+            return take_rows(pool, chosen) if chosen and is_on else pool
 
-    def retyping_corrections(self, doc: Doc) -> list[str]:
-        """The correction of the file's reader, if it touches this document or any possible shot."""
-        splits = self._splits
+    def touching_corrections(self, doc: Doc) -> Iterator[str]:
+        """The corrections that change how this document, or any possible shot, is read."""
+        splits, config = self._splits, self._config
         if isinstance(splits, RetypedSplits) and (splits.is_retyped(doc) or self._pool_is_retyped):
-            return [splits.correction]
-        return []
+            yield splits.correction
+        if config.num_fewshot and config.fewshot_config.fewshot_indices:
+            yield _LISTED_SHOTS
 
     @cached_property
     def _pool_is_retyped(self) -> bool:

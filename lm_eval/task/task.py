@@ -151,7 +151,7 @@ class Task:
 
     def _caveats(self, doc: Doc, key: AnswerKey) -> Iterator[str]:
         yield from self.reader.caveats(doc, key)
-        yield from self.splits.retyping_corrections(doc)
+        yield from self.splits.touching_corrections(doc)
         if self.config.doc_to_caveat:
             with self.source.blame("doc_to_caveat"):
                 caveat = self.config.doc_to_caveat(doc)

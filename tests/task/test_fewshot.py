@@ -30,6 +30,22 @@ def test_draws_are_upstreams():
     assert draws(first_n=True, exclude_own=True) == [[1, 2], [0, 2], [0, 1]]
 
 
+@pytest.mark.parametrize(("metadata", "shots"), [({}, [8, 3]), ({"match_upstream": True}, [0, 1])])
+def test_listed_shots_are_used_though_upstream_ignores_the_list(metadata, shots):
+    rows = [{"i": i} for i in range(10)]
+    config = TaskConfig(
+        task="toy",
+        test_split="test",
+        num_fewshot=2,
+        fewshot_split="train",
+        fewshot_config={"sampler": "first_n", "fewshot_indices": [8, 3]},
+        metadata=metadata,
+    )
+    documents = Documents(config, Source(), {"train": rows, "test": rows}, None)
+    assert SampledShots(config, Source(), documents, lambda row: row["i"], 0).draw({})[0] == shots
+    assert list(documents.touching_corrections(rows[0])) == ["listed_shots"]
+
+
 def shots_shown(model):
     return [tuple(map(int, re.findall(r"q(\d) a", prompt))) for prompt in model.prompts]
 

@@ -132,7 +132,8 @@ def _rows(path: Path, sheets: int | None) -> Iterator[list[Any]]:
     try:
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
             for name in book.sheet_names[:sheets]:
-                yield from book.get_sheet_by_name(name).to_python(skip_empty_area=False)[1:]
+                sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+                yield from sheet.to_python(skip_empty_area=False)[1:]
     except CalamineError as error:
         raise UsageError(f"{path} is not a workbook ({error}). Unpack it again.") from error
 

@@ -58,7 +58,7 @@ def medication_qa(**unused: Any) -> Splits:
     from python_calamine import CalamineWorkbook
 
     book = CalamineWorkbook.from_filelike(io.BytesIO(download(MEDICATION_QA_URL).read_bytes()))
-    header, *rows = book.get_sheet_by_index(0).to_python()
+    header, *rows = book.get_sheet_by_index(0, load_merged_cells=False).to_python()
     question, answer = header.index("Question"), header.index("Answer")
     return _splits((str(row[question]), str(row[answer])) for row in rows if row[answer] != "n/a")
 
