@@ -359,7 +359,7 @@ def _said_in(reply: Mapping[str, Any]) -> list[str]:
     said = [call["name"] + call["arguments"] for call in reply.get("tool_calls", ())]
     if episode := reply.get("episode"):
         own = episode["messages"][episode["opening"] :]
-        said += (_with_calls(turn) for turn in own if turn["role"] == "assistant")
+        said += (with_calls(turn) for turn in own if turn["role"] == "assistant")
     return list(filter(str.strip, said))
 
 
@@ -369,10 +369,10 @@ def episodes_in(sample: SampleRecord) -> list[ReplyRecord]:
 
 
 def as_dialogue(turns: Iterable[Mapping[str, Any]]) -> str:
-    return "\n\n".join(f"[{turn['role']}]\n{_with_calls(turn)}" for turn in turns)
+    return "\n\n".join(f"[{turn['role']}]\n{with_calls(turn)}" for turn in turns)
 
 
-def _with_calls(turn: Mapping[str, Any]) -> str:
+def with_calls(turn: Mapping[str, Any]) -> str:
     calls = ("{name} {arguments}".format(**call["function"]) for call in turn.get("tool_calls", ()))
     return "\n".join(filter(None, [str(turn["content"]), *calls]))
 

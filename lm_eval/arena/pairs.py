@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import chain, combinations, islice, zip_longest
 from typing import Any
 
-from lm_eval.analysis import Document, Text, align, as_dialogue, text_of
+from lm_eval.analysis import Document, Text, align, as_dialogue, first_reply, text_of, with_calls
 from lm_eval.arena import Vote, Winner, words_in
 from lm_eval.config.rubric import Scale
 from lm_eval.core.errors import UsageError, did_you_mean
@@ -26,6 +26,7 @@ from lm_eval.runner.client import ModelClient, ParsedRequest
 _WITHHELD = "withhold_text keeps them off a page that others can open"
 
 Matchup = tuple[SavedRun, SavedRun]
+_Turns = Sequence[Mapping[str, Any]]
 
 _FIELD = re.compile(r"\{\{\s*(\w+)\s*\}\}")
 _IF_FIELD = re.compile(r"\{% if (\w+) %\}((?:(?!\{%).)*)\{% endif %\}", re.DOTALL)
@@ -49,6 +50,7 @@ class PairedQuestion:
     turns: Chat
     reference: str
     replies: Mapping[SavedRun, str]
+    words: Mapping[SavedRun, int]  # the model's own, without those of an episode's user and tools
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +72,6 @@ class Pair:
         return Pair(self.question, self.right, self.left)
 
     def vote(self, winner: Winner, **voter: Any) -> Vote:
-        left, right = map(words_in, self.replies)
         return Vote(
             left=self.left.label,
             right=self.right.label,
@@ -79,8 +80,8 @@ class Pair:
             doc_id=self.question.doc_id,
             doc_hash=self.question.doc_hash,
             pair=self.key,
-            left_words=left,
-            right_words=right,
+            left_words=self.question.words[self.left],
+            right_words=self.question.words[self.right],
             left_run=self.left.path.name,
             right_run=self.right.path.name,
             **voter,
@@ -212,8 +213,8 @@ def _question(task: str, copies: Mapping[SavedRun, Document]) -> PairedQuestion 
         return "only one run has them"
     samples = {run: document.sample() for run, document in copies.items()}
     texts: dict[SavedRun, Text] = {run: text_of(sample) for run, sample in samples.items()}
-    found = {run: _reply_in(samples[run], text) for run, text in texts.items()}
-    replies = {run: reply.strip() for run, reply in found.items() if reply is not None}
+    said = {run: turns for run in texts if (turns := _turns_in(samples[run], texts[run]))}
+    replies = {run: _as_reply(turns, texts[run]).strip() for run, turns in said.items()}
     first = next(iter(copies))
     if len(replies) < 2:
         failed = any(document.error for document in copies.values())
@@ -223,31 +224,34 @@ def _question(task: str, copies: Mapping[SavedRun, Document]) -> PairedQuestion 
     if len({_opening_turn(samples[run]) for run in replies}) > 1:
         return "their episodes open with different words from the user"
     turns, reference = turns_of(task, list(texts.items())), _reference_of(task, first, texts[first])
+    words = {run: _own_words(turns) for run, turns in said.items()}
     return PairedQuestion(
-        task, copies[first].doc_id, copies[first].identity, turns, reference, replies
+        task, copies[first].doc_id, copies[first].identity, turns, reference, replies, words
     )
 
 
-def _first_reply(sample: SampleRecord) -> Mapping[str, Any]:
-    return sample["replies"][0][0] if "replies" in sample else {}
-
-
-def _reply_in(sample: SampleRecord, text: Text) -> str | None:
-    """The reply, with all of an episode's turns and calls, or None if it failed."""
-    reply = _first_reply(sample)
+def _turns_in(sample: SampleRecord, text: Text) -> _Turns:
+    """The reply, or all of an episode's turns after its opening. It has none if it failed."""
+    reply = first_reply(sample)
     if text.reply is None or reply.get("unscored"):
-        return None
-    if episode := reply.get("episode"):
-        said = episode["messages"][episode["opening"] :]
-    else:
-        calls = [{"function": call} for call in reply.get("tool_calls", ())]
-        said = [{"role": "assistant", "content": text.reply, "tool_calls": calls}]
-    is_plain = len(said) <= 1 and not any(turn.get("tool_calls") for turn in said)
-    return text.reply if is_plain else as_dialogue(said)
+        return []
+    episode = reply.get("episode")
+    calls = [{"function": call} for call in reply.get("tool_calls", ())]
+    later: _Turns = episode["messages"][episode["opening"] :] if episode else []
+    return later or [{"role": "assistant", "content": text.reply, "tool_calls": calls}]
+
+
+def _as_reply(said: _Turns, text: Text) -> str:
+    is_plain = len(said) == 1 and not said[0].get("tool_calls")
+    return str(text.reply) if is_plain else as_dialogue(said)
+
+
+def _own_words(said: _Turns) -> int:
+    return sum(words_in(with_calls(turn)) for turn in said if turn["role"] == "assistant")
 
 
 def _opening_turn(sample: SampleRecord) -> str | None:
-    episode = _first_reply(sample).get("episode")
+    episode = first_reply(sample).get("episode")
     return episode and episode["messages"][episode["opening"] - 1]["content"]
 
 

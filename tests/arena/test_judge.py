@@ -103,6 +103,8 @@ def test_a_conversation_is_judged_whole_and_not_by_its_last_reply(judge, tmp_pat
     assert {block("reply_A", prompt) for prompt in server.prompts} == {
         f"[assistant]\n{first}\n\n[user]\nTwo?\n\n[assistant]\nsame" for first in ("good", "bad")
     }
+    [vote] = lines_of(votes)
+    assert (vote["left_words"], vote["right_words"]) == (2, 2)  # the user's are not the model's
 
 
 def test_replies_that_are_only_calls_do_not_tie_as_blank_ones(judge, tmp_path, votes):
