@@ -149,6 +149,17 @@ def test_the_interval_of_a_gap_covers_it_although_few_pairs_differ(gain, loss):
     assert multinomial.pmf(covered, size, [gain, loss, 1 - gain - loss]).sum() >= 0.94
 
 
+@pytest.mark.parametrize("size", [3, 5, 6])
+def test_a_few_graded_gains_prove_a_gap_only_if_chance_rarely_gives_them(size):
+    """All move one way by chance in 2 of 2**size cases, which is under 5% from six documents on."""
+    before, after = [0.2] * size, [0.6 + doc / 100 for doc in range(size)]
+    student = ttest_rel(after, before).confidence_interval()
+    low, high = paired_interval(before, after)
+    assert (student.low > 0, high) == (True, pytest.approx(student.high))
+    assert (low == pytest.approx(student.low)) if size == 6 else (low < 0)
+    assert paired_interval(after, before) == pytest.approx([-high, -low])
+
+
 def test_graded_scores_that_all_moved_alike_do_not_prove_the_gap():
     assert paired_interval([0.5, 0.25, 0.7], [0.5, 0.25, 0.7]) is None
     assert paired_interval([0.1, 0.2, 0.7], [0.2, 0.3, 0.8]) is None
