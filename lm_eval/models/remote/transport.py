@@ -3,7 +3,7 @@
 import asyncio
 import json
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import cached_property
 from io import BytesIO
@@ -73,11 +73,15 @@ class Transport:
         sent_at = time.perf_counter()
         async with self.request("POST", call.url, _to_json(body).encode(), self.headers) as http:
             reader = _ResponseReader(call, body, http.status, http.headers, sent_at)
-            async for chunk in http.content.iter_any():
-                reader.feed(chunk)
-                if reader.done:
-                    await _await_the_end(http)
-                    break
+            try:
+                async for chunk in http.content.iter_any():
+                    reader.feed(chunk)
+                    if reader.done:
+                        await _await_the_end(http)
+                        break
+            except (aiohttp.ClientError, asyncio.TimeoutError, OSError):
+                if not reader.has_whole_answer:
+                    raise
             return reader.finish()
 
     async def fetch(self, method: str, url: str, body: Any) -> bytes | None:
@@ -149,6 +153,15 @@ class _ResponseReader:
         self._is_error = self._streamed = self.done = False
         self._response = PartialResponse()
 
+    @property
+    def has_whole_answer(self) -> bool:
+        """Whether a stream may break here. Only its usage can tell why a reply ran out."""
+        choices, is_counted = self._response.choices, self._response.tokens_out is not None
+        return (self._streamed and len(choices) == self._call.prompts) and all(
+            choice.finish and (is_counted or choice.finish_reason != "length")
+            for choice in choices.values()
+        )
+
     def feed(self, chunk: bytes) -> None:
         self._size += len(chunk)
         if self._size > self._limit:
@@ -164,6 +177,8 @@ class _ResponseReader:
         if self._status != 200:
             raise self._failure(_parse(self._unread))
         if self._streamed:
+            if self.has_whole_answer and not _is_object([self._unread.partition(b":")[2]]):
+                self._unread.clear()  # half an event
             self.feed(b"\n\n")
         if not self._streamed:
             self._take(bytes(self._unread))
@@ -243,7 +258,7 @@ async def _await_the_end(http: "aiohttp.ClientResponse") -> None:
             await asyncio.wait_for(http.content.wait_eof(), _END_OF_BODY_SECONDS)
 
 
-def _is_object(lines: list[bytes]) -> bool:
+def _is_object(lines: Sequence[bytes | bytearray]) -> bool:
     return isinstance(_parse(b"\n".join(lines)), dict)
 
 

@@ -128,6 +128,27 @@ def test_an_exhausted_resource_stops_the_run_if_it_persists():
         ask(backend(server, num_concurrent=2, max_retries=2), numbered(100))
 
 
+@pytest.mark.parametrize("rest", ["", 'data: {"usage": {"prompt_tokens": 3}, "mod'])
+@pytest.mark.parametrize(("finish", "calls"), [("stop", 1), (None, 2), ("length", 2)])
+def test_a_stream_that_breaks_once_its_answer_is_whole_is_paid_for_once(finish, calls, rest):
+    """Without its usage, a reply that ran out may have done so in hidden reasoning."""
+
+    async def respond(call):
+        if call.attempt:
+            return "7"
+        response = web.StreamResponse()
+        await response.prepare(call.request)
+        event = {"choices": [{"delta": {"content": "7"}, "finish_reason": finish}]}
+        await response.write((event_stream([event]) + rest).encode())
+        await asyncio.sleep(0.2)
+        call.request.transport.abort()
+        return response
+
+    with serve(respond) as server:
+        assert ask_one(backend(server)).value == "7"
+    assert len(server.calls) == calls
+
+
 def test_a_dropped_connection_is_retried():
     def respond(call):
         if call.attempt == 0:
