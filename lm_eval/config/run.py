@@ -369,8 +369,9 @@ def _run_of(entry: ModelEntry, shared: RunConfig) -> RunConfig:
     own: dict[str, Any] = entry.model_dump(
         include={"price_in", "price_out", "price_cached"}, exclude_none=True
     )
-    if entry.api_key_env is not None:
-        own["api_key"] = key_in(entry.api_key_env)
+    # In either place, it must prevail over a key that the entry inherits.
+    if (variable := entry.model_args.get("api_key_env", entry.api_key_env)) is not None:
+        own["api_key"] = key_in(str(variable))
     # One backend's arguments mean nothing to another, and may hold its key.
     inherited = shared.model_args if entry.model in (None, shared.model) else {}
     values = {

@@ -32,10 +32,11 @@ def test_each_candidate_has_its_own_key_prices_settings_and_prompt(tmp_path, cap
     monkeypatch.setenv("KEY_B", "secret-of-b-5678")
     with serve(lambda call: "a0") as server:
         a = api_entry("a", server, api_key_env="KEY_A", price_in=1e6, price_out=0, step=5)
-        b = api_entry("b", server, api_key_env="KEY_B", system_instruction="Be brief.")
-        b["gen_kwargs"] = {"max_gen_toks": 7}
+        b = api_entry("b", server, system_instruction="Be brief.", gen_kwargs={"max_gen_toks": 7})
+        b["model_args"]["api_key_env"] = "KEY_B"
+        shared = {"model": "api", "model_args": {"api_key": "secret-of-the-others"}}
         path = write_config(
-            tmp_path, [a, b], apply_chat_template=True, gen_kwargs={"max_gen_toks": 3}
+            tmp_path, [a, b], apply_chat_template=True, gen_kwargs={"max_gen_toks": 3}, **shared
         )
         outcome = run_cli(capsys, "--config", path)
     assert outcome.status == 0, outcome.err

@@ -6,7 +6,7 @@ import os
 import re
 import ssl
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, Literal
 from urllib.parse import SplitResult, unquote, urlsplit
 from urllib.request import getproxies, proxy_bypass
@@ -217,9 +217,14 @@ def _key_for(url: SplitResult, variable: str) -> str:
     for domain, pattern in _ISSUED_BY.items():
         is_issuer = url.scheme == "https" and f".{url.hostname}".endswith(f".{domain}")
         if pattern.search(key) and not is_issuer:
-            notify("key_not_sent", variable=variable, domain=domain, host=url.hostname)
+            _warn_of_withheld_key(variable, domain, url.hostname)
             return ""
     return key
+
+
+@cache  # a command may build many backends for one host
+def _warn_of_withheld_key(variable: str, domain: str, host: str | None) -> None:
+    notify("key_not_sent", variable=variable, domain=domain, host=host)
 
 
 def scrubbed(message: str) -> str:

@@ -15,7 +15,7 @@ import trustme
 
 from lm_eval.core.errors import EvalError, UsageError
 from lm_eval.models import MODELS, openai_completions
-from lm_eval.models.remote import dispatch
+from lm_eval.models.remote import dispatch, endpoint
 from lm_eval.models.remote.replies import MASKED
 from tests.models.remote.asking import ask, ask_one, backend, numbered, run_quiz
 from tests.models.remote.server import Raw, Say, error, serve
@@ -206,12 +206,14 @@ def test_a_providers_key_goes_to_another_host_only_when_named(name, variable, ke
 
 
 def test_a_server_gets_its_own_key_from_openais_variable_but_never_openais(monkeypatch, caplog):
+    endpoint._warn_of_withheld_key.cache_clear()
     with serve() as server:
         for key in (KEY, "sk-proj-not-a-real-key"):
             monkeypatch.setenv("OPENAI_API_KEY", key)
             ask_one(backend(server))
+        backend(server, "local-completions")
     assert [call.headers.get("Authorization") for call in server.calls] == [f"Bearer {KEY}", None]
-    assert "api_key_env=OPENAI_API_KEY" in caplog.text
+    assert caplog.text.count("api_key_env=OPENAI_API_KEY") == 1
 
 
 def test_a_key_that_http_cannot_carry_is_refused_without_being_shown():
