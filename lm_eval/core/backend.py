@@ -221,6 +221,10 @@ class Backend(LM):
         """False if a saved reply has this request's key, but was given under other limits."""
         return True
 
+    def room_to_reason(self, generation: Generation) -> int:
+        """The tokens that a reply may be billed for beyond its budget, if the model reasons."""
+        return 0
+
     def is_pinned(self) -> bool:
         """Whether the model's name is one that its provider never gives to other weights."""
         return False

@@ -98,7 +98,7 @@ CORRECTIONS: Mapping[str, Correction] = {
     "room_to_reason": Correction(
         "model",
         "Reasoning uses up a budget under 8,192 tokens, which was meant for the answer.",
-        "A local model gets room to reason. Where it can't, as over an API, the reply is unscored.",
+        "The model is asked again with room to reason. Where it can't be, the reply is unscored.",
     ),
     "chat_prompts": Correction(
         "model",

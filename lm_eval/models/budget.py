@@ -233,5 +233,7 @@ def most_tokens_out(backend: Backend, generation: Generation | None) -> int | No
         return 1  # scoring by echo makes a server generate one token
     used = backend.effective_generation(generation)
     budgets = [used[key] for key in BUDGET_KEYS if used.get(key) is not None]
-    is_lifted = not budgets or "auto" in budgets
-    return None if is_lifted else int(used.get("best_of") or 1) * max(map(int, budgets))
+    if not budgets or "auto" in budgets:
+        return None
+    most = max(map(int, budgets)) + backend.room_to_reason(generation)
+    return int(used.get("best_of") or 1) * most

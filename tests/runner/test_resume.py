@@ -256,7 +256,10 @@ def test_a_dry_run_bounds_the_bill_and_calls_nothing(tmp_path, capsys):
         dry = run_cli(capsys, *arguments, "--dry_run")
         assert (dry.status, server.calls) == (0, [])
         assert "q0\n[target] 'a0'" in dry.out
-        assert "4 requests, likely $0.10, at most $1.02." in dry.out  # 4 × 26, and 4 × 256 tokens
+        # 4 × 26 tokens, and 4 × 256 with room for 8,192 of reasoning
+        assert "4 requests, likely $0.10, at most $33.79." in dry.out
+        own = run_cli(capsys, *arguments, "--dry_run", "--gen_kwargs", "max_gen_toks=256")
+        assert "at most $1.02." in own.out
         run_cli(capsys, *arguments)
     assert read_results(tmp_path)["usage"]["cost_usd"] == pytest.approx(0.02)  # 4 × 5 tokens
 

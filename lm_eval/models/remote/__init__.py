@@ -40,6 +40,7 @@ class PreparedRequest(NamedTuple):
     tools: tuple[Tool, ...]
     truncated: bool = False
     caveats: tuple[str, ...] = ()
+    has_room: bool = False  # `max_tokens` is the task's budget, and room to reason beside it
 
     @property
     def is_step(self) -> bool:
@@ -129,7 +130,7 @@ class HttpCall(NamedTuple):
     prices: Cost
     prompts: int = 1
     tokens: int | None = None  # the most that the response can describe, which bounds its size
-    is_step: bool = False  # of an episode
+    is_step: bool = False  # or any call that is sent again with fewer tokens if it is too long
     image_tokens: int = 0  # the most that its images can count as
 
 

@@ -13,7 +13,14 @@ from lm_eval.core.format import some_of
 from lm_eval.core.notices import notify
 from lm_eval.core.records import Chat, Generation, Prompt, Reply, Request, Timing
 from lm_eval.core.secrets import without_secrets
-from lm_eval.models.generation import GenerationRules, continued_text, unopened_end
+from lm_eval.models.generation import (
+    NO_ROOM_TO_REASON,
+    REASONING_BUDGET,
+    ROOM_TO_REASON,
+    GenerationRules,
+    continued_text,
+    unopened_end,
+)
 from lm_eval.models.images import ImageRules
 from lm_eval.models.loading import refuse_uncalled_hooks
 from lm_eval.models.remote import (
@@ -43,11 +50,13 @@ from lm_eval.models.remote.queries import (
 from lm_eval.models.remote.replies import (
     add_answer,
     after_reasoning,
+    after_room,
     blank_replies,
     combined,
     has_reasoned,
     is_suspect,
     open_turn,
+    suits_budget,
 )
 from lm_eval.models.remote.steps import StepSender, refuse_if_cut
 from lm_eval.models.remote.tokens import ContextWindow, load_window
@@ -180,6 +189,17 @@ class RemoteBackend(DispatchedBackend[ApiClient]):
         is_changed = rules.would_correct(request, reply)
         return is_changed or is_suspect(request, reply, rules, url, self.options.extra_body)
 
+    def is_reusable(self, request: Request, reply: Reply) -> bool:
+        if not (request.generation and self.corrections.on(ROOM_TO_REASON)):
+            return True
+        has_room = self.room_to_reason(request.generation)
+        return suits_budget(reply, self._budget(request.generation) if has_room else None)
+
+    def room_to_reason(self, generation: Generation) -> int:
+        is_ours = self.options.extra_body.keys().isdisjoint(LIMIT_FIELDS)
+        may_grow = is_ours and self.corrections.on(ROOM_TO_REASON)
+        return REASONING_BUDGET if may_grow and self._rules.answer_budget(generation) else 0
+
     def render_chat(self, chat: Chat, *, template: str | None, now: datetime) -> Prompt:
         return chat
 
@@ -274,10 +294,19 @@ class RemoteBackend(DispatchedBackend[ApiClient]):
     def _budget(self, generation: Generation) -> int | None:
         return self._rules.budget(generation)
 
-    def _own_budget(self, item: PreparedRequest) -> int | None:
-        """The request's budget, or None if the window shrank it and a larger one is of no use."""
+    def _with_room(self, item: PreparedRequest) -> PreparedRequest:
+        """The prompt must stay as it was, so the budget never exceeds what that leaves."""
+        most = (item.max_tokens or 0) + REASONING_BUDGET
+        if self.window and isinstance(item.prompt, list):
+            most = min(most, self.window.size - len(item.prompt))
+        return item._replace(max_tokens=most, has_room=True)
+
+    def _after_reasoning(self, item: PreparedRequest, reply: Reply) -> Reply:
+        if item.has_room:
+            return after_room(reply, item, self._rules)
+        # A larger budget is of no use if the window shrank this one.
         is_shrunk = item.request.keeps_prompt and item.max_tokens != self._budget(item.generation)
-        return None if is_shrunk else item.max_tokens
+        return reply if is_shrunk else after_reasoning(reply, item.max_tokens, self._rules)
 
     def _end_of_text(self) -> str | None:
         return self.options.eos_string
@@ -294,8 +323,24 @@ class RemoteBackend(DispatchedBackend[ApiClient]):
         return [s for s in rules.stops(batch[0].generation) if s not in prefix][: self.max_stops]
 
     async def _generate(self, batch: Sequence[PreparedRequest], client: ApiClient) -> list[Reply]:
+        """Only a reply shows whether a model reasons, so one that lacked room is asked again."""
+        if not self.room_to_reason(batch[0].generation):
+            return await self._ask(batch, client)
+        # Asking twice costs more, and favours short samples. But a batch job may be that of an
+        # earlier run, so what its calls were must not depend on what this one has learnt.
+        if self._state.needs_room and len(batch) == 1 and not self.options.batch_api:
+            return await self._ask([self._with_room(batch[0])], client)
+        replies = await self._ask(batch, client)
+        for place, (item, reply) in enumerate(zip(batch, replies, strict=True)):
+            if reply.unscored == NO_ROOM_TO_REASON:
+                self._state.needs_room = True
+                [later] = await self._ask([self._with_room(item)], client)
+                replies[place] = combined(reply, later)
+        return replies
+
+    async def _ask(self, batch: Sequence[PreparedRequest], client: ApiClient) -> list[Reply]:
         item = batch[0]
-        if not item.is_step:
+        if not (item.is_step or item.has_room):
             return await self._send(batch, client)
         sender = StepSender(self._send, client)
         reply = await sender.reply(item)
@@ -326,7 +371,7 @@ class RemoteBackend(DispatchedBackend[ApiClient]):
             if failure.kind is FailureKind.BLOCKED:
                 return [Reply("", finish_reason="blocked", truncated=batch[0].truncated)]
             spent = Reply("", None, True, "length", batch[0].truncated)
-            return [after_reasoning(spent, self._own_budget(batch[0]), self._rules)]
+            return [self._after_reasoning(batch[0], spent)]
         return replies
 
     def _may_have_stopped_too_soon(self, item: PreparedRequest, choice: PartialChoice) -> bool:
@@ -344,9 +389,8 @@ class RemoteBackend(DispatchedBackend[ApiClient]):
         if item.tools and self.capabilities.chat_only and not call.body.get("tools"):
             raise UsageError(f"{type(self).__name__}.payload must send `query.tools` as `tools`.")
         in_images = sum(map(self.most_image_tokens, item.request.images))
-        return call._replace(
-            url=self.generation_url(), is_step=item.is_step, image_tokens=in_images
-        )
+        is_step = item.is_step or item.has_room
+        return call._replace(url=self.generation_url(), is_step=is_step, image_tokens=in_images)
 
     def _payload_for(self, query: GenerationQuery, generation: Generation) -> Json:
         return self.payload(query)
@@ -375,8 +419,9 @@ class RemoteBackend(DispatchedBackend[ApiClient]):
                 if (end := unopened_end(choice.text)) and f"\n{end}\n" in choice.text:
                     self._state.think_end = end
             # A budget that the user gave covers reasoning that the text itself shows.
-            if reasoned or (reply.reasoning is not None and rules.answer_budget(item.generation)):
-                replies[place] = after_reasoning(reply, self._own_budget(item), rules)
+            is_shown = reply.reasoning is not None and rules.answer_budget(item.generation)
+            if reasoned or is_shown or item.has_room:
+                replies[place] = self._after_reasoning(item, reply)
         return replies
 
 

@@ -51,6 +51,7 @@ class ServerState:
 
     answered: bool = False
     reasons: bool = False  # it has returned reasoning, which stops must not end
+    needs_room: bool = False  # its reasoning has used up a task's budget
     think_end: str | None = None  # with which a reply closed reasoning that the template opened
     gives_finish_reasons: bool = False
     parses_calls: bool = False  # it has returned a tool call

@@ -43,7 +43,7 @@ class FailureKind(Enum):
     BLOCKED = auto()  # by a content filter, which counts as an empty answer
     CUT_OFF = auto()  # hidden reasoning used up the budget, which also counts as an empty answer
     FATAL = auto()  # every request would fail
-    # For an episode's step alone.
+    # For a call that `is_step` alone.
     TOO_LONG = auto()  # the prompt and the budget don't fit the window
     BAD_CALL = auto()  # the model wrote a call that the server couldn't parse
     WANTS_REASONING = auto()  # of an earlier turn
@@ -101,7 +101,8 @@ _TOO_LONG = re.compile(r"too long|context[_ ](length|window|size)|maximum model 
 _FILLS_WINDOW = re.compile(
     r"(prompt|input|conversation) (is |was )?too long|context[_ ](length|window|size|limit)"
     r"|maximum (model|prompt) length|input token count.{0,30}exceeds|model token limit"
-    r"|reduce the length of the messages|range of input length|`inputs` (tokens \+|must have less)",
+    r"|reduce the length of the messages|range of input length|`inputs` (tokens \+|must have less)"
+    r"|greater than max_model_len|supports at most \d+ completion tokens",
     re.I,
 )
 _BAD_CALL = re.compile(r"tool_use_failed|(failed to parse|error parsing) tool call", re.I)

@@ -19,7 +19,13 @@ from lm_eval.core.records import (
     billed_tokens,
 )
 from lm_eval.core.secrets import redact_known
-from lm_eval.models.generation import REASONING_BUDGET, GenerationRules, continued_text
+from lm_eval.models.generation import (
+    NO_ROOM_TO_REASON,
+    REASONING_BUDGET,
+    ROOM_TO_REASON,
+    GenerationRules,
+    continued_text,
+)
 from lm_eval.models.remote import (
     Json,
     PartialChoice,
@@ -33,6 +39,9 @@ from lm_eval.models.remote.tokens import LOGPROB_FLOOR
 
 MASKED = "secret_masked"
 WHOLE_ANSWER = "gen_prefix_not_continued"
+_SMALL_WINDOW = (
+    "the server's window left the reasoning no room; enlarge it, or turn the reasoning off"
+)
 _FEW_TOKENS = 8  # so many may be special ones, or spell only part of a character
 _SHORTEST_REPEAT = 4  # a continuation may well begin with a shorter prefix, such as a bracket
 _SMALLEST_WINDOW = 512
@@ -130,6 +139,29 @@ def after_reasoning(reply: Reply, budget: int | None, rules: GenerationRules) ->
     if reply.finish_reason != "length" or budget is None or budget >= REASONING_BUDGET:
         return reply
     return rules.without_room(reply)
+
+
+def after_room(reply: Reply, item: PreparedRequest, rules: GenerationRules) -> Reply:
+    """Mark a reply that used its room to reason. It is unscored if the window took that away."""
+    budget = rules.answer_budget(item.generation) or 0
+    used = reply.tokens_out or item.max_tokens or 0
+    # An answer of so many words has had its own budget, whatever the tokenizer.
+    is_cut = reply.finish_reason == "length" and len(str(reply.value).split()) < budget
+    # A full window is one of an episode's endings.
+    if is_cut and used < REASONING_BUDGET and not item.request.keeps_prompt:
+        return rules.without_room(reply, _SMALL_WINDOW)
+    return replace(reply, caveats=reply.caveats + (ROOM_TO_REASON,) * (used >= budget))
+
+
+def suits_budget(reply: Reply, budget: int | None) -> bool:
+    """Whether a saved reply was given room to reason, if and only if it would be now.
+
+    `budget` is the task's for the answer, or None if the user gave one, which shares its key.
+    """
+    if ROOM_TO_REASON in reply.caveats:
+        return reply.unscored is None if budget else reply.unscored == NO_ROOM_TO_REASON
+    is_cut = reply.finish_reason == "length" and reply.reasoning is not None
+    return not (budget and is_cut and (reply.tokens_out or budget) >= budget)
 
 
 def combined(earlier: Reply, later: Reply) -> Reply:

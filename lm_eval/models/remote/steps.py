@@ -1,6 +1,7 @@
 """Sends one step of an episode, which a server may refuse for reasons that can be put right.
 
-It also checks that the server showed the model its tools, and the whole of its prompt.
+It also checks that the server showed the model its tools, and the whole of its prompt. A request
+with room to reason goes the same way, since its budget may have to shrink to the server's window.
 """
 
 import json
@@ -34,7 +35,7 @@ class StepSender:
         try:
             return await self._with_reasoning(item)
         except CallFailure as failure:
-            if failure.kind is not FailureKind.BAD_CALL:
+            if failure.kind is not FailureKind.BAD_CALL or not item.is_step:
                 raise
             # The mistake is the model's, so it must count as it does on any other server.
             unreadable = ToolCall(None, "", str(failure))
@@ -87,6 +88,8 @@ class StepSender:
         budget, refused, numbers = item.max_tokens, 0, set[int]()
         while isinstance(reply := await self._try(item, budget), CallFailure):
             if budget is None or budget == 1:
+                if not item.is_step:
+                    raise reply
                 return Reply("", finish_reason="window")
             numbers |= set(map(int, re.findall(r"\d{3,9}", str(reply).replace(",", ""))))
             budget, refused = budget // 2, budget
