@@ -110,12 +110,12 @@ class UserClient(PricedClient):
     flags = Flags.of("--user")
     takes_turns = True
 
-    def __init__(self, run: RunConfig, job: Any) -> None:
+    def __init__(self, run: RunConfig) -> None:
         arguments = dict(run.user_args)
         self.temperature = arguments.pop("temperature", 0.0)
         if type(self.temperature) not in (int, float) or self.temperature < 0:
             raise UsageError("temperature in --user_args must be a number, 0 or more.")
-        super().__init__(str(run.user), arguments, job=job, run=run)
+        super().__init__(str(run.user), arguments, job=None, run=run)
 
 
 class SimulatedUser:

@@ -18,7 +18,6 @@ from lm_eval.core.errors import OUT_OF_BUDGET, UsageError
 from lm_eval.core.format import count, some_of
 from lm_eval.core.notices import Notice, notice, notify
 from lm_eval.core.records import Chat, Reply, Request
-from lm_eval.core.secrets import without_secrets
 from lm_eval.cost import PricedExtension, TaskPreview
 from lm_eval.episodes.conversation import (
     USER_BUDGET,
@@ -38,6 +37,7 @@ from lm_eval.models.budget import active_budget
 from lm_eval.results.read import SavedRun
 from lm_eval.results.remarks import spending_in_words
 from lm_eval.results.schema import EpisodesRecord, JudgeRecord, Results, RunOptions, UsageRecord
+from lm_eval.runner.extension import Job
 from lm_eval.runner.loop import JournalledModel, Steps, result_of, together
 from lm_eval.runner.resume import RunJournal
 from lm_eval.sandbox.shell import check_engine
@@ -100,8 +100,7 @@ class Episodes(PricedExtension):
         if run.user and not simulating:
             raise UsageError("--user names a simulated user, but none of these tasks has one.")
         if run.user and not self._is_self_check:
-            job = [simulating, run.model, without_secrets(run.model_args)]
-            self._user = self._stack.enter_context(UserClient(run, job))
+            self._user = UserClient(run)
         elif simulating and run.dry_run and not self._is_self_check:
             notify("user_not_priced", tasks=some_of(simulating))
         elif simulating and not self._is_self_check:
@@ -130,6 +129,10 @@ class Episodes(PricedExtension):
                 rows += preview_episodes(plan, read, candidate, self._user, self._run)
         return rows
 
+    def open(self, job: Job) -> None:
+        if self._user:
+            self._stack.enter_context(self._user.with_job(job.source))
+
     def start(self, plans: Sequence[TaskPlan], candidate: Backend) -> Backend:
         self._check_tools(plans, candidate)
         if self._user:
@@ -144,11 +147,10 @@ class Episodes(PricedExtension):
         read = self._readers.get(plan.task.name)
         return self._episodes(read, sample, candidate) if read else None
 
-    def after_scoring(self, plan: TaskPlan, sample: Sample) -> Steps[None]:
+    def after_scoring(self, plan: TaskPlan, sample: Sample) -> None:
         if plan.task.config.has_episodes:
             episodes = [reply.episode for reply in sample.replies.values() if reply.episode]
             sample.kept[_KEPT] = [(e.ending, len(e.steps), len(e.calls)) for e in episodes]
-        yield from ()
 
     def finish(self, scores: TaskScores) -> None:
         if episodes := [each for own in scores.kept.get(_KEPT, {}).values() for each in own]:

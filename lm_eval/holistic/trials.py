@@ -14,7 +14,6 @@ from lm_eval.holistic import TRIAL, is_mean, trials_of
 from lm_eval.results.read import SavedRun
 from lm_eval.results.schema import Results
 from lm_eval.runner.extension import Extension
-from lm_eval.runner.loop import Steps
 from lm_eval.runner.rescore import set_answer_key, with_variants_restored
 from lm_eval.scoring.aggregations import Estimate, estimate, mean
 from lm_eval.task.plan import SampleBuilder, TaskPlan
@@ -35,10 +34,9 @@ class Trials(Extension):
         self.options = []  # the saved run's trials stay as they are
         return [with_variants_restored(plan, _restore_trials) for plan in plans]
 
-    def after_scoring(self, plan: TaskPlan, sample: Sample) -> Steps[None]:
+    def after_scoring(self, plan: TaskPlan, sample: Sample) -> None:
         if len(trials := trials_of(sample)) > 1 and not self._run.predict_only:
             _show_means(sample, trials)
-        yield from ()
 
     def finish(self, scores: TaskScores) -> None:
         further = {v.name: own for v, own in scores.variants.items() if v.kind == TRIAL}

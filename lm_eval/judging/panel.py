@@ -26,6 +26,7 @@ from lm_eval.results.read import SavedRun
 from lm_eval.results.schema import JudgeRecord, Results
 from lm_eval.results.summary import model_name
 from lm_eval.runner.client import Attempt, ParsedRequest, ParseResult
+from lm_eval.runner.extension import Job
 from lm_eval.runner.journal import fingerprint
 from lm_eval.runner.loop import Ask, Responder, Steps
 from lm_eval.runner.preflight import generation_of
@@ -80,7 +81,7 @@ class JudgePanel(PricedExtension):
                 "Use it with logged answers, or label this run's replies and "
                 "`rescore --reload_data`."
             )
-        self._open(plans, [run.model, without_secrets(run.model_args)], _SavedVerdicts())
+        self._prepare(plans, [run.model, without_secrets(run.model_args)], _SavedVerdicts())
         return plans
 
     def restore(self, plans: list[TaskPlan], saved: SavedRun) -> list[TaskPlan]:
@@ -92,7 +93,7 @@ class JudgePanel(PricedExtension):
         was_self_check = any(map(config.get, ("reference_solution", "do_nothing")))
         self._choose_metrics(plans, verdicts, was_self_check)
         self._check_contexts(plans)
-        self._open(plans, saved.path, verdicts)
+        self._prepare(plans, saved.path, verdicts)
         return plans
 
     def preview(self, plans: Sequence[TaskPlan], candidate: Backend | None) -> list[TaskPreview]:
@@ -106,6 +107,13 @@ class JudgePanel(PricedExtension):
             for plan in plans
             if _needs_judge(plan, metrics := self._metrics.get(plan.task.name, []))
         ]
+
+    def open(self, job: Job) -> None:
+        identities = [client.identity() for client in self._clients]
+        for position, client in enumerate(self._clients):
+            # Equal judges are told apart by a count, so that the others may come and go.
+            copy = identities[:position].count(identities[position])
+            self._stack.enter_context(client.with_job([job.source, [*self._metrics], copy]))
 
     def start(self, plans: Sequence[TaskPlan], candidate: Backend) -> Backend:
         """Try each judge before the candidate is paid for, unless its answers are logged."""
@@ -171,13 +179,13 @@ class JudgePanel(PricedExtension):
             for metric in self._metrics.get(plan.task.name, ()):
                 metric.check_context(plan.samples)
 
-    def _open(self, plans: Sequence[TaskPlan], source: object, saved: _SavedVerdicts) -> None:
+    def _prepare(self, plans: Sequence[TaskPlan], source: object, saved: _SavedVerdicts) -> None:
         """Check every rubric and judge, before any request. `source` is what gave the replies."""
         if self._run.predict_only:
             return
         for position, judge in enumerate(self._run.judges):
-            client = JudgeClient(*judge, job=[[[*self._metrics], source], position], run=self._run)
-            self._clients.append(self._stack.enter_context(client))
+            job = [[[*self._metrics], source], position]  # as 0.5.0 named its journals
+            self._clients.append(JudgeClient(*judge, job=job, run=self._run))
         for plan in plans:
             for metric in self._metrics.get(plan.task.name, ()):
                 by_budget = {each.max_tokens: each for each in metric.dry_run(plan.samples)}

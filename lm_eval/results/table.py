@@ -139,11 +139,11 @@ def markdown_text(text: str) -> str:
     return _BLOCK_MARK.sub(lambda mark: f"{mark[0][:-1]}\\{mark[0][-1]}", escaped)
 
 
-@lru_cache(1024)  # most cells of a long listing repeat
 def _escape_bars(cell: str) -> str:
     return _LINE_BREAK.sub(" ", printable(cell)).replace("|", "\\|")
 
 
+@lru_cache(1024)  # most cells of a long listing repeat
 def _escape(cell: str) -> str:
     line = _LINE_BREAK.sub(" ", printable(cell))
     escaped = _INLINE_MARK.sub(lambda mark: "\\" + "\\".join(mark[0]), line)

@@ -48,7 +48,7 @@ def claim(stem: str, suffix: str, *, fresh: bool) -> Iterator[Claim]:
     with ExitStack() as stack:
         try:
             journal_folder().mkdir(parents=True, exist_ok=True)
-            earlier = [] if fresh else sorted(_journals(stem), key=_changed, reverse=True)
+            earlier = [] if fresh else sorted(journals(stem), key=_changed, reverse=True)
             for path in [*earlier, new_path(stem, suffix)]:
                 with suppress(Timeout):
                     stack.enter_context(_locked(path, _PATIENCE_SECONDS))
@@ -63,13 +63,13 @@ def claim(stem: str, suffix: str, *, fresh: bool) -> Iterator[Claim]:
             yield claimed
         finally:
             if claimed.is_newest_attempt:
-                for other in _unheld(set(_journals(stem)) - {path}):
+                for other in _unheld(set(journals(stem)) - {path}):
                     delete(other)
 
 
 def abandoned_journals() -> Iterator[Abandoned]:
     """Oldest first. Each is locked until the next is asked for, so it can be deleted safely."""
-    for path in _unheld(sorted(_journals(""), key=_changed)):
+    for path in _unheld(sorted(journals(""), key=_changed)):
         changed, size = _changed(path), sum(file.stat().st_size for file in _files(path))
         parts = [describe(file) for file in _files(path) if file.suffix == ".sqlite"]
         label = "a list of models" if path.is_dir() else parts[0][0]
@@ -83,7 +83,7 @@ def delete(path: Path) -> None:
         file.unlink()
 
 
-def _journals(stem: str) -> list[Path]:
+def journals(stem: str) -> list[Path]:
     return [path for path in journal_folder().glob(f"{stem}*") if path.suffix in ("", ".sqlite")]
 
 

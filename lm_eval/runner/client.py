@@ -146,7 +146,8 @@ class ModelClient(Responder):
         self.backend, self.arguments = backend, without_secrets(arguments)
         self.name = model_name(backend, arguments)
         self.finished = False
-        self._job, self._stack, given = [self.role, job], ExitStack(), dict(arguments)
+        self._job = self._former_job = [self.role, job]
+        self._stack, given = ExitStack(), dict(arguments)
         self._budget: int | None = given.pop("max_gen_toks", None)
         kept = {name: getattr(run, name) for name in _RUN_OPTIONS} if run else {}
         self._run = RunConfig().model_copy(update={**kept, "model": backend, "model_args": given})
@@ -164,6 +165,11 @@ class ModelClient(Responder):
     @property
     def is_concurrent(self) -> bool:  # type: ignore[override]
         return self.takes_turns and self._is_weightless and is_concurrent(self._loaded())
+
+    def with_job(self, job: Any) -> Self:
+        """Rename its job, before it is entered. A journal under the first name is still resumed."""
+        self._job = [self.role, job]
+        return self
 
     def __enter__(self) -> Self:
         # Its journal must start over with the run's, even if the run ends before it is asked.
@@ -269,7 +275,8 @@ class ModelClient(Responder):
 
     @cached_property
     def _journal(self) -> RunJournal:
-        journal = open_journal(self._loaded().identity(), self._job, self._run, whose=str(self))
+        identity, former = self._loaded().identity(), self._former_job
+        journal = open_journal(identity, self._job, self._run, str(self), former_job=former)
         return self._stack.enter_context(journal)
 
     def _request(self, attempt: Attempt, now: datetime) -> Request:

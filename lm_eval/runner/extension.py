@@ -24,6 +24,7 @@ class Job(NamedTuple):
     plans: Sequence[TaskPlan]
     candidate: Backend | None  # None in rescoring
     key: object  # JSON that is equal for all attempts at one command; None if none can follow
+    source: object  # JSON for where the replies come from, which names other models' journals
     is_resumed: bool
 
 
@@ -73,13 +74,13 @@ class Extension:
 
     def before_scoring(
         self, plan: TaskPlan, sample: Sample, candidate: JournalledModel
-    ) -> Steps[None]:
+    ) -> Steps[None] | None:
         """Ask the candidate more about a sample that has its replies. Rescoring skips this."""
-        yield from ()
+        return None
 
-    def after_scoring(self, plan: TaskPlan, sample: Sample) -> Steps[None]:
+    def after_scoring(self, plan: TaskPlan, sample: Sample) -> Steps[None] | None:
         """Add to a scored sample and its variants, which are then saved and dropped from memory."""
-        yield from ()
+        return None
 
     def finish(self, scores: TaskScores) -> None:
         """Add to a task's scores, from what they have kept of its samples."""

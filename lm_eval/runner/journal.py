@@ -103,7 +103,8 @@ class Journal:
             self.started = self._start(run.fresh)
         if run.fresh:
             self.save(None)
-            _to_start_over.add(self)
+            with _starting_over:
+                _to_start_over.add(self)
 
     def recall(self, requests: Iterable[Request]) -> dict[Request, Saved]:
         if not self.has_replies:

@@ -70,10 +70,8 @@ def finish_prompts(
     plans: Sequence[TaskPlan], backend: Backend, run: RunConfig, journal: RunJournal
 ) -> tuple[list[TaskPlan], Progress]:
     """Put every prompt in the form that the model takes, and have the backend check it."""
-    finished, progress = (
-        [_in_models_form(plan, backend, run, journal) for plan in plans],
-        Progress(),
-    )
+    finished = [_in_models_form(plan, backend, journal) for plan in plans]
+    progress = Progress()
     for window in windows((plan, plan.samples) for plan in finished):
         _check_requests(window, backend, progress)
     _announce(finished, backend, run)
@@ -98,12 +96,10 @@ def windows(
     yield window
 
 
-def _in_models_form(
-    plan: TaskPlan, backend: Backend, run: RunConfig, journal: RunJournal
-) -> TaskPlan:
+def _in_models_form(plan: TaskPlan, backend: Backend, journal: RunJournal) -> TaskPlan:
     render = partial(journal.render, backend)
     if capabilities_of(backend).is_application:
-        plan = _without_references(plan, run)
+        plan = _without_references(plan)
     plan = fit_prompts(plan, backend, render)
     if not plan.samples.has_chats:
         return plan
@@ -126,8 +122,8 @@ def _check_requests(window: Window, backend: Backend, progress: Progress) -> Non
     progress.episodes += len(first_steps)
 
 
-def _without_references(plan: TaskPlan, run: RunConfig) -> TaskPlan:
-    row_of = row_reader(plan.task, [run.judge_labels] if run.judge_labels else [])
+def _without_references(plan: TaskPlan) -> TaskPlan:
+    row_of = row_reader(plan.task)
 
     def hidden(sample: Sample) -> Sample:
         for part in sample.parts():

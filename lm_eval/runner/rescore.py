@@ -80,7 +80,7 @@ def rescore(
 ) -> Results:
     with Evaluation(selection, run, extensions, output) as evaluation:
         plans = restore_plans(saved, selection, run, extensions, reload_data)
-        evaluation.open(Job(plans, None, saved.path, is_resumed=True))
+        evaluation.open(Job(plans, None, saved.path, saved.path, is_resumed=True))
         scores = evaluation.score(plans)
         return evaluation.save(scores, _provenance(saved, run, evaluation.options))
 

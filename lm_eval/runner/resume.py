@@ -16,8 +16,10 @@ from lm_eval.core.errors import EvalError, OutOfBudgetError, flags
 from lm_eval.core.format import count, some_of
 from lm_eval.core.notices import notify
 from lm_eval.core.records import Prompt, Reply, Request, Tool
+from lm_eval.core.secrets import without_secrets
+from lm_eval.models.remote.endpoint import ClientOptions
 from lm_eval.results.summary import model_name
-from lm_eval.runner.claims import Claim, claim, delete, journal_folder, new_path
+from lm_eval.runner.claims import Claim, claim, delete, journal_folder, journals, new_path
 from lm_eval.runner.journal import Command, Journal, Saved, fingerprint
 from lm_eval.runner.same_model import (
     MOST_ASKED_AGAIN,
@@ -38,6 +40,8 @@ _COMMAND_OPTIONS = {
     *("system_instruction", "choices_as_letters", "gen_kwargs", "repeats", "seed"),
     *("trials", "data", "holdout", "use_holdout", "shuffle"),
 }
+# A model's arguments that set its pace, price and key, and none of its replies.
+_PACE_ARGUMENTS = {*ClientOptions.model_fields, "api_key", "api_key_env", "batch_size"}
 
 _Origin = tuple[int | None, str | None]  # the attempt that saved a reply, and the served name
 
@@ -163,6 +167,12 @@ def job_key(identity: Mapping[str, Any] | None, selection: Selection, run: RunCo
     return [identity or model_name(run.model, run.model_args), job_of(selection, run)]
 
 
+def source_key(identity: Mapping[str, Any] | None, selection: Selection, run: RunConfig) -> Any:
+    """Like `job_key`, but it tells apart two models that have one name and no identity."""
+    deciding = {k: value for k, value in run.model_args.items() if k not in _PACE_ARGUMENTS}
+    return [identity or [run.model, without_secrets(deciding)], job_of(selection, run)]
+
+
 def job_of(selection: Selection, run: RunConfig) -> list[Any]:
     tasks = {name: spec.options.model_dump() for name, spec in selection.tasks.items()}
     # A run that stops early must not finish, and so delete, an interrupted full run's journal.
@@ -177,14 +187,19 @@ def open_journal(
     run: RunConfig,
     whose: str = "",
     label: str = "",
+    former_job: Sequence[Any] | None = None,
 ) -> Iterator[RunJournal]:
-    """`job` tells one command from another. `whose` names a model other than the candidate."""
+    """`job` tells one command from another. `whose` names a model other than the candidate.
+
+    An unfinished journal of `former_job` is still this command's.
+    """
     if identity is None:
         if run.use_cache and run.use_cache.parent.parent != journal_folder():  # not a list's own
             notify("cache_overruled", model=whose or "this model")
         yield RunJournal(None, datetime.now(), run)
         return
-    command = Command(fingerprint([identity, *job])[:24], ascii(label or whose)[1:-1])
+    digest, former = (fingerprint([identity, *each])[:24] for each in (job, former_job or job))
+    command = Command(former if journals(former) else digest, ascii(label or whose)[1:-1])
     with _claim_file(command, run) as claimed:
         path, is_private = claimed.path, not run.use_cache
         # A list of models claims a folder, and gives each model a cache in it.

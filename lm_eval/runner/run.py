@@ -16,7 +16,7 @@ from lm_eval.results.write import Output
 from lm_eval.runner.extension import Batch, Extension, Job, closing_all
 from lm_eval.runner.loop import Ask, JournalledModel, Responder, Steps, run_documents
 from lm_eval.runner.preflight import Window, finish_prompts, plan_run, windows, with_implied_chats
-from lm_eval.runner.resume import job_key, open_run_journal
+from lm_eval.runner.resume import job_key, open_run_journal, source_key
 from lm_eval.task.plan import TaskPlan
 from lm_eval.task.sample import Sample
 from lm_eval.task.scores import TaskScores
@@ -47,7 +47,8 @@ def run_evaluation(
             plans, progress = finish_prompts(plans, backend, run, journal)
 
             key = job_key(identity, selection, given) if identity or model is None else None
-            evaluation.open(Job(plans, backend, key, journal.is_resumed))
+            source = source_key(identity, selection, given)
+            evaluation.open(Job(plans, backend, key, source, journal.is_resumed))
             for extension in extensions:
                 asked = extension.start(plans, asked)
 
@@ -165,10 +166,10 @@ class Evaluation:
             ways = (hook(plan, sample, candidate) for hook in self._ask)
             yield from next(filter(None, ways), None) or _in_one_round(sample, candidate)
             for hook in self._before_scoring:
-                yield from hook(plan, sample, candidate)
+                yield from hook(plan, sample, candidate) or ()
         yield Ask(scorer, [sample])
         for hook in self._after_scoring:
-            yield from hook(plan, sample)
+            yield from hook(plan, sample) or ()
         return sample
 
     def _keep(

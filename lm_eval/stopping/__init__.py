@@ -20,7 +20,6 @@ from lm_eval.judging.rubrics import judged_metrics
 from lm_eval.results.read import SavedRun, finite
 from lm_eval.results.schema import EstimateRecord, Results, StoppingRecord
 from lm_eval.runner.extension import Extension
-from lm_eval.runner.loop import Steps
 from lm_eval.scoring.aggregations import Array
 from lm_eval.stats import ALPHA
 from lm_eval.stopping.draws import Draws, Parts, TaskDraws, mean_of
@@ -138,11 +137,10 @@ class Stopping(Extension):
             self._alpha = ALPHA * min(1, 2 / len(self._checks))
         return self._batches() if self._run.stops_early else planned
 
-    def after_scoring(self, plan: TaskPlan, sample: Sample) -> Steps[None]:
+    def after_scoring(self, plan: TaskPlan, sample: Sample) -> None:
         if own := self._tasks.get(plan.task.name):
             own.add(sample)
             sample.records[_PLACE] = own.places[sample.doc_id]
-        yield from ()
 
     def summary(self, results: Results) -> Results:
         if not self._tasks:

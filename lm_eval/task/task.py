@@ -1,6 +1,6 @@
 """A task is its documents, a prompt format and a scorer."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from difflib import get_close_matches
 from functools import cache, cached_property, partial
@@ -214,7 +214,7 @@ _TELLING_STARTS = ("answer", "expected", "reference", "gold", "groundtruth", "co
 _ASKED = ("question", "messages", "context", "choices", "system", "tools")
 
 
-def row_reader(task: Task, hidden: Collection[str] = ()) -> Callable[[Doc], Doc]:
+def row_reader(task: Task) -> Callable[[Doc], Doc]:
     """Leaves out the columns that give the answer, and the same ones in every document."""
     config, columns = task.config, set(task.reader.first)
     asking = config.doc_to_text, config.doc_to_messages, config.description
@@ -231,7 +231,6 @@ def row_reader(task: Task, hidden: Collection[str] = ()) -> Callable[[Doc], Doc]
         telling |= {name for name in columns if names_a_reference(name)}
         names = columns - (telling - shown)
     names -= {*_named_by(graded, columns), LOGGED_KEY}
-    names = {name for name in names if folded(name) not in map(folded, hidden)}
     return lambda doc: {
         name: value if name in _ASKED else _without_references(value)
         for name, value in doc.items()

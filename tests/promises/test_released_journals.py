@@ -15,7 +15,7 @@ import pytest
 
 from lm_eval.evaluator import simple_evaluate
 from tests.models.hf_support import save_checkpoint
-from tests.models.remote.server import serve
+from tests.models.remote.server import error, serve
 from tests.support import write_task
 
 pytestmark = pytest.mark.slow
@@ -126,3 +126,27 @@ def test_only_replies_that_are_still_right_are_reused(
     for was, now in zip(resumed["samples"][task], fresh["samples"][task], strict=True):
         for [old], [new] in zip(was["resps"], now["resps"], strict=True):
             assert old == (new if task == "say" else pytest.approx(new, abs=1e-4))
+
+
+def test_the_verdicts_of_an_unfinished_run_are_reused(written, tmp_path, monkeypatch):
+    def answer(call):
+        if call.body["model"] == "m":
+            return "no"
+        is_refused = not is_resumed and "ticket 29?" in call.prompt
+        return error(422, "Not today.") if is_refused else "VERDICT: yes"
+
+    task = write_task(tmp_path, [{"q": f"ticket {n}?", "a": "no"} for n in range(30)])
+    monkeypatch.setenv("LM_EVAL_HOME", str(tmp_path / "home"))
+    with serve(answer) as running:
+        command = ["run", "--tasks", str(task), "--model", "api", "--judge", "api"]
+        command += ["--model_args", f"model=m,base_url={running.url},num_concurrent=2"]
+        command += ["--judge_args", f"model=j,base_url={running.url}"]
+        is_resumed = False
+        released = subprocess.run([sys.executable, "-m", "lm_eval", *command], cwd=written)
+        [results] = (tmp_path / "home").rglob("results_*.json")
+        assert released.returncode == 3
+        assert json.loads(results.read_text())["lm_eval_version"] == "0.5.0"
+        is_resumed, before = True, len(running.calls)
+        subprocess.run([sys.executable, "-m", "lm_eval", *command], check=True)
+    # The missing verdict, the trial request, and the check that the judge is the same.
+    assert sum(call.body["model"] == "j" for call in running.calls[before:]) <= 1 + 1 + 8
