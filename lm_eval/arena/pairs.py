@@ -213,7 +213,7 @@ def _question(task: str, copies: Mapping[SavedRun, Document]) -> PairedQuestion 
         return "only one run has them"
     samples = {run: document.sample() for run, document in copies.items()}
     texts: dict[SavedRun, Text] = {run: text_of(sample) for run, sample in samples.items()}
-    said = {run: turns for run in texts if (turns := _turns_in(samples[run], texts[run]))}
+    said = {run: own for run in texts if (own := _turns_in(samples[run], texts[run]))}
     replies = {run: _as_reply(turns, texts[run]).strip() for run, turns in said.items()}
     first = next(iter(copies))
     if len(replies) < 2:
