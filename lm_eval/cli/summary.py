@@ -117,6 +117,11 @@ def print_bill(by_model: Mapping[str, Sequence[TaskPreview]], budget: float | No
     print_table(Table(header, cells + [_cells("Total", rows)] * (len(rows) > 1), header[1:]))
     if not is_counted:
         print_text("With no tokenizer, the ceiling counts each byte of a prompt as one token.")
+    if room := max((row.room_to_reason for row in rows), default=0):
+        print_text(
+            f"The ceiling allows each reply {room:,} tokens of reasoning beside the task's budget. "
+            "A model that doesn't reason gets none."
+        )
     _print_assumptions([(label, row) for label, row in labelled if row.likely_cost])
     likely, most = _total(rows, "likely_cost"), _total(rows, "max_cost")
     if reasons := [row.why_unbounded for row in rows if row.why_unbounded and row.max_cost is None]:

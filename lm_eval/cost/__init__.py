@@ -28,7 +28,13 @@ from lm_eval.results.read import SavedRun
 from lm_eval.results.summary import model_name, total_cost
 from lm_eval.runner.client import ModelClient, ParsedRequest, generation_for
 from lm_eval.runner.extension import Extension, closing_all
-from lm_eval.runner.preflight import finish_prompts, first_prompt, plan_run, with_implied_chats
+from lm_eval.runner.preflight import (
+    finish_prompts,
+    first_prompt,
+    generation_of,
+    plan_run,
+    with_implied_chats,
+)
 from lm_eval.runner.rescore import restore_plans
 from lm_eval.runner.resume import RunJournal
 from lm_eval.task.plan import TaskPlan
@@ -59,6 +65,7 @@ class TaskPreview(NamedTuple):
     documents: int = 0  # they are counted in the task's own row
     tokens_are_counted: bool = False  # otherwise a bound: a token is never shorter than a byte
     first_prompt: str = ""
+    room_to_reason: int = 0  # of each reply's most tokens
 
     def without_ceiling(self, why: str) -> "TaskPreview":
         most = 0.0 if self.max_cost == 0 else None
@@ -134,8 +141,12 @@ def _own_preview(plan: TaskPlan, backend: Backend, run: RunConfig) -> TaskPrevie
         own, are_counted_too = sizes_of(batch, backend, reply)
         sizes += own
         are_counted &= are_counted_too
+    generation = generation_of(plan)
     return priced(name, name, sizes, backend, reply.basis)._replace(
-        documents=len(plan.samples), tokens_are_counted=are_counted, first_prompt=first_prompt(plan)
+        documents=len(plan.samples),
+        tokens_are_counted=are_counted,
+        first_prompt=first_prompt(plan),
+        room_to_reason=backend.room_to_reason(generation) if generation else 0,
     )
 
 

@@ -260,6 +260,7 @@ def test_a_dry_run_bounds_the_bill_and_calls_nothing(tmp_path, capsys):
         assert "4 requests, likely $0.10, at most $33.79." in dry.out
         own = run_cli(capsys, *arguments, "--dry_run", "--gen_kwargs", "max_gen_toks=256")
         assert "at most $1.02." in own.out
+        assert ["8,192 tokens of reasoning" in each.out for each in (dry, own)] == [True, False]
         run_cli(capsys, *arguments)
     assert read_results(tmp_path)["usage"]["cost_usd"] == pytest.approx(0.02)  # 4 × 5 tokens
 

@@ -81,6 +81,14 @@ def test_upstreams_rules_and_the_users_own_budget_allow_no_more_tokens(run, opti
     assert list(map(budget_of, server.calls)) == [16] * 3
 
 
+def test_every_step_of_an_episode_gets_the_room(run, tmp_path):
+    keys = {"user": {"turns": "{{['And?']}}"}, "generation_kwargs": {"max_gen_toks": 16}}
+    write_task(tmp_path, [{"q": "q", "a": "7"}], **keys)  # in place of the fixture's
+    with serve(thinker()) as server:
+        assert run(server) == 1
+    assert list(map(budget_of, server.calls)) == [16, ROOM, ROOM]
+
+
 def test_a_model_that_does_not_reason_keeps_the_tasks_budget(run):
     with serve(lambda call: Say("7 or", finish="length")) as server:
         assert run(server) == 0
