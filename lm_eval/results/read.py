@@ -288,7 +288,8 @@ def map_samples(path: Path, convert: Callable[[SampleRecord, int], T]) -> Iterat
     except OSError as error:
         raise UsageError(f"Can't read {path}: {error.strerror}.") from error
     except SHAPE_ERRORS as error:
-        raise UsageError(f"{path}:{number}: not a line of samples ({error!r}).") from error
+        reason = f"{type(error).__name__}: {error}"  # a repr may hold the whole line
+        raise UsageError(f"{path}:{number}: not a line of samples ({reason}).") from error
 
 
 def sample_at(path: Path, offset: int) -> SampleRecord:

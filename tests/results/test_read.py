@@ -7,7 +7,7 @@ from typing_extensions import is_typeddict
 
 from lm_eval.core.errors import UsageError
 from lm_eval.results import schema
-from lm_eval.results.read import find_run, read_results, stream_samples
+from lm_eval.results.read import find_run, map_samples, read_results, stream_samples
 from lm_eval.results.schema import TaskRecord, Trait, has_trait
 from lm_eval.uploads.outgoing import WITHHELD, redacted
 
@@ -108,3 +108,10 @@ def test_every_key_that_analysis_and_report_get_is_in_the_schema():
 )
 def test_what_a_script_or_upstream_says_of_our_run_may_have_any_shape(read, added):
     assert read({**OURS, **added}) == OURS
+
+
+def test_a_line_in_another_encoding_is_not_quoted(tmp_path):
+    (path := tmp_path / "samples.jsonl").write_text('{"doc": "private"}\n', encoding="utf-16")
+    with pytest.raises(UsageError, match=r"jsonl:1: not a line of samples .*utf-16") as raised:
+        list(map_samples(path, lambda line, offset: line))
+    assert "\\x00" not in str(raised.value)

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from lm_eval.config.run import RunConfig
 from lm_eval.core.backend import Backend, Capabilities
 from lm_eval.core.records import Generation, Reply, Request, RequestId
+from lm_eval.evaluator import simple_evaluate
 from lm_eval.models import MODELS
 from lm_eval.results.write import ReturnedSamples, to_json
 from lm_eval.runner.extension import Extension, follow_up
@@ -207,3 +208,16 @@ JSON = st.recursive(
 @given(JSON)
 def test_a_document_is_hashed_from_the_text_that_upstream_hashes(value):
     assert to_json(value, indent=True) == json.dumps(value, indent=2, ensure_ascii=False)
+
+
+def test_a_scoring_hook_that_asks_no_model_need_not_be_a_generator(tmp_path, monkeypatch):
+    class Marks(Extension):
+        def before_scoring(self, plan, sample, candidate):
+            sample.records["marks"] = ["before"]
+
+        def after_scoring(self, plan, sample):
+            sample.records["marks"].append("after")
+
+    monkeypatch.setattr("lm_eval.evaluator.extensions_for", lambda run: [Marks()])
+    results = simple_evaluate("dummy", tasks=write_task(tmp_path, [{"q": "1?", "a": "1"}]))
+    assert results["samples"]["toy"][0]["marks"] == ["before", "after"]
