@@ -298,6 +298,7 @@ def test_arena_hard_is_ranked_by_its_win_rate(monkeypatch, tmp_path, capsys):
     verdicts = {"first": ("A>B", "A>>B"), "second": ("B>A", "B>>A")}
     for name, pair in verdicts.items():
         run_arena_hard(monkeypatch, tmp_path / name, capsys, dict.fromkeys("pqr", pair))
+    monkeypatch.chdir(tmp_path)  # where `report` saves its page
     for command in ("compare", "report"):
         outcome = run_cli(capsys, command, *(tmp_path / name / "out" for name in verdicts))
         assert "the best win_rate on arena_hard_v2, 0.7500" in outcome.out
